@@ -1,0 +1,76 @@
+//! The one error type. Its kind decides the exit code.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+
+/// A result whose error is rlkit's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose problem an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Bad arguments, config, device or input file. The command line exits 2.
+    Input,
+    /// Something went wrong while working. The command line exits 1.
+    Failed,
+}
+
+/// What went wrong, where, and what to do about it.
+#[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    pub(crate) fn input(message: impl Display) -> Self {
+        Self { kind: ErrorKind::Input, message: message.to_string() }
+    }
+
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self { kind: ErrorKind::Failed, message: message.to_string() }
+    }
+
+    /// An input file that could not be read.
+    pub(crate) fn reading(path: &Path, cause: impl Display) -> Self {
+        Self::input(format!("cannot read {}: {cause}", path.display()))
+    }
+
+    /// A file that could not be written.
+    pub(crate) fn writing(path: &Path, cause: impl Display) -> Self {
+        Self::failed(format!("cannot write {}: {cause}", path.display()))
+    }
+
+    /// Puts where it happened in front of the message.
+    pub(crate) fn at(mut self, place: impl Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// Adds what to do about it, on an indented line of its own.
+    pub(crate) fn hint(mut self, advice: impl Display) -> Self {
+        self.message = format!("{}\n  {advice}", self.message);
+        self
+    }
+
+    /// Whose problem this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+// `fn main() -> Result<()>` prints errors with `Debug`, so it has to be readable too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,68 @@
+//! Writing files without ever losing what they held.
+//!
+//! [`write()`] replaces a file in one step and keeps its old content beside it, under a name such
+//! as `results_20260301T100000.123456Z_3fa9c2d1.csv`. [`versions`] lists those, and [`restore`]
+//! brings one back.
+//!
+//! ```
+//! # let folder = tempfile::tempdir().unwrap();
+//! let path = folder.path().join("results.csv");
+//! rlkit::files::write(&path, "a week of work")?;
+//! rlkit::files::write(&path, "a slip")?;
+//! rlkit::files::restore(&path, None)?;
+//! assert_eq!(std::fs::read_to_string(&path).unwrap(), "a week of work");
+//! assert_eq!(rlkit::files::versions(&path)?.len(), 3);
+//! # Ok::<(), rlkit::Error>(())
+//! ```
+
+mod append;
+pub(crate) mod guard;
+mod history;
+mod name;
+mod replace;
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+pub(crate) use append::Appender;
+pub use history::{Version, restore, versions};
+pub(crate) use name::random_id;
+pub(crate) use replace::keep_copy;
+pub use replace::{Written, write, write_with};
+
+use crate::{Error, Result};
+
+/// Deletes rlkit's own routine checkpoints, the only files that it ever deletes.
+///
+/// Their folder is flushed first, so that a power cut cannot keep a deletion and lose the newer
+/// file that justified it.
+pub(crate) fn prune(paths: &[PathBuf]) -> Result<()> {
+    if let Some(first) = paths.first() {
+        sync_folder(folder_of(first));
+    }
+    for path in paths {
+        match fs::remove_file(path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(Error::failed(format!("cannot delete {}: {error}", path.display())));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Makes a folder and any missing parents.
+pub(crate) fn create_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).map_err(|error| Error::writing(path, error))
+}
+
+/// The folder that holds `path`, which is `.` for a bare name.
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Some file systems cannot flush a folder; they order its changes by themselves.
+fn sync_folder(folder: &Path) {
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+}
