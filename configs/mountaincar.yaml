@@ -1,0 +1,6 @@
+# Rock a car out of a valley.
+name: mountaincar
+steps: 999_424
+env: {id: MountainCar-v0}
+workers: {count: 2, envs: 16, rollout: 16}
+ppo: {gamma: 0.99, lambda: 0.98, epochs: 4, minibatch: 256, lr: 2.0e-3, entropy: 0.005}

@@ -1,0 +1,224 @@
+//! What to train: YAML plus overrides, resolved once into plain typed data.
+
+mod check;
+mod keys;
+mod overrides;
+mod presets;
+mod typed;
+pub(crate) mod yaml;
+
+use std::fmt::{self, Display};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+pub use keys::*;
+pub(crate) use presets::PRESETS;
+pub(crate) use typed::count;
+
+use crate::terminal::closest;
+use crate::{Error, Result};
+use yaml::{Limits, Node, Place};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// An entry of `devices`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Device {
+    Cpu,
+    Cuda(usize),
+}
+
+impl Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(index) => write!(f, "cuda:{index}"),
+        }
+    }
+}
+
+/// Where a config's values were written, for errors that are found later.
+#[doc(hidden)]
+#[derive(Clone, Default)]
+pub struct Origin {
+    tree: Option<Arc<Node>>,
+    /// The file as its user wrote it, if there was one.
+    pub(crate) text: Option<Arc<str>>,
+    /// That file's path. A preset has none.
+    pub(crate) path: Option<PathBuf>,
+    /// For the config of a run: where that run looked for its environment's files.
+    pub(crate) folders: Vec<PathBuf>,
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+/// A config before its overrides and checks.
+#[derive(Clone)]
+pub(crate) struct Draft {
+    tree: Node,
+    pub origin: Origin,
+}
+
+impl Draft {
+    /// Nothing but defaults.
+    pub fn empty() -> Self {
+        let tree = Node::new(yaml::Value::Map(vec![]), Place::whole("the defaults"));
+        Self { tree, origin: Origin::default() }
+    }
+
+    pub fn from_text(text: &str, source: &str) -> Result<Self> {
+        let tree = yaml::parse(text, source, Limits::CONFIG)?;
+        Ok(Self { tree, origin: Origin { text: Some(text.into()), ..Origin::default() } })
+    }
+
+    /// A config that was resolved before, such as a log's.
+    pub fn from_json(config: &Value, source: &str) -> Result<Self> {
+        let mut tree = yaml::parse(&yaml::flow(config), source, Limits::CONFIG)?;
+        overrides::relocate(&mut tree, &Place::whole(source));
+        Ok(Self { tree, origin: Origin::default() })
+    }
+
+    /// Looks in the working folder, then in configs/, then among the presets.
+    pub fn find(name: &Path) -> Result<Self> {
+        if name.parent().is_some_and(|folder| !folder.as_os_str().is_empty()) {
+            return Self::from_file(name);
+        }
+        let mut spellings = vec![name.to_owned()];
+        spellings.extend(name.extension().is_none().then(|| name.with_extension("yaml")));
+        let in_configs = spellings.iter().map(|name| Path::new("configs").join(name));
+        let mut candidates = spellings.iter().cloned().chain(in_configs);
+        if let Some(path) =
+            candidates.find(|path| path.symlink_metadata().is_ok() && !path.is_dir())
+        {
+            return Self::from_file(&path);
+        }
+        let name = name.to_string_lossy();
+        if let Some((file, text)) = presets::find(&name) {
+            return Self::from_text(text, &format!("preset {file}"));
+        }
+        let problem = format!("no config `{name}` here, in configs/ or among the presets");
+        Err(Error::input(problem).hint(match closest(&name, PRESETS.iter().map(|p| p.0)) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => "`rlkit config list` shows the presets".into(),
+        }))
+    }
+
+    fn from_file(path: &Path) -> Result<Self> {
+        let mut bytes = vec![];
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| Error::reading(path, error))?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(Error::reading(path, "a config may be at most 1 MiB"));
+        }
+        let mut draft = Self::from_text(&yaml::decode(&bytes), &path.to_string_lossy())?;
+        draft.origin.path = Some(path.to_owned());
+        Ok(draft)
+    }
+
+    /// The file or preset that this came from.
+    pub fn source(&self) -> &str {
+        &self.tree.place.source
+    }
+
+    /// The file as its user wrote it.
+    pub fn text(&self) -> Option<&str> {
+        self.origin.text.as_deref()
+    }
+
+    pub fn resolve(self, overrides: &[impl AsRef<str>]) -> Result<Config> {
+        let Self { mut tree, origin } = self;
+        for argument in overrides {
+            overrides::apply(&mut tree, argument.as_ref())?;
+        }
+        let mut config: Config = typed::from_node(&tree)?;
+        config.origin = Origin { tree: Some(Arc::new(tree)), ..origin };
+        if config.name.is_empty() {
+            config.name.clone_from(&config.env.id);
+        }
+        config.check()?;
+        Ok(config)
+    }
+}
+
+impl Config {
+    /// Reads a config from YAML text. Keys that it leaves out keep their defaults.
+    pub fn from_yaml(text: &str) -> Result<Self> {
+        Draft::from_text(text, "config")?.resolve(&[""; 0])
+    }
+
+    /// Reads a config file or preset, found as `rlkit train --config` finds it.
+    pub fn load(name: impl AsRef<Path>) -> Result<Self> {
+        Draft::find(name.as_ref())?.resolve(&[""; 0])
+    }
+
+    /// This config with `KEY=VALUE` overrides, such as `ppo.lr=3e-4`.
+    pub fn with(&self, overrides: &[impl AsRef<str>]) -> Result<Self> {
+        let tree = Draft::from_json(&self.to_json(), "config")?.tree;
+        Draft { tree, origin: self.origin.clone() }.resolve(overrides)
+    }
+
+    pub(crate) fn to_json(&self) -> Value {
+        serde_json::to_value(self).expect("a config is plain data")
+    }
+
+    /// An input error at the place where one of `keys` was written: the first that was given as an
+    /// argument, else the first in the file.
+    pub(crate) fn refuse(&self, keys: &[&str], problem: impl Display) -> Error {
+        self.locate(keys, Error::input(problem))
+    }
+
+    /// Puts that same place in front of `error`.
+    pub(crate) fn locate(&self, keys: &[&str], error: Error) -> Error {
+        let Some(tree) = &self.origin.tree else { return error };
+        let written = |key: &&str| key.split('.').try_fold(&**tree, |node, name| node.get(name));
+        let places = keys.iter().filter_map(written).map(|node| &node.place);
+        match places.min_by_key(|place| place.source == tree.place.source) {
+            Some(place) => error.at(place),
+            None => error.at(&tree.place.source),
+        }
+    }
+
+    /// The dotted keys whose values differ.
+    pub(crate) fn differences(&self, other: &Self) -> Vec<Difference> {
+        let (before, after) = (flatten(self.to_json()), flatten(other.to_json()));
+        (before.into_iter().zip(after.into_values()))
+            .filter(|((_, before), after)| before != after)
+            .map(|((key, before), after)| Difference { key, before, after })
+            .collect()
+    }
+}
+
+pub(crate) struct Difference {
+    pub key: String,
+    pub before: Value,
+    pub after: Value,
+}
+
+/// Sections become dotted keys. Mappings inside a section, such as `env.kwargs`, stay whole.
+fn flatten(config: Value) -> Map<String, Value> {
+    let Value::Object(top) = config else { return Map::new() };
+    let mut flat = Map::new();
+    for (name, value) in top {
+        match value {
+            Value::Object(section) => {
+                flat.extend(
+                    section.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)),
+                );
+            }
+            value => drop(flat.insert(name, value)),
+        }
+    }
+    flat
+}
+
+fn dotted_keys() -> Vec<String> {
+    flatten(Config::default().to_json()).into_iter().map(|(key, _)| key).collect()
+}

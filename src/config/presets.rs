@@ -1,0 +1,37 @@
+//! The files of configs/, built into the binary.
+
+macro_rules! presets {
+    ($($name:literal,)*) => {
+        &[$(($name, include_str!(concat!("../../configs/", $name))),)*]
+    };
+}
+
+/// File name and text. A preset's first line is a comment that says what it is.
+pub(crate) const PRESETS: &[(&str, &str)] = presets![
+    "pendulum.yaml",
+    "pendulum-context.yaml",
+    "pendulum-async.yaml",
+    "cartpole.yaml",
+    "acrobot.yaml",
+    "mountaincar.yaml",
+    "mountaincar-continuous.yaml",
+    "catch.yaml",
+    "recall.yaml",
+    "lunarlander.yaml",
+    "hopper.yaml",
+    "walker2d.yaml",
+    "halfcheetah.yaml",
+    "pong.yaml",
+    "pong-ram.yaml",
+    "sb3.yaml",
+    "cleanrl.yaml",
+    "cleanrl-continuous.yaml",
+];
+
+/// The preset called `name`, with or without its `.yaml`.
+pub(super) fn find(name: &str) -> Option<(&'static str, &'static str)> {
+    PRESETS
+        .iter()
+        .copied()
+        .find(|(file, _)| *file == name || file.strip_suffix(".yaml") == Some(name))
+}
