@@ -1,0 +1,1 @@
+"""Steps a batch of Gymnasium environments for rlkit. The other end is src/env/gym/."""

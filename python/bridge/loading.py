@@ -1,0 +1,166 @@
+"""Makes the environment that `env.id`, `env.kwargs` and `env.wrappers` describe."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+
+from .problems import Problem, Unknown, install
+
+WRAPPER_FORM = "write a wrapper as `Name`, or as `{Name: {argument: value}}`"
+
+
+def with_infinities(value: Any) -> Any:
+    """The config travels as JSON, in which YAML's `.inf` and `.nan` can only be text."""
+    if isinstance(value, dict):
+        return {key: with_infinities(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_infinities(item) for item in value]
+    if isinstance(value, str) and value.lower() in (".inf", "+.inf", "-.inf", ".nan"):
+        return float(value.replace(".", ""))
+    return value
+
+
+class Maker:
+    """Resolves the names once, and then makes any number of environments."""
+
+    def __init__(self, env: dict[str, Any], folders: list[str]) -> None:
+        self.folders = [Path(folder) for folder in folders]
+        self.files: dict[Path, ModuleType] = {}
+        self.kwargs: dict[str, Any] = with_infinities(env["kwargs"])
+        sys.path[:0] = folders
+        self.target = self.find_environment(env["id"].removeprefix("gym:"))
+        self.wrappers = [self.find_wrapper(entry) for entry in with_infinities(env["wrappers"])]
+
+    def make(self, render: bool) -> Any:
+        kwargs = dict(self.kwargs)
+        if isinstance(kwargs.get("max_episode_steps"), float):
+            kwargs["max_episode_steps"] = int(kwargs["max_episode_steps"])
+        if isinstance(self.target, str):
+            creator = gymnasium.spec(self.target).entry_point
+            if render and (not callable(creator) or takes(creator, "render_mode")):
+                kwargs["render_mode"] = "rgb_array"
+            env = gymnasium.make(self.target, **{"disable_env_checker": True, **kwargs})
+        else:
+            env = construct(self.target, kwargs, render)
+        for wrapper, arguments in self.wrappers:
+            env = wrapper(env, **arguments)
+        return env
+
+    def find_environment(self, name: str) -> str | Callable[..., Any]:
+        """A registered id, or a class or function."""
+        place, _, name = name.rpartition(":")
+        if not place:
+            return registered(name)
+        before = set(gymnasium.registry)
+        module = self.load(place, "env.id")
+        found: Callable[..., Any] | None = getattr(module, name, None)
+        if callable(found):
+            return found
+        if name in gymnasium.registry:
+            return name
+        offered = [key for key, value in vars(module).items() if hasattr(value, "step")]
+        offered += sorted(set(gymnasium.registry) - before)
+        reason = f"{place} neither defines nor registers `{name}`"
+        raise Unknown(reason, [f"{place}:{key}" for key in offered])
+
+    def find_wrapper(self, entry: object) -> tuple[Callable[..., Any], dict[str, Any]]:
+        name, arguments = entry, None
+        if isinstance(entry, dict) and len(entry) == 1:
+            ((name, arguments),) = entry.items()
+        arguments = {} if arguments is None else arguments
+        if not isinstance(name, str) or not isinstance(arguments, dict):
+            raise Problem(f"`env.wrappers` cannot hold {entry!r}", WRAPPER_FORM, "env.wrappers")
+        place, _, attribute = name.rpartition(":" if ":" in name else ".")
+        module = self.load(place or "gymnasium.wrappers", "env.wrappers")
+        wrapper = getattr(module, attribute, None)
+        if not callable(wrapper):
+            close = difflib.get_close_matches(attribute, dir(module), n=1)
+            hint = f"did you mean `{close[0]}`?" if close else WRAPPER_FORM
+            raise Problem(f"{module.__name__} has no wrapper `{attribute}`", hint, "env.wrappers")
+        if module.__name__.startswith("gymnasium"):
+            # YAML has no tuples, and Gymnasium insists on them for shapes.
+            arguments = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
+        return wrapper, arguments
+
+    def load(self, place: str, key: str) -> ModuleType:
+        """Imports a module by its name, or a file by its path."""
+        if not place.lower().endswith(".py"):
+            try:
+                return importlib.import_module(place)
+            except ModuleNotFoundError as error:
+                if not f"{place}.".startswith(f"{error.name}."):
+                    raise
+                hint = "run rlkit in the folder that holds it, or install its package"
+                raise Problem(f"{sys.executable} has no module `{place}`", hint, key) from None
+        paths = [folder / Path(place).expanduser() for folder in self.folders]
+        path = next((path.resolve() for path in paths if path.is_file()), None)
+        if path is None:
+            looked = " or ".join(str(folder) for folder in self.folders)
+            raise Problem(f"there is no file {place}", f"rlkit looked from {looked}", key)
+        if path not in self.files:
+            self.files[path] = import_file(path)
+        return self.files[path]
+
+
+def import_file(path: Path) -> ModuleType:
+    """Imports a file so that both its neighbours and its relative imports are found."""
+    root, parts = path.parent, [path.stem]
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root, parts = root.parent, [root.name, *parts]
+    sys.path.insert(0, str(root))
+    if len(parts) > 1:
+        sys.path.append(str(path.parent))
+        return importlib.import_module(".".join(parts))
+    loaded = sys.modules.get(path.stem)
+    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
+        return loaded
+    name = path.stem if loaded is None else f"{path.stem}_environment"
+    sys.modules[name] = module = ModuleType(name)
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))  # noqa: S102
+    return module
+
+
+def registered(name: str) -> str:
+    """The full id that `name` is registered under."""
+    has_atari = importlib.util.find_spec("ale_py") is not None
+    if name not in gymnasium.registry and has_atari:
+        atari = importlib.import_module("ale_py")
+        atari.ALEInterface.setLoggerMode(atari.LoggerMode.Error)
+    if name in gymnasium.registry:
+        return name
+    if not has_atari and (name.startswith("ALE/") or "NoFrameskip" in name):
+        raise Problem(f"{name} needs ale-py, which {sys.executable} lacks", install("ale_py"))
+    hint = "write your own as my_env.py:Class, or as my_module:ID if a module registers it"
+    raise Unknown("it is neither built in nor in Gymnasium", list(gymnasium.registry), hint)
+
+
+def takes(creator: Callable[..., Any], name: str) -> bool:
+    try:
+        return name in inspect.signature(creator).parameters
+    except ValueError:
+        return False
+
+
+def construct(creator: Callable[..., Any], kwargs: dict[str, Any], render: bool) -> Any:
+    """Calls a class or function, treating the arguments as `gymnasium.make` does."""
+    own_limit = takes(creator, "max_episode_steps")
+    limit = None if own_limit else kwargs.pop("max_episode_steps", None)
+    if render and takes(creator, "render_mode"):
+        kwargs["render_mode"] = "rgb_array"
+    env = creator(**kwargs)
+    for needed in ("observation_space", "action_space", "reset", "step"):
+        if not hasattr(env, needed):
+            hint = "subclass gymnasium.Env, and set both spaces in __init__"
+            raise Problem(f"{type(env).__name__} has no `{needed}`", hint)
+    return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)

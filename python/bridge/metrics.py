@@ -1,0 +1,59 @@
+"""`log.info`: an episode's `info` values, reduced to one number for each key."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .problems import Problem
+
+COMBINE: dict[str, Callable[[float, float], float]] = {
+    "last": lambda _, new: new,
+    "sum": operator.add,
+    "mean": operator.add,
+    "min": min,
+    "max": max,
+}
+
+
+def look_up(info: Any, key: str) -> Any:
+    """`a.b` is `info["a.b"]`, or else `info["a"]["b"]`."""
+    if not isinstance(info, Mapping):
+        return None
+    if key in info or "." not in key:
+        return info.get(key)
+    outer, _, inner = key.partition(".")
+    return look_up(info.get(outer), inner)
+
+
+class Metrics:
+    """The running figures of one environment's episode."""
+
+    def __init__(self, reductions: dict[str, str]) -> None:
+        self.reductions = reductions
+        self.totals: dict[str, tuple[float, int]] = {}
+
+    def add(self, info: Any) -> None:
+        for key, reduction in self.reductions.items():
+            found = look_up(info, key)
+            if found is None:
+                continue
+            try:
+                value = float(found.item() if isinstance(found, np.ndarray) else found)
+            except (TypeError, ValueError):
+                message = f"`info[{key!r}]` is {found!r:.80}, not a number"
+                raise Problem(message, "take it out of `log.info`", "log.info") from None
+            total, count = self.totals.get(key, (value, 0))
+            self.totals[key] = (COMBINE[reduction](total, value) if count else value, count + 1)
+
+    def result(self) -> list[float]:
+        """NaN for a key that the episode never reported."""
+        results = []
+        for key, reduction in self.reductions.items():
+            total, count = self.totals.get(key, (math.nan, 1))
+            results.append(total / count if reduction == "mean" else total)
+        return results

@@ -1,0 +1,156 @@
+"""Answers rlkit's requests, one at a time. src/env/gym/channel.rs describes the protocol."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import json
+import os
+import random
+import signal
+import socket
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .problems import Unknown, install, own_traceback, report
+from .snapshot import snapshot
+
+STEP, DONE, MESSAGE = b"s", b"k", b"m"
+LENGTHS = struct.Struct("<QQ")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+
+Reply = tuple[Any, bytes]
+
+
+def leave_signals_to_rlkit() -> None:
+    """rlkit finishes its round after a signal, so the environments must live on.
+
+    Unlike an ignored signal, a handler is not passed on to the programs that an environment starts.
+    """
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+        signal.siginterrupt(number, False)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
+
+class Server:
+    def __init__(self, channel: int, memory: int, stacks: int) -> None:
+        for descriptor in (channel, memory, stacks):
+            os.set_inheritable(descriptor, False)
+        faulthandler.enable(stacks, all_threads=False)
+        faulthandler.register(signal.SIGUSR2, stacks, all_threads=False)
+        self.socket = socket.socket(fileno=channel)
+        self.memory = memory
+        self.envs: list[Any] = []
+        self.batch: Any = None
+        self.making = False
+        self.post_mortem = False
+        self.not_the_users = set(sys.modules)
+
+    def receive(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            chunk = self.socket.recv(size - len(data))
+            if not chunk:
+                raise EOFError
+            data += chunk
+        return bytes(data)
+
+    def send(self, value: Any, payload: bytes = b"") -> None:
+        # A file name may hold lone surrogates, which are not valid in JSON.
+        text = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+        self.socket.sendall(MESSAGE + LENGTHS.pack(len(text), len(payload)) + text + payload)
+
+    def serve(self) -> None:
+        """Returns when rlkit closes the socket."""
+        self.send({"ok": None})
+        while command := self.socket.recv(1):
+            try:
+                reply = self.batch.step() if command == STEP else self.answer()
+            except BaseException as error:  # noqa: BLE001 - an exit is a fault to report, too
+                self.fail(error)
+                continue
+            if reply is None:
+                self.socket.sendall(DONE)
+            else:
+                self.send({"ok": reply[0]}, reply[1])
+
+    def fail(self, error: BaseException) -> None:
+        problem = report(error, self.making)
+        if self.post_mortem and not isinstance(error, Unknown):
+            import pdb  # noqa: T100
+
+            print(own_traceback(error), file=sys.stderr)
+            pdb.post_mortem(error.__traceback__)
+        self.send({"error": problem})
+
+    def answer(self) -> Reply:
+        text_size, payload_size = LENGTHS.unpack(self.receive(LENGTHS.size))
+        request, payload = json.loads(self.receive(text_size)), self.receive(payload_size)
+        commands: dict[str, Callable[[], Any]] = {
+            "make": lambda: self.make(request),
+            "open": lambda: self.open(request),
+            "reset": lambda: self.batch.reset(),
+            "replay": lambda: self.batch.replay(**request["episode"], actions=payload),
+            "bookmarks": lambda: self.batch.bookmarks,
+        }
+        name = request["command"]
+        return self.render() if name == "render" else (commands[name](), b"")
+
+    def make(self, request: dict[str, Any]) -> None:
+        self.post_mortem, self.making = request["pdb"], True
+        if not request["attached"]:
+            leave_signals_to_rlkit()
+        try:
+            importlib.import_module("gymnasium")
+        except ModuleNotFoundError:
+            reason = f"it is not built in, and {sys.executable} has no Gymnasium"
+            remedy = f"{install('gymnasium')}, or set RLKIT_PYTHON to a Python that has it"
+            raise Unknown(reason, [], remedy) from None
+        import numpy as np
+
+        from .loading import Maker
+
+        # For environments that draw from the global generators.
+        random.seed(request["seed"])
+        np.random.seed(request["seed"])
+        maker = Maker(request["env"], request["folders"])
+        for index in range(request["count"]):
+            self.envs.append(maker.make(render=request["render"] and index == 0))
+        self.making = False
+
+    def open(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Resets the first environment, and describes them all."""
+        from .batch import Batch
+
+        first = self.envs[0]
+        self.batch = Batch(self.envs, request["info"], request["seed"], self.memory)
+        spaces = (first.observation_space, first.action_space)
+        rate = getattr(first, "metadata", {}).get("render_fps")
+        opened = {
+            **self.batch.describe(),
+            "spaces": [" ".join(str(space).split()) for space in spaces],
+            "frame_rate": float(rate) if isinstance(rate, (int, float)) else None,
+            "gymnasium": sys.modules["gymnasium"].__version__,
+            "code": snapshot(self.not_the_users, request["folders"]),
+        }
+        gc.freeze()
+        return opened
+
+    def render(self) -> Reply:
+        picture = self.batch.render()
+        return (None, b"") if picture is None else (picture.shape[:2], picture.tobytes())
+
+
+def main(descriptors: list[str]) -> None:
+    server = Server(*map(int, descriptors))
+    try:
+        with contextlib.suppress(ConnectionError, KeyboardInterrupt):
+            server.serve()
+    finally:
+        for env in server.envs:
+            getattr(env, "close", lambda: None)()

@@ -1,0 +1,203 @@
+"""Translates between Gymnasium's spaces and rlkit's flat rows.
+
+Observations are laid out as `gymnasium.spaces.flatten` lays them out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from .problems import Problem
+
+Array = NDArray[Any]
+# Writes a value into the row with this index.
+Writer = Callable[[int, Any], None]
+
+# The least that the CNN can take, as in src/backend/architecture.rs.
+MIN_IMAGE_SIDE = 36
+MATCH_SPACE = "return what `observation_space` declares, or declare what is returned"
+
+
+def unsupported(role: str, space: object, remedy: str) -> Problem:
+    if type(space).__module__.startswith("gym."):
+        remedy = "it comes from the old `gym` package; use `gymnasium.spaces`"
+    return Problem(f"the {role} space {space} is not supported", remedy)
+
+
+def describe_observations(space: Any) -> dict[str, Any]:
+    """rlkit's `ObservationSpace`."""
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8 and np.all(space.high == 255):
+        sides = [side for side in space.shape if side != 1]
+        sides += [1] if len(sides) == 2 else []
+        if len(sides) == 3:
+            first = sides[0] < sides[2] and sides[0] < sides[1]
+            channels, height, width = sides if first else (sides[2], *sides[:2])
+            if min(height, width) >= MIN_IMAGE_SIDE:
+                shape = {"height": height, "width": width, "channels": channels}
+                return {"Image": {**shape, "channels_first": first}}
+    return {"Vector": flat_size(space)}
+
+
+def parts(space: Any) -> list[tuple[Any, Any]] | None:
+    """The keys and subspaces of a Dict or Tuple."""
+    if isinstance(space, spaces.Dict):
+        return list(space.spaces.items())
+    return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+
+
+def flat_size(space: Any) -> int:
+    if (inner := parts(space)) is not None:
+        return sum(flat_size(part) for _, part in inner)
+    if isinstance(space, (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)):
+        return int(spaces.flatdim(space))
+    remedy = "wrap it into Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
+    raise unsupported("observation", space, remedy)
+
+
+def shaped(value: Any, shape: tuple[int, ...], name: str) -> Array:
+    """`value` as an array of numbers of exactly this shape. NumPy alone would broadcast it."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise Problem(f"`{name}` is {value!r:.80}, not an array of numbers", MATCH_SPACE)
+    if array.shape != shape and not array.size == np.prod(shape) == 1:
+        raise Problem(f"`{name}` has shape {array.shape}, but its space has {shape}", MATCH_SPACE)
+    return array.reshape(shape)
+
+
+def writer(space: Any, rows: Array, name: str = "observation") -> Writer:
+    """A function that flattens values of `space` into `rows`."""
+    if (inner := parts(space)) is not None:
+        return nested_writer(inner, rows, name)
+    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        return one_hot_writer(space, rows, name)
+    shape = space.shape
+    target = rows.reshape(len(rows), *shape)
+
+    def write(index: int, value: Any) -> None:
+        exact = type(value) is np.ndarray and value.shape == shape
+        target[index] = value if exact else shaped(value, shape, name)
+
+    return write
+
+
+def nested_writer(inner: list[tuple[Any, Any]], rows: Array, name: str) -> Writer:
+    writers, start = [], 0
+    for key, part in inner:
+        end = start + flat_size(part)
+        writers.append((key, writer(part, rows[:, start:end], f"{name}[{key!r}]")))
+        start = end
+
+    def write(index: int, value: Any) -> None:
+        for key, write_part in writers:
+            try:
+                part = value[key]
+            except (KeyError, IndexError, TypeError):
+                raise Problem(f"`{name}` has no entry {key!r}", MATCH_SPACE) from None
+            write_part(index, part)
+
+    return write
+
+
+def one_hot_writer(space: Any, rows: Array, name: str) -> Writer:
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    starts = np.ravel(space.start).tolist()
+
+    def write(index: int, value: Any) -> None:
+        scalar = not space.shape and isinstance(value, (int, np.integer))
+        choices = [int(value)] if scalar else shaped(value, space.shape, name).ravel().tolist()
+        row, offset = rows[index], 0
+        row.fill(0)
+        for choice, start, count in zip(choices, starts, counts):
+            if not start <= choice < start + count:
+                raise Problem(f"`{name}` is {value}, which is outside {space}", MATCH_SPACE)
+            row[offset + int(choice) - start] = 1
+            offset += count
+
+    return write
+
+
+def inner_bound(bound: Array, inwards: float) -> list[float | None]:
+    """The nearest float32s that are not outside `bound`. JSON has no infinity, so that is None."""
+    exact = bound.ravel().astype(np.float64)
+    with np.errstate(over="ignore"):
+        near = exact.astype(np.float32)
+    outside = np.isfinite(near) & (near < exact if inwards > 0 else near > exact)
+    near[outside] = np.nextafter(near[outside], np.float32(inwards))
+    return [float(value) if np.isfinite(value) else None for value in near]
+
+
+class Actions:
+    """An action space, as rlkit sees it."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        # The options of each choice. Continuous actions have none.
+        self.counts: list[int] = []
+        self.start = np.asarray(getattr(space, "start", 0), np.int64)
+        self.description: dict[str, Any]
+        if isinstance(space, spaces.Box):
+            low, high = inner_bound(space.low, np.inf), inner_bound(space.high, -np.inf)
+            high = [a if pinned else b for a, b, pinned in zip(low, high, self.pinned())]
+            self.description = {"Continuous": {"low": low, "high": high}}
+        elif isinstance(space, spaces.Discrete):
+            self.counts = [int(space.n)]
+            self.description = {"Discrete": int(space.n)}
+        elif isinstance(space, spaces.MultiDiscrete):
+            self.counts = space.nvec.ravel().tolist()
+            self.description = {"MultiDiscrete": self.counts}
+        elif isinstance(space, spaces.MultiBinary):
+            self.counts = [2] * int(np.prod(space.shape))
+            self.description = {"MultiBinary": len(self.counts)}
+        else:
+            remedy = (
+                "use a gymnasium.ActionWrapper with Box, Discrete, MultiDiscrete or MultiBinary"
+            )
+            raise unsupported("action", space, remedy)
+        self.shape = [int(side) for side in space.shape]
+        self.width = int(np.prod(self.shape))
+        self.offsets = np.cumsum([0, *self.counts[:-1]])
+
+    def pinned(self) -> list[bool]:
+        return list((self.space.low == self.space.high).ravel())
+
+    def convert(self, rows: Array) -> Array:
+        """A fresh array of actions, one for each row, which the environments may keep."""
+        space = self.space
+        rows = rows.reshape(len(rows), *self.shape)
+        converted: Array
+        if self.counts:
+            converted = (rows.astype(np.int64) + self.start).astype(space.dtype, copy=False)
+        elif space.dtype == np.float32:
+            converted = rows.copy()
+        else:
+            rounded = rows if space.dtype.kind == "f" else np.rint(rows)
+            converted = np.clip(rounded, space.low, space.high).astype(space.dtype)
+        return converted
+
+    def flat_mask(self, mask: Any) -> Array:
+        """An entry for each option, from sb3-contrib's flat form or from Gymnasium's."""
+        flat = flatten_mask(mask)
+        if isinstance(self.space, spaces.MultiBinary) and flat.size == self.width:
+            # Gymnasium's form: 0 and 1 force that value, and 2 leaves the switch free.
+            flat = np.stack([flat != 1, flat != 0], axis=1).ravel()
+        if flat.size != sum(self.counts):
+            found = f"the action mask has {flat.size} entries, not {sum(self.counts)}"
+            raise Problem(found, f"give one for each option of {self.space}")
+        allowed: Array = flat != 0
+        if not np.logical_or.reduceat(allowed, self.offsets).all():
+            raise Problem("the action mask allows no action", "end the episode, or allow one")
+        return allowed
+
+
+def flatten_mask(mask: Any) -> Array:
+    if isinstance(mask, (tuple, list)) and mask and hasattr(mask[0], "__len__"):
+        return np.concatenate([flatten_mask(part) for part in mask])
+    return np.ravel(mask)

@@ -1,0 +1,111 @@
+//! What workers step: several environments at once, in this process or in another.
+
+use super::{Frame, Observations, Spec};
+use crate::config::Config;
+use crate::ppo::Outcome;
+use crate::{Error, Result};
+
+/// Which environments to make.
+pub(crate) struct Request<'a> {
+    /// `env` and `log.info` matter.
+    pub config: &'a Config,
+    /// One for each environment.
+    pub seeds: &'a [u64],
+    /// Whether [`Batch::render`] will be called.
+    pub render: bool,
+}
+
+/// The result of a reset or a step, a row for each environment.
+pub(crate) struct Stepped {
+    /// What to act on next. Where an episode has just ended, the first observation of the next.
+    pub observations: Observations,
+    /// The last observation of each episode that has just ended. Other rows are stale.
+    pub finals: Observations,
+    pub rewards: Vec<f64>,
+    pub outcomes: Vec<Outcome>,
+    /// The actions allowed next, [`Spec::mask_width`] to a row.
+    pub masks: Vec<bool>,
+    /// For each episode that has just ended, its metric for each key of `log.info`, in key order;
+    /// NaN if it never reported the key. Other rows are stale.
+    pub info: Vec<f64>,
+}
+
+impl Stepped {
+    pub fn new(spec: &Spec, envs: usize, info_keys: usize) -> Self {
+        Self {
+            observations: Observations::zeros(spec.observation, envs),
+            finals: Observations::zeros(spec.observation, envs),
+            rewards: vec![0.0; envs],
+            outcomes: vec![Outcome::Running; envs],
+            masks: vec![true; envs * spec.mask_width()],
+            info: vec![f64::NAN; envs * info_keys],
+        }
+    }
+}
+
+/// An environment's failure. The caller adds the worker and the step.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    /// Which of the batch, where that is known.
+    pub environment: Option<usize>,
+    pub error: Error,
+}
+
+impl Fault {
+    /// As in `worker 1, environment 3 (Maze-v0), step 5120: returned a NaN in observation[2]`.
+    pub fn located(self, who: impl std::fmt::Display, id: &str, step: Option<u64>) -> Error {
+        let which =
+            self.environment.map_or(String::new(), |index| format!(", environment {index}"));
+        let when = step.map_or(String::new(), |step| format!(", step {step}"));
+        self.error.at(format_args!("{who}{which} ({id}){when}"))
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { environment: None, error }
+    }
+}
+
+/// Whether saved environments came back exactly.
+pub(crate) enum Restored {
+    Exactly,
+    /// They did not, for this reason. The caller warns, and resets them all.
+    No(String),
+}
+
+/// Environments of one kind, stepped together. Each resets by itself when its episode ends.
+pub(crate) trait Batch: Send {
+    fn spec(&self) -> &Spec;
+
+    /// Starts a new episode everywhere, and fills in `observations` and `masks`.
+    fn reset(&mut self, out: &mut Stepped) -> Result<(), Fault>;
+
+    /// `actions` has a row for each environment: numbers within bounds, or choices counted from 0.
+    fn step(&mut self, actions: &[f32], out: &mut Stepped) -> Result<(), Fault>;
+
+    /// Everything needed to go on from here. It is called after every round, so it must be cheap.
+    fn save(&mut self) -> Result<Vec<u8>>;
+
+    /// Goes back to a saved state, whether freshly made or already stepped. The caller keeps the
+    /// observations and masks that go with it.
+    fn restore(&mut self, state: &[u8]) -> Result<Restored, Fault>;
+
+    /// A picture of the first environment, if it can draw one.
+    fn render(&mut self) -> Result<Option<Frame>>;
+
+    /// Steps per second of simulated time, for videos, if that is known.
+    fn frame_rate(&self) -> Option<f64> {
+        None
+    }
+
+    /// The log's `code.environment`: the user's source, package versions, and their `hash`.
+    fn code(&self) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// A line for the user on where these run, unless it is in this process.
+    fn describe(&self) -> Option<String> {
+        None
+    }
+}

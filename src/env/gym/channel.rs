@@ -1,0 +1,164 @@
+//! Requests to Python and its replies, over a socket.
+//!
+//! After one line of JSON with the bridge's source, each side sends frames in turn. A step is the
+//! single byte `s`, answered by `k`. Anything else, and every failure, is the byte `m`, two
+//! little-endian u64 lengths, that much JSON, and that many raw bytes.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::memory::Memory;
+use super::process::Process;
+
+macro_rules! modules {
+    ($($name:literal),*) => {
+        [("rlkit_bridge", ""), $((
+            concat!("rlkit_bridge.", $name),
+            include_str!(concat!("../../../python/bridge/", $name, ".py")),
+        )),*]
+    };
+}
+
+const MODULES: &[(&str, &str)] =
+    &modules!["atari", "batch", "loading", "metrics", "problems", "serve", "snapshot", "spaces"];
+
+/// How often a wait looks at the clock, and at whether Python still lives. The end of the socket
+/// is not enough, since an environment's own children may hold it open.
+const HEARTBEAT: Duration = Duration::from_millis(100);
+
+/// What went wrong, as python/bridge/problems.py reports it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Problem {
+    pub message: String,
+    pub hint: String,
+    /// Whether the config or the environment's interface is at fault, rather than a mishap.
+    pub input: bool,
+    /// The config key to point at.
+    pub key: Option<String>,
+    /// If `env.id` is unknown, the ids that are known.
+    pub known: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Answer {
+    Ok(Value),
+    Error(Problem),
+}
+
+pub(super) type Reply = Result<(Value, Vec<u8>), Box<Problem>>;
+
+pub(super) struct Channel {
+    // Dropped before the process, which then has its cue to leave.
+    socket: UnixStream,
+    process: Process,
+    /// How long one environment may work without a sign of progress.
+    pub timeout: Option<Duration>,
+}
+
+impl Channel {
+    /// Sends the bridge's source, and waits until it runs.
+    pub fn connect(
+        socket: UnixStream,
+        process: Process,
+        timeout: Option<Duration>,
+    ) -> Result<Self, Box<Problem>> {
+        let mut channel = Self { socket, process, timeout };
+        let sources: Map<_, _> = MODULES.iter().map(|&(k, v)| (k.into(), v.into())).collect();
+        channel.socket.set_read_timeout(Some(HEARTBEAT)).map_err(|_| channel.died())?;
+        channel.exchange(format!("{}\n", Value::from(sources)).as_bytes(), None)?;
+        Ok(channel)
+    }
+
+    pub fn step(&mut self, memory: &Memory) -> Reply {
+        self.exchange(b"s", Some(memory))
+    }
+
+    pub fn request(&mut self, request: &Value, payload: &[u8], memory: Option<&Memory>) -> Reply {
+        let text = request.to_string();
+        let lengths = [text.len(), payload.len()].map(|length| (length as u64).to_le_bytes());
+        self.exchange(&[b"m", lengths.as_flattened(), text.as_bytes(), payload].concat(), memory)
+    }
+
+    fn exchange(&mut self, frame: &[u8], memory: Option<&Memory>) -> Reply {
+        self.socket.write_all(frame).map_err(|_| self.died())?;
+        let mut kind = [0];
+        self.receive(&mut kind, memory)?;
+        if kind == *b"k" {
+            return Ok((Value::Null, vec![]));
+        }
+        let mut lengths = [[0; 8]; 2];
+        self.receive(lengths.as_flattened_mut(), memory)?;
+        let lengths = lengths.map(u64::from_le_bytes);
+        if kind != *b"m" || lengths.iter().any(|&length| length > 1 << 32) {
+            return Err(self.died());
+        }
+        let [mut text, mut payload] = lengths.map(|length| vec![0; length as usize]);
+        self.receive(&mut text, memory)?;
+        self.receive(&mut payload, memory)?;
+        match serde_json::from_slice(&text) {
+            Ok(Answer::Ok(value)) => Ok((value, payload)),
+            Ok(Answer::Error(problem)) => Err(problem.into()),
+            Err(error) => Err(Problem::new(format!("Python's reply is garbled: {error}"))),
+        }
+    }
+
+    fn receive(
+        &mut self,
+        mut buffer: &mut [u8],
+        memory: Option<&Memory>,
+    ) -> Result<(), Box<Problem>> {
+        let (mut progress, mut stalled) = (None, Duration::ZERO);
+        while !buffer.is_empty() {
+            let began = Instant::now();
+            match self.socket.read(buffer) {
+                Ok(count @ 1..) => buffer = &mut buffer[count..],
+                Err(error) if is_pause(&error) && !self.process.has_ended() => {
+                    let now = memory.map(Memory::progress);
+                    // A job that was suspended has not hung, so no wait counts for more than a beat.
+                    let waited = began.elapsed().min(HEARTBEAT);
+                    stalled = if now == progress { stalled + waited } else { Duration::ZERO };
+                    progress = now;
+                    if let Some(limit) = self.timeout.filter(|limit| stalled >= *limit) {
+                        return Err(self.hung(limit));
+                    }
+                }
+                _ => return Err(self.died()),
+            }
+        }
+        Ok(())
+    }
+
+    fn died(&mut self) -> Box<Problem> {
+        Problem::new(self.process.obituary())
+    }
+
+    fn hung(&mut self, limit: Duration) -> Box<Problem> {
+        let (seconds, stack) = (limit.as_secs_f64(), self.process.interrupt());
+        let mut problem =
+            Problem::new(format!("the environment hung: it timed out after {seconds} s{stack}"));
+        problem.hint = "if it is only slow, raise `env.timeout`".into();
+        problem
+    }
+}
+
+impl Problem {
+    fn new(message: String) -> Box<Self> {
+        Box::new(Self { message, ..Self::default() })
+    }
+
+    pub fn into_error(self) -> crate::Error {
+        let error =
+            if self.input { crate::Error::input } else { crate::Error::failed }(self.message);
+        if self.hint.is_empty() { error } else { error.hint(self.hint) }
+    }
+}
+
+fn is_pause(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
+}

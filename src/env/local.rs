@@ -1,0 +1,179 @@
+//! A batch of [`Env`]s in this process.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::batch::{Batch, Fault, Request, Restored, Stepped};
+use super::{Action, Env, EnvError, Frame, Observations, Spec, sealed};
+use crate::ppo::Outcome;
+use crate::ppo::random::episode_seed;
+use crate::{Error, Result};
+
+struct Slot<E> {
+    env: E,
+    seed: u64,
+    /// Episodes started so far.
+    episodes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    episodes: u64,
+    env: Option<ByteBuf>,
+}
+
+struct Local<E: Env> {
+    slots: Vec<Slot<E>>,
+    spec: Spec,
+    action_width: usize,
+    mask_width: usize,
+    /// Where an environment writes when its element type is not the one that is stored.
+    staging: Vec<E::Observation>,
+}
+
+pub(crate) fn open<E: Env + 'static>(
+    make: impl Fn() -> Result<E, EnvError>,
+    request: &Request,
+) -> Result<Box<dyn Batch>> {
+    let slot = |&seed: &u64| Ok(Slot { env: make()?, seed, episodes: 0 });
+    let slots: Vec<Slot<E>> = (request.seeds.iter().map(slot).collect::<Result<_, EnvError>>())
+        .map_err(|error| Error::input(format!("cannot make the environment: {error}")))?;
+    let first = &slots[0].env;
+    let spec =
+        Spec::new(first.observation_space(), first.action_space(), first.action_mask().is_some());
+    spec.check()?;
+    if spec.observation.is_image() && size_of::<E::Observation>() != 1 {
+        return Err(Error::input("an image observation needs `type Observation = u8`"));
+    }
+    Ok(Box::new(Local {
+        slots,
+        action_width: spec.action.distribution().width(),
+        mask_width: spec.mask_width(),
+        staging: vec![Default::default(); spec.observation.size()],
+        spec,
+    }))
+}
+
+fn fault(index: usize) -> impl Fn(EnvError) -> Fault {
+    move |error| Fault { environment: Some(index), error: Error::failed(error) }
+}
+
+/// Lets `write` fill row `index` of `rows`.
+#[inline]
+fn observe<T: sealed::Element, R>(
+    rows: &mut Observations,
+    index: usize,
+    staging: &mut [T],
+    write: impl FnOnce(&mut [T]) -> R,
+) -> R {
+    let range = index * staging.len()..(index + 1) * staging.len();
+    let stored = match rows {
+        Observations::Floats(floats) => T::from_floats(floats),
+        Observations::Bytes(bytes) => T::from_bytes(bytes),
+    };
+    if let Some(stored) = stored {
+        return write(&mut stored[range]);
+    }
+    let result = write(staging);
+    rows.floats_mut()[range].iter_mut().zip(staging).for_each(|(to, from)| *to = (*from).into());
+    result
+}
+
+impl<E: Env> Local<E> {
+    fn begin_episode(&mut self, index: usize, out: &mut Stepped) -> Result<(), EnvError> {
+        let slot = &mut self.slots[index];
+        let seed = episode_seed(slot.seed, slot.episodes);
+        slot.episodes += 1;
+        observe(&mut out.observations, index, &mut self.staging, |row| slot.env.reset(seed, row))
+    }
+
+    #[inline]
+    fn copy_mask(&self, index: usize, out: &mut Stepped) -> Result<(), EnvError> {
+        let width = self.mask_width;
+        if width == 0 {
+            return Ok(());
+        }
+        let mask = self.slots[index].env.action_mask().unwrap_or_default();
+        if mask.len() != width {
+            return Err(format!("the action mask has {} entries, not {width}", mask.len()).into());
+        }
+        out.masks[index * width..][..width].copy_from_slice(mask);
+        Ok(())
+    }
+
+    #[inline]
+    fn step_one(
+        &mut self,
+        index: usize,
+        action: Action,
+        out: &mut Stepped,
+    ) -> Result<(), EnvError> {
+        let env = &mut self.slots[index].env;
+        let step =
+            observe(&mut out.observations, index, &mut self.staging, |row| env.step(action, row))?;
+        out.rewards[index] = step.reward;
+        out.outcomes[index] = step.outcome;
+        if step.outcome != Outcome::Running {
+            let row = index * self.staging.len()..(index + 1) * self.staging.len();
+            super::each_type!((to = &mut out.finals, from = &out.observations) => {
+                to[row.clone()].copy_from_slice(&from[row]);
+            });
+            self.begin_episode(index, out)?;
+        }
+        self.copy_mask(index, out)
+    }
+}
+
+impl<E: Env> Batch for Local<E> {
+    fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    fn reset(&mut self, out: &mut Stepped) -> Result<(), Fault> {
+        (0..self.slots.len()).try_for_each(|index| {
+            self.begin_episode(index, out)
+                .and_then(|()| self.copy_mask(index, out))
+                .map_err(fault(index))
+        })
+    }
+
+    fn step(&mut self, actions: &[f32], out: &mut Stepped) -> Result<(), Fault> {
+        let width = self.action_width;
+        for index in 0..self.slots.len() {
+            let action = Action::new(&actions[index * width..][..width]);
+            self.step_one(index, action, out).map_err(fault(index))?;
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<Vec<u8>> {
+        let save = |slot: &Slot<E>| Saved {
+            episodes: slot.episodes,
+            env: slot.env.save().map(Into::into),
+        };
+        rmp_serde::to_vec_named(&self.slots.iter().map(save).collect::<Vec<_>>())
+            .map_err(Error::failed)
+    }
+
+    fn restore(&mut self, state: &[u8]) -> Result<Restored, Fault> {
+        let saved: Vec<Saved> = rmp_serde::from_slice(state)
+            .map_err(|error| Error::input(format!("the saved environments do not fit: {error}")))?;
+        let mut restored = Restored::Exactly;
+        for (slot, saved) in self.slots.iter_mut().zip(saved) {
+            slot.episodes = saved.episodes;
+            let state = saved.env.ok_or_else(|| "it does not implement `Env::save`".into());
+            if let Err(error) = state.and_then(|state| slot.env.restore(&state)) {
+                restored = Restored::No(error.to_string());
+            }
+        }
+        Ok(restored)
+    }
+
+    fn render(&mut self) -> Result<Option<Frame>> {
+        Ok(self.slots[0].env.render())
+    }
+
+    fn frame_rate(&self) -> Option<f64> {
+        self.slots[0].env.frame_rate()
+    }
+}

@@ -1,0 +1,163 @@
+//! Environments: the trait for your own, and the ones that are built in.
+
+pub(crate) mod batch;
+pub(crate) mod check;
+mod classic;
+pub(crate) mod context;
+pub(crate) mod gym;
+pub(crate) mod local;
+mod observations;
+pub(crate) mod source;
+mod space;
+
+pub(crate) use observations::{Observations, each_type};
+pub(crate) use source::Source;
+pub(crate) use space::Spec;
+pub use space::{Action, ActionSpace, ObservationSpace};
+
+pub use crate::ppo::Outcome;
+use crate::{Config, Result};
+use batch::{Batch, Request};
+
+/// Whatever an environment fails with. `?` and `"text".into()` both make one.
+pub type EnvError = Box<dyn std::error::Error + Send + Sync>;
+
+/// One environment. rlkit makes as many as it needs, and resets each when its episode ends.
+pub trait Env: Send {
+    /// `f32`, or `u8` for pixels.
+    type Observation: Element;
+
+    /// The shape of an observation. It must never change.
+    fn observation_space(&self) -> ObservationSpace;
+
+    /// The actions that [`step`](Self::step) takes. They must never change.
+    fn action_space(&self) -> ActionSpace;
+
+    /// Starts an episode and writes its first observation. Runs repeat only if all of the
+    /// episode's randomness comes from `seed`.
+    fn reset(&mut self, seed: u64, observation: &mut [Self::Observation]) -> Result<(), EnvError>;
+
+    /// Takes an action and writes the whole next observation.
+    fn step(
+        &mut self,
+        action: Action,
+        observation: &mut [Self::Observation],
+    ) -> Result<Step, EnvError>;
+
+    /// The current state, for [`restore`](Self::restore). Without it, a resumed run starts new
+    /// episodes and so differs from an unbroken one.
+    fn save(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Goes back to a state from [`save`](Self::save).
+    fn restore(&mut self, _state: &[u8]) -> Result<(), EnvError> {
+        Err("it does not implement `Env::restore`".into())
+    }
+
+    /// Which actions are allowed now: an entry for each option of each choice, two for each
+    /// switch. Give `Some` always, even before the first reset, or never.
+    fn action_mask(&self) -> Option<&[bool]> {
+        None
+    }
+
+    /// A picture of the current state, for videos.
+    fn render(&self) -> Option<Frame> {
+        None
+    }
+
+    /// Steps per second in a video. Without it, there are 30.
+    fn frame_rate(&self) -> Option<f64> {
+        None
+    }
+}
+
+/// What observations are made of: `f32` or `u8`.
+pub trait Element: sealed::Element {}
+impl Element for f32 {}
+impl Element for u8 {}
+
+mod sealed {
+    /// Each method gives its slice back if that is of this type.
+    pub trait Element: Copy + Default + Send + Into<f32> + 'static {
+        fn from_floats(_: &mut [f32]) -> Option<&mut [Self]> {
+            None
+        }
+
+        fn from_bytes(_: &mut [u8]) -> Option<&mut [Self]> {
+            None
+        }
+    }
+
+    impl Element for f32 {
+        fn from_floats(floats: &mut [f32]) -> Option<&mut [Self]> {
+            Some(floats)
+        }
+    }
+
+    impl Element for u8 {
+        fn from_bytes(bytes: &mut [u8]) -> Option<&mut [Self]> {
+            Some(bytes)
+        }
+    }
+}
+
+/// What came of an action.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Step {
+    /// The reward.
+    pub reward: f64,
+    /// Whether the episode goes on.
+    pub outcome: Outcome,
+}
+
+impl Step {
+    /// From Gymnasium's two flags. Termination wins where both are set.
+    pub fn new(reward: f64, terminated: bool, truncated: bool) -> Self {
+        let outcome = match (terminated, truncated) {
+            (true, _) => Outcome::Terminated,
+            (false, true) => Outcome::Truncated,
+            (false, false) => Outcome::Running,
+        };
+        Self { reward, outcome }
+    }
+}
+
+/// A picture of an environment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Frame {
+    /// Pixels in a row.
+    pub width: usize,
+    /// Rows.
+    pub height: usize,
+    /// Red, green and blue for each pixel, from the top left.
+    pub rgb: Vec<u8>,
+}
+
+impl Frame {
+    /// A picture from `3 * width * height` bytes.
+    pub fn new(width: usize, height: usize, rgb: Vec<u8>) -> Self {
+        Self { width, height, rgb }
+    }
+}
+
+/// Whether the environment runs in this process. Wrappers and `info` exist only in Gymnasium.
+pub(crate) fn is_built_in(config: &Config) -> bool {
+    built_in(config).is_some()
+}
+
+fn built_in(config: &Config) -> Option<classic::Open> {
+    let needs_python = !config.env.wrappers.is_empty() || !config.log.info.is_empty();
+    let found = classic::ALL.iter().find(|(name, _)| *name == config.env.id && !needs_python);
+    found.map(|(_, open)| *open)
+}
+
+/// Makes the environments that `env.id` names.
+pub(crate) fn open(request: &Request) -> Result<Box<dyn Batch>> {
+    match built_in(request.config) {
+        Some(open) => open(request),
+        None => Ok(Box::new(gym::Bridge::start(request, gym::Session::Background)?)),
+    }
+}

@@ -1,0 +1,79 @@
+//! Rows of observations: floats for vectors, bytes for images.
+
+use serde::{Deserialize, Serialize};
+
+use super::ObservationSpace;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Observations {
+    Floats(Vec<f32>),
+    Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+/// Evaluates `$body` with each named [`Observations`] bound to its vector, whichever the type.
+macro_rules! each_type {
+    (($($name:ident = $rows:expr),*) => $body:expr) => {{
+        #[allow(unreachable_patterns, reason = "a single buffer cannot differ from itself")]
+        match ($($rows,)*) {
+            ($($crate::env::Observations::Floats($name),)*) => $body,
+            ($($crate::env::Observations::Bytes($name),)*) => $body,
+            _ => unreachable!("the observations of one environment have one type"),
+        }
+    }};
+}
+pub(crate) use each_type;
+
+impl Observations {
+    /// `rows` observations of zeros.
+    pub fn zeros(space: ObservationSpace, rows: usize) -> Self {
+        match space.is_image() {
+            true => Self::Bytes(vec![0; rows * space.size()]),
+            false => Self::Floats(vec![0.0; rows * space.size()]),
+        }
+    }
+
+    /// The numbers of vector observations; none for images.
+    #[inline]
+    pub fn floats(&self) -> &[f32] {
+        match self {
+            Self::Floats(values) => values,
+            Self::Bytes(_) => &[],
+        }
+    }
+
+    #[inline]
+    pub fn floats_mut(&mut self) -> &mut [f32] {
+        match self {
+            Self::Floats(values) => values,
+            Self::Bytes(_) => &mut [],
+        }
+    }
+
+    /// Numbers in all rows together.
+    #[inline]
+    pub fn len(&self) -> usize {
+        each_type!((values = self) => values.len())
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        each_type!((values = self) => values.clear());
+    }
+
+    /// Removes and returns the numbers from `start` on.
+    pub fn split_off(&mut self, start: usize) -> Self {
+        match self {
+            Self::Floats(values) => Self::Floats(values.drain(start..).collect()),
+            Self::Bytes(values) => Self::Bytes(values.drain(start..).collect()),
+        }
+    }
+
+    pub fn reserve(&mut self, numbers: usize) {
+        each_type!((values = self) => values.reserve_exact(numbers));
+    }
+
+    #[inline]
+    pub fn extend(&mut self, other: &Self, range: std::ops::Range<usize>) {
+        each_type!((to = self, from = other) => to.extend_from_slice(&from[range]));
+    }
+}
