@@ -1,0 +1,170 @@
+//! From runs' points to the lines and bands that are drawn.
+
+use std::f64::consts::FRAC_2_PI;
+
+use super::Band;
+
+pub(super) type Points = Vec<(f64, f64)>;
+
+/// A mean is taken at no more places than this, which is more than a picture has columns.
+const MAX_GRID: usize = 20_000;
+
+/// What is drawn for one line of the legend.
+#[derive(Default)]
+pub(super) struct Summary {
+    /// Where all its runs have data.
+    pub mean: Points,
+    /// The band's half-width at each point of the mean. Empty for a single run.
+    pub spread: Vec<f64>,
+    /// Single runs where not all have data, so that no mean jumps as runs drop out.
+    pub overhangs: Vec<Points>,
+}
+
+/// Below 1, `amount` is the weight of a debiased exponential average, as in TensorBoard. From 1 it
+/// is the number of points in a centred moving average, which narrows towards the ends.
+pub(super) fn smooth(points: &mut Points, amount: f64) {
+    if amount > 0.0 && amount < 1.0 {
+        let (mut sum, mut weight) = (0.0, 0.0);
+        for (_, value) in points {
+            (sum, weight) = (amount * sum + *value, amount * weight + 1.0);
+            *value = sum / weight;
+        }
+    } else if amount > 1.0 {
+        let mut sums = vec![0.0];
+        points.iter().for_each(|(_, value)| sums.push(sums[sums.len() - 1] + value));
+        let (window, count) = ((amount as usize).min(2 * points.len()), points.len());
+        for (index, (_, value)) in points.iter_mut().enumerate() {
+            let (start, end) =
+                (index.saturating_sub(window / 2), count.min(index + window.div_ceil(2)));
+            *value = (sums[end] - sums[start]) / (end - start) as f64;
+        }
+    }
+}
+
+/// Each run must have points, sorted by x.
+pub(super) fn summarise(mut runs: Vec<Points>, band: Band) -> Summary {
+    if runs.len() <= 1 {
+        return Summary { mean: runs.pop().unwrap_or_default(), ..Summary::default() };
+    }
+    let start = runs.iter().map(|run| run[0].0).fold(f64::MIN, f64::max);
+    let end = runs.iter().map(|run| run[run.len() - 1].0).fold(f64::MAX, f64::min);
+    let mut grid: Vec<f64> =
+        runs.iter().flatten().map(|point| point.0).filter(|x| (start..=end).contains(x)).collect();
+    grid.sort_by(f64::total_cmp);
+    grid.dedup();
+    if grid.len() > MAX_GRID {
+        grid = (0..MAX_GRID).map(|index| grid[index * (grid.len() - 1) / (MAX_GRID - 1)]).collect();
+    }
+
+    let count = runs.len() as f64;
+    let scale = match band {
+        Band::Std => 1.0,
+        Band::Ci95 => student_t_975(runs.len() - 1) / count.sqrt(),
+    };
+    let mut summary = Summary::default();
+    for x in grid {
+        let values: Vec<f64> = runs.iter().map(|run| interpolate(run, x)).collect();
+        let mean = values.iter().sum::<f64>() / count;
+        let variance =
+            values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        summary.mean.push((x, mean));
+        summary.spread.push(scale * variance.sqrt());
+    }
+    if start > end {
+        summary.overhangs = runs;
+        return summary;
+    }
+    for run in &runs {
+        let before = &run[..run.partition_point(|point| point.0 < start)];
+        let after = &run[run.partition_point(|point| point.0 <= end)..];
+        summary.overhangs.push([before, &[(start, interpolate(run, start))]].concat());
+        summary.overhangs.push([&[(end, interpolate(run, end))], after].concat());
+    }
+    summary.overhangs.retain(|points| points.len() > 1);
+    summary
+}
+
+/// `x` must lie within the run.
+fn interpolate(run: &Points, x: f64) -> f64 {
+    let next = run.partition_point(|point| point.0 < x);
+    let ((x0, y0), (x1, y1)) = (run[next.saturating_sub(1)], run[next]);
+    if x1 == x { y1 } else { y0 + (y1 - y0) * (x - x0) / (x1 - x0) }
+}
+
+/// The 97.5th percentile of Student's t, by bisecting its distribution function, which for whole
+/// degrees of freedom is a finite series in θ = atan(t / √ν).
+fn student_t_975(freedom: usize) -> f64 {
+    let mass_within = |theta: f64| {
+        let (sin, cos) = theta.sin_cos();
+        let odd = freedom % 2;
+        let (mut term, mut sum) = (if odd == 1 { cos } else { 1.0 }, 0.0);
+        for power in (odd..freedom - 1).step_by(2) {
+            sum += term;
+            term *= cos * cos * (power + 1) as f64 / (power + 2) as f64;
+        }
+        if odd == 1 { FRAC_2_PI * (theta + sin * sum) } else { sin * sum }
+    };
+    let (mut low, mut high) = (0.0, std::f64::consts::FRAC_PI_2);
+    for _ in 0..50 {
+        let middle = (low + high) / 2.0;
+        if mass_within(middle) < 0.95 { low = middle } else { high = middle }
+    }
+    (freedom as f64).sqrt() * low.tan()
+}
+
+/// Keeps the first, lowest, highest and last point in each of `columns` across the points' range.
+/// The line looks the same, and takes bounded time to draw.
+pub(super) fn thin(points: Points, columns: usize) -> Points {
+    if points.len() <= 4 * columns {
+        return points;
+    }
+    let (start, width) = (points[0].0, points[points.len() - 1].0 - points[0].0);
+    let column = |point: &(f64, f64)| ((point.0 - start) / width * columns as f64) as usize;
+    let extremes = |points: &[(f64, f64)]| {
+        let by_value = |a: &usize, b: &usize| points[*a].1.total_cmp(&points[*b].1);
+        let (lowest, highest) =
+            ((0..points.len()).min_by(by_value), (0..points.len()).max_by(by_value));
+        let mut kept = [0, lowest.unwrap_or(0), highest.unwrap_or(0), points.len() - 1];
+        kept.sort_unstable();
+        kept.map(|index| points[index])
+    };
+    points.chunk_by(|a, b| column(a) == column(b)).flat_map(extremes).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn student_t_matches_the_tables() {
+        for (freedom, expected) in
+            [(1, 12.706), (2, 4.303), (3, 3.182), (4, 2.776), (9, 2.262), (100, 1.984)]
+        {
+            assert!((student_t_975(freedom) - expected).abs() < 1e-3, "{freedom}");
+        }
+    }
+
+    #[test]
+    fn a_mean_covers_what_all_runs_cover() {
+        let runs = vec![
+            vec![(0.0, 0.0), (2.0, 4.0), (3.0, 9.0)],
+            vec![(0.0, 2.0), (1.0, 6.0), (2.0, 4.0)],
+        ];
+        let std = summarise(runs.clone(), Band::Std);
+        assert_eq!(std.mean, [(0.0, 1.0), (1.0, 4.0), (2.0, 4.0)]);
+        assert_eq!(std.spread, [2f64.sqrt(), 8f64.sqrt(), 0.0]);
+        assert_eq!(std.overhangs, [[(2.0, 4.0), (3.0, 9.0)]]);
+        assert!((summarise(runs, Band::Ci95).spread[0] - 12.706).abs() < 1e-3);
+    }
+
+    #[test]
+    fn smoothing_by_hand() {
+        for (amount, expected) in
+            [(0.0, [0.0, 3.0, 9.0]), (0.5, [0.0, 2.0, 6.0]), (3.0, [1.5, 4.0, 6.0])]
+        {
+            let mut points = vec![(0.0, 0.0), (1.0, 3.0), (2.0, 9.0)];
+            smooth(&mut points, amount);
+            assert_eq!(points.iter().map(|point| point.1).collect::<Vec<_>>(), expected);
+        }
+    }
+}
