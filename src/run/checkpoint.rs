@@ -1,0 +1,196 @@
+//! One checkpoint: a safetensors file. docs/resume.md specifies it.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::Path;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::backend::{Architecture, Policy, packed};
+use crate::config::{Config, Draft};
+use crate::env::Spec;
+use crate::ppo::moments::Moments;
+use crate::ppo::normalizer::Normalizer;
+use crate::{Error, Result};
+
+const FORMAT: u64 = 1;
+const MAX_HEADER_BYTES: u64 = 16 << 20;
+/// What stands in the header while the checksum is computed.
+const UNSEALED: &str = "0000000000000000000000000000000000000000000000000000000000000000";
+
+/// The best policy of a run so far.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Best {
+    pub step: u64,
+    pub score: f64,
+    /// Whether the score is an evaluation's, rather than the mean of recent training returns.
+    pub evaluated: bool,
+}
+
+/// What can be known of a checkpoint from its header alone.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Label {
+    pub step: u64,
+    pub best: Option<Best>,
+    /// Whether it is kept for good.
+    pub milestone: bool,
+}
+
+pub(crate) struct Checkpoint {
+    pub label: Label,
+    pub config: Config,
+    pub policy: Policy,
+    /// The trainer's own state, which only it reads.
+    pub training: Vec<u8>,
+}
+
+/// Why a checkpoint cannot be used.
+pub(crate) enum Unusable {
+    /// An earlier one may serve instead.
+    Damaged(String),
+    /// Going back to an earlier one would throw away good work.
+    Refused(Error),
+}
+
+impl<E: std::error::Error> From<E> for Unusable {
+    fn from(error: E) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+/// A tensor's name, type, shape and bytes.
+pub(crate) type Tensor = (String, Dtype, Vec<usize>, Vec<u8>);
+
+pub(crate) fn safetensors(
+    tensors: &[Tensor],
+    metadata: HashMap<String, String>,
+) -> Result<Vec<u8>> {
+    let views = tensors.iter().map(|(name, dtype, shape, bytes)| {
+        Ok((name, TensorView::new(*dtype, shape.clone(), bytes)?))
+    });
+    (views.collect::<Result<Vec<_>, _>>())
+        .and_then(|views| safetensors::serialize(views, Some(metadata)))
+        .map_err(Error::failed)
+}
+
+impl Checkpoint {
+    pub fn into_bytes(self) -> Result<Vec<u8>> {
+        let Policy { architecture, weights, normalizer } = &self.policy;
+        let mut tensors: Vec<Tensor> = (architecture.tensors.iter())
+            .map(|t| {
+                (
+                    t.name.clone(),
+                    Dtype::F32,
+                    t.shape.clone(),
+                    packed::to_bytes(&weights[t.range.clone()]),
+                )
+            })
+            .collect();
+        if let Some(Normalizer { moments, epsilon, clip }) = normalizer {
+            for (name, values) in [
+                ("mean", &moments.mean[..]),
+                ("m2", &moments.m2),
+                ("count", &[moments.count as f64]),
+                ("epsilon", &[*epsilon]),
+                ("clip", &[f64::from(*clip)]),
+            ] {
+                let bytes = values.iter().flat_map(|x| x.to_le_bytes()).collect();
+                tensors.push((format!("normalizer.{name}"), Dtype::F64, vec![values.len()], bytes));
+            }
+        }
+        let spaces = rmp_serde::to_vec_named(&architecture.spec).map_err(Error::failed)?;
+        for (name, bytes) in [("spaces", spaces), ("training", self.training)] {
+            tensors.push((name.into(), Dtype::U8, vec![bytes.len()], bytes));
+        }
+        let metadata = [
+            ("format", FORMAT.to_string()),
+            ("label", serde_json::to_string(&self.label).map_err(Error::failed)?),
+            ("config", self.config.to_json().to_string()),
+            ("sha256", UNSEALED.into()),
+        ];
+        let mut file =
+            safetensors(&tensors, metadata.map(|(key, value)| (key.into(), value)).into())?;
+        let (seal, checksum) = (seal_at(&file).expect("it was just written"), sha256(&file));
+        file[seal].copy_from_slice(checksum.as_bytes());
+        Ok(file)
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Unusable> {
+        let mut file =
+            std::fs::read(path).map_err(|error| Unusable::Refused(Error::reading(path, error)))?;
+        let damaged = |why: &str| Unusable::Damaged(why.into());
+        let seal = seal_at(&file).ok_or_else(|| damaged("it has no checksum"))?;
+        let stated = file[seal.clone()].to_vec();
+        file[seal].copy_from_slice(UNSEALED.as_bytes());
+        if sha256(&file).as_bytes() != stated {
+            return Err(damaged("its checksum does not match"));
+        }
+
+        let (_, header) = SafeTensors::read_metadata(&file)?;
+        let entry = |key: &str| {
+            header.metadata().as_ref().and_then(|all| all.get(key)).map_or("", |text| text)
+        };
+        if entry("format").parse::<u64>()? > FORMAT {
+            let problem = format!("it has format {}, and needs a newer rlkit", entry("format"));
+            return Err(Unusable::Refused(Error::reading(path, problem)));
+        }
+        let config =
+            Draft::from_json(&serde_json::from_str(entry("config"))?, &path.to_string_lossy())
+                .and_then(|draft| draft.resolve(&[""; 0]))
+                .map_err(Unusable::Refused)?;
+        let tensors = SafeTensors::deserialize(&file)?;
+        let spec: Spec = rmp_serde::from_slice(tensors.tensor("spaces")?.data())?;
+        let architecture = Architecture::new(&config.model, &spec, config.env.context);
+        let mut weights = vec![];
+        for expected in &architecture.tensors {
+            weights.extend(packed::from_bytes(tensors.tensor(&expected.name)?.data()));
+            if weights.len() != expected.range.end {
+                return Err(damaged("its tensors do not fit its config"));
+            }
+        }
+        let normalizer = read_normalizer(&tensors);
+        Ok(Self {
+            label: serde_json::from_str(entry("label"))?,
+            config,
+            policy: Policy { architecture, weights, normalizer },
+            training: tensors.tensor("training")?.data().to_vec(),
+        })
+    }
+}
+
+fn read_normalizer(tensors: &SafeTensors) -> Option<Normalizer> {
+    let floats = |name: &str| -> Option<Vec<f64>> {
+        let tensor = tensors.tensor(&format!("normalizer.{name}")).ok()?;
+        Some(tensor.data().as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
+    };
+    let one = |name: &str| floats(name)?.first().copied();
+    let moments = Moments { count: one("count")? as u64, mean: floats("mean")?, m2: floats("m2")? };
+    Some(Normalizer { moments, epsilon: one("epsilon")?, clip: one("clip")? as f32 })
+}
+
+impl Label {
+    /// Reads only the header, and so verifies nothing.
+    pub fn read(path: &Path) -> Option<Self> {
+        let (mut file, mut length) = (std::fs::File::open(path).ok()?, [0; 8]);
+        file.read_exact(&mut length).ok()?;
+        let header =
+            std::io::BufReader::new(file.take(u64::from_le_bytes(length).min(MAX_HEADER_BYTES)));
+        let header: serde_json::Value = serde_json::from_reader(header).ok()?;
+        serde_json::from_str(header["__metadata__"]["label"].as_str()?).ok()
+    }
+}
+
+/// Where the checksum's digits are. Inside the other entries every quote is escaped, so the first
+/// match is the real one.
+fn seal_at(file: &[u8]) -> Option<std::ops::Range<usize>> {
+    let key = br#""sha256":""#;
+    let start = file.windows(key.len()).position(|window| window == key)? + key.len();
+    Some(start..start + UNSEALED.len()).filter(|seal| seal.end <= file.len())
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}

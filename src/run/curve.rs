@@ -1,0 +1,181 @@
+//! From runs' logs to a figure.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Log, Run, Summary, group};
+use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
+use crate::terminal::{closest, warn};
+use crate::{Error, Result, files};
+
+/// A run with the values that it logged for one metric.
+pub(crate) struct Curve {
+    pub summary: Summary,
+    pub points: Vec<Point>,
+}
+
+impl Curve {
+    /// `metric` is a key of the progress events, or `eval/KEY` for one of the evaluations.
+    pub fn read(run: &Run, metric: &str) -> Result<Self> {
+        let log = Log::read(run)?;
+        let read = |event: &str, key: &str| {
+            let mut points = Vec::new();
+            log.events_named(event, |event| {
+                let point = |(step, value)| Point {
+                    step: step as f64,
+                    seconds: event.number("seconds"),
+                    value,
+                };
+                points.extend(event.step().zip(event.number(key)).map(point));
+                Ok(())
+            })?;
+            Result::Ok(points)
+        };
+        let mut points = read("progress", metric)?;
+        if points.is_empty() {
+            points = read("eval", metric.strip_prefix("eval/").unwrap_or(metric))?;
+        }
+        Ok(Self { summary: log.summary, points })
+    }
+}
+
+/// Draws `curve.png` in a run's folder, from its log.
+pub(crate) fn write(dir: &Path) -> Result<()> {
+    let curve = Curve::read(&Run::in_dir(dir), "return")?;
+    let figure =
+        figure(vec![curve], "step", "return", Style { size: [800, 500], ..Style::default() });
+    files::write(dir.join("curve.png"), figure.draw(Format::QuickPng)?).map(drop)
+}
+
+/// Each run's curve, with runs that lack the metric left out. Without a metric given, it is
+/// `return`, or else `loss`. Also returns which it is.
+pub(crate) fn read_all(runs: &[Run], metric: Option<&str>) -> Result<(Vec<Curve>, String)> {
+    let candidates = metric.map_or(vec!["return", "loss"], |metric| vec![metric]);
+    for metric in &candidates {
+        let curves = runs.iter().map(|run| Curve::read(run, metric)).collect::<Result<Vec<_>>>()?;
+        let (with, without): (Vec<_>, Vec<_>) =
+            curves.into_iter().partition(|curve| !curve.points.is_empty());
+        if !with.is_empty() {
+            without.iter().for_each(|curve| {
+                warn(format_args!(
+                    "run {} has no `{metric}` and is left out",
+                    curve.summary.header.id
+                ))
+            });
+            return Ok((with, (*metric).into()));
+        }
+    }
+    Err(unknown_metric(runs, candidates[0]))
+}
+
+/// Says what the runs do have.
+pub(crate) fn unknown_metric(runs: &[Run], metric: &str) -> Error {
+    let mut known = BTreeSet::new();
+    for log in runs.iter().take(5).filter_map(|run| Log::read(run).ok()) {
+        let _ = log.events(|event| {
+            let prefix = match event.name() {
+                "progress" => "",
+                "eval" => "eval/",
+                _ => return Ok(()),
+            };
+            let figures = event
+                .fields
+                .iter()
+                .filter(|(key, field)| key != "step" && field.number().is_some());
+            known.extend(figures.map(|(key, _)| format!("{prefix}{key}")));
+            Ok(())
+        });
+    }
+    let error = Error::input(format!("no run has logged `{metric}`"));
+    match closest(metric, known.iter().map(String::as_str)) {
+        _ if known.is_empty() => error,
+        Some(meant) => error.hint(format!("did you mean `{meant}`?")),
+        None => error,
+    }
+    .hint(format!(
+        "there is: {}",
+        if known.is_empty() { "nothing yet".into() } else { Vec::from_iter(known).join(", ") }
+    ))
+}
+
+/// One line for each group of seeds, labelled by what sets it apart.
+pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figure {
+    let groups = group::by_config(curves.iter().map(|curve| &curve.summary));
+    let mut curves: Vec<Option<Curve>> = curves.into_iter().map(Some).collect();
+    let line = |group: &group::Group| {
+        let members: Vec<Curve> =
+            group.members.iter().filter_map(|&index| curves[index].take()).collect();
+        let name = &members[0].summary.header.name;
+        let has_name =
+            |other: &&group::Group| other.differences.get("name") == group.differences.get("name");
+        let namesakes: Vec<_> = groups.iter().filter(has_name).collect();
+        // Among runs of one name only what differs between those is worth the room.
+        let varies = |(key, value): &(&String, &Value)| {
+            namesakes.iter().any(|other| other.differences[*key] != **value)
+        };
+        let settings = group
+            .differences
+            .iter()
+            .filter(varies)
+            .map(|(key, value)| format!("{key}={}", group::spell(value)));
+        let name = (namesakes.len() == 1 || namesakes.len() < groups.len()).then(|| name.clone());
+        let label = without_paths(&name.into_iter().chain(settings).collect::<Vec<_>>().join(", "));
+        Line { label, runs: members.into_iter().map(series).collect() }
+    };
+    Figure { x: x.into(), y: y.into(), style, lines: groups.iter().map(line).collect() }
+}
+
+/// Only what may be published: no host, command, variables, diff or absolute path.
+fn series(Curve { summary, points }: Curve) -> Series {
+    let code = |pointer| summary.header.code.pointer(pointer).cloned().unwrap_or_default();
+    let mut config = publishable(&summary.header.config);
+    if let Some(names) = config.pointer_mut("/log/env_vars") {
+        *names = Value::Array(Vec::new());
+    }
+    let (id, seed) = (summary.header.id.clone(), summary.seed().map(publishable).into());
+    Series { id, seed, config, rlkit: code("/rlkit"), git_commit: code("/git/commit"), points }
+}
+
+fn publishable(value: &Value) -> Value {
+    match value {
+        Value::String(text) => without_paths(text).into(),
+        Value::Array(items) => items.iter().map(publishable).collect(),
+        Value::Object(entries) => {
+            entries.iter().map(|(key, value)| (without_paths(key), publishable(value))).collect()
+        }
+        other => other.clone(),
+    }
+}
+
+/// Cuts each absolute path or URL in `text` to its last part.
+fn without_paths(text: &str) -> String {
+    let is_boundary = |c: char| c.is_whitespace() || "=:,;'\"([{".contains(c);
+    let starts_path = |(at, _): &(usize, char)| {
+        (text[*at..].starts_with('/') || text[*at..].starts_with("~/"))
+            && text[..*at].chars().next_back().is_none_or(is_boundary)
+            && !text[at + 1..].starts_with(' ')
+    };
+    let Some((start, _)) = text.char_indices().find(starts_path) else { return text.into() };
+    // Folders may have spaces and commas in their names, so a path lasts to the last slash.
+    let last = text.trim_end_matches('/').rfind('/').map_or(text.len(), |slash| slash + 1);
+    format!("{}…/{}", &text[..start], &text[last.max(start)..])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn absolute_paths_lose_their_folders() {
+        for (text, expected) in [
+            ("/home/ada/My Work/maze.py:Maze", "…/maze.py:Maze"),
+            ("gym:~/envs/maze.py", "gym:…/maze.py"),
+            ("--data=/scratch/ada/set/", "--data=…/set/"),
+            ("https://node-17/bucket/a.npz", "https:…/a.npz"),
+            ("ALE/Pong-v5", "ALE/Pong-v5"),
+            ("reward / step", "reward / step"),
+        ] {
+            assert_eq!(super::without_paths(text), expected);
+        }
+    }
+}

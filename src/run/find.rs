@@ -1,0 +1,240 @@
+//! From what a user calls a run to its folder.
+
+use std::fs;
+use std::io::{BufReader, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, FixedOffset};
+use rayon::prelude::*;
+
+use super::header::Head;
+use super::{Header, LOG_FILE, Summary};
+use crate::config::yaml::{self, Limits};
+use crate::terminal::{closest, warn};
+use crate::{Error, Result, files};
+
+/// What makes a folder a sweep's. It lists the sweep's runs, which are folders beside it.
+pub(crate) const SWEEP_FILE: &str = "sweep.yaml";
+
+/// Where a run is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub log: PathBuf,
+}
+
+impl Run {
+    pub fn in_dir(dir: &Path) -> Self {
+        Self { log: dir.join(LOG_FILE) }
+    }
+
+    pub fn dir(&self) -> &Path {
+        files::folder_of(&self.log)
+    }
+
+    /// The header as first written, without its code. `None` if it cannot be read.
+    fn header(&self) -> Option<Box<Header>> {
+        match Head::read(BufReader::new(self.open().ok()?), &self.log, false).ok()? {
+            Head::Own(header, _) => Some(header),
+            Head::Foreign(_) => None,
+        }
+    }
+}
+
+/// An id names a folder, and is pasted into commands.
+pub(crate) fn check_id(id: &str) -> Result<()> {
+    let problem = if id.is_empty() || id.len() > 200 {
+        "it must have 1 to 200 bytes"
+    } else if id.contains(|c: char| c == '/' || c.is_control()) {
+        "it names a folder, so it cannot have a `/` or a control character"
+    } else if id.starts_with(['.', '-']) {
+        "it cannot start with `.` or `-`"
+    } else if id == "latest" {
+        "that word stands for the run started last"
+    } else {
+        return Ok(());
+    };
+    Err(Error::input(format!("`{id}` cannot be an id: {problem}")))
+}
+
+/// Makes a folder under a new random id, which no other process can get too.
+pub(crate) fn claim_folder(runs_dir: &Path) -> Result<String> {
+    files::create_folder(runs_dir)?;
+    loop {
+        let id = files::random_id();
+        // Spreadsheets and shells' YAML would take `12e45678` for a number.
+        if id.parse::<f64>().is_ok() {
+            continue;
+        }
+        match fs::create_dir(runs_dir.join(&id)) {
+            Ok(()) => return Ok(id),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(Error::writing(runs_dir, error)),
+        }
+    }
+}
+
+/// Every run, oldest first. One that cannot be read is left out with a warning.
+pub(crate) fn all(runs_dir: &Path) -> Result<Vec<Summary>> {
+    let folders = folders(runs_dir)?.into_par_iter().filter(|dir| !is_sweep(dir));
+    let read: Vec<_> = folders.map(|dir| Summary::read(&Run::in_dir(&dir))).collect();
+    let mut runs: Vec<_> = read.into_iter().filter_map(|run| run.map_err(warn).ok()).collect();
+    runs.sort_by_cached_key(|run| started(&run.header));
+    Ok(runs)
+}
+
+/// The run that `name` stands for: an id, a unique prefix of one, `latest`, or a path.
+pub(crate) fn find(runs_dir: &Path, name: impl AsRef<Path>) -> Result<Run> {
+    let found = locate(runs_dir, name.as_ref())?;
+    if is_sweep(&found) {
+        let ids = sweep_runs(&found)?;
+        return Err(Error::input(format!("`{}` is a sweep", name.as_ref().display()))
+            .hint(format!("name one of its runs: {}", some_of(ids.iter().map(String::as_str)))));
+    }
+    Ok(as_run(found))
+}
+
+/// Like [`find`] for each name, with a sweep standing for its started runs, and no run twice.
+pub(crate) fn find_many(runs_dir: &Path, names: &[impl AsRef<Path>]) -> Result<Vec<Run>> {
+    let mut runs = Vec::new();
+    for name in names {
+        let found = locate(runs_dir, name.as_ref())?;
+        if !is_sweep(&found) {
+            runs.push(as_run(found));
+            continue;
+        }
+        let parent =
+            if found.file_name().is_some() { found.with_file_name("") } else { found.join("..") };
+        let members = sweep_runs(&found)?.into_iter().map(|id| Run::in_dir(&parent.join(id)));
+        let before = runs.len();
+        runs.extend(members.filter(|run| run.log.exists()));
+        if runs.len() == before {
+            return Err(Error::input(format!("sweep `{}` has no runs", name.as_ref().display())));
+        }
+    }
+    let mut seen = std::collections::HashSet::new();
+    runs.retain(|run| seen.insert(run.log.canonicalize().unwrap_or_else(|_| run.log.clone())));
+    Ok(runs)
+}
+
+/// The folder of the sweep that `name` stands for. Here `latest` is the sweep started last.
+pub(crate) fn find_sweep(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
+    let found = if name == "latest" {
+        let started = |dir: &PathBuf| {
+            DateTime::parse_from_rfc3339(sweep_plan(dir).ok()?.get("started")?.text()?).ok()
+        };
+        folders(runs_dir)?.into_iter().filter(|dir| is_sweep(dir)).max_by_key(started)
+    } else {
+        Some(locate(runs_dir, name)?).filter(|dir| is_sweep(dir))
+    };
+    found.ok_or_else(|| Error::input(format!("`{}` names no sweep", name.display())))
+}
+
+/// A run's folder or log, or a sweep's folder.
+fn locate(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
+    let text = name.to_string_lossy();
+    let is_ours = |dir: &Path| dir.join(LOG_FILE).exists() || is_sweep(dir);
+    if text == "latest" {
+        let dated = |dir: PathBuf| Some((started(&*Run::in_dir(&dir).header()?), dir));
+        let latest = folders(runs_dir)?.into_par_iter().filter_map(dated).max();
+        return latest.map(|(_, dir)| dir).ok_or_else(|| no_run(runs_dir, "there is no run"));
+    }
+    if text.is_empty() {
+        return Err(no_run(runs_dir, "an empty name stands for no run"));
+    }
+    if !text.contains('/') && is_ours(&runs_dir.join(name)) {
+        return Ok(runs_dir.join(name));
+    }
+    if name.is_file() || is_ours(name) {
+        let is_plan = name.file_name().is_some_and(|file| file == SWEEP_FILE);
+        return Ok(if is_plan { files::folder_of(name) } else { name }.into());
+    }
+    if text.contains('/') {
+        return Err(Error::input(format!(
+            "`{text}` is neither a log nor a folder with a {LOG_FILE}"
+        )));
+    }
+
+    let mut folders = folders(runs_dir)?;
+    folders.retain(|dir| is_ours(dir));
+    let ids: Vec<&str> = folders.iter().filter_map(|dir| dir.file_name()?.to_str()).collect();
+    let matching: Vec<&str> = ids.iter().copied().filter(|id| id.starts_with(&*text)).collect();
+    match matching[..] {
+        [only] => Ok(runs_dir.join(only)),
+        // A sweep's runs start with its id, and must not make a prefix of it ambiguous.
+        [first, ..]
+            if sweep_runs(&runs_dir.join(first)).is_ok_and(|runs| {
+                matching[1..].iter().all(|id| runs.iter().any(|run| run == id))
+            }) =>
+        {
+            Ok(runs_dir.join(first))
+        }
+        [_, ..] => {
+            Err(Error::input(format!("`{text}` could be {}", some_of(matching.into_iter())))
+                .hint("give more of the id"))
+        }
+        [] => {
+            let was_renamed =
+                |dir: &&PathBuf| Run::in_dir(dir).header().is_some_and(|h| h.id == text);
+            folders.iter().find(was_renamed).cloned().ok_or_else(|| {
+                let error = no_run(runs_dir, &format!("there is no run `{text}`"));
+                match closest(&text, ids.iter().copied()) {
+                    Some(id) => error.hint(format!("did you mean `{id}`?")),
+                    None => error,
+                }
+            })
+        }
+    }
+}
+
+fn no_run(runs_dir: &Path, problem: &str) -> Error {
+    Error::input(format!("{problem} in {}", runs_dir.display()))
+        .hint("`rlkit logs list` shows the runs, and --runs-dir says where they live")
+}
+
+fn some_of<'a>(ids: impl ExactSizeIterator<Item = &'a str>) -> String {
+    let more = if ids.len() > 5 { format!(" or {} more", ids.len() - 5) } else { String::new() };
+    ids.take(5).collect::<Vec<_>>().join(", ") + &more
+}
+
+fn as_run(found: PathBuf) -> Run {
+    if found.is_dir() { Run::in_dir(&found) } else { Run { log: found } }
+}
+
+fn started(header: &Header) -> Option<DateTime<FixedOffset>> {
+    DateTime::parse_from_rfc3339(header.started.as_ref()?).ok()
+}
+
+/// The visible folders in `runs_dir`, by name.
+fn folders(runs_dir: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(runs_dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(|error| Error::reading(runs_dir, error))?,
+    };
+    let visible =
+        entries.flatten().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut folders: Vec<_> =
+        visible.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+    folders.sort();
+    Ok(folders)
+}
+
+fn is_sweep(dir: &Path) -> bool {
+    dir.join(SWEEP_FILE).exists()
+}
+
+/// The content of a sweep's file.
+pub(crate) fn sweep_plan(dir: &Path) -> Result<yaml::Node> {
+    let path = dir.join(SWEEP_FILE);
+    let bytes = fs::read(&path).map_err(|error| Error::reading(&path, error))?;
+    let limits = Limits { nodes: 250_000 + bytes.len(), bytes: 64 << 20, depth: 64 };
+    yaml::parse(&yaml::decode(&bytes), &path.to_string_lossy(), limits)
+}
+
+/// The keys of its `runs`.
+fn sweep_runs(dir: &Path) -> Result<Vec<String>> {
+    let plan = sweep_plan(dir)?;
+    let Some(yaml::Value::Map(runs)) = plan.get("runs").map(|runs| &runs.value) else {
+        return Err(Error::input("it lists no `runs`").at(dir.join(SWEEP_FILE).display()));
+    };
+    Ok(runs.iter().filter_map(|(id, _)| id.text()).map(String::from).collect())
+}

@@ -1,0 +1,382 @@
+//! Writing a run's log.
+
+use std::fmt::Display;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use chrono::{Local, SecondsFormat};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::event::Line;
+use super::header::{FORMAT, MAX_DEPTH};
+use super::liveness::{self, Heartbeat, Lock};
+use super::summary::REMINDER_BYTES;
+use super::tensorboard::Board;
+use super::{
+    Header, LOG_FILE, Run, SWEEP_FILE, Status, Summary, find, snapshot, this_host, variables,
+};
+use crate::files::{self, Appender};
+use crate::terminal::warn;
+use crate::{Error, Result};
+
+/// The events that say how a run stands, which only the logger's own methods write.
+const LIFECYCLE: [&str; 6] =
+    ["started", "resumed", "continuing", "finished", "interrupted", "failed"];
+
+/// Logs a training loop into a run's folder, where `rlkit logs` and `rlkit plot` read it.
+///
+/// Each event is one line, appended by one write, so the log is readable at every instant. While
+/// the logger lives, the run counts as `running`; dropped without an end, it counts as `killed`.
+///
+/// ```
+/// # let runs = tempfile::tempdir().unwrap();
+/// let config = serde_json::json!({"seed": 0, "lr": 0.1});
+/// let mut log = rlkit::Logger::builder("regression").runs_dir(runs.path()).config(&config).start()?;
+/// for step in 1..=100 {
+///     log.progress(step, &[("loss", 1.0 / step as f64)])?;
+/// }
+/// log.finished(100)?;
+/// # Ok::<(), rlkit::Error>(())
+/// ```
+pub struct Logger {
+    id: String,
+    dir: PathBuf,
+    log: Appender,
+    board: Option<Board>,
+    /// The last step logged.
+    step: u64,
+    /// The dotted config keys that resumes have changed.
+    changes: Map<String, Value>,
+    /// In a resumed run, the bytes logged since its pid, host and changes last were.
+    since_reminder: Option<u64>,
+    _heartbeat: Heartbeat,
+}
+
+/// What a run's log starts with. Made by [`Logger::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LoggerBuilder {
+    name: String,
+    runs_dir: PathBuf,
+    id: Option<String>,
+    parent: Option<String>,
+    config: Result<Value>,
+    code: Map<String, Value>,
+    env_vars: Vec<String>,
+    tensorboard: bool,
+}
+
+impl LoggerBuilder {
+    /// Where the run's folder goes. The default is `$RLKIT_RUNS_DIR`, or else `runs`.
+    pub fn runs_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { runs_dir: dir.into(), ..self }
+    }
+
+    /// The run's id and the name of its folder. The default is eight random hexadecimal digits.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// The run that this one starts from.
+    pub fn parent(self, run: impl Into<String>) -> Self {
+        Self { parent: Some(run.into()), ..self }
+    }
+
+    /// The run's settings. Runs whose settings differ only in `seed` are plotted as one.
+    pub fn config(self, config: &impl Serialize) -> Self {
+        Self { config: to_value(config), ..self }
+    }
+
+    /// Adds to the code snapshot, which already has the working folder's git commit and diff.
+    pub fn code(mut self, name: impl Into<String>, content: impl Into<Value>) -> Self {
+        self.code.insert(name.into(), content.into());
+        self
+    }
+
+    /// More environment variables to record; `MY_*` takes all with that prefix. One that looks like
+    /// a secret is redacted all the same.
+    pub fn env_vars(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.env_vars.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Whether to write TensorBoard event files too.
+    pub fn tensorboard(self, tensorboard: bool) -> Self {
+        Self { tensorboard, ..self }
+    }
+
+    /// Makes the run's folder and starts its log. An id that is taken is an error.
+    pub fn start(self) -> Result<Logger> {
+        let taken = self.runs_dir.join(self.id.as_deref().unwrap_or_default());
+        self.start_if_new()?.ok_or_else(|| {
+            Error::input(format!("{} already holds a run", taken.display()))
+                .hint("choose another id")
+        })
+    }
+
+    /// Like `start`, with `None` if a run has the id. Of many that try at once, one succeeds.
+    pub(crate) fn start_if_new(self) -> Result<Option<Logger>> {
+        let started = Local::now().to_rfc3339_opts(SecondsFormat::Micros, false);
+        let config = self.config?;
+        if let Some(id) = &self.id {
+            find::check_id(id)?;
+            if self.runs_dir.join(id).join(SWEEP_FILE).exists() {
+                return Err(Error::input(format!("`{id}` is a sweep's id")).hint("choose another"));
+            }
+            if self.runs_dir.join(id).join(LOG_FILE).exists() {
+                return Ok(None);
+            }
+        }
+        let code = snapshot::take(self.code);
+        let id = self.id.map_or_else(|| find::claim_folder(&self.runs_dir), Ok)?;
+        let dir = self.runs_dir.join(&id);
+        files::create_folder(&dir)?;
+        let header = Header {
+            format: FORMAT,
+            id: id.clone(),
+            name: self.name,
+            started: Some(started),
+            pid: Some(std::process::id()),
+            host: Some(this_host()),
+            command: std::env::args_os().map(|word| word.display().to_string()).collect(),
+            parent: self.parent,
+            config,
+            env_vars: variables::select(variables::current(), &self.env_vars),
+            code,
+        };
+        let first = header.to_yaml()? + &Line::new("started", 0).finish();
+        let created = Appender::create_locked(&dir.join(LOG_FILE), first.as_bytes());
+        // Removing a folder fails unless it is empty.
+        let Some(log) = created.inspect_err(|_| drop(std::fs::remove_dir(&dir)))? else {
+            return Ok(None);
+        };
+        let mut logger = Logger::new(id, dir, log)?;
+        logger.board = self.tensorboard.then(|| Board::start(&logger.dir, 0)).transpose()?;
+        Ok(Some(logger))
+    }
+}
+
+impl Logger {
+    /// Describes a new run called `name`.
+    pub fn builder(name: impl Into<String>) -> LoggerBuilder {
+        LoggerBuilder {
+            name: name.into(),
+            runs_dir: super::default_runs_dir(),
+            id: None,
+            parent: None,
+            config: Ok(Map::new().into()),
+            code: Map::new(),
+            env_vars: Vec::new(),
+            tensorboard: false,
+        }
+    }
+
+    fn new(id: String, dir: PathBuf, log: Appender) -> Result<Self> {
+        let _heartbeat =
+            Heartbeat::start(log.file()).map_err(|error| Error::writing(&dir, error))?;
+        let changes = Map::new();
+        Ok(Self { id, dir, log, board: None, step: 0, changes, since_reminder: None, _heartbeat })
+    }
+
+    /// Takes over the run in `dir`: takes its lock and cuts off any torn tail. Nothing is logged
+    /// until [`resumed`](Self::resumed). Also returns how the run stood, read under the lock.
+    ///
+    /// A live run is refused. `force` overrides that where only a fresh log says that it is live.
+    pub(crate) fn resume(dir: &Path, force: bool) -> Result<(Self, Summary)> {
+        let run = Run::in_dir(dir);
+        run.open()?;
+        let mut log = Appender::open(&run.log)?;
+        let lock = liveness::acquire(log.file());
+        let (mut summary, whole) = Summary::from_file(&run, log.file(), None)?;
+        let Header { id, pid, host, format, .. } = &summary.header;
+        if *format == 0 {
+            return Err(Error::input(format!("{} was not written by rlkit", run.log.display())));
+        }
+        let is_open = summary.status == Status::Running;
+        if lock == Lock::Held
+            || is_open && !force && liveness::is_alive(log.file(), lock, host.as_deref())
+        {
+            let (pid, host) = (pid.unwrap_or(0), host.as_deref().unwrap_or("an unknown host"));
+            let advice = if lock == Lock::Held {
+                "stop it first, or watch it with `rlkit logs show --follow`".into()
+            } else {
+                let seconds = liveness::FRESH.as_secs();
+                format!(
+                    "its log changed in the last {seconds} s; if you know that it is dead, add --force"
+                )
+            };
+            return Err(Error::input(format!("run {id} is still running, as pid {pid} on {host}"))
+                .hint(advice));
+        }
+        if is_open {
+            summary.status = Status::Killed;
+        }
+        if whole < log.length()? {
+            warn(format_args!("{}: cut off a torn last line", run.log.display()));
+            log.cut_to(whole)?;
+        }
+        let mut last = [0];
+        if log.file().read_exact_at(&mut last, whole - 1).is_ok() && last != *b"\n" {
+            log.append(b"\n")?;
+        }
+        let mut logger = Self::new(id.clone(), dir.into(), log)?;
+        (logger.step, logger.changes) = (summary.steps, summary.changes.clone());
+        Ok((logger, summary))
+    }
+
+    /// Logs that the run goes on from `step`, with these dotted config keys changed. The event's
+    /// `changes` include those of earlier resumes.
+    pub(crate) fn resumed(&mut self, step: u64, changes: Map<String, Value>) -> Result<()> {
+        self.changes.extend(changes);
+        self.log_process("resumed", step)?;
+        self.board =
+            Board::is_in(&self.dir).then(|| Board::start(&self.dir, step + 1)).transpose()?;
+        Ok(())
+    }
+
+    /// The run's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The run's folder, a good place for its other files.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Logs figures such as `[("loss", 0.3)]`. NaN and infinity are logged as such.
+    pub fn progress(&mut self, step: u64, figures: &[(&str, f64)]) -> Result<()> {
+        self.figures("progress", step, figures)
+    }
+
+    /// Like [`progress`](Self::progress), for an event of another name, such as `eval`.
+    pub fn figures(&mut self, name: &str, step: u64, figures: &[(&str, f64)]) -> Result<()> {
+        check_names(name, figures.iter().map(|(key, _)| *key))?;
+        let mut line = Line::new(name, step);
+        figures.iter().for_each(|(key, number)| line.figure(key, *number));
+        self.append(line, step)?;
+        self.chart(name, step, figures.iter().copied())
+    }
+
+    /// Logs an event with any fields: a struct, a map, or `&()` for none.
+    pub fn event(&mut self, name: &str, step: u64, fields: &impl Serialize) -> Result<()> {
+        let fields = match to_value(fields)? {
+            Value::Object(fields) => fields,
+            Value::Null => Map::new(),
+            other => {
+                return Err(Error::input(format!("an event's fields must be a map, not {other}")));
+            }
+        };
+        check_names(name, fields.keys().map(String::as_str))?;
+        let mut line = Line::new(name, step);
+        fields.iter().for_each(|(key, value)| line.field(key, value));
+        self.append(line, step)?;
+        self.chart(
+            name,
+            step,
+            fields.iter().filter_map(|(key, value)| Some((&**key, value.as_f64()?))),
+        )
+    }
+
+    /// Ends the run as `finished`.
+    pub fn finished(mut self, step: u64) -> Result<()> {
+        self.append(Line::new("finished", step), step)
+    }
+
+    /// Ends the run as `interrupted`.
+    pub fn interrupted(mut self, step: u64) -> Result<()> {
+        self.append(Line::new("interrupted", step), step)
+    }
+
+    /// Ends the run as `failed`, and says why.
+    pub fn failed(mut self, step: u64, error: impl Display) -> Result<()> {
+        self.log_failure(step, error)
+    }
+
+    fn log_failure(&mut self, step: u64, error: impl Display) -> Result<()> {
+        let mut line = Line::new("failed", step);
+        line.field("error", &error.to_string().into());
+        self.append(line, step)
+    }
+
+    fn log_process(&mut self, name: &str, step: u64) -> Result<()> {
+        let mut line = Line::new(name, step);
+        line.field("pid", &std::process::id().into());
+        line.field("host", &this_host().into());
+        if !self.changes.is_empty() {
+            line.field("changes", &self.changes.clone().into());
+        }
+        let line = line.finish();
+        self.log.append(line.as_bytes())?;
+        (self.step, self.since_reminder) = (step, Some(line.len() as u64));
+        Ok(())
+    }
+
+    fn append(&mut self, line: Line, step: u64) -> Result<()> {
+        if self.since_reminder > Some(REMINDER_BYTES) {
+            self.log_process("continuing", self.step)?;
+        }
+        let line = line.finish();
+        self.log.append(line.as_bytes())?;
+        self.step = step;
+        self.since_reminder = self.since_reminder.map(|bytes| bytes + line.len() as u64);
+        Ok(())
+    }
+
+    /// TensorBoard gets progress under its own keys, and evaluations as `eval/KEY`.
+    fn chart<'a>(
+        &mut self,
+        name: &str,
+        step: u64,
+        figures: impl Iterator<Item = (&'a str, f64)>,
+    ) -> Result<()> {
+        let (board, prefix) = match (&mut self.board, name) {
+            (Some(board), "progress") => (board, ""),
+            (Some(board), "eval") => (board, "eval/"),
+            _ => return Ok(()),
+        };
+        board.scalars(step, figures.map(|(key, number)| (format!("{prefix}{key}"), number)))
+    }
+}
+
+impl Drop for Logger {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let _ = self.log_failure(self.step, "the program panicked");
+        }
+    }
+}
+
+fn to_value(data: &impl Serialize) -> Result<Value> {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    let value =
+        serde_json::to_value(data).map_err(|error| Error::input(error).at("cannot log this"))?;
+    if depth(&value) > MAX_DEPTH / 2 {
+        return Err(Error::input(format!("cannot log data nested over {} deep", MAX_DEPTH / 2)));
+    }
+    Ok(value)
+}
+
+fn check_names<'a>(event: &str, keys: impl Iterator<Item = &'a str>) -> Result<()> {
+    if LIFECYCLE.contains(&event) {
+        return Err(Error::input(format!("only the logger itself writes `{event}` events")));
+    }
+    let mut keys: Vec<&str> = keys.chain(["event", "step"]).collect();
+    if let Some(long) = keys.iter().find(|key| key.len() > 160) {
+        return Err(Error::input(format!("the key `{long}` is longer than 160 bytes")));
+    }
+    keys.sort_unstable();
+    match keys.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => {
+            Err(Error::input(format!("the `{event}` event would have `{}` twice", pair[0])))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,91 @@
+//! Event files that TensorBoard reads.
+
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use prost::Message;
+
+use crate::Result;
+use crate::files::Appender;
+
+const PREFIX: &str = "events.out.tfevents.";
+
+#[derive(Message)]
+struct Event {
+    #[prost(double, tag = "1")]
+    wall_time: f64,
+    #[prost(uint64, tag = "2")]
+    step: u64,
+    #[prost(string, optional, tag = "3")]
+    file_version: Option<String>,
+    #[prost(message, optional, tag = "5")]
+    summary: Option<Summary>,
+    #[prost(message, optional, tag = "7")]
+    session_log: Option<SessionLog>,
+}
+
+#[derive(Message)]
+struct Summary {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<Scalar>,
+}
+
+#[derive(Message)]
+struct Scalar {
+    #[prost(string, tag = "1")]
+    tag: String,
+    /// Part of a `oneof`, so it has to be written even when it is zero.
+    #[prost(float, optional, tag = "2")]
+    value: Option<f32>,
+}
+
+#[derive(Message)]
+struct SessionLog {
+    /// 1 is a start, at which TensorBoard forgets what it has from that step on.
+    #[prost(int32, tag = "1")]
+    status: i32,
+}
+
+pub(super) struct Board(Appender);
+
+impl Board {
+    /// Starts a new event file in `dir`, superseding earlier ones from `first_step` on.
+    pub fn start(dir: &Path, first_step: u64) -> Result<Self> {
+        // TensorBoard reads files in the order of their names.
+        let name = format!("{PREFIX}{:.6}.{}", now(), std::process::id());
+        let mut board = Self(Appender::open(&dir.join(name))?);
+        board.record(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
+        let session_log = Some(SessionLog { status: 1 });
+        board.record(Event { step: first_step, session_log, ..Event::default() })?;
+        Ok(board)
+    }
+
+    pub fn is_in(dir: &Path) -> bool {
+        let mut entries = dir.read_dir().into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+    }
+
+    pub fn scalars(
+        &mut self,
+        step: u64,
+        figures: impl Iterator<Item = (String, f64)>,
+    ) -> Result<()> {
+        let values =
+            figures.map(|(tag, value)| Scalar { tag, value: Some(value as f32) }).collect();
+        self.record(Event { step, summary: Some(Summary { values }), ..Event::default() })
+    }
+
+    fn record(&mut self, event: Event) -> Result<()> {
+        let data = Event { wall_time: now(), ..event }.encode_to_vec();
+        let length = (data.len() as u64).to_le_bytes();
+        self.0.append(&[&length[..], &checksum(&length), &data, &checksum(&data)].concat())
+    }
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+}
+
+fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}

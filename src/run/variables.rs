@@ -1,0 +1,103 @@
+//! Which environment variables a log records. Logs get shared, so it is few, and no secrets.
+
+use serde_json::{Map, Value};
+
+const PREFIXES: [&str; 14] = [
+    "CUBLAS_",
+    "CUDA_",
+    "CUDNN_",
+    "KMP_",
+    "MKL_",
+    "MUJOCO_",
+    "NCCL_",
+    "NVIDIA_TF32_",
+    "OMP_",
+    "OPENBLAS_",
+    "PYTORCH_",
+    "RAYON_",
+    "RLKIT_",
+    "TORCH_",
+];
+const NAMES: [&str; 6] = [
+    "LSB_JOBID",
+    "PBS_JOBID",
+    "PYTHONHASHSEED",
+    "SLURM_ARRAY_JOB_ID",
+    "SLURM_ARRAY_TASK_ID",
+    "SLURM_JOB_ID",
+];
+const SECRET_WORDS: [&str; 14] = [
+    "AUTH",
+    "BEARER",
+    "COOKIE",
+    "CRED",
+    "DSN",
+    "JWT",
+    "KEY",
+    "PASS",
+    "PRIVATE",
+    "PWD",
+    "SECRET",
+    "SIGNATURE",
+    "TOKEN",
+    "WEBHOOK",
+];
+
+/// Of `all`, those that affect results and those named in `extra`, where `MY_*` is a prefix.
+pub(super) fn select(
+    all: impl IntoIterator<Item = (String, String)>,
+    extra: &[String],
+) -> Map<String, Value> {
+    let wanted = |name: &str| {
+        let asks =
+            |entry: &String| entry.strip_suffix('*').map_or(entry == name, |p| name.starts_with(p));
+        PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+            || NAMES.contains(&name)
+            || extra.iter().any(asks)
+    };
+    let shown = |(name, value): (String, String)| {
+        let value = if is_secret(&name, &value) { "<redacted>".into() } else { value };
+        (name, Value::String(value))
+    };
+    let mut selected: Map<_, _> =
+        all.into_iter().filter(|(name, _)| wanted(name)).map(shown).collect();
+    selected.sort_keys();
+    selected
+}
+
+/// This process's variables.
+pub(super) fn current() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os()
+        .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
+}
+
+/// By its name, or by a value such as `https://user:password@host`.
+fn is_secret(name: &str, value: &str) -> bool {
+    let name = name.to_uppercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word))
+        || name.split('_').any(|word| word == "PAT" || word == "PW")
+        || value.split_once("://").is_some_and(|(_, address)| address.contains('@'))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn few_are_recorded_and_secrets_are_redacted() {
+        let all = [
+            ("HOME", "/home/ada"),
+            ("OMP_NUM_THREADS", "1"),
+            ("RLKIT_API_TOKEN", "s"),
+            ("WANDB_API_KEY", "s"),
+            ("WANDB_MODE", "offline"),
+            ("STORE", "postgres://ada:s@db/runs"),
+        ];
+        let all = all.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let expected = json!({
+            "OMP_NUM_THREADS": "1", "RLKIT_API_TOKEN": "<redacted>", "STORE": "<redacted>",
+            "WANDB_API_KEY": "<redacted>", "WANDB_MODE": "offline",
+        });
+        assert_eq!(json!(super::select(all, &["WANDB_*".into(), "STORE".into()])), expected);
+    }
+}
