@@ -1,0 +1,220 @@
+//! Whole episodes with a frozen policy.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use serde::Serialize;
+
+use crate::backend::actor::Actor;
+use crate::backend::{self, Kind, Placement, Policy};
+use crate::config::{Config, Device};
+use crate::env::batch::{Batch, Fault, Request, Stepped};
+use crate::env::{Observations, Outcome, Source, Spec};
+use crate::ppo::moments::Moments;
+use crate::ppo::random::{Purpose, environment_seeds, stream};
+use crate::terminal::{grouped, warn};
+use crate::{Error, Result};
+
+/// An episode that lasts this long is taken never to end. Atari's own limit is 108,000 frames.
+const MAX_EPISODE_STEPS: u64 = 200_000;
+
+/// How a policy did over whole episodes, in raw rewards.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// How many were played.
+    pub episodes: usize,
+    /// The mean return.
+    pub return_mean: f64,
+    /// The standard deviation of the returns.
+    pub return_std: f64,
+    /// The mean number of steps.
+    pub length_mean: f64,
+    /// The mean of each `log.info` metric, over the episodes that reported it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub info: BTreeMap<String, f64>,
+}
+
+/// What to play.
+pub(crate) struct Match<'a> {
+    pub policy: &'a Policy,
+    pub config: &'a Config,
+    pub source: &'a Source,
+    pub kind: Kind,
+    pub episodes: usize,
+    pub seed: u64,
+    /// Draw actions as training does, rather than take the likeliest.
+    pub stochastic: bool,
+}
+
+/// One step of every environment.
+pub(crate) struct Transition<'a> {
+    /// The raw observations that were acted on.
+    pub observations: &'a Observations,
+    /// Within the bounds; choices counted from 0.
+    pub actions: &'a [f32],
+    pub result: &'a Stepped,
+    /// Whether each environment's episode is one of those asked for. The rest only keep pace.
+    pub counted: &'a [bool],
+}
+
+/// Someone who watches the play.
+pub(crate) trait Spectator {
+    /// Whether it will call [`Batch::render`].
+    fn renders(&self) -> bool {
+        false
+    }
+
+    /// Called once, after the first reset.
+    fn start(&mut self, _batch: &mut dyn Batch) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called after each step. `Break` abandons the match.
+    fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>>;
+}
+
+/// Refuses an environment whose spaces are not those that a policy was trained on.
+pub(crate) fn check_fit(trained: &Spec, offered: &Spec) -> Result<()> {
+    let (what, trained, offered) = if trained.observation != offered.observation {
+        ("observations", format!("{:?}", trained.observation), format!("{:?}", offered.observation))
+    } else if trained.action.distribution() != offered.action.distribution() {
+        ("actions", format!("{:?}", trained.action), format!("{:?}", offered.action))
+    } else {
+        return Ok(());
+    };
+    Err(Error::input(format!(
+        "the policy's {what} are {trained}, but this environment's are {offered}"
+    )))
+}
+
+/// Gives `None` if a spectator abandoned the match.
+///
+/// Each environment plays a fixed share of the episodes. Taking whichever end first would favour
+/// the short ones.
+pub(crate) fn play(
+    game: &Match,
+    spectators: &mut [&mut dyn Spectator],
+) -> Result<Option<Evaluation>> {
+    let Match { policy, config, source, episodes, seed, .. } = *game;
+    let envs = episodes.min(if source.is_in_process(config) { 32 } else { 4 });
+    backend::prepare(game.kind, &[Device::Cpu])?;
+    let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
+    let render = spectators.iter().any(|spectator| spectator.renders());
+    let mut batch = source.open(&Request { config, seeds: &seeds, render })?;
+    check_fit(&policy.architecture.spec, batch.spec())?;
+
+    let placement = Placement { kind: game.kind, device: Device::Cpu, envs };
+    let mut backend = backend::open(&policy.architecture, placement)?;
+    backend.set_weights(&policy.weights)?;
+    // Bounds and masks are this environment's own, whatever they were in training.
+    let spec = batch.spec().clone();
+    let mut stepped = Stepped::new(&spec, envs, config.log.info.len());
+    let mut actor =
+        Actor::new(&backend::Architecture { spec, ..policy.architecture.clone() }, envs);
+    actor.set_normalizer(policy.normalizer.as_ref());
+    let mut noise = game.stochastic.then(|| stream(seed, 0, Purpose::EvalActions));
+
+    let failed = |fault: Fault| fault.located("evaluation", &config.env.id, None);
+    batch.reset(&mut stepped).and_then(|()| actor.begin(&mut stepped)).map_err(failed)?;
+    spectators.iter_mut().try_for_each(|spectator| spectator.start(&mut *batch))?;
+    let mut score = Score::new(episodes, envs, config.log.info.len());
+    let mut observations = stepped.observations.clone();
+    while score.counted.contains(&true) {
+        actor.act(&mut *backend, noise.as_mut())?;
+        observations.clear();
+        observations.extend(&stepped.observations, 0..stepped.observations.len());
+        batch
+            .step(&actor.clipped, &mut stepped)
+            .and_then(|()| actor.observe(&stepped))
+            .map_err(failed)?;
+        let transition = Transition {
+            observations: &observations,
+            actions: &actor.clipped,
+            result: &stepped,
+            counted: &score.counted,
+        };
+        for spectator in spectators.iter_mut() {
+            if spectator.step(&mut *batch, &transition)?.is_break() {
+                return Ok(None);
+            }
+        }
+        score.add(&stepped);
+    }
+    Ok(Some(score.evaluation(config)))
+}
+
+struct Score {
+    /// For each environment: the episodes left to play, and the return and length so far.
+    playing: Vec<(usize, f64, u64)>,
+    counted: Vec<bool>,
+    returns: Vec<f64>,
+    steps: u64,
+    info: Vec<Vec<f64>>,
+    endless: bool,
+}
+
+impl Score {
+    fn new(episodes: usize, envs: usize, info_keys: usize) -> Self {
+        let playing = (0..envs).map(|index| ((episodes - index).div_ceil(envs), 0.0, 0)).collect();
+        Self {
+            playing,
+            counted: vec![true; envs],
+            returns: vec![],
+            steps: 0,
+            info: vec![vec![]; info_keys],
+            endless: false,
+        }
+    }
+
+    fn add(&mut self, stepped: &Stepped) {
+        for (index, (left, total, length)) in
+            self.playing.iter_mut().enumerate().filter(|(_, env)| env.0 > 0)
+        {
+            *total += stepped.rewards[index];
+            *length += 1;
+            if stepped.outcomes[index] != Outcome::Running {
+                let metrics = &stepped.info[index * self.info.len()..];
+                self.info
+                    .iter_mut()
+                    .zip(metrics)
+                    .filter(|(_, x)| !x.is_nan())
+                    .for_each(|(all, &x)| all.push(x));
+                *left -= 1;
+            } else if *length == MAX_EPISODE_STEPS {
+                (*left, self.endless) = (0, true);
+            } else {
+                continue;
+            }
+            self.returns.push(std::mem::take(total));
+            self.steps += std::mem::take(length);
+            self.counted[index] = *left > 0;
+        }
+    }
+
+    fn evaluation(self, config: &Config) -> Evaluation {
+        if self.endless {
+            let limit = grouped(MAX_EPISODE_STEPS);
+            warn(format_args!(
+                "evaluation cut off episodes that had not ended after {limit} steps; give the environment a time limit"
+            ));
+        }
+        for (key, _) in
+            config.log.info.keys().zip(&self.info).filter(|(_, values)| values.is_empty())
+        {
+            warn(format_args!("`log.info` has `{key}`, but no evaluation episode's `info` did"));
+        }
+        let (returns, episodes) = (Moments::of(&self.returns, 1), self.returns.len());
+        let reported =
+            config.log.info.keys().zip(&self.info).filter(|(_, values)| !values.is_empty());
+        Evaluation {
+            episodes,
+            return_mean: returns.mean[0],
+            return_std: returns.variance(0).sqrt(),
+            length_mean: self.steps as f64 / episodes as f64,
+            info: reported
+                .map(|(key, values)| (key.clone(), Moments::of(values, 1).mean[0]))
+                .collect(),
+        }
+    }
+}
