@@ -1,0 +1,81 @@
+//! `rlkit env check`: runs one environment by itself, to debug it before training on it.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::{Args, Subcommand};
+
+use super::config::Choice;
+use super::{Global, output};
+use crate::env::check::{Report, check};
+use crate::env::gym::Session;
+use crate::terminal::grouped;
+use crate::{Error, Result};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one environment with random actions, with the terminal attached and no timeout
+    Check {
+        #[command(flatten)]
+        choice: Choice,
+        /// Open Python's debugger where the environment raises an exception
+        #[arg(long)]
+        pdb: bool,
+    },
+}
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
+    let Command::Check { choice, pdb } = arguments.command;
+    let config = choice.resolve()?;
+    config.require_env()?;
+
+    // Ctrl+C is Python's to answer first: its traceback shows where a step is stuck.
+    let interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_shutdown(libc::SIGINT, 130, interrupted.clone())
+        .and_then(|_| signal_hook::flag::register(libc::SIGINT, interrupted.clone()))
+        .map_err(Error::failed)?;
+    let report = check(&config, if pdb { Session::PostMortem } else { Session::Attached });
+    if interrupted.load(Ordering::Relaxed) {
+        report.err().into_iter().for_each(crate::terminal::note);
+        return Ok(ExitCode::from(130));
+    }
+    let report = report?;
+    if global.json { output::json(&report) } else { output::line(describe(&report)) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(report: &Report) -> String {
+    let repeats = match report.seed_repeats {
+        true => "yes",
+        false => "no, so runs will not repeat or resume exactly; draw from `self.np_random`",
+    };
+    let random = match (report.return_mean, report.length_mean) {
+        (Some(mean), Some(length)) => {
+            format!("{mean:.2} over {} episodes of {length:.1} steps", report.episodes)
+        }
+        _ => "unknown: no episode ended; `env.kwargs.max_episode_steps` sets a limit".into(),
+    };
+    let mut rows = vec![
+        ("environment", report.id.clone()),
+        ("runs in", report.runs_in.clone()),
+        ("observations", report.observation_space.clone()),
+        ("policy input", report.policy_input.clone()),
+        ("actions", report.action_space.clone()),
+        ("action mask", if report.masked { "yes" } else { "no" }.into()),
+        ("seed repeats", repeats.into()),
+        ("speed", format!("{} steps/s", grouped(report.steps_per_second as u64))),
+        ("random return", random),
+    ];
+    rows.extend(report.info.iter().map(|(key, mean)| match mean {
+        Some(mean) => ("info", format!("{key}: {mean:.4}")),
+        None => ("info", format!("{key}: never reported")),
+    }));
+    rows.iter().map(|(name, value)| format!("{name:<15}{value}")).collect::<Vec<_>>().join("\n")
+}

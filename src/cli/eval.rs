@@ -1,0 +1,176 @@
+//! `rlkit eval`.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::config::env_override;
+use super::table::figure;
+use super::{Global, output};
+use crate::backend::Kind;
+use crate::config::{self, BackendChoice, Config};
+use crate::env::batch::Batch;
+use crate::env::{Outcome, Source};
+use crate::eval::{Dataset, Evaluation, Match, Spectator, Transition, Video, play};
+use crate::run::Run;
+use crate::run::checkpoint::Checkpoint;
+use crate::run::checkpoints::{self, Which};
+use crate::terminal::{note, warn};
+use crate::train::lineage::{code_change, environment_folders};
+use crate::{Error, Result};
+
+const DEFAULT_EPISODES: usize = 20;
+/// The rest of a config describes the policy, which is fixed by now.
+const CHANGEABLE: [&str; 7] =
+    ["env.id", "env.kwargs", "env.wrappers", "env.timeout", "log.info", "eval.episodes", "backend"];
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// An id, a prefix of one, `latest`, a run's folder, or a checkpoint file
+    run: PathBuf,
+    /// Other environment settings, such as env.kwargs.g=9.81
+    #[arg(value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// How many episodes to play [default: the run's eval.episodes, or 20]
+    #[arg(long, value_name = "N", value_parser = episodes)]
+    episodes: Option<usize>,
+    /// The seed of the episodes [default: the run's]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+    /// Which policy to play
+    #[arg(long, value_name = "last|best|STEP", default_value = "last")]
+    checkpoint: Which,
+    /// Draw actions as training does, rather than take the mean
+    #[arg(long)]
+    stochastic: bool,
+    /// Play in another environment with the same spaces
+    #[arg(long, value_name = "ID")]
+    env: Option<String>,
+    /// Film the first episode, as a .gif or (with ffmpeg) an .mp4
+    #[arg(long, value_name = "FILE")]
+    video: Option<PathBuf>,
+    /// Save every step of the episodes, for offline RL
+    #[arg(long, value_name = "FILE.npz")]
+    dataset: Option<PathBuf>,
+}
+
+fn episodes(text: &str) -> Result<usize, &'static str> {
+    let count = config::count(text).filter(|count| (1..=10_000_000).contains(count));
+    count.map(|count| count as usize).ok_or("expected a whole number from 1 to 10,000,000")
+}
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
+    let (run, Checkpoint { label, config: trained, policy, .. }) =
+        checkpoints::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
+    let (mut config, wants_torch) = settings(&trained, &arguments)?;
+    config.origin.folders = environment_folders(&run);
+    let game = Match {
+        policy: &policy,
+        config: &config,
+        source: &Source::default(),
+        kind: if wants_torch { Kind::Torch } else { Kind::for_playing(&policy.architecture) },
+        episodes: arguments
+            .episodes
+            .or(Some(config.eval.episodes).filter(|&n| n > 0))
+            .unwrap_or(DEFAULT_EPISODES),
+        seed: arguments.seed.unwrap_or(trained.seed),
+        stochastic: arguments.stochastic,
+    };
+    let mut code_check = CodeCheck((config.env.id == trained.env.id).then_some(&run));
+    let mut video = arguments.video.as_deref().map(Video::new).transpose()?;
+    let mut dataset = arguments.dataset.as_deref().map(Dataset::new).transpose()?;
+    let mut bar = Bar::new(game.episodes);
+    let mut spectators: Vec<&mut dyn Spectator> = vec![&mut code_check, &mut bar];
+    spectators.extend(video.as_mut().map(|video| video as &mut dyn Spectator));
+    spectators.extend(dataset.as_mut().map(|dataset| dataset as &mut dyn Spectator));
+    let evaluation = play(&game, &mut spectators)?.expect("nobody here abandons a match");
+    let saved = [video.map(Video::save), dataset.map(Dataset::save)];
+    for (path, written) in
+        [arguments.video, arguments.dataset].into_iter().flatten().zip(saved.into_iter().flatten())
+    {
+        super::files::report(&path, &written?);
+        note(format_args!("wrote {}", path.display()));
+    }
+    if global.json {
+        let mut value = serde_json::to_value(&evaluation).map_err(Error::failed)?;
+        value["step"] = label.step.into();
+        output::json(&value)?;
+    } else {
+        output::line(format_args!("step {}: {}", label.step, describe(&evaluation)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The config to play under, and whether it asks for torch. The backend that trained is no reason
+/// to: a policy from a GPU plays on a build without libtorch.
+fn settings(trained: &Config, arguments: &Arguments) -> Result<(Config, bool)> {
+    let portable = trained.with(&["backend=auto", "devices=cpu", "eval.every=null"])?;
+    let overrides =
+        arguments.env.iter().map(|id| env_override(id)).chain(arguments.overrides.iter().cloned());
+    let config = portable.with(&overrides.collect::<Vec<_>>())?;
+    if let Some(fixed) =
+        portable.differences(&config).iter().find(|d| !CHANGEABLE.contains(&&*d.key))
+    {
+        let problem = format!("eval cannot change `{}`", fixed.key);
+        let hint = format!("it can change {}; --seed chooses the episodes", CHANGEABLE.join(", "));
+        return Err(config.refuse(&[&fixed.key], problem).hint(hint));
+    }
+    let wants_torch = config.backend == BackendChoice::Torch;
+    Ok((config, wants_torch))
+}
+
+/// Counts episodes on a terminal.
+struct Bar(ProgressBar);
+
+impl Bar {
+    fn new(episodes: usize) -> Self {
+        let style = ProgressStyle::with_template("{pos}/{len} episodes, {eta} left")
+            .expect("the template is valid");
+        Self(ProgressBar::new(episodes as u64).with_style(style))
+    }
+}
+
+impl Spectator for Bar {
+    fn step(&mut self, _: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
+        let outcomes = transition.result.outcomes.iter().zip(transition.counted);
+        self.0.inc(
+            outcomes.filter(|(outcome, counted)| **counted && **outcome != Outcome::Running).count()
+                as u64,
+        );
+        if Some(self.0.position()) == self.0.length() {
+            self.0.finish_and_clear();
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+/// Warns if the environment is no longer the code that this run trained on.
+struct CodeCheck<'a>(Option<&'a Run>);
+
+impl Spectator for CodeCheck<'_> {
+    fn start(&mut self, batch: &mut dyn Batch) -> Result<()> {
+        self.0.and_then(|run| code_change(run, batch.code().as_ref())).into_iter().for_each(warn);
+        Ok(())
+    }
+
+    fn step(&mut self, _: &mut dyn Batch, _: &Transition) -> Result<ControlFlow<()>> {
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+pub(super) fn describe(evaluation: &Evaluation) -> String {
+    let [mean, deviation, length] =
+        [evaluation.return_mean, evaluation.return_std, evaluation.length_mean].map(figure);
+    let mut text = format!(
+        "return {mean} ± {deviation} over {} episode{} of mean length {length}",
+        evaluation.episodes,
+        if evaluation.episodes == 1 { "" } else { "s" }
+    );
+    for (key, mean) in &evaluation.info {
+        text += &format!("\n  {key}: {}", figure(*mean));
+    }
+    text
+}

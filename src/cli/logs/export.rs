@@ -1,0 +1,142 @@
+//! `rlkit logs export`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::{Map, Value};
+
+use crate::cli::{Global, files::report, output};
+use crate::plot::cell::{escape, of_json};
+use crate::run::event::Field;
+use crate::run::{self, Log};
+use crate::terminal::{grouped, note};
+use crate::{Error, Result, files};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Runs or sweeps
+    #[arg(required = true, value_name = "RUN")]
+    runs: Vec<PathBuf>,
+    /// The file to write [default: stdout]
+    #[arg(short, long, value_name = "FILE.csv")]
+    output: Option<PathBuf>,
+    /// The events to export, such as `eval`
+    #[arg(long, value_name = "NAME", default_value = "progress")]
+    event: String,
+}
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
+    let runs = run::find_many(&global.runs_dir, &arguments.runs)?;
+    // One at a time and again later, since a sweep may have more runs than a process has files.
+    let logs = || runs.iter().map(Log::read);
+    let event = &arguments.event;
+    match &arguments.output {
+        None if global.json => output::json(&records(logs(), event)?),
+        None => {
+            let columns = columns(logs(), event)?;
+            write(logs(), event, &columns, Stdout).map(drop)
+        }
+        Some(path) => {
+            let columns = columns(logs(), event)?;
+            let mut rows = 0;
+            let written = files::write_with(path, |file| {
+                rows = write(logs(), event, &columns, file).map_err(io::Error::other)?;
+                Ok(())
+            })?;
+            let mut report = report(path, &written);
+            report["rows"] = rows.into();
+            note(format_args!("wrote {} rows to {}", grouped(rows), path.display()));
+            if global.json { output::json(&report) } else { Ok(()) }
+        }
+    }
+}
+
+fn records(logs: impl Iterator<Item = Result<Log>>, name: &str) -> Result<Vec<Map<String, Value>>> {
+    let mut records = Vec::new();
+    for log in logs {
+        let log = log?;
+        let (id, seed) = (log.summary.header.id.as_str(), log.summary.seed().cloned());
+        log.events_named(name, |event| {
+            let mut record =
+                Map::from_iter([("run".into(), id.into()), ("seed".into(), seed.clone().into())]);
+            let fields = event.to_json().into_iter().filter(|(key, _)| key != "event");
+            record.extend(fields.map(|(key, value)| (heading(&key), value)));
+            records.push(record);
+            Ok(())
+        })?;
+    }
+    Ok(records)
+}
+
+/// Every key that the events have, in the order of first appearance.
+fn columns(logs: impl Iterator<Item = Result<Log>>, name: &str) -> Result<Vec<String>> {
+    let mut columns = vec!["step".to_owned()];
+    for log in logs {
+        log?.events_named(name, |event| {
+            for (key, _) in &event.fields {
+                if key != "event" && !columns.iter().any(|column| column == key) {
+                    columns.push(key.to_string());
+                }
+            }
+            Ok(())
+        })?;
+    }
+    Ok(columns)
+}
+
+/// A logged figure must not be mistaken for the run's own columns.
+fn heading(key: &str) -> String {
+    if key == "run" || key == "seed" { format!("logged/{key}") } else { key.into() }
+}
+
+/// Returns the number of rows.
+fn write(
+    logs: impl Iterator<Item = Result<Log>>,
+    name: &str,
+    columns: &[String],
+    out: impl Write,
+) -> Result<u64> {
+    let mut csv = csv::WriterBuilder::new().buffer_capacity(64 << 10).from_writer(out);
+    let headings = columns.iter().map(|column| escape(&heading(column)).into_owned());
+    csv.write_record(["run".into(), "seed".into()].into_iter().chain(headings))
+        .map_err(Error::failed)?;
+    let mut rows = 0;
+    for log in logs {
+        let log = log?;
+        let (id, seed) =
+            (escape(&log.summary.header.id), log.summary.seed().map(of_json).unwrap_or_default());
+        log.events_named(name, |event| {
+            let cells = columns.iter().map(|column| match event.get(column) {
+                None => "".as_bytes().into(),
+                Some(Field::Number(".nan")) => "nan".as_bytes().into(),
+                Some(Field::Number(".inf")) => "inf".as_bytes().into(),
+                Some(Field::Number("-.inf")) => "-inf".as_bytes().into(),
+                Some(Field::Number(text)) => text.as_bytes().into(),
+                Some(other) => {
+                    std::borrow::Cow::<[u8]>::Owned(of_json(&other.to_json()).into_bytes())
+                }
+            });
+            rows += 1;
+            csv.write_record(
+                [id.as_bytes().into(), seed.as_bytes().into()].into_iter().chain(cells),
+            )
+            .map_err(Error::failed)
+        })?;
+    }
+    csv.flush().map_err(Error::failed)?;
+    Ok(rows)
+}
+
+/// Stdout, where a closed pipe is no error.
+struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        output::bytes(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

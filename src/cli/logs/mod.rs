@@ -1,0 +1,70 @@
+//! `rlkit logs`.
+
+mod chart;
+pub(super) mod compare;
+mod export;
+mod list;
+mod show;
+
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use super::Global;
+use crate::Result;
+use crate::run::Summary;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the runs, oldest first
+    List,
+    /// Show a run's status, config, latest figures and curve
+    Show(show::Arguments),
+    /// Write runs' progress as CSV
+    Export(export::Arguments),
+    /// Rank runs, grouped by config, by their interquartile mean
+    Compare(compare::Arguments),
+}
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
+    match arguments.action {
+        Action::List => list::run(global)?,
+        Action::Show(arguments) => show::run(arguments, global)?,
+        Action::Export(arguments) => export::run(arguments, global)?,
+        Action::Compare(arguments) => compare::run(arguments, global)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What `--json` says of every run.
+fn describe(summary: &Summary) -> Value {
+    let header = &summary.header;
+    json!({
+        "id": header.id,
+        "name": header.name,
+        "dir": summary.run.dir().to_string_lossy(),
+        "status": summary.status,
+        "error": summary.error,
+        "pid": header.pid,
+        "host": header.host,
+        "started": header.started,
+        "command": header.command,
+        "parent": header.parent,
+        "config": header.config,
+        "env_vars": header.env_vars,
+        "steps": summary.steps,
+    })
+}
+
+/// `2026-03-01 10:00:00`, in the zone where the run started.
+fn started(summary: &Summary) -> String {
+    let time = summary.header.started.as_deref().unwrap_or_default();
+    time.chars().take(19).collect::<String>().replace('T', " ")
+}

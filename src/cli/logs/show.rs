@@ -1,0 +1,227 @@
+//! `rlkit logs show`.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use indicatif::HumanBytes;
+use serde_json::{Map, Value};
+
+use super::{chart, describe, started};
+use crate::cli::table::figure;
+use crate::cli::{Global, output};
+use crate::config::yaml;
+use crate::run::event::Event;
+use crate::run::{self, Log, Status, Summary, Usage};
+use crate::terminal::{grouped, one_line, shell_word};
+use crate::{Error, Result};
+
+const WIDTH: usize = 100;
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// An id, a unique prefix of one, `latest`, or the path of a run's folder or log
+    run: PathBuf,
+    /// Keep printing events until the run stops
+    #[arg(long, short, conflicts_with = "code")]
+    follow: bool,
+    /// Print the code snapshot
+    #[arg(long)]
+    code: bool,
+}
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
+    let run = run::find(&global.runs_dir, &arguments.run)?;
+    let mut log = Log::read(&run)?;
+    if global.json {
+        if arguments.follow {
+            follow(&mut log, |_| Ok(()))?;
+            log = Log::read(&run)?;
+        }
+        return json(&log, arguments.code);
+    }
+    if arguments.code {
+        return output::line(snapshot("", &log.summary.header.code).trim_end());
+    }
+    output::line(overview(&log.summary) + &figures(&log)?)?;
+    if arguments.follow && log.summary.status == Status::Running {
+        output::line("")?;
+        follow(&mut log, |event| output::line(one_line(&event_line(event))))?;
+        let Summary { header, status, steps, .. } = &log.summary;
+        output::line(format_args!("run {}: {status} at step {}", header.id, grouped(*steps)))?;
+    }
+    Ok(())
+}
+
+fn follow(log: &mut Log, mut print: impl FnMut(&Event) -> Result<()>) -> Result<()> {
+    while log.summary.status == Status::Running && wait_with_reader(Duration::from_millis(200)) {
+        log.advance()?;
+        log.events(&mut print)?;
+    }
+    Ok(())
+}
+
+/// Waits, and says whether stdout is still open: `--follow | head` has to end.
+fn wait_with_reader(time: Duration) -> bool {
+    std::thread::sleep(time);
+    let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: libc::POLLOUT, revents: 0 };
+    // SAFETY: the pointer is to one live `pollfd`, as the count says.
+    unsafe { libc::poll(&mut stdout, 1, 0) };
+    stdout.revents & (libc::POLLERR | libc::POLLHUP) == 0
+}
+
+fn usage(summary: &Summary) -> Option<Usage> {
+    let is_here = summary.header.host.as_ref().is_none_or(|host| *host == run::this_host());
+    summary.header.pid.filter(|_| is_here && summary.status == Status::Running).and_then(run::usage)
+}
+
+/// Streamed, since the progress of a long run is larger than is worth holding.
+fn json(log: &Log, with_code: bool) -> Result<()> {
+    let mut description = describe(&log.summary);
+    description["usage"] = serde_json::to_value(usage(&log.summary)).map_err(Error::failed)?;
+    if with_code {
+        description["code"] = log.summary.header.code.clone();
+    }
+    let mut out = description.to_string().into_bytes();
+    out.pop();
+    out.extend(br#","progress":["#);
+    let (mut separator, mut others) = ("", Vec::new());
+    log.events(|event| {
+        if event.name() != "progress" {
+            event.write_json(&mut others);
+            others.push(b',');
+            return Ok(());
+        }
+        out.extend(std::mem::replace(&mut separator, ",").bytes());
+        event.write_json(&mut out);
+        if out.len() > 64 << 10 {
+            output::bytes(&out)?;
+            out.clear();
+        }
+        Ok(())
+    })?;
+    others.pop();
+    output::bytes(&[&out[..], br#"],"events":["#, &others, b"]}\n"].concat())
+}
+
+fn overview(summary: &Summary) -> String {
+    let header = &summary.header;
+    let mut text = String::new();
+    let mut row = |label: &str, value: &str| {
+        if !value.is_empty() {
+            let _ = writeln!(text, "{label:<9}{}", value.replace('\n', "\n         "));
+        }
+    };
+    row("run", &one_line(&format!("{}  {}", header.id, header.name)));
+    row("status", &format!("{} at step {}", summary.status, grouped(summary.steps)));
+    row("error", summary.error.as_deref().unwrap_or_default());
+    if let Some(Usage { cpu_percent, memory_bytes }) = usage(summary) {
+        row("using", &format!("{cpu_percent}% CPU, {} of memory", HumanBytes(memory_bytes)));
+    }
+    row("started", &started(summary));
+    let host = header.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+    row("pid", &header.pid.map(|pid| format!("{pid}{host}")).unwrap_or_default());
+    row(
+        "command",
+        &header.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
+    );
+    row("parent", header.parent.as_deref().unwrap_or_default());
+    row("log", &summary.run.log.to_string_lossy());
+    let setting = |(key, value): (&String, &Value)| format!("{key}: {}", yaml::flow(value));
+    match &header.config {
+        Value::Object(config) => text += &section("config", config.iter().map(setting), true),
+        other => text += &section("config", [yaml::flow(other)], true),
+    }
+    text + &section("environment", header.env_vars.iter().map(setting), true)
+}
+
+/// The latest figures, the last evaluation, any warnings, and a curve.
+fn figures(log: &Log) -> Result<String> {
+    let is_figure = |key: &&String| !["event", "step", "seconds"].contains(&key.as_str());
+    let latest = &log.summary.latest;
+    let fallback = if latest.contains_key("loss") {
+        Some("loss")
+    } else {
+        latest.keys().find(is_figure).map(String::as_str)
+    };
+    let mut curves: Vec<_> =
+        ["return"].into_iter().chain(fallback).map(|key| (key, Vec::new())).collect();
+    let (mut evaluation, mut warnings) = (Vec::new(), Vec::new());
+    log.events(|event| {
+        match event.name() {
+            "progress" => {
+                // Once there are returns, no other curve is needed.
+                let needed = if curves[0].1.is_empty() { curves.len() } else { 1 };
+                for (key, points) in &mut curves[..needed] {
+                    let value = event.number(key).filter(|value| value.is_finite());
+                    points.extend(event.step().map(|step| step as f64).zip(value));
+                }
+            }
+            "eval" => evaluation = pairs(event),
+            "warning" => warnings.push(pairs(event).join("  ")),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    let mut text = section("latest", latest_pairs(latest), false);
+    text += &section("evaluation", evaluation, false);
+    text += &section("warnings", warnings.split_off(warnings.len().saturating_sub(10)), true);
+    if let Some((key, points)) = curves.iter().find(|(_, points)| !points.is_empty()) {
+        let last = figure(points[points.len() - 1].1);
+        let _ = writeln!(text, "\n{} by step, last {last}\n{}", one_line(key), chart::draw(points));
+    }
+    Ok(text.trim_end().to_owned())
+}
+
+fn latest_pairs(latest: &Map<String, Value>) -> impl Iterator<Item = String> {
+    latest.iter().filter(|(key, _)| *key != "event").map(|(key, value)| match value {
+        Value::Null => format!("{key} not finite"),
+        _ => format!("{key} {}", value.as_f64().map_or_else(|| yaml::flow(value), figure)),
+    })
+}
+
+fn pairs(event: &Event) -> Vec<String> {
+    let fields = event.fields.iter().filter(|(key, _)| key != "event");
+    let spell = |field: &run::event::Field| match (field.number(), field.text()) {
+        (Some(number), _) => figure(number),
+        (_, Some(text)) => text.into(),
+        _ => yaml::flow(&field.to_json()),
+    };
+    fields.map(|(key, field)| format!("{key} {}", spell(field))).collect()
+}
+
+fn event_line(event: &Event) -> String {
+    format!("{:<11} {}", event.name(), pairs(event).join("  "))
+}
+
+/// A title and its items, one to a line or as many as fit. Nothing if there are none.
+fn section(title: &str, items: impl IntoIterator<Item = String>, one_each: bool) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for item in items {
+        match lines.last_mut() {
+            Some(line) if !one_each && line.len() + item.len() + 3 < WIDTH => {
+                *line += &format!("   {}", one_line(&item))
+            }
+            _ => lines.push(format!("  {}", one_line(&item))),
+        }
+    }
+    if lines.is_empty() { String::new() } else { format!("\n{title}\n{}\n", lines.join("\n")) }
+}
+
+/// Short entries as `key: value`, and files' texts as they are under a heading.
+fn snapshot(key: &str, value: &Value) -> String {
+    match value {
+        Value::Object(entries) => {
+            let dot = if key.is_empty() { "" } else { "." };
+            entries
+                .iter()
+                .map(|(name, value)| snapshot(&format!("{key}{dot}{name}"), value))
+                .collect()
+        }
+        Value::String(text) if text.contains('\n') => {
+            format!("\n==> {key} <==\n{}\n\n", text.replace("\r\n", "\n").trim_end())
+        }
+        other => format!("{key}: {}\n", yaml::flow(other)),
+    }
+}

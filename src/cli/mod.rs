@@ -1,0 +1,113 @@
+//! Arguments in, text or JSON out. Errors become exit codes here and nowhere else.
+
+mod completions;
+mod config;
+mod devices;
+mod env;
+mod eval;
+mod export;
+mod files;
+mod logs;
+mod output;
+mod plot;
+mod sweep;
+mod table;
+mod train;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::terminal::note;
+use crate::{ErrorKind, Result};
+
+/// Fast PPO training that never loses an experiment
+#[derive(Parser)]
+#[command(name = "rlkit", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+/// The flags that every command takes.
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// Where runs live; RLKIT_RUNS_DIR sets the default
+    #[arg(long, global = true, value_name = "DIR", default_value_os_t = crate::run::default_runs_dir())]
+    runs_dir: PathBuf,
+    /// Print one JSON value, and nothing else, on stdout
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Train a PPO agent, or go on with a stopped run
+    Train(train::Arguments),
+    /// Play a trained policy and report its return
+    Eval(eval::Arguments),
+    /// Train a grid of configs on several seeds each, and rank them
+    Sweep(sweep::Arguments),
+    /// Write a policy as ONNX, for use outside rlkit
+    Export(export::Arguments),
+    /// List the presets, or show a config with every default filled in
+    Config(config::Arguments),
+    /// List, show, export and compare runs
+    Logs(logs::Arguments),
+    /// Try out an environment before training on it
+    Env(env::Arguments),
+    /// Draw, pack and unpack figures that carry their data and source
+    Plot(plot::Arguments),
+    /// Write files without losing their old content, and bring it back
+    Files(files::Arguments),
+    /// List the CPU level, libtorch and the GPUs that this build can use
+    Devices,
+    /// Print a completion script for a shell
+    Completions(completions::Arguments),
+    /// What `train --ray` runs on each node
+    #[command(hide = true)]
+    RayWorker,
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    // Past a file size limit a write should fail, as on a full disk, rather than kill the process.
+    static IGNORED: AtomicBool = AtomicBool::new(false);
+    let _ = signal_hook::flag::register(libc::SIGXFSZ, &IGNORED);
+    run(command, &global).unwrap_or_else(|error| {
+        note(format_args!("error: {error}"));
+        match error.kind() {
+            ErrorKind::Input => ExitCode::from(2),
+            ErrorKind::Failed => ExitCode::FAILURE,
+        }
+    })
+}
+
+fn run(command: Command, global: &Global) -> Result<ExitCode> {
+    if global.runs_dir.is_file() && !matches!(command, Command::Files(_) | Command::Plot(_)) {
+        return Err(crate::Error::input(format!(
+            "runs cannot live in {}, which is no folder",
+            global.runs_dir.display()
+        )));
+    }
+    match command {
+        Command::Train(arguments) => train::run(arguments, global),
+        Command::Eval(arguments) => eval::run(arguments, global),
+        Command::Sweep(arguments) => sweep::run(arguments, global),
+        Command::Config(arguments) => config::run(arguments, global),
+        Command::Logs(arguments) => logs::run(arguments, global),
+        Command::Env(arguments) => env::run(arguments, global),
+        Command::Plot(arguments) => plot::run(arguments, global),
+        Command::Export(arguments) => export::run(arguments, global),
+        Command::Files(arguments) => files::run(arguments, global),
+        Command::Devices => devices::run(global),
+        Command::Completions(arguments) => completions::run(arguments, global),
+        Command::RayWorker => crate::train::ray::node::serve().map(|()| ExitCode::SUCCESS),
+    }
+}

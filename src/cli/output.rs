@@ -1,0 +1,32 @@
+//! Results, on stdout.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use serde::Serialize;
+
+use crate::terminal::printable;
+use crate::{Error, Result};
+
+/// Writes bytes as they are. A closed pipe is no error.
+pub(super) fn bytes(content: &[u8]) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(content).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::failed(format!("cannot write to stdout: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes text and a line break, with control characters spelt out.
+pub(super) fn line(text: impl Display) -> Result<()> {
+    bytes(format!("{}\n", printable(&text.to_string())).as_bytes())
+}
+
+/// Writes one JSON value.
+pub(super) fn json(value: &impl Serialize) -> Result<()> {
+    let mut text = serde_json::to_vec(value).map_err(Error::failed)?;
+    text.push(b'\n');
+    bytes(&text)
+}

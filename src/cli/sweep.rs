@@ -1,0 +1,153 @@
+//! `rlkit sweep`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ArgGroup, Args};
+use serde_json::json;
+
+use super::config::{Choice, env_override};
+use super::logs::compare::{self, Measure};
+use super::train::naming;
+use super::{Global, output};
+use crate::run::Status;
+use crate::sweep::{Failure, Plan, Request, Resources, Sweep, ranking};
+use crate::terminal::{note, warn};
+use crate::{Error, Result};
+
+#[derive(Args)]
+#[command(
+    group(ArgGroup::new("what").required(true).multiple(true).args(["config", "env", "resume"])),
+    after_help = "Examples:\n  rlkit sweep --config pendulum.yaml --seeds 10\n  \
+                  rlkit sweep --config cartpole.yaml --seeds 5 --vary ppo.lr=3e-4,1e-3 --vary 'model.hidden=[32],[64,64]'"
+)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    choice: Choice,
+    /// How many seeds each point of the grid gets, counting up from the config's `seed`
+    #[arg(long, value_name = "N", required_unless_present = "resume")]
+    seeds: Option<NonZeroUsize>,
+    /// A key and the values to try; repeat it for a grid
+    #[arg(long, value_name = "KEY=A,B,C")]
+    vary: Vec<String>,
+    #[command(flatten)]
+    measure: Measure,
+    /// Name the sweep. The same command again resumes it, or only reports if it has finished
+    #[arg(long, value_name = "NAME")]
+    id: Option<String>,
+    /// Go on with a stopped sweep, and try its failed runs again
+    #[arg(long, value_name = "SWEEP", conflicts_with_all = ["config", "env", "seeds", "vary", "id"])]
+    resume: Option<PathBuf>,
+    /// Spread the runs over your Ray cluster: `auto`, or HOST:PORT
+    #[arg(long, value_name = "ADDRESS")]
+    ray: Option<String>,
+    /// How many runs go at once [default: one for each core, or as many as the cluster holds]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Resume runs even though they may be alive on another host
+    #[arg(long)]
+    force: bool,
+}
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
+    let Arguments {
+        choice,
+        seeds,
+        vary,
+        measure: Measure { metric, minimize },
+        id,
+        resume,
+        ray,
+        jobs,
+        force,
+    } = arguments;
+    let minimize = minimize || metric.as_deref().is_some_and(ranking::is_loss);
+    let cluster = ray.as_deref().map(crate::train::ray::capacity).transpose()?;
+    let sweep = match resume {
+        Some(name) => {
+            metric.iter().try_for_each(|metric| ranking::check_metric(metric, true))?;
+            let mut sweep = Sweep::resume(&global.runs_dir, &name, &choice.overrides)?;
+            sweep.plan.minimize = minimize || metric.is_none() && sweep.plan.minimize;
+            sweep.plan.metric = metric.unwrap_or(sweep.plan.metric);
+            sweep
+        }
+        None => {
+            let overrides =
+                choice.env.iter().map(|id| env_override(id)).chain(choice.overrides).collect();
+            let seeds = seeds.map_or(1, usize::from);
+            let request =
+                Request { config: choice.config, overrides, vary, seeds, metric, minimize };
+            Sweep::start(&global.runs_dir, id.as_deref(), Plan::new(&global.runs_dir, request)?)?
+        }
+    };
+    // Rayon's count is the machine's, within any CPU limit, unless RAYON_NUM_THREADS says otherwise.
+    let cores = rayon::current_num_threads();
+    let flags = [ray.map(|address| format!("--ray={address}")), force.then(|| "--force".into())];
+    let room = cluster.map_or(Ok(cores), |cpus| sweep.plan.room_on_cluster(cpus))?;
+    let resources = Resources {
+        jobs: jobs.map_or(room, usize::from),
+        cores,
+        flags: flags.into_iter().flatten().collect(),
+    };
+    let total = sweep.plan.runs.len();
+    note(format_args!(
+        "sweep {}: {total} runs, {} at a time",
+        sweep.plan.id,
+        resources.jobs.min(total)
+    ));
+    let outcome = sweep.train(&resources)?;
+    report(&sweep, &outcome.failures, outcome.signal, global)
+}
+
+fn report(
+    sweep: &Sweep,
+    failures: &[Failure],
+    signal: Option<i32>,
+    global: &Global,
+) -> Result<ExitCode> {
+    let (ranking, figure) = match signal {
+        Some(_) => (sweep.ranking(), Ok(None)),
+        None => rayon::join(|| sweep.ranking(), || sweep.draw()),
+    };
+    let (ranking, figure) = (ranking?, figure.map_err(warn).ok().flatten());
+    let status = match (signal, failures) {
+        (Some(_), _) => Status::Interrupted,
+        (None, []) => Status::Finished,
+        _ => Status::Failed,
+    };
+    let printed = if global.json {
+        let mut result = compare::to_json(&ranking);
+        (result["id"], result["status"]) = (json!(sweep.plan.id), json!(status));
+        result["dir"] = sweep.dir.to_string_lossy().into();
+        result["figure"] = figure.as_ref().map(|path| path.to_string_lossy()).into();
+        result["failed"] = failures
+            .iter()
+            .map(|failure| json!({"id": failure.id, "error": failure.error}))
+            .collect();
+        output::json(&result)
+    } else if ranking.groups.iter().all(|group| group.runs.is_empty()) {
+        Ok(())
+    } else {
+        output::line(compare::table(&ranking))
+    };
+    figure.inspect(|path| note(format_args!("drew {}", path.display())));
+
+    let resume = format!(
+        "`rlkit sweep --resume {}`",
+        naming(&sweep.plan.id, crate::files::folder_of(&sweep.dir))
+    );
+    if let Some(signal) = signal {
+        note(format_args!("the sweep is saved; continue with {resume}"));
+        return Ok(ExitCode::from(128 + signal as u8));
+    }
+    let total = sweep.plan.runs.len();
+    match failures {
+        [] => printed.map(|()| ExitCode::SUCCESS),
+        [first, ..] if failures.iter().filter(|failure| failure.refused).count() == total => {
+            Err(Error::input(format!("no run could start: {}", first.error)))
+        }
+        _ => Err(Error::failed(format!("{} of {total} runs failed", failures.len()))
+            .hint(format!("{resume} tries them again"))),
+    }
+}

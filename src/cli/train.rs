@@ -1,0 +1,118 @@
+//! `rlkit train`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{ArgGroup, Args};
+
+use super::config::Choice;
+use super::{Global, output};
+use crate::run::{self, Status};
+use crate::terminal::{grouped, note, shell_word};
+use crate::train::lineage::logged_config;
+use crate::train::{Goal, Summary, Trainer};
+use crate::{Error, Result};
+
+#[derive(Args)]
+#[command(
+    group(ArgGroup::new("what").required(true).multiple(true).args(["config", "env", "resume", "rerun"])),
+    after_help = "Examples:\n  rlkit train --config pendulum.yaml\n  \
+                  rlkit train --env CartPole-v1 steps=2e5 ppo.lr=3e-4\n  \
+                  rlkit train --resume latest steps=2e6"
+)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    choice: Choice,
+    /// Go on with a stopped run, exactly where it stopped
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["config", "env", "rerun", "id"])]
+    resume: Option<PathBuf>,
+    /// Start a new run from an earlier run's config
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["config", "env"])]
+    rerun: Option<PathBuf>,
+    /// Name the run. The same command again resumes it, or does nothing if it has finished
+    #[arg(long, value_name = "NAME")]
+    id: Option<String>,
+    /// Run the workers on your Ray cluster: `auto`, or HOST:PORT
+    #[arg(long, value_name = "ADDRESS")]
+    ray: Option<String>,
+    /// Write each worker's phases to trace.json, for Perfetto or chrome://tracing
+    #[arg(long)]
+    trace: bool,
+    /// Resume even though the run may be alive on another host
+    #[arg(long)]
+    force: bool,
+}
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
+    crate::sweep::stop_with_sweep();
+    let Arguments { choice, resume, rerun, id, ray, trace, force } = arguments;
+    let goal = match (resume, rerun) {
+        (Some(run), _) => Goal::Resume(run, choice.overrides),
+        (_, Some(name)) => {
+            let run = run::find(&global.runs_dir, name)?;
+            let config = logged_config(&run::Summary::read(&run)?)?.resolve(&choice.overrides)?;
+            Goal::New(Box::new(config), Some(run))
+        }
+        _ => Goal::New(Box::new(choice.resolve()?), None),
+    };
+    let mut trainer = Trainer::with_goal(goal).runs_dir(&global.runs_dir);
+    let options = &mut trainer.options;
+    (options.id, options.ray, options.trace, options.force) = (id, ray, trace, force);
+    report(trainer.attempt()?, global)
+}
+
+fn report(mut summary: Summary, global: &Global) -> Result<ExitCode> {
+    // A folder that was moved or copied no longer goes by the id in its log.
+    let run = match summary.dir == global.runs_dir.join(&summary.id) {
+        true => naming(&summary.id, &global.runs_dir),
+        false => shell_word(&summary.dir.to_string_lossy()).into(),
+    };
+    let error = summary.error.take();
+    let resume = match summary.saved {
+        Some(step) => format!(
+            "the run is saved up to step {step}; continue with `rlkit train --resume {run}`"
+        ),
+        None => {
+            format!("no checkpoint could be written; start over with `rlkit train --resume {run}`")
+        }
+    };
+    let printed = if global.json {
+        let mut value = serde_json::to_value(&summary).map_err(Error::failed)?;
+        if let Some(error) = &error {
+            value["error"] = error.to_string().into();
+        }
+        output::json(&value)
+    } else {
+        output::line(describe(&summary))
+    };
+    if let Some(error) = error {
+        return Err(error.hint(resume));
+    }
+    if summary.status == Status::Interrupted {
+        // After a hangup there is no terminal to print to, which changes nothing about the run.
+        note(resume);
+        return Ok(ExitCode::from(128 + summary.signal.unwrap_or(libc::SIGINT) as u8));
+    }
+    note(format_args!("next: rlkit eval {run}\n      rlkit logs show {run}"));
+    printed.map(|()| ExitCode::SUCCESS)
+}
+
+/// The words that name this run in a command typed into the same shell.
+pub(super) fn naming(id: &str, runs_dir: &Path) -> String {
+    match runs_dir == run::default_runs_dir() {
+        true => shell_word(id).into(),
+        false => {
+            format!("{} --runs-dir {}", shell_word(id), shell_word(&runs_dir.to_string_lossy()))
+        }
+    }
+}
+
+fn describe(summary: &Summary) -> String {
+    let Summary { status, steps, seconds, dir, .. } = summary;
+    let mut text =
+        format!("{status}: {} steps in {seconds:.2} s, in {}", grouped(*steps), dir.display());
+    if let Some(evaluation) = &summary.evaluation {
+        text += &format!("\n{}", super::eval::describe(evaluation));
+    }
+    text
+}

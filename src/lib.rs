@@ -1,0 +1,24 @@
+//! Fast PPO training that never loses an experiment.
+
+#![warn(missing_docs)]
+
+mod backend;
+#[doc(hidden)]
+pub mod cli;
+pub mod config;
+pub mod env;
+mod error;
+mod eval;
+pub mod files;
+pub mod plot;
+mod ppo;
+mod run;
+mod sweep;
+mod terminal;
+mod train;
+
+pub use config::Config;
+pub use error::{Error, ErrorKind, Result};
+pub use eval::Evaluation;
+pub use run::{Logger, LoggerBuilder, Status};
+pub use train::{Summary, Trainer};

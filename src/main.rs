@@ -1,0 +1,5 @@
+//! The `rlkit` binary.
+
+fn main() -> std::process::ExitCode {
+    rlkit::cli::main()
+}

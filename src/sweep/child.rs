@@ -1,0 +1,112 @@
+//! One run of a sweep, as a child process.
+//!
+//! The sweep holds each child's stdin. Closing it asks the child to save and stop, and the kernel
+//! closes it however the sweep ends, so no child trains on without it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc::Sender;
+use std::thread;
+
+use crate::{Error, Result};
+
+const MARK: &str = "_RLKIT_SWEEP_CHILD";
+/// Of what a child prints, this much from the start is searched for warnings, and from the end for
+/// its error.
+const EXCERPT_BYTES: u64 = 16 << 10;
+
+/// In a sweep's child, turns the end of stdin into SIGTERM. Elsewhere it does nothing.
+pub(crate) fn stop_with_sweep() {
+    if std::env::var_os(MARK).is_some() {
+        thread::spawn(|| {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            let _ = signal_hook::low_level::raise(libc::SIGTERM);
+        });
+    }
+}
+
+pub(super) struct Child {
+    process: std::process::Child,
+    stderr: File,
+    pub threads: usize,
+}
+
+pub(super) struct Ended {
+    pub status: ExitStatus,
+    pub warnings: Vec<String>,
+    /// Its last error message, or else its last words.
+    pub error: String,
+}
+
+impl Child {
+    /// Runs this binary with `arguments`, and sends `index` when that ends.
+    pub fn start(
+        arguments: &[OsString],
+        threads: usize,
+        index: usize,
+        ended: Sender<usize>,
+    ) -> Result<Self> {
+        let start = || {
+            let stderr = tempfile::tempfile()?;
+            let mut command = Command::new(this_binary()?);
+            command
+                .arg0("rlkit")
+                .args(arguments)
+                .env(MARK, "1")
+                .env("RAYON_NUM_THREADS", threads.to_string());
+            if std::env::var_os("OMP_NUM_THREADS").is_none() {
+                command.env("OMP_NUM_THREADS", threads.to_string());
+            }
+            let mut process = command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(stderr.try_clone()?)
+                .spawn()?;
+            let mut stdout = process.stdout.take();
+            thread::Builder::new().spawn(move || {
+                let _ = stdout.as_mut().map(|stdout| io::copy(stdout, &mut io::sink()));
+                let _ = ended.send(index);
+            })?;
+            io::Result::Ok(Self { process, stderr, threads })
+        };
+        start().map_err(|error| Error::failed(format!("cannot start a run: {error}")))
+    }
+
+    pub fn ask_to_stop(&mut self) {
+        self.process.stdin = None;
+    }
+
+    pub fn wait(mut self) -> Result<Ended> {
+        // Waiting would close stdin first, which a child that is about to exit takes for a signal.
+        let _stdin = self.process.stdin.take();
+        let status = self.process.wait().map_err(Error::failed)?;
+        let length = self.stderr.metadata().map_or(0, |file| file.len());
+        let [head, tail] = [0, length.saturating_sub(EXCERPT_BYTES)].map(|start| {
+            let mut bytes = vec![0; length.min(EXCERPT_BYTES) as usize];
+            let _ = self.stderr.read_exact_at(&mut bytes, start);
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        let warnings = head
+            .lines()
+            .filter_map(|line| line.strip_prefix("warning: "))
+            .map(String::from)
+            .collect();
+        let error = match format!("\n{tail}").rsplit_once("\nerror: ") {
+            Some((_, message)) => message.trim_end().into(),
+            None => format!("{status}; its last words: {}", tail.lines().last().unwrap_or("none")),
+        };
+        Ok(Ended { status, warnings, error })
+    }
+}
+
+/// On Linux this still works after a rebuild has replaced the file, so a sweep keeps one build.
+fn this_binary() -> io::Result<PathBuf> {
+    let running = Path::new("/proc/self/exe");
+    let named = std::env::current_exe()?;
+    Ok(if named.exists() || !running.exists() { named } else { running.into() })
+}

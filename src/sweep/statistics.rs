@@ -1,0 +1,43 @@
+//! The interquartile mean, and its bootstrap interval.
+
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+
+const RESAMPLES: usize = 50_000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Estimate {
+    pub iqm: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+/// The mean without the lowest and highest ⌊n/4⌋ values, as SciPy's `trim_mean(values, 0.25)`, and
+/// its 95% percentile bootstrap interval. The same values, in any order, give the same interval.
+pub(super) fn estimate(values: &[f64]) -> Option<Estimate> {
+    let mut sorted = (!values.is_empty()).then(|| values.to_vec())?;
+    sorted.sort_by(f64::total_cmp);
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
+    let mut copies = vec![1; sorted.len()];
+    let iqm = trimmed_mean(&sorted, &copies);
+    let resample = |_| {
+        copies.fill(0);
+        (0..sorted.len()).for_each(|_| copies[rng.random_range(0..sorted.len())] += 1);
+        trimmed_mean(&sorted, &copies)
+    };
+    let mut means: Vec<f64> = (0..RESAMPLES).map(resample).collect();
+    let [low, high] = [RESAMPLES / 40, RESAMPLES - 1 - RESAMPLES / 40]
+        .map(|rank| *means.select_nth_unstable_by(rank, f64::total_cmp).1);
+    Some(Estimate { iqm, low, high })
+}
+
+/// Of a sample that has each sorted value so many times, which spares sorting each resample.
+fn trimmed_mean(sorted: &[f64], copies: &[usize]) -> f64 {
+    let (first, last) = (sorted.len() / 4, sorted.len() - sorted.len() / 4);
+    let (mut sum, mut rank) = (0.0, 0);
+    for (value, copies) in sorted.iter().zip(copies) {
+        sum += value * ((rank + copies).clamp(first, last) - rank.clamp(first, last)) as f64;
+        rank += copies;
+    }
+    sum / (last - first) as f64
+}
