@@ -1,0 +1,171 @@
+//! The torch backend through the command line, and how a build without it answers.
+
+use std::process::Command;
+
+use crate::gymnasium::assert_says;
+use crate::sandbox::{Sandbox, repository, stderr};
+
+#[test]
+fn the_build_script_names_both_versions() {
+    let sandbox = Sandbox::new();
+    let header = "#define TORCH_VERSION_MAJOR 2\n#define TORCH_VERSION_MINOR 4\n#define TORCH_VERSION_PATCH 1\n";
+    sandbox.write("old/include/torch/csrc/api/include/torch/version.h", header);
+    let output = Command::new(repository("scripts/build-torch"))
+        .env("LIBTORCH", sandbox.path("old"))
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert_says(&stderr(&output), &["needs libtorch 2.15.0", "has 2.4.1"]);
+}
+
+#[cfg(not(feature = "torch"))]
+#[test]
+fn the_default_build_says_how_to_get_libtorch() {
+    let sandbox = Sandbox::new();
+    for (config, setting) in [
+        ("pendulum", "backend=torch"),
+        ("pendulum", "devices=[cuda:0]"),
+        ("recall", "seed=0"),
+        ("catch", "seed=0"),
+    ] {
+        assert_says(
+            &sandbox.refusal(&["train", "--config", config, setting]),
+            &["scripts/build-torch"],
+        );
+    }
+    assert!(!sandbox.path("runs").exists());
+    let devices = sandbox.json(&["devices"]);
+    assert!(
+        devices["simd"].is_string()
+            && devices["libtorch"].is_null()
+            && devices["cuda_linked"] == false
+    );
+}
+
+#[cfg(feature = "torch")]
+mod with_libtorch {
+    use std::path::Path;
+
+    use super::*;
+    use crate::export::assert_exports;
+    use crate::gymnasium::{project, small};
+
+    fn trained_return(sandbox: &Sandbox, arguments: &[&str]) -> f64 {
+        sandbox.json(&[&["train", "log.curve=false", "--config"], arguments].concat());
+        sandbox.json(&["eval", "latest", "--episodes", "1000"])["return_mean"].as_f64().unwrap()
+    }
+
+    #[test]
+    fn catch_is_learnt_from_pixels() {
+        let score = trained_return(&Sandbox::new(), &["catch"]);
+        assert!(score >= 0.9, "{score}");
+    }
+
+    #[test]
+    fn recall_is_learnt_with_memory_and_only_with_it() {
+        let scores = [&["recall"][..], &["recall", "model.lstm=0"]]
+            .map(|arguments| trained_return(&Sandbox::new(), arguments));
+        assert!(scores[0] >= 0.9 && (scores[1] - 0.25).abs() < 0.05, "{scores:?}");
+    }
+
+    #[test]
+    fn every_model_resumes_exactly_on_any_number_of_threads() {
+        for model in [
+            &["env.id=Pendulum-v1", "backend=torch", "ppo.target_kl=0.01", "ppo.kl_mode=penalty"][..],
+            &["env.id=Recall-v0", "model.lstm=8", "ppo.sequence=5", "workers.merge=gradients"],
+            &["env.id=Catch-v0", "env.context=2", "workers.rollout=12"],
+        ] {
+            let sandbox = project();
+            let mut one_thread = sandbox.command(&small("part", &[model, &["steps=96"]].concat()));
+            assert!(one_thread.env("RAYON_NUM_THREADS", "1").output().unwrap().status.success());
+            let resumed = sandbox.json(&["train", "--resume", "part", "steps=256"]);
+            assert_eq!(resumed["backend"], "torch");
+            assert_eq!(
+                resumed["weights_sha256"],
+                sandbox.json(&small("whole", model))["weights_sha256"],
+                "{model:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn each_backend_plays_and_resumes_the_others_checkpoints() {
+        let sandbox = project();
+        let score =
+            |id, backend| sandbox.json(&["eval", id, backend])["return_mean"].as_f64().unwrap();
+        sandbox.json(&small("unbroken", &["env.id=Pendulum-v1", "steps=512"]));
+        let expected = score("unbroken", "backend=native");
+        for (id, first, second) in
+            [("a", "backend=native", "backend=torch"), ("b", "backend=torch", "backend=native")]
+        {
+            sandbox.json(&small(id, &["env.id=Pendulum-v1", first]));
+            assert!((score(id, first) - expected).abs() > 1.0);
+            sandbox.json(&["train", "--resume", id, "steps=512", second]);
+            let scores = [first, second].map(|backend| score(id, backend));
+            assert!(
+                scores.iter().all(|score| (score - expected).abs() < 0.1),
+                "{scores:?}, not {expected}"
+            );
+        }
+    }
+
+    #[test]
+    fn masks_hold_with_an_lstm() {
+        let sandbox = project();
+        sandbox.json(&small("run", &["env.id=environments.py:Masked", "model.lstm=4"]));
+        assert_eq!(sandbox.json(&["eval", "run"])["return_mean"], 7.0);
+    }
+
+    #[test]
+    fn cnns_and_lstms_export() {
+        let pixels = "env.id=environments.py:Pixels";
+        assert_exports(&["model.lstm=6"]);
+        assert_exports(&[pixels, "env.kwargs.shape=[40, 45, 3]", "env.context=2", "ppo.lr=1e-4"]);
+        assert_exports(&[
+            pixels,
+            "env.kwargs.shape=[2, 45, 40]",
+            "model.shared=true",
+            "model.lstm=4",
+            "ppo.lr=1e-4",
+        ]);
+    }
+
+    #[test]
+    fn cuda_is_linked_wherever_its_libraries_are() {
+        let libraries = Path::new(env!("RLKIT_LIBTORCH_LIB"));
+        let has_cudnn = ["../../nvidia/cudnn", "libcudnn.so.9"]
+            .iter()
+            .any(|path| libraries.join(path).exists());
+        let devices = Sandbox::new().json(&["devices"]);
+        assert!(
+            devices["libtorch"] == "2.15.0" && devices["cuda_linked"] == has_cudnn,
+            "{devices}"
+        );
+    }
+
+    #[test]
+    fn workers_use_every_gpu_and_a_missing_one_is_refused() {
+        let sandbox = project();
+        let survey = sandbox.json(&["devices"]);
+        let gpus = survey["gpus"].as_array().unwrap().len();
+        let refusal = sandbox.refusal(&small(
+            "missing",
+            &["env.id=Catch-v0", &format!("devices=[cpu, cuda:{gpus}]")],
+        ));
+        assert_says(
+            &refusal,
+            &[
+                &format!("cuda:{gpus}"),
+                survey["no_gpu_because"].as_str().unwrap_or("no such index"),
+            ],
+        );
+        assert!(!sandbox.path("runs").exists());
+
+        let all: String = (0..gpus).map(|index| format!(", cuda:{index}")).collect();
+        let (devices, count) =
+            (format!("devices=[cpu{all}]"), format!("workers.count={}", 2 * (gpus + 1)));
+        let score =
+            trained_return(&sandbox, &["recall", &devices, &count, "workers.merge=gradients"]);
+        assert!(score >= 0.9, "{score}");
+    }
+}

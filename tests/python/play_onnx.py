@@ -1,0 +1,68 @@
+"""Runs an exported policy in onnxruntime.
+
+play_onnx.py score MODEL ENV_ID EPISODES   the mean and deviation of its return in Gymnasium
+play_onnx.py compare MODEL DATASET         how far its actions are from those in the dataset
+"""
+
+import json
+import sys
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+
+
+class Policy:
+    """Keeps the context and the recurrent state, as a user of the model has to."""
+
+    def __init__(self, path):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(path, options)
+        self.context = int(self.session.get_modelmeta().custom_metadata_map["context"])
+        self.inputs = {value.name: value.shape[1] for value in self.session.get_inputs()}
+
+    def start(self, observations):
+        self.window = [observations] * self.context
+        names = [name for name in ("hidden", "cell") if name in self.inputs]
+        self.state = {n: np.zeros((len(observations), self.inputs[n]), np.float32) for n in names}
+
+    def act(self, observations, **more):
+        self.window = [*self.window[1:], observations]
+        rows = np.concatenate([frame.reshape(len(frame), -1) for frame in self.window], axis=1)
+        feed = {"observation": rows.astype(np.float32), **self.state, **more}
+        actions, *state = self.session.run(None, feed)
+        self.state = dict(zip(self.state, state))
+        return actions
+
+
+def score(model, env_id, episodes):
+    policy, env, returns = Policy(model), gym.make(env_id), []
+    for seed in range(int(episodes)):
+        (observation, _), total, over = env.reset(seed=seed), 0.0, False
+        policy.start(observation[None])
+        while not over:
+            (action,) = policy.act(observation[None])
+            assert env.action_space.contains(action)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total, over = total + reward, terminated or truncated
+        returns.append(total)
+    return {"mean": np.mean(returns), "std": np.std(returns)}
+
+
+def compare(model, dataset):
+    """Its episodes must be of one length: they are played side by side, as one batch."""
+    policy, data = Policy(model), dict(np.load(dataset))
+    episodes = np.sum(data["terminations"] | data["truncations"])
+    seen, done = (
+        data[name].reshape(episodes, -1, *data[name].shape[1:]).swapaxes(0, 1)
+        for name in ("observations", "actions")
+    )
+    policy.start(seen[0])
+    actions = np.stack([policy.act(observations) for observations in seen])
+    assert (actions.shape, actions.dtype) == (done.shape, done.dtype)
+    return {"error": float(np.abs(actions - done).max()), "spread": float(done.std((0, 1)).max())}
+
+
+if __name__ == "__main__":
+    print(json.dumps({"score": score, "compare": compare}[sys.argv[1]](*sys.argv[2:])))

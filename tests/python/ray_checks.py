@@ -1,0 +1,127 @@
+"""Trains on a real Ray cluster. Usage: ray_checks.py RLKIT, in an empty folder."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from ray_cluster import add_node, two_nodes
+
+RLKIT = sys.argv[1]
+OWN_ENVIRONMENT = """
+import gymnasium
+from shaping import BONUS
+
+def make():
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda r: r + BONUS)
+"""
+
+
+def start(name, *arguments):
+    with open(f"{name}.err", "w") as errors:
+        command = [RLKIT, "train", "--json", "--id", name, "log.curve=false", *arguments]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors)
+
+
+def finish(name, process, code=0):
+    output = process.communicate(timeout=300)[0]
+    assert process.returncode == code, f"{name}: {process.returncode}\n{read(f'{name}.err')}"
+    return json.loads(output) if output else None
+
+
+def train(name, *arguments):
+    return finish(name, start(name, *arguments))
+
+
+def read(path):
+    return Path(path).read_text() if Path(path).exists() else ""
+
+
+def wait_for(what, condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+
+
+def ours():
+    """The workers and relays in this network namespace."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            command = (process / "cmdline").read_bytes()
+            here = os.readlink(process / "ns/net") == os.readlink("/proc/self/ns/net")
+        except OSError:
+            continue
+        if here and (command.endswith(b"\0ray-worker\0") or b"class Relay" in command):
+            found.append(process.name)
+    return found
+
+
+def same_bits_with_own_files_and_merged_gradients(ray):
+    Path("project").mkdir()
+    Path("project/own.py").write_text(OWN_ENVIRONMENT)
+    Path("project/shaping.py").write_text("BONUS = 0.5\n")
+    config = ["--env", "project/own.py:make", "steps=4096", "workers.merge=gradients"]
+    on_ray, on_threads = train("own-ray", *config, *ray), train("own-threads", *config)
+    assert on_ray["weights_sha256"] == on_threads["weights_sha256"]
+
+
+def async_learns(ray):
+    summary = train("async", "--config", "pendulum-async.yaml", "eval.episodes=200", *ray)
+    assert summary["evaluation"]["return_mean"] > -300, summary
+
+
+def same_bits_after_a_node_is_killed(ray, cluster, node):
+    config = ["--config", "pendulum.yaml"]
+    process = start("killed", *config, *ray)
+    wait_for("progress", lambda: read("runs/killed/log.yaml").count("event: progress") > 5)
+    cluster.remove_node(node, allow_graceful=False)
+    wait_for("a word on the wait", lambda: "waiting for Ray to place 1 more" in read("killed.err"))
+    add_node(cluster, num_cpus=1)
+    summary = finish("killed", process)
+    assert "redoing the round" in read("runs/killed/log.yaml")
+    assert summary["weights_sha256"] == train("threads", *config)["weights_sha256"]
+
+
+def nothing_outlives_the_driver(ray):
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        name = number.name
+        process = start(name, "--config", "pendulum.yaml", "steps=1e9", *ray)
+        wait_for("progress", lambda name=name: "event: progress" in read(f"runs/{name}/log.yaml"))
+        assert len(ours()) >= 3
+        process.send_signal(number)
+        finish(name, process, 143 if number == signal.SIGTERM else -9)
+        wait_for("the workers to end", lambda: not ours())
+
+
+def a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray):
+    command = [RLKIT, "sweep", "--json", "--config=cartpole.yaml", "--seeds=2"]
+    command += ["steps=4096", "workers.count=1"]
+    on_ray, on_threads = (
+        subprocess.run([*command, *flags], capture_output=True, text=True, check=True, timeout=300)
+        for flags in ([*ray, "--id=spread"], ["--jobs=1"])
+    )
+    assert "2 at a time" in on_ray.stderr and "--ray=" in read("runs/spread-1/log.yaml")
+    [spread], [local] = (json.loads(result.stdout)["groups"] for result in (on_ray, on_threads))
+    assert len(spread["values"]) == 2 and spread["values"] == local["values"]
+
+
+def wrong_addresses_are_refused():
+    for address, cause in (("local", "HOST:PORT"), ("127.0.0.1:1", "refused")):
+        finish("wrong", start("wrong", "--config", "pendulum.yaml", "--ray", address), 2)
+        assert cause in read("wrong.err") and not Path("runs/wrong").exists()
+
+
+with two_nodes() as (cluster, node):
+    ray = ["--ray", cluster.address]
+    wrong_addresses_are_refused()
+    same_bits_with_own_files_and_merged_gradients(ray)
+    async_learns(["--ray", "auto"])
+    a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray)
+    nothing_outlives_the_driver(ray)
+    same_bits_after_a_node_is_killed(ray, cluster, node)
+print("all checks passed")
