@@ -6,6 +6,7 @@ mod backend;
 #[doc(hidden)]
 pub mod cli;
 pub mod config;
+mod digest;
 pub mod env;
 mod error;
 mod eval;

@@ -1,8 +1,7 @@
 //! A trained policy: all that it takes to turn raw observations into actions.
 
-use sha2::{Digest, Sha256};
-
 use super::Architecture;
+use crate::digest::sha256;
 use crate::ppo::normalizer::Normalizer;
 
 #[derive(Clone, Debug)]
@@ -17,7 +16,6 @@ pub(crate) struct Policy {
 impl Policy {
     /// The SHA-256 of the weights as little-endian f32, in hexadecimal.
     pub fn weights_sha256(&self) -> String {
-        let bytes = super::packed::to_bytes(&self.weights);
-        Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+        sha256(&super::packed::to_bytes(&self.weights))
     }
 }

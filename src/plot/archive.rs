@@ -8,12 +8,12 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::payload::{MAX_BYTES, MAX_FILES, is_safe};
 use super::{PackedFile, Payload, Recipe, damaged};
+use crate::digest::sha256;
 use crate::terminal::grouped;
 use crate::{Error, Result};
 
@@ -179,8 +179,4 @@ fn entry(zip: &mut ZipArchive<Cursor<&[u8]>>, name: &str, limit: u64) -> Result<
         return Err(failed(&"it inflates past its stated size, like a decompression bomb"));
     }
     Ok(content)
-}
-
-fn sha256(content: &[u8]) -> String {
-    Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -7,10 +7,10 @@ use std::path::Path;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::backend::{Architecture, Policy, packed};
 use crate::config::{Config, Draft};
+use crate::digest::sha256;
 use crate::env::Spec;
 use crate::ppo::moments::Moments;
 use crate::ppo::normalizer::Normalizer;
@@ -189,8 +189,4 @@ fn seal_at(file: &[u8]) -> Option<std::ops::Range<usize>> {
     let key = br#""sha256":""#;
     let start = file.windows(key.len()).position(|window| window == key)? + key.len();
     Some(start..start + UNSEALED.len()).filter(|seal| seal.end <= file.len())
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
