@@ -106,7 +106,8 @@ class Maker:
         path = next((path.resolve() for path in paths if path.is_file()), None)
         if path is None:
             looked = " or ".join(str(folder) for folder in self.folders)
-            raise Problem(f"there is no file {place}", f"rlkit looked from {looked}", key)
+            hint = f"rlkit looked from {looked}; run it in the folder where that path starts"
+            raise Problem(f"there is no file {place}", hint, key)
         if path not in self.files:
             self.files[path] = import_file(path)
         return self.files[path]

@@ -88,7 +88,10 @@ fn an_extended_run_equals_a_longer_one_and_fixed_keys_are_refused() {
 fn a_moved_run_is_named_by_its_folder() {
     let sandbox = Sandbox::new();
     sandbox.json(&small(&["steps=512", "--id", "a"]));
-    std::fs::rename(sandbox.path("runs/a"), sandbox.path("moved run")).unwrap();
+    std::fs::rename(sandbox.path("runs/a"), sandbox.path("runs/renamed")).unwrap();
+    let listed = sandbox.exits(0, &["logs", "list"]).stdout;
+    assert!(String::from_utf8_lossy(&listed).contains("\nrenamed "));
+    std::fs::rename(sandbox.path("runs/renamed"), sandbox.path("moved run")).unwrap();
     let said = stderr(&sandbox.exits(0, &["train", "--resume", "./moved run", "steps=1024"]));
     assert!(said.contains("next: rlkit eval './moved run'"), "{said}");
     std::fs::remove_dir_all(sandbox.path("moved run/checkpoints")).unwrap();

@@ -31,7 +31,8 @@ pub(super) fn run(global: &Global) -> Result<()> {
 
 fn row(run: &Summary) -> [String; 7] {
     [
-        run.header.id.clone(),
+        // A copied or renamed run goes by its folder's name, whatever its log says.
+        run.run.dir().file_name().unwrap_or_default().to_string_lossy().into(),
         run.header.name.clone(),
         run.status.to_string(),
         started(run),
