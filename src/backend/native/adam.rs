@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::buffer::Buffer;
+use super::math::sqrt;
 use super::simd::{Isa, vectorized};
 use crate::backend::{ADAM_BETAS, ADAM_EPSILON, CLIP_EPSILON};
 
@@ -48,11 +49,12 @@ impl Adam {
                 let m = isa.load(first, 0).mul_add(isa.splat(beta1), g * (clip * (1.0 - beta1)));
                 let v = (g * (clip * clip * (1.0 - beta2))).mul_add(g, isa.load(second, 0) * beta2);
                 isa.store(first, 0, m.abs().simd_lt(negligible).select(zero, m));
-                isa.store(second, 0, v.simd_lt(negligible).select(zero, v));
+                let v = v.simd_lt(negligible).select(zero, v);
+                isa.store(second, 0, v);
                 isa.store(
                     weight,
                     0,
-                    (m / (v.sqrt() + epsilon)).mul_add(isa.splat(-rate), isa.load(weight, 0)),
+                    (m / (sqrt(isa, v) + epsilon)).mul_add(isa.splat(-rate), isa.load(weight, 0)),
                 );
             }
         });

@@ -32,7 +32,7 @@ impl Layout {
     /// Gives a vector or a matrix padded rows of its own, and returns where they start.
     pub fn add(&mut self, architecture: &Architecture, name: &str) -> usize {
         let (floats, row_step) = match architecture.tensor(name).shape[..] {
-            [rows, width] => (rows.next_multiple_of(4) * stride(width), stride(width)),
+            [rows, width] => (rows * stride(width), stride(width)),
             ref shape => (shape[0], 0),
         };
         let offset = self.reserve(floats);

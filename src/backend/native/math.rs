@@ -1,4 +1,4 @@
-//! exp, ln and tanh on vectors.
+//! exp, ln, tanh and square roots on vectors.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
@@ -41,6 +41,22 @@ pub(super) fn tanh<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
         split_power(isa, isa.splat(10.0).min(isa.splat(-10.0).max(x)), 2.0 * LOG2_E);
     let one = isa.splat(1.0);
     one - isa.splat(2.0) / power.mul_add(scale, one)
+}
+
+/// For 0 and for normal, positive numbers. The relative error is below 2e-7.
+#[inline(always)]
+pub(super) fn sqrt<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    if !I::SLOW_ROOT {
+        return x.sqrt();
+    }
+    // Halving and negating the exponent gives 1 / sqrt(x) to 3.5%. Then one step of third order.
+    let offset = isa.splat(f32::from_bits(0x5f37_59df)).to_bits();
+    let rough = I::Vector::from_bits(offset - (x.to_bits() >> 1));
+    let miss = (-(x * rough)).mul_add(rough, isa.splat(1.0));
+    let inverse = (rough * miss).mul_add(miss.mul_add(isa.splat(0.375), isa.splat(0.5)), rough);
+    // And one of Newton's, on the root itself.
+    let root = x * inverse;
+    (-root).mul_add(root, x).mul_add(inverse * 0.5, root)
 }
 
 /// For finite `x >= 1`. The error is below `2e-7 (1 + ln x)`.

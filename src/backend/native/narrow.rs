@@ -1,10 +1,9 @@
 //! Kernels for what the tiled product handles badly: heads with a few outputs, sums, transposes.
 
-use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
 use super::TILE;
-use super::buffer::Shape;
+use super::buffer::{LINE, Shape, padded, stride};
 use super::simd::{Isa, vectorized};
 
 /// `out[o * TILE + row] = bias[o] + x[row] · weights[o]`. The weights have a row, as wide as `x`'s,
@@ -77,30 +76,33 @@ pub(super) fn add_row_sums<I: Isa>(isa: I, rows: &[f32], length: usize, sums: &m
     });
 }
 
-/// `to[column][row] = from[row][column]`, for a `from` of `shape`. Both have their rows rounded up
-/// to a multiple of four.
+/// `to[column][row] = from[row][column]`, for a `from` of `shape`. Both have as many rows as the
+/// other's padded width.
 pub(super) fn transpose<I: Isa>(isa: I, from: &[f32], shape: Shape, to: &mut [f32]) {
-    let (from_stride, to_stride) = (shape.stride(), super::buffer::stride(shape.rows));
-    let (rows, columns) = (shape.rows.next_multiple_of(4), shape.width.next_multiple_of(4));
+    let (from_stride, to_stride) = (shape.stride(), stride(shape.rows));
+    let (rows, columns) = (padded(shape.rows), shape.columns());
     assert!(from.len() >= rows * from_stride && to.len() >= columns * to_stride);
-    // SAFETY: blocks lie within `rows` and `columns`, which are within the strides; see above.
+    let (from, to) = (from.as_ptr(), to.as_mut_ptr());
+    // SAFETY: squares lie within `rows` and `columns`, which are within the strides; see above.
     vectorized!(isa, unsafe {
-        // Sixteen rows at a time, so that each cache line of `to` is written whole.
-        for band in (0..rows).step_by(16) {
-            for column in (0..columns).step_by(4) {
-                for row in (band..rows.min(band + 16)).step_by(4) {
-                    let mut block = [f32x4::splat(isa.token(), 0.0); 4];
-                    for (i, line) in block.iter_mut().enumerate() {
-                        let start = (row + i) * from_stride + column;
-                        *line =
-                            f32x4::from_slice(isa.token(), from.get_unchecked(start..start + 4));
+        // A cache line of rows at a time, so that each line of `to` is written whole.
+        for band in (0..rows).step_by(LINE) {
+            for column in (0..columns).step_by(I::LANES) {
+                for row in (band..band + LINE).step_by(I::LANES) {
+                    let mut square = [isa.splat(0.0); LINE];
+                    for (i, line) in square[..I::LANES].iter_mut().enumerate() {
+                        *line = isa.read(from.add((row + i) * from_stride + column));
                     }
-                    let ((a, b), (c, d)) =
-                        (block[0].interleave(block[2]), block[1].interleave(block[3]));
-                    let ((first, second), (third, fourth)) = (a.interleave(c), b.interleave(d));
-                    for (i, line) in [first, second, third, fourth].iter().enumerate() {
-                        let start = (column + i) * to_stride + row;
-                        line.store_slice(to.get_unchecked_mut(start..start + 4));
+                    // Each perfect shuffle moves one bit of the row's number into the column's.
+                    for _ in 0..I::LANES.ilog2() {
+                        let before = square;
+                        for i in 0..I::LANES / 2 {
+                            (square[2 * i], square[2 * i + 1]) =
+                                before[i].interleave(before[i + I::LANES / 2]);
+                        }
+                    }
+                    for (i, line) in square[..I::LANES].iter().enumerate() {
+                        isa.write(to.add((column + i) * to_stride + row), *line);
                     }
                 }
             }

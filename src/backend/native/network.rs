@@ -59,15 +59,20 @@ impl Network {
         let mut features = architecture.inputs();
         let mut layers = vec![];
         for (index, &width) in architecture.model.hidden.iter().enumerate() {
+            let weight = layout.add(architecture, &format!("{trunk}.hidden{index}.weight"));
+            let mut transposed = 0;
+            if index > 0 {
+                // Rows of zeros, which become the padding of the transpose.
+                layout.reserve((padded(features) - features) * stride(width));
+                transposed = padded(width) * stride(features);
+            }
             let mut add = |part: &str, name: &str| {
                 layout.add(architecture, &format!("{trunk}.{part}{index}.{name}"))
             };
-            let transposed =
-                if index == 0 { 0 } else { width.next_multiple_of(4) * stride(features) };
             layers.push(Layer {
                 inputs: features,
                 width,
-                weight: add("hidden", "weight"),
+                weight,
                 bias: add("hidden", "bias"),
                 transposed: Buffer::zeros(transposed),
                 activations: Buffer::zeros(TILE * stride(width)),

@@ -13,6 +13,9 @@ pub(super) trait Isa: Copy + Send + 'static {
     const LANES: usize = Self::Vector::LEN;
     /// Vector registers, which bound the size of a product's tile.
     const REGISTERS: usize;
+    /// Whether the square root instruction costs more than a dozen multiply-adds, as Intel's does
+    /// on 512 bits.
+    const SLOW_ROOT: bool = false;
 
     fn token(self) -> Self::Token;
 
@@ -61,6 +64,7 @@ impl<S: Simd, const REGISTERS: usize> Isa for Own<S, REGISTERS> {
     type Token = S;
     type Vector = S::f32s;
     const REGISTERS: usize = REGISTERS;
+    const SLOW_ROOT: bool = Self::LANES == 16;
 
     #[inline(always)]
     fn token(self) -> S {

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use rand::RngExt;
 
-use super::buffer::{Buffer, Shape, stride};
+use super::buffer::{Buffer, Shape, padded, stride};
 use super::product::{Finish, Product, Start, Strided, multiply};
 use super::simd::{Isa, WithIsa, on_each};
 use super::{Architecture, Backend, Open, TILE, math, narrow};
@@ -30,7 +30,7 @@ macro_rules! kernel_test {
 }
 
 fn matrix(random: &mut Stream, rows: usize, width: usize) -> Buffer {
-    let mut matrix = Buffer::zeros(rows.next_multiple_of(4) * stride(width));
+    let mut matrix = Buffer::zeros(padded(rows) * stride(width));
     for row in matrix.chunks_mut(stride(width)).take(rows) {
         row[..width].fill_with(|| random.random_range(-1.0..1.0));
     }
@@ -113,7 +113,7 @@ kernel_test!(projections_sums_and_transposes_match_loops, |isa: I| {
             assert!((sums[output] - 1.0 - got.iter().sum::<f32>()).abs() < 1e-3);
         }
 
-        let mut turned = Buffer::zeros(width.next_multiple_of(4) * stride(rows));
+        let mut turned = Buffer::zeros(padded(width) * stride(rows));
         narrow::transpose(isa, &x, shape, &mut turned);
         assert!(
             (0..rows).all(|r| (0..width).all(|c| turned[c * stride(rows) + r] == x[r * step + c]))
@@ -137,6 +137,11 @@ kernel_test!(approximations_keep_their_stated_error, |isa: I| {
                 < 2e-7 * (1.0 + logarithm)
         );
     }
+    for exponent in (-37_000..38_000).step_by(7) {
+        let x = 10f32.powf(exponent as f32 * 1e-3);
+        assert!((first(math::sqrt(isa, isa.splat(x))) / f64::from(x).sqrt() - 1.0).abs() < 2e-7);
+    }
+    assert_eq!(first(math::sqrt(isa, isa.splat(0.0))), 0.0);
     let mut tanhs = points.clone();
     math::tanh_in_place(isa, &mut tanhs);
     assert!(
