@@ -138,6 +138,8 @@ pub(crate) struct Placement {
     pub device: Device,
     /// Environments in its batch.
     pub envs: usize,
+    /// Whether they run in another process, which has the core between any two calls of `act`.
+    pub beside_python: bool,
 }
 
 /// Checks that `kind` can run on every one of `devices`. It comes before any [`open`].
@@ -151,7 +153,9 @@ pub(crate) fn prepare(kind: Kind, devices: &[Device]) -> Result<()> {
 /// A network of zeros, with a fresh optimiser.
 pub(crate) fn open(architecture: &Architecture, placement: Placement) -> Result<Box<dyn Backend>> {
     match placement.kind {
-        Kind::Native => Ok(native::open(architecture, InstructionSet::chosen()?)),
+        Kind::Native => {
+            Ok(native::open(architecture, InstructionSet::chosen()?, placement.beside_python))
+        }
         Kind::Torch => torch::open(architecture, placement),
     }
 }

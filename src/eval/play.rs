@@ -97,14 +97,15 @@ pub(crate) fn play(
     spectators: &mut [&mut dyn Spectator],
 ) -> Result<Option<Evaluation>> {
     let Match { policy, config, source, episodes, seed, .. } = *game;
-    let envs = episodes.min(if source.is_in_process(config) { 32 } else { 4 });
+    let beside_python = !source.is_in_process(config);
+    let envs = episodes.min(if beside_python { 4 } else { 32 });
     backend::prepare(game.kind, &[Device::Cpu])?;
     let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
     let render = spectators.iter().any(|spectator| spectator.renders());
     let mut batch = source.open(&Request { config, seeds: &seeds, render })?;
     check_fit(&policy.architecture.spec, batch.spec())?;
 
-    let placement = Placement { kind: game.kind, device: Device::Cpu, envs };
+    let placement = Placement { kind: game.kind, device: Device::Cpu, envs, beside_python };
     let mut backend = backend::open(&policy.architecture, placement)?;
     backend.set_weights(&policy.weights)?;
     // Bounds and masks are this environment's own, whatever they were in training.

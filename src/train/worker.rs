@@ -85,7 +85,8 @@ impl Worker {
     ) -> Result<Self> {
         let (envs, spec) = (config.workers.envs, batch.spec());
         let architecture = Architecture::new(&config.model, spec, config.env.context);
-        let backend = backend::open(&architecture, Placement { kind, device, envs })?;
+        let placement = Placement { kind, device, envs, beside_python: batch.describe().is_some() };
+        let backend = backend::open(&architecture, placement)?;
         let mut rollout = Rollout::new(spec.observation, envs);
         rollout.observations.reserve(envs * config.workers.rollout * architecture.inputs());
         let [noise, shuffle] =

@@ -34,8 +34,12 @@ use simd::{InstructionSet, Isa, WithIsa};
 /// Samples in a tile: a multiple of the product's six rows and of the widest vector.
 const TILE: usize = 144;
 
-pub(super) fn open(architecture: &Architecture, set: InstructionSet) -> Box<dyn Backend> {
-    set.dispatch(Open(architecture))
+pub(super) fn open(
+    architecture: &Architecture,
+    set: InstructionSet,
+    beside_python: bool,
+) -> Box<dyn Backend> {
+    set.dispatch(Open { architecture, acting: set.gentler().filter(|_| beside_python) })
 }
 
 /// Roughly the bytes that one copy takes, beyond what grows with its parameters.
@@ -47,18 +51,49 @@ pub(crate) fn workspace_bytes(architecture: &Architecture) -> f64 {
 }
 
 #[derive(Clone, Copy)]
-struct Open<'a>(&'a Architecture);
+struct Open<'a> {
+    architecture: &'a Architecture,
+    acting: Option<InstructionSet>,
+}
 
 impl WithIsa for Open<'_> {
     type Output = Box<dyn Backend>;
 
     fn run<I: Isa>(self, isa: I) -> Self::Output {
-        Box::new(Native::new(isa, self.0))
+        Box::new(Native::new(isa, self.acting, self.architecture))
+    }
+}
+
+/// The forward passes of one `act`.
+struct Act<'a, I> {
+    native: &'a mut Native<I>,
+    observations: &'a [f32],
+    /// `width` for each observation.
+    outputs: &'a mut [f32],
+    width: usize,
+}
+
+impl<I: Isa> WithIsa for Act<'_, I> {
+    type Output = ();
+
+    #[inline]
+    fn run<A: Isa>(self, isa: A) {
+        let Self { native, observations, outputs, width } = self;
+        let tiles = observations.chunks(TILE * native.inputs).zip(outputs.chunks_mut(TILE * width));
+        for (tile, outputs) in tiles {
+            let rows = native.forward(isa, 0, tile);
+            native.heads.write_policy(&native.parameters[native.log_stds.clone()], outputs);
+            if native.keeps_values {
+                native.seen_values.extend(native.heads.values(rows));
+            }
+        }
     }
 }
 
 struct Native<I> {
     isa: I,
+    /// What `act` runs on, if not on `isa`. Buffers lie the same way for every set.
+    acting: Option<InstructionSet>,
     layout: Layout,
     parameters: Buffer,
     gradient: Buffer,
@@ -79,7 +114,7 @@ struct Native<I> {
 }
 
 impl<I: Isa> Native<I> {
-    fn new(isa: I, architecture: &Architecture) -> Self {
+    fn new(isa: I, acting: Option<InstructionSet>, architecture: &Architecture) -> Self {
         let (mut layout, heads) = (Layout::default(), Heads::new(architecture));
         let mut network =
             |trunk, heads: &[&str], row| Network::new(architecture, trunk, heads, row, &mut layout);
@@ -101,6 +136,7 @@ impl<I: Isa> Native<I> {
             architecture.model.hidden.iter().map(|&width| stride(width)).max().unwrap_or(0);
         Self {
             isa,
+            acting,
             parameters: Buffer::zeros(layout.size),
             gradient: Buffer::zeros(layout.size),
             adam: Adam::new(layout.size),
@@ -119,20 +155,20 @@ impl<I: Isa> Native<I> {
 
     /// Runs one network on up to a tile of consecutive observations, and returns how many.
     #[inline]
-    fn forward(&mut self, network: usize, observations: &[f32]) -> usize {
+    fn forward(&mut self, isa: impl Isa, network: usize, observations: &[f32]) -> usize {
         let (rows, network) = (observations.len() / self.inputs, &mut self.networks[network]);
         let mut input = Strided::rows(observations, self.inputs);
         if network.needs_padded_input() {
             gather(observations, self.inputs, 0..rows, &mut self.tile);
             input = Strided::rows(&self.tile, stride(self.inputs));
         }
-        network.forward(self.isa, &self.parameters, input, rows, &mut self.heads.outputs);
+        network.forward(isa, &self.parameters, input, rows, &mut self.heads.outputs);
         rows
     }
 
     fn append_values(&mut self, observations: &Observations, values: &mut Vec<f32>) {
         for tile in observations.floats().chunks(TILE * self.inputs) {
-            let rows = self.forward(self.networks.len() - 1, tile);
+            let rows = self.forward(self.isa, self.networks.len() - 1, tile);
             values.extend(self.heads.values(rows));
         }
     }
@@ -170,13 +206,11 @@ impl<I: Isa> Backend for Native<I> {
         starts: &[bool],
         outputs: &mut [f32],
     ) -> Result<()> {
-        let tiles = outputs.chunks_mut(outputs.len() / starts.len() * TILE);
-        for (tile, outputs) in observations.floats().chunks(TILE * self.inputs).zip(tiles) {
-            let rows = self.forward(0, tile);
-            self.heads.write_policy(&self.parameters[self.log_stds.clone()], outputs);
-            if self.keeps_values {
-                self.seen_values.extend(self.heads.values(rows));
-            }
+        let (isa, acting, width) = (self.isa, self.acting, outputs.len() / starts.len());
+        let act = Act { native: self, observations: observations.floats(), outputs, width };
+        match acting {
+            Some(set) => set.dispatch(act),
+            None => act.run(isa),
         }
         Ok(())
     }

@@ -135,6 +135,16 @@ impl InstructionSet {
         )
     }
 
+    /// The set to use instead for brief work between long stretches of scalar code, if there is a
+    /// better one. After 512-bit arithmetic, some Intel CPUs run slower for most of a millisecond.
+    pub(super) fn gentler(self) -> Option<Self> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => Level::new().as_avx2().map(Self::Avx2),
+            _ => None,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             #[cfg(target_arch = "x86_64")]

@@ -5,13 +5,15 @@ use rand::RngExt;
 
 use super::buffer::{Buffer, Shape, padded, stride};
 use super::product::{Finish, Product, Start, Strided, multiply};
-use super::simd::{Isa, WithIsa, on_each};
+use super::simd::{InstructionSet, Isa, WithIsa, on_each};
 use super::{Architecture, Backend, Open, TILE, math, narrow};
 use crate::ppo::random::{Purpose, Stream, stream};
 
 /// The backend on every instruction set, for the suite that all backends share.
 pub(in crate::backend) fn backends(architecture: &Architecture) -> Vec<Box<dyn Backend>> {
-    on_each(Open(architecture))
+    let mut backends = on_each(Open { architecture, acting: None });
+    backends.push(super::open(architecture, InstructionSet::available()[0], true));
+    backends
 }
 
 macro_rules! kernel_test {

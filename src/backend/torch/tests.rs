@@ -24,8 +24,13 @@ pub(in crate::backend) fn backends(
         // cuDNN rounds its inputs to 10 bits of mantissa, which no tight tolerance survives.
         tch::Cuda::set_user_enabled_cudnn(false);
     }
-    let open =
-        |device| super::open(architecture, Placement { kind: Kind::Torch, device, envs }).unwrap();
+    let open = |device| {
+        super::open(
+            architecture,
+            Placement { kind: Kind::Torch, device, envs, beside_python: false },
+        )
+        .unwrap()
+    };
     [Device::Cpu].into_iter().chain((0..gpus).map(Device::Cuda)).map(open).collect()
 }
 
