@@ -38,6 +38,7 @@ enum Action {
         options: Options,
     },
     /// Pack code and data into any PNG, JPEG or SVG
+    #[command(override_usage = "rlkit plot pack <IMAGE> [--source <FILE>...] [--data <FILE>...]")]
     Pack {
         /// The picture, which is kept as a version too
         image: PathBuf,
@@ -62,6 +63,9 @@ enum Action {
         output: Option<PathBuf>,
     },
     /// Draw a figure again from what it carries
+    #[command(
+        after_help = "Options that are left out keep the figure's own values, not the defaults."
+    )]
     Redraw {
         /// A packed figure
         image: PathBuf,

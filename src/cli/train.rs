@@ -8,7 +8,7 @@ use clap::{ArgGroup, Args};
 use super::config::Choice;
 use super::{Global, output};
 use crate::run::{self, Status};
-use crate::terminal::{grouped, note, shell_word};
+use crate::terminal::{grouped, note, shell_word, warn};
 use crate::train::lineage::logged_config;
 use crate::train::{Goal, Summary, Trainer};
 use crate::{Error, Result};
@@ -50,7 +50,11 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         (Some(run), _) => Goal::Resume(run, choice.overrides),
         (_, Some(name)) => {
             let run = run::find(&global.runs_dir, name)?;
-            let config = logged_config(&run::Summary::read(&run)?)?.resolve(&choice.overrides)?;
+            let summary = run::Summary::read(&run)?;
+            let config = logged_config(&summary)?.resolve(&choice.overrides)?;
+            for change in summary.describe_changes() {
+                warn(format_args!("that run had {change}; this one starts with the latter"));
+            }
             Goal::New(Box::new(config), Some(run))
         }
         _ => Goal::New(Box::new(choice.resolve()?), None),

@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::folder_of;
@@ -49,6 +51,27 @@ impl Appender {
 
     pub(crate) fn file(&self) -> &File {
         &self.file
+    }
+
+    /// Where the open file is now, unless it has been deleted or the system cannot tell.
+    pub(crate) fn whereabouts(&self) -> Option<PathBuf> {
+        let path: PathBuf = cfg_select! {
+            target_os = "macos" => {{
+                use std::os::unix::ffi::OsStrExt;
+                let mut name = [0u8; libc::PATH_MAX as usize];
+                // SAFETY: F_GETPATH writes at most PATH_MAX bytes, or none if it fails.
+                unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_GETPATH, name.as_mut_ptr()) };
+                std::ffi::OsStr::from_bytes(name.split(|&byte| byte == 0).next()?).into()
+            }}
+            _ => std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok()?,
+        };
+        path.exists().then_some(path)
+    }
+
+    pub(crate) fn content(&self) -> Result<Vec<u8>> {
+        let mut content = vec![0; self.length()? as usize];
+        let read = self.file.read_exact_at(&mut content, 0);
+        read.map(|()| content).map_err(|error| Error::reading(&self.path, error))
     }
 
     pub(crate) fn length(&self) -> Result<u64> {

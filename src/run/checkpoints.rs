@@ -83,6 +83,7 @@ impl Checkpoints {
                 "{} has no usable checkpoint",
                 files::folder_of(&self.dir).display()
             ))
+            .hint("`rlkit train` saves one every `checkpoint.seconds`, and when it stops")
         };
         let step = match which {
             Which::Step(step) => step,
@@ -114,7 +115,7 @@ pub(crate) fn find(runs_dir: &Path, name: &Path, which: Which) -> Result<(Run, C
         let run = Run::in_dir(&files::folder_of(name).join(".."));
         return Ok((run, read(name)?));
     }
-    let run = super::find(runs_dir, name)?;
+    let run = super::find_folder(runs_dir, name)?;
     let checkpoint = Checkpoints::of(run.dir()).load(which)?;
     Ok((run, checkpoint))
 }
@@ -142,6 +143,10 @@ impl Keeper {
         Ok(Self { folder, keep, labels })
     }
 
+    pub fn move_to(&mut self, run_dir: &Path) {
+        self.folder = Checkpoints::of(run_dir);
+    }
+
     pub fn newest(&self) -> Option<u64> {
         self.labels.keys().next_back().copied()
     }
@@ -149,7 +154,6 @@ impl Keeper {
     /// The best one that its label names must be saved first.
     pub fn save(&mut self, checkpoint: Checkpoint) -> Result<()> {
         let label = checkpoint.label;
-        files::create_folder(&self.folder.dir)?;
         let written = files::write(self.folder.path(label.step), checkpoint.into_bytes()?)?;
         match (self.labels.insert(label.step, label), written) {
             // The same policy, saved before its evaluation was known.

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::variables::{REDACTED, is_secret};
 use super::{Log, Run, Summary, group};
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
 use crate::terminal::{closest, warn};
@@ -119,7 +120,7 @@ pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figu
             .differences
             .iter()
             .filter(varies)
-            .map(|(key, value)| format!("{key}={}", group::spell(value)));
+            .map(|(key, value)| format!("{key}={}", group::spell(&entry(key, value))));
         let name = (namesakes.len() == 1 || namesakes.len() < groups.len()).then(|| name.clone());
         let label = without_paths(&name.into_iter().chain(settings).collect::<Vec<_>>().join(", "));
         Line { label, runs: members.into_iter().map(series).collect() }
@@ -127,12 +128,17 @@ pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figu
     Figure { x: x.into(), y: y.into(), style, lines: groups.iter().map(line).collect() }
 }
 
-/// Only what may be published: no host, command, variables, diff or absolute path.
+/// Only what may be published: no host, command, variables, diff, secret or absolute path.
 fn series(Curve { summary, points }: Curve) -> Series {
     let code = |pointer| summary.header.code.pointer(pointer).cloned().unwrap_or_default();
     let mut config = publishable(&summary.header.config);
     if let Some(names) = config.pointer_mut("/log/env_vars") {
         *names = Value::Array(Vec::new());
+    }
+    for (key, value) in summary.began_with() {
+        if config.is_object() && config.get("began_with").is_none_or(Value::is_object) {
+            config["began_with"][key] = entry(key, value);
+        }
     }
     let (id, seed) = (summary.header.id.clone(), summary.seed().map(publishable).into());
     Series { id, seed, config, rlkit: code("/rlkit"), git_commit: code("/git/commit"), points }
@@ -143,28 +149,47 @@ fn publishable(value: &Value) -> Value {
         Value::String(text) => without_paths(text).into(),
         Value::Array(items) => items.iter().map(publishable).collect(),
         Value::Object(entries) => {
-            entries.iter().map(|(key, value)| (without_paths(key), publishable(value))).collect()
+            entries.iter().map(|(key, value)| (without_paths(key), entry(key, value))).collect()
         }
         other => other.clone(),
     }
 }
 
+/// A key's value. Only text can be a secret: `num_keys: 3` is a setting.
+fn entry(key: &str, value: &Value) -> Value {
+    match value {
+        Value::String(text) if is_secret(key, text) => REDACTED.into(),
+        _ => publishable(value),
+    }
+}
+
 /// Cuts each absolute path or URL in `text` to its last part.
 fn without_paths(text: &str) -> String {
+    const SLASHES: [char; 2] = ['/', '\\'];
     let is_boundary = |c: char| c.is_whitespace() || "=:,;'\"([{".contains(c);
     let starts_path = |(at, _): &(usize, char)| {
-        (text[*at..].starts_with('/') || text[*at..].starts_with("~/"))
+        let start = &text.as_bytes()[*at..];
+        matches!(start, [b'/', ..] | [b'~', b'/', ..] | [b'A'..=b'Z', b':', b'\\', ..])
             && text[..*at].chars().next_back().is_none_or(is_boundary)
             && !text[at + 1..].starts_with(' ')
     };
     let Some((start, _)) = text.char_indices().find(starts_path) else { return text.into() };
     // Folders may have spaces and commas in their names, so a path lasts to the last slash.
-    let last = text.trim_end_matches('/').rfind('/').map_or(text.len(), |slash| slash + 1);
+    let last = text.trim_end_matches(SLASHES).rfind(SLASHES).map_or(text.len(), |slash| slash + 1);
     format!("{}…/{}", &text[..start], &text[last.max(start)..])
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn secrets_in_a_config_are_not_published() {
+        let kwargs = json!({"api_key": "sk-1", "num_keys": 3, "map": "8x8"});
+        let expected = json!({"api_key": "<redacted>", "num_keys": 3, "map": "8x8"});
+        assert_eq!(super::publishable(&kwargs), expected);
+    }
+
     #[test]
     fn absolute_paths_lose_their_folders() {
         for (text, expected) in [
@@ -172,6 +197,7 @@ mod tests {
             ("gym:~/envs/maze.py", "gym:…/maze.py"),
             ("--data=/scratch/ada/set/", "--data=…/set/"),
             ("https://node-17/bucket/a.npz", "https:…/a.npz"),
+            (r"C:\Users\ada\a.csv", "…/a.csv"),
             ("ALE/Pong-v5", "ALE/Pong-v5"),
             ("reward / step", "reward / step"),
         ] {

@@ -93,6 +93,16 @@ pub(crate) fn find(runs_dir: &Path, name: impl AsRef<Path>) -> Result<Run> {
     Ok(as_run(found))
 }
 
+/// Like [`find`], for a run whose checkpoints are needed: a log by itself will not do.
+pub(crate) fn find_folder(runs_dir: &Path, name: impl AsRef<Path>) -> Result<Run> {
+    let run = find(runs_dir, name)?;
+    if !run.log.ends_with(LOG_FILE) {
+        return Err(Error::input(format!("{} is not a run's {LOG_FILE}", run.log.display()))
+            .hint("this needs a run of `rlkit train`, with its checkpoints"));
+    }
+    Ok(run)
+}
+
 /// Like [`find`] for each name, with a sweep standing for its started runs, and no run twice.
 pub(crate) fn find_many(runs_dir: &Path, names: &[impl AsRef<Path>]) -> Result<Vec<Run>> {
     let mut runs = Vec::new();

@@ -7,6 +7,18 @@ use serde_json::{Map, Value};
 use super::{Summary, warn_once};
 use crate::config::yaml;
 
+/// The seed, and the keys that cannot change what a run learns.
+const IMMATERIAL: [&str; 8] = [
+    "seed",
+    "env.timeout",
+    "checkpoint.seconds",
+    "checkpoint.keep",
+    "checkpoint.every",
+    "log.curve",
+    "log.tensorboard",
+    "log.env_vars",
+];
+
 pub(crate) struct Group {
     /// Indices into the runs that were grouped.
     pub members: Vec<usize>,
@@ -56,7 +68,9 @@ pub(crate) fn spell(value: &Value) -> String {
 fn settings(run: &Summary) -> Map<String, Value> {
     let mut settings = Map::from_iter([("name".into(), run.header.name.as_str().into())]);
     flatten("", &run.header.config, &mut settings);
-    settings.shift_remove("seed");
+    settings.retain(|key, _| !IMMATERIAL.contains(&key.as_str()));
+    let retuned = run.began_with().filter(|(key, _)| key.starts_with("ppo."));
+    settings.extend(retuned.map(|(key, value)| (format!("began_with.{key}"), value.clone())));
     if let Some(hash) = run.header.code.pointer("/environment/hash").and_then(Value::as_str) {
         settings
             .insert("environment_hash".into(), hash.chars().take(12).collect::<String>().into());

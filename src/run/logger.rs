@@ -173,8 +173,7 @@ impl Logger {
     }
 
     fn new(id: String, dir: PathBuf, log: Appender) -> Result<Self> {
-        let _heartbeat =
-            Heartbeat::start(log.file()).map_err(|error| Error::writing(&dir, error))?;
+        let _heartbeat = heartbeat(&log, &dir)?;
         let changes = Map::new();
         Ok(Self { id, dir, log, board: None, step: 0, changes, since_reminder: None, _heartbeat })
     }
@@ -233,6 +232,28 @@ impl Logger {
         self.board =
             Board::is_in(&self.dir).then(|| Board::start(&self.dir, step + 1)).transpose()?;
         Ok(())
+    }
+
+    /// Keeps the log and the run's other files together, if someone has moved or deleted the
+    /// folder since the last call. Says what happened, if anything did.
+    pub(crate) fn follow_folder(&mut self) -> Result<Option<String>> {
+        let (expected, before) = (self.dir.join(LOG_FILE), self.dir.display().to_string());
+        match self.log.whereabouts().filter(|now| now.ends_with(LOG_FILE)) {
+            Some(now) if expected.canonicalize().is_ok_and(|path| path == now) => Ok(None),
+            Some(now) => {
+                self.dir = files::folder_of(&now).into();
+                Ok(Some(format!("{before} was moved; the run goes on in {}", self.dir.display())))
+            }
+            None if expected.exists() => Ok(None),
+            None => {
+                files::create_folder(&self.dir)?;
+                let Some(log) = Appender::create_locked(&expected, &self.log.content()?)? else {
+                    return Ok(None);
+                };
+                (self._heartbeat, self.log) = (heartbeat(&log, &self.dir)?, log);
+                Ok(Some(format!("the log had vanished from {before}, and is there again")))
+            }
+        }
     }
 
     /// The run's id.
@@ -346,6 +367,10 @@ impl Drop for Logger {
             let _ = self.log_failure(self.step, "the program panicked");
         }
     }
+}
+
+fn heartbeat(log: &Appender, dir: &Path) -> Result<Heartbeat> {
+    Heartbeat::start(log.file()).map_err(|error| Error::writing(dir, error))
 }
 
 fn to_value(data: &impl Serialize) -> Result<Value> {

@@ -21,7 +21,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 pub(crate) use find::{
-    Run, SWEEP_FILE, all, check_id, claim_folder, find, find_many, find_sweep, sweep_plan,
+    Run, SWEEP_FILE, all, check_id, claim_folder, find, find_folder, find_many, find_sweep,
+    sweep_plan,
 };
 pub(crate) use header::Header;
 pub(crate) use liveness::{Usage, this_host, usage};

@@ -13,6 +13,7 @@ use super::event::{Event, PROGRESS_PREFIX};
 use super::header::{Head, Header};
 use super::liveness::{self, Lock};
 use super::{Run, legacy};
+use crate::config::yaml::flow;
 use crate::{Error, Result};
 
 /// A resumed run repeats its pid, host and changes before any line that would start more than this
@@ -51,6 +52,8 @@ pub(crate) struct Summary {
     pub steps: u64,
     /// The dotted config keys that resumes have changed.
     pub changes: Map<String, Value>,
+    /// What those keys were when the run began.
+    originals: Map<String, Value>,
     /// Why it failed, if it did.
     pub error: Option<String>,
     /// The last progress event, unless a resume has superseded it.
@@ -100,7 +103,7 @@ impl Summary {
     }
 
     pub(super) fn new(run: &Run, header: Header) -> Self {
-        let (changes, latest) = Default::default();
+        let (changes, originals, latest) = Default::default();
         let status = Status::Running;
         Self {
             run: run.clone(),
@@ -108,6 +111,7 @@ impl Summary {
             status,
             steps: 0,
             changes,
+            originals,
             error: None,
             latest,
             last_return: None,
@@ -126,6 +130,19 @@ impl Summary {
 
     pub fn seed(&self) -> Option<&Value> {
         self.header.config.get("seed").filter(|seed| !seed.is_null())
+    }
+
+    /// The dotted keys that resumes have left changed, with the values that the run began with.
+    pub fn began_with(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.originals.iter().filter(|(key, value)| self.changes.get(*key) != Some(value))
+    }
+
+    /// Those keys, as in `ppo.lr: 0.003, then 0.001`.
+    pub fn describe_changes(&self) -> Vec<String> {
+        let change = |(key, first): (&String, _)| {
+            format!("{key}: {}, then {}", flow(first), flow(&self.changes[key]))
+        };
+        self.began_with().map(change).collect()
     }
 
     fn observe(&mut self, event: &Event) {
@@ -160,7 +177,7 @@ impl Summary {
                 }
                 &mut parent[name]
             });
-            *place = value.clone();
+            self.originals.entry(&key).or_insert(std::mem::replace(place, value.clone()));
             self.changes.insert(key, value);
         }
     }

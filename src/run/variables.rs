@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+pub(super) const REDACTED: &str = "<redacted>";
+
 const PREFIXES: [&str; 14] = [
     "CUBLAS_",
     "CUDA_",
@@ -56,7 +58,7 @@ pub(super) fn select(
             || extra.iter().any(asks)
     };
     let shown = |(name, value): (String, String)| {
-        let value = if is_secret(&name, &value) { "<redacted>".into() } else { value };
+        let value = if is_secret(&name, &value) { REDACTED.into() } else { value };
         (name, Value::String(value))
     };
     let mut selected: Map<_, _> =
@@ -72,7 +74,7 @@ pub(super) fn current() -> impl Iterator<Item = (String, String)> {
 }
 
 /// By its name, or by a value such as `https://user:password@host`.
-fn is_secret(name: &str, value: &str) -> bool {
+pub(super) fn is_secret(name: &str, value: &str) -> bool {
     let name = name.to_uppercase();
     SECRET_WORDS.iter().any(|word| name.contains(word))
         || name.split('_').any(|word| word == "PAT" || word == "PW")

@@ -179,7 +179,7 @@ impl Trainer {
             Goal::New(config, earlier) => start::fresh(&self.options, *config, earlier.as_ref()),
             Goal::Resume(name, overrides) => start::resume(
                 &self.options,
-                run::find(&self.options.runs_dir, name)?.dir(),
+                run::find_folder(&self.options.runs_dir, name)?.dir(),
                 &overrides,
             ),
         }

@@ -141,6 +141,10 @@ impl Scribe {
 
     /// Saves a state, after the best one that it names.
     fn save(&mut self, state: &Arc<State>) -> Result<()> {
+        if let Some(news) = self.logger.follow_folder()? {
+            self.keeper.move_to(self.logger.dir());
+            self.warn(&news)?;
+        }
         let (plan, step) = (&self.plan, state.shared.step);
         let is_named = |best: &&Arc<State>| {
             state.record.best.is_some_and(|named| named.step == best.shared.step)

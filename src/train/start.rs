@@ -30,8 +30,14 @@ pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) ->
     config.check()?;
     if let Some(id) = &options.id {
         run::check_id(id)?;
-        if options.runs_dir.join(id).join(LOG_FILE).exists() {
+        let dir = options.runs_dir.join(id);
+        let has_checkpoints = Checkpoints::of(&dir).steps().is_ok_and(|steps| !steps.is_empty());
+        if dir.join(LOG_FILE).exists() {
             return requeue(options, id, &config);
+        }
+        if has_checkpoints {
+            let problem = format!("{} has checkpoints, but no {LOG_FILE}", dir.display());
+            return Err(Error::input(problem).hint("put its log back, or choose another --id"));
         }
     }
     let ready = assemble(options, config)?;

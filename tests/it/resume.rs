@@ -85,6 +85,58 @@ fn an_extended_run_equals_a_longer_one_and_fixed_keys_are_refused() {
 }
 
 #[test]
+fn a_live_run_stays_whole_when_its_folder_is_moved_or_deleted() {
+    let sandbox = Sandbox::new();
+    for (id, ends_in) in [("moved", "elsewhere"), ("deleted", "runs/deleted")] {
+        let child =
+            start(&sandbox, sandbox.command(&small(&["steps=1e12", "--json"])), id, "progress");
+        let folder = sandbox.path(&format!("runs/{id}"));
+        match id {
+            "moved" => std::fs::rename(&folder, sandbox.path(ends_in)).unwrap(),
+            _ => std::fs::remove_dir_all(&folder).unwrap(),
+        }
+        send(&child, libc::SIGINT);
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(130), "{}", stderr(&output));
+        let steps = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["steps"];
+        let shown = sandbox.json(&["logs", "show", ends_in]);
+        assert_eq!((&shown["status"], &shown["steps"]), (&json!("interrupted"), steps));
+        assert_eq!(&sandbox.json(&["eval", ends_in])["step"], steps);
+    }
+    assert!(!sandbox.path("runs/moved").exists());
+}
+
+#[test]
+fn checkpoints_without_a_log_are_not_taken_for_a_new_run_of_that_id() {
+    let sandbox = Sandbox::new();
+    sandbox.json(&small(&["steps=1024", "--id", "a"]));
+    std::fs::rename(sandbox.path("runs/a/log.yaml"), sandbox.path("a.yaml")).unwrap();
+    assert!(sandbox.refusal(&small(&["steps=512", "--id", "a"])).contains("but no log.yaml"));
+    assert!(sandbox.refusal(&["eval", "a.yaml"]).contains("a.yaml is not a run's log.yaml"));
+}
+
+#[test]
+fn a_run_retuned_on_resuming_is_no_seed_of_one_that_began_so() {
+    let sandbox = Sandbox::new();
+    sandbox.json(&small(&["steps=512", "ppo.lr=0.01", "--id", "a"]));
+    sandbox.json(&["train", "--resume", "a", "steps=1024", "ppo.lr=0.002"]);
+    sandbox.json(&small(&["steps=1024", "ppo.lr=0.002", "seed=1", "--id", "b"]));
+    sandbox.json(&["train", "--rerun", "b", "seed=2", "log.tensorboard=true", "--id", "c"]);
+    let began = json!({"steps": 512, "ppo.lr": 0.01});
+    assert_eq!(sandbox.json(&["logs", "show", "a"])["began_with"], began);
+    let compared = sandbox.json(&["logs", "compare", "a", "b", "c"]);
+    let mut groups: Vec<_> =
+        compared["groups"].as_array().unwrap().iter().map(|g| g["runs"].to_string()).collect();
+    groups.sort();
+    assert_eq!(groups, [r#"["a"]"#, r#"["b","c"]"#]);
+    assert!(stderr(&sandbox.exits(0, &["train", "--rerun", "a"])).contains("0.01, then 0.002"));
+    sandbox.json(&["plot", "curve", "a", "-o", "a.png"]);
+    sandbox.json(&["plot", "unpack", "a.png"]);
+    let plot: Value = serde_json::from_str(&sandbox.read("a/plot.json")).unwrap();
+    assert_eq!(plot["lines"][0]["runs"][0]["config"]["began_with"], began);
+}
+
+#[test]
 fn a_moved_run_is_named_by_its_folder() {
     let sandbox = Sandbox::new();
     sandbox.json(&small(&["steps=512", "--id", "a"]));

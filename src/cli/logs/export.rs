@@ -10,7 +10,7 @@ use crate::cli::{Global, files::report, output};
 use crate::plot::cell::{escape, of_json};
 use crate::run::event::Field;
 use crate::run::{self, Log};
-use crate::terminal::{grouped, note};
+use crate::terminal::{grouped, note, warn};
 use crate::{Error, Result, files};
 
 #[derive(Args)]
@@ -31,12 +31,13 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
     // One at a time and again later, since a sweep may have more runs than a process has files.
     let logs = || runs.iter().map(Log::read);
     let event = &arguments.event;
-    match &arguments.output {
-        None if global.json => output::json(&records(logs(), event)?),
-        None => {
-            let columns = columns(logs(), event)?;
-            write(logs(), event, &columns, Stdout).map(drop)
+    let rows = match &arguments.output {
+        None if global.json => {
+            let records = records(logs(), event)?;
+            output::json(&records)?;
+            records.len() as u64
         }
+        None => write(logs(), event, &columns(logs(), event)?, Stdout)?,
         Some(path) => {
             let columns = columns(logs(), event)?;
             let mut rows = 0;
@@ -47,9 +48,16 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
             let mut report = report(path, &written);
             report["rows"] = rows.into();
             note(format_args!("wrote {} rows to {}", grouped(rows), path.display()));
-            if global.json { output::json(&report) } else { Ok(()) }
+            if global.json {
+                output::json(&report)?;
+            }
+            rows
         }
+    };
+    if rows == 0 {
+        warn(format_args!("no `{event}` event is logged; figures are in `progress` and `eval`"));
     }
+    Ok(())
 }
 
 fn records(logs: impl Iterator<Item = Result<Log>>, name: &str) -> Result<Vec<Map<String, Value>>> {

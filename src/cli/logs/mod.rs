@@ -58,6 +58,7 @@ fn describe(summary: &Summary) -> Value {
         "command": header.command,
         "parent": header.parent,
         "config": header.config,
+        "began_with": Value::from_iter(summary.began_with().map(|(key, was)| (key, was.clone()))),
         "env_vars": header.env_vars,
         "steps": summary.steps,
     })

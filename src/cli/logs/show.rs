@@ -133,6 +133,7 @@ fn overview(summary: &Summary) -> String {
         Value::Object(config) => text += &section("config", config.iter().map(setting), true),
         other => text += &section("config", [yaml::flow(other)], true),
     }
+    text += &section("changed on resuming", summary.describe_changes(), true);
     text + &section("environment", header.env_vars.iter().map(setting), true)
 }
 
