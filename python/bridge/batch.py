@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 
 from . import atari
 from .metrics import Metrics
-from .problems import NEW_RESET, Problem
+from .problems import NEW_RESET, Problem, malformed_step
 from .spaces import Actions, Array, describe_observations, flat_size, writer
 
 RUNNING, TERMINATED, TRUNCATED = range(3)
+LATE_MASK = "warning: `step` gives an `action_mask`, which is ignored because `reset` gives none"
 
 
 def reset(env: Any, seed: int | None) -> tuple[Any, Any]:
@@ -56,6 +58,7 @@ class Batch:
         observation, info = reset(first, seed)
         offers_mask = self.mask_methods[0] is not None or "action_mask" in info
         self.masked = offers_mask and bool(self.action.counts)
+        self.expects_no_mask = not offers_mask and bool(self.action.counts)
 
         element = np.uint8 if "Image" in self.observation else np.float32
         size = flat_size(first.observation_space)
@@ -106,11 +109,16 @@ class Batch:
         write, masked, metrics = self.write, self.masked, self.metrics
         for index, (env, action) in enumerate(zip(self.envs, self.action.convert(self.actions))):
             progress[0] = index
-            observation, reward, terminated, truncated, info = env.step(action)
+            result = env.step(action)
+            try:
+                observation, reward, terminated, truncated, info = result
+                ended = bool(terminated or truncated)
+            except (TypeError, ValueError):
+                raise malformed_step(result) from None
             rewards[index] = reward if isinstance(reward, (float, int)) else as_reward(reward)
             if metrics:
                 metrics[index].add(info)
-            if terminated or truncated:
+            if ended:
                 outcomes[index] = TERMINATED if terminated else TRUNCATED
                 self.write_final(index, observation)
                 if metrics:
@@ -121,6 +129,9 @@ class Batch:
                 write(index, observation)
                 if masked:
                     self.write_mask(index, info)
+                elif self.expects_no_mask and isinstance(info, dict) and "action_mask" in info:
+                    self.expects_no_mask = False
+                    print(LATE_MASK, file=sys.stderr)
 
     def replay(self, index: int, seed: int, bookmark: str | None, actions: bytes) -> None:
         """Plays an episode again up to where it was saved. Its row of `rewards` gets their sum."""

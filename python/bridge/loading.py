@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import importlib
 import importlib.util
@@ -15,6 +16,7 @@ from typing import Any
 import gymnasium
 
 from .problems import Problem, Unknown, install
+from .snapshot import Pinned
 
 WRAPPER_FORM = "write a wrapper as `Name`, or as `{Name: {argument: value}}`"
 
@@ -33,7 +35,9 @@ def with_infinities(value: Any) -> Any:
 class Maker:
     """Resolves the names once, and then makes any number of environments."""
 
-    def __init__(self, env: dict[str, Any], folders: list[str]) -> None:
+    def __init__(self, env: dict[str, Any], folders: list[str], pinned: Pinned) -> None:
+        self.pinned = pinned
+        pinned.serve_imports()
         self.folders = [Path(folder) for folder in folders]
         self.files: dict[Path, ModuleType] = {}
         self.kwargs: dict[str, Any] = with_infinities(env["kwargs"])
@@ -42,16 +46,19 @@ class Maker:
         self.wrappers = [self.find_wrapper(entry) for entry in with_infinities(env["wrappers"])]
 
     def make(self, render: bool) -> Any:
-        kwargs = dict(self.kwargs)
+        if render:
+            # Only trying shows whether a constructor takes it, itself or through **kwargs.
+            with contextlib.suppress(TypeError):
+                return self.make_with({**self.kwargs, "render_mode": "rgb_array"})
+        return self.make_with(dict(self.kwargs))
+
+    def make_with(self, kwargs: dict[str, Any]) -> Any:
         if isinstance(kwargs.get("max_episode_steps"), float):
             kwargs["max_episode_steps"] = int(kwargs["max_episode_steps"])
         if isinstance(self.target, str):
-            creator = gymnasium.spec(self.target).entry_point
-            if render and (not callable(creator) or takes(creator, "render_mode")):
-                kwargs["render_mode"] = "rgb_array"
             env = gymnasium.make(self.target, **{"disable_env_checker": True, **kwargs})
         else:
-            env = construct(self.target, kwargs, render)
+            env = construct(self.target, kwargs)
         for wrapper, arguments in self.wrappers:
             env = wrapper(env, **arguments)
         return env
@@ -109,11 +116,11 @@ class Maker:
             hint = f"rlkit looked from {looked}; run it in the folder where that path starts"
             raise Problem(f"there is no file {place}", hint, key)
         if path not in self.files:
-            self.files[path] = import_file(path)
+            self.files[path] = import_file(path, self.pinned)
         return self.files[path]
 
 
-def import_file(path: Path) -> ModuleType:
+def import_file(path: Path, pinned: Pinned) -> ModuleType:
     """Imports a file so that both its neighbours and its relative imports are found."""
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -128,7 +135,8 @@ def import_file(path: Path) -> ModuleType:
     name = path.stem if loaded is None else f"{path.stem}_environment"
     sys.modules[name] = module = ModuleType(name)
     module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))  # noqa: S102
+    code = pinned.code(path, name) or compile(path.read_bytes(), path, "exec", dont_inherit=True)
+    exec(code, vars(module))  # noqa: S102
     return module
 
 
@@ -153,12 +161,10 @@ def takes(creator: Callable[..., Any], name: str) -> bool:
         return False
 
 
-def construct(creator: Callable[..., Any], kwargs: dict[str, Any], render: bool) -> Any:
+def construct(creator: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
     """Calls a class or function, treating the arguments as `gymnasium.make` does."""
     own_limit = takes(creator, "max_episode_steps")
     limit = None if own_limit else kwargs.pop("max_episode_steps", None)
-    if render and takes(creator, "render_mode"):
-        kwargs["render_mode"] = "rgb_array"
     env = creator(**kwargs)
     for needed in ("observation_space", "action_space", "reset", "step"):
         if not hasattr(env, needed):

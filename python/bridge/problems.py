@@ -8,6 +8,7 @@ import sys
 import traceback
 from typing import Any
 
+OLD_STEP = "`step` returned four values, as in the old Gym API"
 NEW_STEP = "return (observation, reward, terminated, truncated, info), as Gymnasium does"
 NEW_RESET = (
     "define reset(self, *, seed=None, options=None), returning (observation, info); "
@@ -49,6 +50,15 @@ def install(module: str) -> str:
     return f"install it with `{shlex.join([sys.executable, '-m', 'pip', 'install', package])}`"
 
 
+def malformed_step(result: object) -> Problem:
+    if isinstance(result, tuple) and len(result) == 4:
+        return Problem(OLD_STEP, NEW_STEP)
+    if isinstance(result, tuple) and len(result) == 5:
+        found = f"`terminated` is {result[2]!r:.40} and `truncated` is {result[3]!r:.40}"
+        return Problem(found, "return one bool for each")
+    return Problem(f"`step` returned {result!r:.80}", NEW_STEP)
+
+
 def own_traceback(error: BaseException) -> str:
     """The traceback without the bridge's frames."""
     summary = traceback.TracebackException.from_exception(error)
@@ -69,7 +79,7 @@ def diagnose(error: BaseException) -> Problem | None:
     innermost = traceback.extract_tb(error.__traceback__)[-1]
     outside = innermost.filename.startswith("<") or "gymnasium" in innermost.filename
     if isinstance(error, ValueError) and outside and "(expected 5, got 4)" in text:
-        return Problem("`step` returned four values, as in the old Gym API", NEW_STEP)
+        return Problem(OLD_STEP, NEW_STEP)
     if isinstance(error, TypeError) and re.search(r"reset\(\) got an .* '(seed|options)'", text):
         return Problem(f"{text}, as in the old Gym API", NEW_RESET)
     return None

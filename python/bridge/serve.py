@@ -7,6 +7,7 @@ import faulthandler
 import gc
 import importlib
 import json
+import numbers
 import os
 import random
 import signal
@@ -17,7 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .problems import Unknown, install, own_traceback, report
-from .snapshot import snapshot
+from .snapshot import Pinned, snapshot
 
 STEP, DONE, MESSAGE = b"s", b"k", b"m"
 LENGTHS = struct.Struct("<QQ")
@@ -118,7 +119,8 @@ class Server:
         # For environments that draw from the global generators.
         random.seed(request["seed"])
         np.random.seed(request["seed"])
-        maker = Maker(request["env"], request["folders"])
+        folders = request["folders"]
+        maker = Maker(request["env"], folders, Pinned(request["pinned"] or {}, folders))
         for index in range(request["count"]):
             self.envs.append(maker.make(render=request["render"] and index == 0))
         self.making = False
@@ -134,7 +136,7 @@ class Server:
         opened = {
             **self.batch.describe(),
             "spaces": [" ".join(str(space).split()) for space in spaces],
-            "frame_rate": float(rate) if isinstance(rate, (int, float)) else None,
+            "frame_rate": float(rate) if isinstance(rate, numbers.Real) else None,
             "gymnasium": sys.modules["gymnasium"].__version__,
             "code": snapshot(self.not_the_users, request["folders"]),
         }

@@ -1,4 +1,4 @@
-"""What the log records of the environment's code."""
+"""What the log records of the environment's code, and running that code again."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import hashlib
 import os
 import platform
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 # Files past this total are hashed, but their text is left out.
@@ -24,6 +26,30 @@ def short_name(path: Path, module: str, folders: list[Path]) -> str:
             return path.relative_to(folder).as_posix()
     depth = module.count(".") + 1 + (path.name == "__init__.py")
     return "/".join(path.parts[1:][-depth:])
+
+
+class Pinned:
+    """A snapshot's `files`, which stand in for what is on disk now: people edit while they train."""
+
+    def __init__(self, files: dict[str, str], folders: list[str]) -> None:
+        # A file that was not UTF-8 did not come through whole.
+        self.files = {name: text for name, text in files.items() if "\ufffd" not in text}
+        self.roots = [Path(folder).resolve() for folder in folders]
+
+    def code(self, path: Path, module: str) -> CodeType | None:
+        if is_installed(path):
+            return None
+        text = self.files.get(short_name(path.resolve(), module, self.roots))
+        return None if text is None else compile(text, path, "exec", dont_inherit=True)
+
+    def serve_imports(self) -> None:
+        from_disk = SourceFileLoader.get_code
+
+        def get_code(loader: SourceFileLoader, module: str) -> CodeType | None:
+            return self.code(Path(loader.path), module) or from_disk(loader, module)
+
+        if self.files:
+            SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
 def snapshot(ignored: set[str], folders: list[str]) -> dict[str, Any]:

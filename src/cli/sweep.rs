@@ -92,8 +92,9 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     };
     let total = sweep.plan.runs.len();
     note(format_args!(
-        "sweep {}: {total} runs, {} at a time",
+        "sweep {}: {total} run{}, {} at a time",
         sweep.plan.id,
+        if total == 1 { "" } else { "s" },
         resources.jobs.min(total)
     ));
     let outcome = sweep.train(&resources)?;

@@ -51,6 +51,8 @@ pub struct Origin {
     pub(crate) path: Option<PathBuf>,
     /// For the config of a run: where that run looked for its environment's files.
     pub(crate) folders: Vec<PathBuf>,
+    /// While it trains: the text of those files as the workers read them, by name.
+    pub(crate) pinned: Option<Arc<serde_json::Value>>,
 }
 
 impl fmt::Debug for Origin {

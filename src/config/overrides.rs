@@ -15,7 +15,9 @@ pub(super) fn apply(root: &mut Node, argument: &str) -> Result<()> {
             false => error,
         });
     };
-    let path: Vec<&str> = key.trim().split('.').collect();
+    // A key of `log.info` may have dots of its own.
+    let parts = if key.trim().starts_with("log.info.") { 3 } else { usize::MAX };
+    let path: Vec<&str> = key.trim().splitn(parts, '.').collect();
     if path.len() > Limits::CONFIG.depth {
         let depth = Limits::CONFIG.depth;
         return Err(Error::input(format!("nested more than {depth} levels deep")).at(&place));

@@ -98,7 +98,8 @@ pub(crate) fn play(
 ) -> Result<Option<Evaluation>> {
     let Match { policy, config, source, episodes, seed, .. } = *game;
     let beside_python = !source.is_in_process(config);
-    let envs = episodes.min(if beside_python { 4 } else { 32 });
+    let trained_with = config.workers.count * config.workers.envs;
+    let envs = episodes.min(if beside_python { trained_with.min(4) } else { 32 });
     backend::prepare(game.kind, &[Device::Cpu])?;
     let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
     let render = spectators.iter().any(|spectator| spectator.renders());
@@ -203,7 +204,9 @@ impl Score {
         for (key, _) in
             config.log.info.keys().zip(&self.info).filter(|(_, values)| values.is_empty())
         {
-            warn(format_args!("`log.info` has `{key}`, but no evaluation episode's `info` did"));
+            warn(format_args!(
+                "`log.info` has `{key}`, but no evaluation episode gave a number for it"
+            ));
         }
         let (returns, episodes) = (Moments::of(&self.returns, 1), self.returns.len());
         let reported =

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use image::codecs::gif::{GifEncoder, Repeat};
 use image::{Delay, DynamicImage, RgbImage};
-use tempfile::NamedTempFile;
 
 use super::{Spectator, Transition};
 use crate::env::batch::Batch;
@@ -32,8 +31,9 @@ enum Encoder {
 pub(crate) struct Video {
     path: PathBuf,
     is_mp4: bool,
-    /// Takes the frames as they come, so that `path` changes in one step.
-    scratch: NamedTempFile,
+    /// Takes the frames as they come, so that `path` changes in one step. It has no name, so
+    /// nothing is left of it however rlkit ends.
+    scratch: File,
     /// With the width and height of its frames.
     encoder: Option<(Encoder, (usize, usize))>,
     /// Steps in each frame.
@@ -57,7 +57,7 @@ impl Video {
             return Err(Error::input("an MP4 needs ffmpeg, which is not on the PATH")
                 .hint("install ffmpeg, or ask for a .gif"));
         }
-        let scratch = NamedTempFile::new().map_err(|error| Error::writing(path, error))?;
+        let scratch = tempfile::tempfile().map_err(|error| Error::writing(path, error))?;
         let (stride, rate) = (1, DEFAULT_RATE);
         Ok(Self {
             path: path.into(),
@@ -109,7 +109,7 @@ impl Video {
 
     fn start_encoder(&self, width: usize, height: usize) -> io::Result<Encoder> {
         if !self.is_mp4 {
-            let mut gif = GifEncoder::new_with_speed(self.scratch.reopen()?, 20);
+            let mut gif = GifEncoder::new_with_speed(self.scratch.try_clone()?, 20);
             gif.set_repeat(Repeat::Infinite).map_err(io::Error::other)?;
             return Ok(Encoder::Gif(gif.into()));
         }
@@ -133,9 +133,10 @@ impl Video {
                 "-f",
                 "mp4",
             ])
-            .arg(self.scratch.path())
+            // Unlike `pipe:`, this lets ffmpeg seek, which an MP4 needs.
+            .arg("/dev/stdout")
             .stdin(Stdio::piped())
-            .stdout(Stdio::null())
+            .stdout(self.scratch.try_clone()?)
             .stderr(messages.try_clone()?)
             .spawn()?;
         Ok(Encoder::Ffmpeg(ffmpeg, messages))
@@ -150,7 +151,8 @@ impl Video {
                 // Dropping a GIF's encoder writes its end.
                 gif => drop(gif),
             }
-            io::copy(&mut self.scratch.reopen()?, file).map(drop)
+            self.scratch.rewind()?;
+            io::copy(&mut self.scratch, file).map(drop)
         })
     }
 }

@@ -71,9 +71,10 @@ fn settings(run: &Summary) -> Map<String, Value> {
     settings.retain(|key, _| !IMMATERIAL.contains(&key.as_str()));
     let retuned = run.began_with().filter(|(key, _)| key.starts_with("ppo."));
     settings.extend(retuned.map(|(key, value)| (format!("began_with.{key}"), value.clone())));
-    if let Some(hash) = run.header.code.pointer("/environment/hash").and_then(Value::as_str) {
-        settings
-            .insert("environment_hash".into(), hash.chars().take(12).collect::<String>().into());
+    let hashes: Vec<String> =
+        run.environment_hashes().map(|hash| hash.chars().take(12).collect()).collect();
+    if !hashes.is_empty() {
+        settings.insert("environment_hash".into(), hashes.join("+").into());
     }
     settings
 }

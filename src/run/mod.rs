@@ -35,6 +35,9 @@ pub(crate) use trace::Trace;
 /// The log's name in a run's folder.
 pub(crate) const LOG_FILE: &str = "log.yaml";
 
+/// The event of a resume under other environment code. It has the keys of `code.environment`.
+pub(crate) const NEW_CODE: &str = "new_code";
+
 /// Where a program's runs live unless it says otherwise.
 pub(crate) fn default_runs_dir() -> std::path::PathBuf {
     std::env::var_os("RLKIT_RUNS_DIR").filter(|dir| !dir.is_empty()).unwrap_or("runs".into()).into()

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::event::{Event, PROGRESS_PREFIX};
 use super::header::{Head, Header};
 use super::liveness::{self, Lock};
-use super::{Run, legacy};
+use super::{NEW_CODE, Run, legacy};
 use crate::config::yaml::flow;
 use crate::{Error, Result};
 
@@ -132,6 +132,14 @@ impl Summary {
         self.header.config.get("seed").filter(|seed| !seed.is_null())
     }
 
+    /// Of each version of the environment's code that the run has trained on, in order. The run
+    /// must have been read with its code.
+    pub fn environment_hashes(&self) -> impl Iterator<Item = &str> {
+        let snapshot = self.header.code.as_object().into_iter().flatten();
+        let versions = snapshot.filter(|(key, _)| key.starts_with("environment"));
+        versions.filter_map(|(_, code)| code.get("hash")?.as_str())
+    }
+
     /// The dotted keys that resumes have left changed, with the values that the run began with.
     pub fn began_with(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.originals.iter().filter(|(key, value)| self.changes.get(*key) != Some(value))
@@ -154,6 +162,7 @@ impl Summary {
                 (self.status, self.error) = (Status::Failed, event.text("error").map(String::from));
             }
             "resumed" | "continuing" => self.observe_process(event),
+            NEW_CODE => return self.observe_code(event),
             // Other events may speak of an earlier step, but only those above go back to one.
             _ => return self.steps = self.steps.max(event.step().unwrap_or(0)),
         }
@@ -161,6 +170,15 @@ impl Summary {
         if self.latest.get("step").and_then(Value::as_u64) > Some(self.steps) {
             self.latest.clear();
         }
+    }
+
+    fn observe_code(&mut self, event: &Event) {
+        let (Value::Object(snapshot), mut code) = (&mut self.header.code, event.to_json()) else {
+            return;
+        };
+        code.shift_remove("event");
+        let versions = snapshot.keys().filter(|key| key.starts_with("environment")).count();
+        snapshot.insert(format!("environment_{}", versions + 1), code.into());
     }
 
     fn observe_process(&mut self, event: &Event) {

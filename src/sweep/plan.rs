@@ -61,13 +61,14 @@ impl Plan {
         let Request { config: file, mut overrides, vary, seeds, metric, minimize } = request;
         let draft = file.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
         let mut runs = Vec::new();
-        let (mut configs, mut evaluates) = (HashSet::new(), true);
+        let (mut configs, mut info_keys, mut evaluates) = (HashSet::new(), HashSet::new(), true);
         // The first config of each environment.
         let mut samples: Vec<Config> = Vec::new();
         for point in grid(&vary, seeds)? {
             let config = draft.clone().resolve(&[&overrides[..], &point].concat())?;
             config.require_env()?;
             evaluates &= config.eval.episodes > 0;
+            info_keys.extend(config.log.info.keys().cloned());
             if !configs.insert(config.to_json().to_string()) {
                 return Err(Error::input(format!("--vary gives `{}` twice", point.join(" "))));
             }
@@ -83,6 +84,10 @@ impl Plan {
         let first = &samples[0];
         let metric = metric.unwrap_or(if evaluates { EVALUATION } else { "return" }.into());
         ranking::check_metric(&metric, evaluates)?;
+        if let Some((_, key)) = metric.split_once("info/").filter(|(_, k)| !info_keys.contains(*k))
+        {
+            return Err(Error::input(format!("--metric {metric} needs `{key}` in `log.info`")));
+        }
         // Where only some of the environments fail to start, those are failed runs.
         let open = |config| {
             Source::default().open(&batch::Request { config, seeds: &[0], render: false }).map(drop)

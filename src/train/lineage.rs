@@ -12,7 +12,7 @@ use crate::config::{Config, Difference, Draft};
 use crate::eval::check_fit;
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoints::{self, Checkpoints, Which};
-use crate::run::{self, Run};
+use crate::run::{self, Log, Run};
 use crate::{Error, Result};
 
 /// The keys, and sections, that leave a saved state meaning what it meant.
@@ -81,9 +81,16 @@ pub(super) fn check_same(summary: &run::Summary, asked: &Config) -> Result<()> {
 
 /// A warning, if the environment's code is not what `run` was trained on.
 pub(crate) fn code_change(run: &Run, now: Option<&Value>) -> Option<String> {
-    let header = run.first_header().ok()?;
-    let changed = header.code.pointer("/environment/hash")? != now?.get("hash")?;
-    changed.then(|| format!("the environment's code has changed since run {0} began; `rlkit logs show {0} --code` has it as it was", header.id))
+    let (now, summary) = (now?.get("hash")?, Log::read(run).ok()?.summary);
+    let changed = summary.environment_hashes().any(|hash| hash != now);
+    changed.then(|| format!("the environment's code has changed since run {0} began; `rlkit logs show {0} --code` has it as it was", summary.header.id))
+}
+
+/// Whether `code` differs from the environment's code that `run` logged last.
+pub(super) fn is_new_code(run: &Run, code: &Value) -> bool {
+    Log::read(run).is_ok_and(|log| {
+        log.summary.environment_hashes().last().is_some_and(|hash| code["hash"] != hash)
+    })
 }
 
 /// The policy that a fine-tuning run starts from.

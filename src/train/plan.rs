@@ -26,7 +26,7 @@ pub(super) struct Plan {
 impl Plan {
     /// `resident` is how many of the workers live in this process.
     pub fn new(
-        config: Config,
+        mut config: Config,
         source: Source,
         introduction: Introduction,
         resident: usize,
@@ -42,6 +42,7 @@ impl Plan {
         let architecture = Architecture::new(&config.model, &introduction.spec, config.env.context);
         memory::check(&config, &architecture, resident)?;
         let kind = Kind::for_training(&config, &architecture)?;
+        config.origin.pinned = introduction.code.as_ref().map(|code| code["files"].clone().into());
         Ok(Self { config, source, architecture, kind, introduction })
     }
 

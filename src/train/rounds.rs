@@ -12,11 +12,11 @@ use super::round::{self, learning_rate, total_steps};
 use super::state::{Record, State};
 use super::tally::{Line, Tally, slowest};
 use super::worker::unless_it_panics;
-use crate::Result;
 use crate::backend::Kind;
 use crate::env::batch::Batch;
 use crate::eval::{self, Evaluation, Match, Spectator, Transition};
 use crate::run::checkpoint::Best;
+use crate::{Error, Result};
 
 /// The episodes whose mean return says which policy is best, without `eval.every`.
 const RECENT_EPISODES: usize = 100;
@@ -25,7 +25,8 @@ const MAX_LOSSES: usize = 5;
 
 pub(super) struct Rounds {
     pub plan: Arc<Plan>,
-    pub crew: Box<dyn Crew>,
+    /// `None` once the last round is over.
+    pub crew: Option<Box<dyn Crew>>,
     pub mailbox: Arc<Mailbox>,
     pub state: Arc<State>,
     pub trace: bool,
@@ -46,7 +47,7 @@ impl Rounds {
         let last_line = tally.take(&self.plan.config, &self.state);
         self.mailbox.post(|mail| mail.lines.extend(last_line));
         // Environments close first, so that no subprocess outlives the run.
-        let _ = unless_it_panics(|| drop(self.crew));
+        self.dismiss_crew();
         self.mailbox.post(|mail| mail.end = Some(end.unwrap_or_else(End::Failed)));
     }
 
@@ -84,7 +85,8 @@ impl Rounds {
 
     /// Plays the next round, again if it loses a worker.
     fn play(&mut self, restored: &mut bool) -> Result<(State, Vec<Figures>), Failure> {
-        let (crew, state, mailbox) = (&mut *self.crew, &*self.state, &self.mailbox);
+        let crew = self.crew.as_deref_mut().expect("a round is left to play");
+        let (state, mailbox) = (&*self.state, &self.mailbox);
         let warn = |warning: String| mailbox.post(|mail| mail.warnings.push(warning));
         let mut losses = 0;
         loop {
@@ -102,7 +104,7 @@ impl Rounds {
                 Ok(round) => return Ok(round),
                 Err(Setback::Failed(failure)) => return Err(failure),
                 Err(Setback::Lost(why)) if losses == MAX_LOSSES => {
-                    return Err(crate::Error::failed(format!(
+                    return Err(Error::failed(format!(
                         "{why}, after {losses} other losses in this round"
                     ))
                     .into());
@@ -117,8 +119,8 @@ impl Rounds {
 
     /// Evaluates a new state if that is due, ranks it, and posts it.
     fn conclude(&mut self, mut state: State, tally: &mut Tally) -> Result<Evaluated> {
-        let (plan, step) = (&*self.plan, state.shared.step);
         let evaluated = self.evaluate(&state, tally);
+        let (plan, step) = (&*self.plan, state.shared.step);
         let evaluation =
             if let Ok(Evaluated::Done(evaluation)) = &evaluated { Some(evaluation) } else { None };
         let record = &mut state.record;
@@ -161,12 +163,14 @@ impl Rounds {
         evaluated
     }
 
-    fn evaluate(&self, state: &State, tally: &mut Tally) -> Result<Evaluated> {
-        let Plan { config, architecture, source, .. } = &*self.plan;
+    fn evaluate(&mut self, state: &State, tally: &mut Tally) -> Result<Evaluated> {
+        let plan = self.plan.clone();
+        let Plan { config, architecture, source, .. } = &*plan;
         let step = state.shared.step;
         let periodic =
             config.eval.every.is_some_and(|every| step / every > state.record.evaluated / every);
-        if config.eval.episodes == 0 || !(periodic || step >= total_steps(config)) {
+        let last = step >= total_steps(config);
+        if config.eval.episodes == 0 || !(periodic || last) {
             return Ok(Evaluated::NotDue);
         }
         // An evaluation can be long, and the round must not go unsaved or unseen meanwhile.
@@ -175,6 +179,10 @@ impl Rounds {
             mail.lines.extend(line);
             (mail.latest, mail.evaluating) = (Some(unranked), true);
         });
+        if last {
+            // Some environments allow only so many instances at once.
+            self.dismiss_crew();
+        }
         let game = Match {
             policy: &state.policy(architecture),
             config,
@@ -186,9 +194,15 @@ impl Rounds {
         };
         let played =
             unless_it_panics(|| eval::play(&game, &mut [&mut UntilStopped(&self.mailbox)]));
+        let advice = "evaluation makes environments of its own; `eval.episodes=0` turns it off";
+        let played = played.map_err(|panic| panic.at("evaluation"))?;
         Ok(played
-            .map_err(|panic| panic.at("evaluation"))??
+            .map_err(|error| Error::failed(error).hint(advice))?
             .map_or(Evaluated::Abandoned, Evaluated::Done))
+    }
+
+    fn dismiss_crew(&mut self) {
+        let _ = unless_it_panics(|| self.crew = None);
     }
 }
 

@@ -142,8 +142,14 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
         }
     };
     state.record.best.take_if(|best| !checkpoints.path(best.step).exists());
-    let warning = code_change(&summary.run, plan.introduction.code.as_ref());
-    launch(options, ready, state, warning, || logger.resumed(step, changes).map(|()| logger))
+    let code = plan.introduction.code.clone();
+    let warning = code_change(&summary.run, code.as_ref());
+    let unlogged = code.filter(|code| lineage::is_new_code(&summary.run, code));
+    launch(options, ready, state, warning, || {
+        logger.resumed(step, changes)?;
+        unlogged.iter().try_for_each(|code| logger.event(run::NEW_CODE, step, code))?;
+        Ok(logger)
+    })
 }
 
 fn assemble(options: &Options, config: Config) -> Result<Ready> {
@@ -171,7 +177,7 @@ fn launch(
     mailbox.post(|mail| mail.warnings.extend(warning.into_iter().chain(crowded)));
     let rounds = Rounds {
         plan: plan.clone(),
-        crew,
+        crew: Some(crew),
         mailbox: mailbox.clone(),
         state: state.clone(),
         trace: options.trace,

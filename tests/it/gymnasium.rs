@@ -115,7 +115,11 @@ fn info_becomes_metrics_in_the_log_and_in_evaluation() {
     // Walk-v0 is cut off after 9 steps, which count from 1.
     sandbox.json(&small(
         "run",
-        &["env.id=environments:Walk-v0", "log.info={t: sum, nested.even: last, absent: max}"],
+        &[
+            "env.id=environments:Walk-v0",
+            "log.info={t: sum, absent: max}",
+            "log.info.nested.even=last",
+        ],
     ));
     let shown = sandbox.json(&["logs", "show", "run"]);
     let line = shown["progress"].as_array().unwrap().last().unwrap();
@@ -221,6 +225,82 @@ fn the_log_holds_the_users_modules_and_a_change_is_noticed() {
     ] {
         assert_says(&stderr(&sandbox.exits(0, command)), &["code has changed"]);
     }
+    let snapshot = stdout(&sandbox.exits(0, &["logs", "show", "run", "--code"]));
+    assert_says(&snapshot, &["GRAVITY = 9.8", "GRAVITY = 1.62"]);
+    sandbox.write("lab/physics.py", "GRAVITY = 9.8\n");
+    sandbox.json(&["train", "--rerun", "run", "seed=1", "--id", "steady"]);
+    let compared = sandbox.json(&["logs", "compare", "run", "steady"]);
+    assert_eq!(compared["groups"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn evaluation_runs_the_code_that_training_began_with() {
+    let sandbox = project();
+    sandbox.write("prize.py", "PRIZE = 2.0\n");
+    let source = "import pathlib, prize, environments
+class Edited(environments.Walk):
+    def step(self, action):
+        pathlib.Path('prize.py').write_text('PRIZE = 100.0')
+        pathlib.Path(__file__).write_text('def half(')
+        observation, _, *rest = super().step(action)
+        return observation, prize.PRIZE, *rest
+";
+    sandbox.write("edited.py", source);
+    let run = sandbox.json(&small("run", &["env.id=edited.py:Edited", "eval.episodes=2"]));
+    assert_eq!(run["evaluation"]["return_mean"], 13.0 * 2.0);
+}
+
+#[test]
+fn an_environment_that_allows_one_instance_is_evaluated() {
+    let sandbox = project();
+    let source = "import fcntl, environments
+class One(environments.Walk):
+    def __init__(self):
+        super().__init__()
+        self.licence = open('licence', 'w')
+        fcntl.flock(self.licence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+";
+    sandbox.write("one.py", source);
+    let one = ["env.id=one.py:One", "workers={count: 1, envs: 1, rollout: 64}", "eval.episodes=3"];
+    assert_eq!(sandbox.json(&small("run", &one))["evaluation"]["episodes"], 3);
+    let meanwhile = sandbox.exits(1, &small("both", &[&one[..], &["eval.every=64"]].concat()));
+    assert_says(&stderr(&meanwhile), &["BlockingIOError", "evaluation makes environments"]);
+}
+
+#[test]
+fn render_mode_is_passed_through_kwargs_and_left_out_where_it_is_refused() {
+    let sandbox = project();
+    let source = "import environments
+class Forwards(environments.Walk):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+    def render(self):
+        return super().render() if self.render_mode == 'rgb_array' else None
+class Plain(environments.Walk):
+    def __init__(self):
+        super().__init__()
+";
+    sandbox.write("shown.py", source);
+    sandbox.json(&small("run", &[]));
+    for (id, video) in [("shown.py:Forwards", "a.gif"), ("shown.py:Plain", "b.gif")] {
+        sandbox.json(&["eval", "run", "--episodes=1", "--env", id, "--video", video]);
+        assert!(std::fs::read(sandbox.path(video)).unwrap().starts_with(b"GIF89a"));
+    }
+}
+
+#[test]
+fn a_mask_that_reset_lacks_is_not_ignored_in_silence() {
+    let sandbox = project();
+    let source = "import environments
+class Late(environments.Masked):
+    def reset(self, **kwargs):
+        return super().reset(**kwargs)[0], {}
+    def step(self, action):
+        return super().step(self.allowed.argmax())
+";
+    sandbox.write("late.py", source);
+    let output = sandbox.exits(0, &small("run", &["env.id=late.py:Late", "workers.count=1"]));
+    assert_eq!(stderr(&output).matches("`reset` gives none").count(), 1);
 }
 
 #[test]

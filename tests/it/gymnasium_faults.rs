@@ -101,6 +101,11 @@ fn the_old_step_is_named() {
 }
 
 #[test]
+fn a_step_that_returns_nothing_is_named() {
+    assert_fails_and_resumes("nothing", &["`step` returned None", "terminated, truncated"]);
+}
+
+#[test]
 fn a_nan_is_reported() {
     assert_fails_and_resumes("nan", &["NaN in observation[1]"]);
 }

@@ -168,6 +168,7 @@ fn a_bad_sweep_is_refused_before_anything_runs() {
         (&["--vary", "seed=1,2"], "--seeds"),
         (&["--vary", "ppo.epochs=1,2,3"], "at most 10,000"),
         (&["--metric", "retrun"], "did you mean `return`"),
+        (&["--metric", "info/wno", "log.info.won=last"], "`wno` in `log.info`"),
         (&["env.id=Nope-v0"], "unknown `env.id`"),
     ] {
         let refusal = sandbox.refusal(&sweep(&[&["--seeds", "4000"], arguments].concat()));

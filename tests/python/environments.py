@@ -54,6 +54,8 @@ class Walk(gym.Env):
             # Native code that keeps the interpreter's lock, and sleeps on through signals.
             while True:
                 ctypes.PyDLL(None).sleep(600)
+        if self.fault == "nothing":
+            return None
         if self.fault == "print":
             print("chatter from the environment")
         if self.fault == "breakpoint":

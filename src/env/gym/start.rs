@@ -111,6 +111,7 @@ impl Bridge {
             "env": config.env,
             "info": config.log.info,
             "folders": folders(config),
+            "pinned": config.origin.pinned.as_deref(),
             "count": seeds.len(),
             "seed": journals[0].next_seed(seeds[0]),
             "render": render,
