@@ -3,4 +3,4 @@ name: acrobot
 steps: 999_424
 env: {id: Acrobot-v1}
 workers: {count: 2, envs: 16, rollout: 128}
-ppo: {gamma: 0.99, lambda: 0.94, epochs: 4, minibatch: 256, lr: 1.0e-3}
+ppo: {gamma: 0.99, lambda: 0.94, epochs: 8, minibatch: 256, lr: 1.0e-3}

@@ -2,5 +2,5 @@
 name: mountaincar
 steps: 999_424
 env: {id: MountainCar-v0}
-workers: {count: 2, envs: 16, rollout: 16}
-ppo: {gamma: 0.99, lambda: 0.98, epochs: 4, minibatch: 256, lr: 2.0e-3, entropy: 0.005}
+workers: {count: 2, envs: 16, rollout: 64}
+ppo: {gamma: 0.99, lambda: 0.95, epochs: 8, minibatch: 256, lr: 1.0e-3, entropy: 0.005}
