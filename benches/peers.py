@@ -137,7 +137,7 @@ def throughput(bench: Bench, runs: int, sb3_runs: int, simd: str) -> dict[str, R
         "rlkit, two cores": (partial(bench.rlkit, 2, BENCH), runs),
         "two halves side by side": (bench.halves, runs),
         "Stable-Baselines3, one core": (partial(bench.sb3, "bench"), sb3_runs),
-        "256x256 tanh, one core": (partial(bench.rlkit, 1, BENCH + ONE_WORKER + WIDE), 3),
+        "256x256 tanh, one core": (partial(bench.rlkit, 1, BENCH + ONE_WORKER + WIDE), runs),
     }
     if simd == "avx512":
         forced = partial(bench.rlkit, 2, BENCH, RLKIT_SIMD="avx2")
@@ -166,14 +166,14 @@ def time_to_goal(bench: Bench, runs: int, sb3_runs: int) -> None:
     show(f"To a return of {GOAL}", results, lambda _, result: f"{peer / result.seconds:.0f}x")
 
 
-def scaling(bench: Bench) -> None:
+def scaling(bench: Bench, runs: int) -> None:
     variants = {
         "as it is": [],
         "10x the steps": ["steps=3_072_000"],
         "10x the environments, and steps": ["steps=3_072_000", "workers.envs=20"],
     }
     results = interleave(
-        {name: (partial(bench.rlkit, 2, BENCH + more), 3) for name, more in variants.items()}
+        {name: (partial(bench.rlkit, 2, BENCH + more), runs) for name, more in variants.items()}
     )
     base = results["as it is"].seconds
     show("Scaling, two cores", results, lambda _, result: f"{result.seconds / base:.1f}x the time")
@@ -242,7 +242,7 @@ def main() -> None:
         results = throughput(bench, options.runs, options.sb3_runs, simd)
         chart(tools, results, cpu, options.figure)
         time_to_goal(bench, options.runs, options.sb3_runs)
-        scaling(bench)
+        scaling(bench, options.runs)
         print()
         start_up(bench)
         bookkeeping(bench)
