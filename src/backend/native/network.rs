@@ -211,5 +211,12 @@ impl Network {
 /// `c += a b`.
 fn accumulate<I: Isa>(isa: I, a: Strided, b: &[f32], depth: usize, shape: Shape, c: &mut [f32]) {
     let (start, finish) = (Start::Accumulate, Finish::Nothing);
-    multiply(isa, &Product { a, b, depth, shape, start, finish }, c);
+    // With 16 lanes, a whole tile's strip of `b` and the lines of `a` do not fit in L1 together.
+    // That matters once there are enough rows to read them again.
+    let part = if I::LANES == 16 && shape.rows >= 12 { TILE / 2 } else { TILE };
+    for first in (0..depth).step_by(part) {
+        let a = Strided { values: &a.values[first * a.depth_step..], ..a };
+        let (b, depth) = (&b[first * shape.stride()..], part.min(depth - first));
+        multiply(isa, &Product { a, b, depth, shape, start, finish }, c);
+    }
 }
