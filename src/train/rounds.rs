@@ -13,6 +13,7 @@ use super::state::{Record, State};
 use super::tally::{Line, Tally, slowest};
 use super::worker::unless_it_panics;
 use crate::backend::Kind;
+use crate::config::Config;
 use crate::env::batch::Batch;
 use crate::eval::{self, Evaluation, Match, Spectator, Transition};
 use crate::run::checkpoint::Best;
@@ -57,8 +58,8 @@ impl Rounds {
         let (started, earlier) = (Instant::now(), self.state.record.seconds);
         let clock = || earlier + started.elapsed().as_secs_f64();
         let (mut restored, mut evaluated) = (false, Evaluated::NotDue);
-        if self.state.shared.step >= total {
-            // Only the last evaluation is missing.
+        if self.state.shared.step >= total || evaluation_is_due(config, &self.state) {
+            // The run was stopped during this state's evaluation, or has nothing else left to do.
             evaluated = self.conclude(State::clone(&self.state), tally)?;
         }
         while self.state.shared.step < total {
@@ -166,11 +167,7 @@ impl Rounds {
     fn evaluate(&mut self, state: &State, tally: &mut Tally) -> Result<Evaluated> {
         let plan = self.plan.clone();
         let Plan { config, architecture, source, .. } = &*plan;
-        let step = state.shared.step;
-        let periodic =
-            config.eval.every.is_some_and(|every| step / every > state.record.evaluated / every);
-        let last = step >= total_steps(config);
-        if config.eval.episodes == 0 || !(periodic || last) {
+        if !evaluation_is_due(config, state) {
             return Ok(Evaluated::NotDue);
         }
         // An evaluation can be long, and the round must not go unsaved or unseen meanwhile.
@@ -179,7 +176,7 @@ impl Rounds {
             mail.lines.extend(line);
             (mail.latest, mail.evaluating) = (Some(unranked), true);
         });
-        if last {
+        if state.shared.step >= total_steps(config) {
             // Some environments allow only so many instances at once.
             self.dismiss_crew();
         }
@@ -204,6 +201,12 @@ impl Rounds {
     fn dismiss_crew(&mut self) {
         let _ = unless_it_panics(|| self.crew = None);
     }
+}
+
+fn evaluation_is_due(config: &Config, state: &State) -> bool {
+    let (step, last) = (state.shared.step, state.record.evaluated);
+    let periodic = config.eval.every.is_some_and(|every| step / every > last / every);
+    config.eval.episodes > 0 && (periodic || step >= total_steps(config))
 }
 
 struct UntilStopped<'a>(&'a Mailbox);

@@ -107,6 +107,19 @@ fn a_live_run_stays_whole_when_its_folder_is_moved_or_deleted() {
 }
 
 #[test]
+fn an_evaluation_that_a_stop_cut_short_is_made_on_resuming() {
+    let sandbox = Sandbox::new();
+    let endless = small(&["steps=1024", "eval={every: 512, episodes: 1e7}"]);
+    let mut child = start(&sandbox, sandbox.command(&endless), "a", "progress");
+    send(&child, libc::SIGINT);
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    sandbox.json(&["train", "--resume", "a", "eval.episodes=2"]);
+    let evaluations = sandbox.json(&["logs", "export", "a", "--event", "eval"]);
+    let steps: Vec<_> = evaluations.as_array().unwrap().iter().map(|row| &row["step"]).collect();
+    assert_eq!(steps, [512, 1024]);
+}
+
+#[test]
 fn checkpoints_without_a_log_are_not_taken_for_a_new_run_of_that_id() {
     let sandbox = Sandbox::new();
     sandbox.json(&small(&["steps=1024", "--id", "a"]));
