@@ -31,6 +31,7 @@ pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) ->
     if let Some(id) = &options.id {
         run::check_id(id)?;
         let dir = options.runs_dir.join(id);
+        // Before the log is looked for: a run that starts meanwhile writes its log first.
         let has_checkpoints = Checkpoints::of(&dir).steps().is_ok_and(|steps| !steps.is_empty());
         if dir.join(LOG_FILE).exists() {
             return requeue(options, id, &config);
@@ -144,7 +145,8 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     state.record.best.take_if(|best| !checkpoints.path(best.step).exists());
     let code = plan.introduction.code.clone();
     let warning = code_change(&summary.run, code.as_ref());
-    let unlogged = code.filter(|code| lineage::is_new_code(&summary.run, code));
+    let unlogged =
+        code.filter(|code| warning.is_some() && lineage::is_new_code(&summary.run, code));
     launch(options, ready, state, warning, || {
         logger.resumed(step, changes)?;
         unlogged.iter().try_for_each(|code| logger.event(run::NEW_CODE, step, code))?;
