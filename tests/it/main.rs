@@ -11,6 +11,7 @@ mod logs;
 mod own_env;
 mod plot;
 mod ray;
+mod released;
 mod resume;
 mod sandbox;
 mod sweep;

@@ -6,6 +6,6 @@ use crate::sandbox::{Sandbox, repository};
 #[test]
 fn a_cluster_gives_the_same_bits_as_threads_and_survives_a_lost_node() {
     let script = repository("tests/python/ray_checks.py");
-    let output = Sandbox::new().python(&[script.to_str().unwrap(), env!("CARGO_BIN_EXE_rlkit")]);
+    let output = Sandbox::new().python(&[script.to_str().unwrap(), &crate::sandbox::rlkit()]);
     assert!(output.contains("all checks passed"), "{output}");
 }

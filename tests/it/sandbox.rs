@@ -15,6 +15,11 @@ pub fn python() -> PathBuf {
     python
 }
 
+/// The binary under test. `RLKIT_TEST_BINARY` names another, such as a release build.
+pub fn rlkit() -> String {
+    std::env::var("RLKIT_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rlkit").into())
+}
+
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -48,7 +53,7 @@ impl Sandbox {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rlkit"));
+        let mut command = Command::new(rlkit());
         command.args(arguments).current_dir(self.0.path());
         command.env_remove("RLKIT_RUNS_DIR").env("RLKIT_PYTHON", python());
         command

@@ -110,6 +110,13 @@ mod with_libtorch {
     }
 
     #[test]
+    fn a_stored_cnn_and_lstm_open_evaluate_export_and_resume() {
+        for name in ["cnn", "lstm"] {
+            crate::released::assert_opens_evaluates_exports_and_resumes(name);
+        }
+    }
+
+    #[test]
     fn masks_hold_with_an_lstm() {
         let sandbox = project();
         sandbox.json(&small("run", &["env.id=environments.py:Masked", "model.lstm=4"]));

@@ -2,6 +2,7 @@
 
 play_onnx.py score MODEL ENV_ID EPISODES   the mean and deviation of its return in Gymnasium
 play_onnx.py compare MODEL DATASET         how far its actions are from those in the dataset
+play_onnx.py probe MODEL                   its actions for a fixed batch of made-up inputs
 """
 
 import json
@@ -64,5 +65,14 @@ def compare(model, dataset):
     return {"error": float(np.abs(actions - done).max()), "spread": float(done.std((0, 1)).max())}
 
 
+def probe(model):
+    policy, chance = Policy(model), np.random.RandomState(0)
+    feed = {name: chance.randn(16, size).astype(np.float32) for name, size in policy.inputs.items()}
+    if "action_mask" in feed:
+        feed["action_mask"] = feed["action_mask"] >= np.median(feed["action_mask"], 1)[:, None]
+    return policy.session.run(["action"], feed)[0].ravel().astype(float).round(6).tolist()
+
+
 if __name__ == "__main__":
-    print(json.dumps({"score": score, "compare": compare}[sys.argv[1]](*sys.argv[2:])))
+    commands = {"score": score, "compare": compare, "probe": probe}
+    print(json.dumps(commands[sys.argv[1]](*sys.argv[2:])))
