@@ -1,4 +1,4 @@
-"""Times `rlkit logs show` on a million lines, and `rlkit logs list` on a thousand runs.
+"""Times `rlkit logs show` on a million lines, and `list`, `compare` and `plot curve` on many runs.
 
 Usage: python3 benches/logs.py [RLKIT]    (default: target/release/rlkit; needs 1 GB of scratch)
 """
@@ -19,7 +19,7 @@ def seconds(command: list[str]) -> float:
     times = []
     for _ in range(5):
         start = time.perf_counter()
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
@@ -37,6 +37,25 @@ def lengthen(log: str, lines: int, path: Path) -> None:
                 f"- {{event: progress, step: {2048 * line}, {figures[line % len(figures)]}\n"
             )
         file.write(f"- {{event: finished, step: {2048 * lines}}}\n")
+
+
+def compare_many(rlkit: str, log: str, runs: Path) -> None:
+    """Ten times the runs, each with a config of its own, should take ten times as long."""
+    short = runs / "template/log.yaml"
+    lengthen(log, 10, short)
+    names = []
+    for index in range(10 * RUNS):
+        path = runs / f"many/{index}/log.yaml"
+        path.parent.mkdir(parents=True)
+        path.write_text(short.read_text().replace("clip: 0.2", f"clip: {index + 1}"))
+        names.append(str(index))
+    for command in ["logs", "compare"], ["plot", "curve", "-o", str(runs / "many.png")]:
+        few, many = (
+            seconds([rlkit, *command, f"--runs-dir={runs}/many", *names[:count]])
+            for count in (RUNS, 10 * RUNS)
+        )
+        name = " ".join(command[:2])
+        print(f"{name}, {10 * RUNS:,} configs: {many:.2f} s, {many / few:.1f}x that of {RUNS:,}")
 
 
 def main(rlkit: str = "target/release/rlkit") -> None:
@@ -59,6 +78,7 @@ def main(rlkit: str = "target/release/rlkit") -> None:
                 os.link(source, folder / "log.yaml")
             taken = seconds([rlkit, "logs", "list", f"--runs-dir={runs}/{name}-runs"])
             print(f"logs list, {RUNS:,} {name} runs: {taken:.3f} s")
+        compare_many(rlkit, log, runs)
 
 
 if __name__ == "__main__":

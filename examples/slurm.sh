@@ -15,6 +15,7 @@ status=$?
 
 # rlkit saves on the SIGUSR1 that comes a minute before the time limit, and exits 128 + 10.
 if [ "$status" -eq 138 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # One task has the array's own number as its SLURM_JOB_ID, and that would requeue them all.
+    scontrol requeue "${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}"
 fi
 exit "$status"

@@ -42,6 +42,18 @@ impl Error {
         Self::failed(format!("cannot write {}: {cause}", path.display()))
     }
 
+    /// A process or thread that the system would not start, with the limit that is the likely cause.
+    pub(crate) fn starting(what: impl Display, cause: &(dyn std::error::Error + 'static)) -> Self {
+        let error = Self::failed(format!("cannot start {what}: {cause}"));
+        let system = cause.source().unwrap_or(cause).downcast_ref::<std::io::Error>();
+        match system.and_then(std::io::Error::raw_os_error) {
+            Some(libc::EMFILE) => error.hint("raise `ulimit -n`, or lower `workers.count`"),
+            Some(libc::EAGAIN) => error
+                .hint("raise `ulimit -u`, or lower `workers.count`, --jobs or RAYON_NUM_THREADS"),
+            _ => error,
+        }
+    }
+
     /// Puts where it happened in front of the message.
     pub(crate) fn at(mut self, place: impl Display) -> Self {
         self.message = format!("{place}: {}", self.message);

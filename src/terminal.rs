@@ -1,18 +1,25 @@
 //! Text for people: messages on stderr, and users' text made safe to show and to paste.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Write;
 
-/// Spells out control characters, which could otherwise move the cursor or retitle the window.
-/// Line breaks and tabs stay.
+/// Whether `c` could move the cursor, retitle the window, break the line or reorder the text
+/// around it: the control characters, and Unicode's separators and controls of direction.
+pub(crate) fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out [such characters](is_unsafe). Line breaks and tabs stay.
 pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    escape(text, |c| c.is_control() && c != '\n' && c != '\t')
+    escape(text, |c| is_unsafe(c) && c != '\n' && c != '\t')
 }
 
 /// Like [`printable`], for a table cell: line breaks and tabs are spelt out too.
 pub(crate) fn one_line(text: &str) -> Cow<'_, str> {
-    escape(text, char::is_control)
+    escape(text, is_unsafe)
 }
 
 fn escape(text: &str, unsafe_char: impl Fn(char) -> bool) -> Cow<'_, str> {
@@ -23,13 +30,31 @@ fn escape(text: &str, unsafe_char: impl Fn(char) -> bool) -> Cow<'_, str> {
     text.chars().map(spell).collect::<String>().into()
 }
 
-/// Quotes one word of a command that the user may paste into a POSIX shell.
-pub(crate) fn shell_word(word: &str) -> Cow<'_, str> {
+/// Quotes one word of a command that the user may paste into a POSIX shell. What cannot be shown
+/// is left for `printf` to make.
+pub(crate) fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref();
     let plain = |c: char| c.is_alphanumeric() || "_-./:=+,@%".contains(c);
-    if !word.is_empty() && word.chars().all(plain) {
-        return word.into();
+    if let Some(text) = word.to_str().filter(|text| !text.is_empty() && text.chars().all(plain)) {
+        return text.into();
     }
-    format!("'{}'", word.replace('\'', r"'\''")).into()
+    let made = |bytes: &[u8]| {
+        let octal: String = bytes.iter().map(|byte| format!("\\{byte:03o}")).collect();
+        format!("'\"$(printf '{octal}')\"'")
+    };
+    let mut quoted = String::from("'");
+    for chunk in word.as_encoded_bytes().utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match c {
+                '\'' => quoted += r"'\''",
+                // The shell would drop a line break that `printf` made.
+                c if is_unsafe(c) && c != '\n' => quoted += &made(c.to_string().as_bytes()),
+                c => quoted.push(c),
+            }
+        }
+        quoted.extend(Some(chunk.invalid()).filter(|bytes| !bytes.is_empty()).map(made));
+    }
+    quoted + "'"
 }
 
 /// `1234567` as `1,234,567`.
@@ -67,14 +92,17 @@ mod tests {
     fn control_characters_are_spelt_out() {
         assert_eq!(printable("a\x1b[2J\n中"), "a\\u{1b}[2J\n中");
         assert_eq!(one_line("a\nb"), "a\\nb");
+        assert_eq!(printable("a\u{202e}b\u{2066}שלום"), "a\\u{202e}b\\u{2066}שלום");
     }
 
     #[test]
     fn quoted_words_survive_a_shell() {
-        for word in ["plain", "", "a b", "it's", "$(date)", "*", "中文"] {
-            let script = format!("printf %s {}", shell_word(word));
+        let texts = ["plain", "", "a b", "it's", "$(date)", "*", "中文", "a\x1b\u{202e}\t\n"];
+        for word in texts.map(str::as_bytes).into_iter().chain([&b"caf\xe9"[..]]) {
+            let quoted = shell_word(<OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(word));
+            let script = format!("printf %s {}", printable(&quoted));
             let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
-            assert_eq!(String::from_utf8(output.stdout).unwrap(), word);
+            assert_eq!(output.stdout, word);
         }
     }
 }

@@ -17,7 +17,12 @@ def is_atari(env: Any) -> bool:
 
 def bookmark(env: Any) -> str:
     game = env.unwrapped
-    emulator = game.clone_state(include_rng=True).serialize()
+    state = game.clone_state(include_rng=True)
+    try:
+        emulator = state.serialize()
+    except UnicodeDecodeError:
+        # Before 0.12, ale-py takes these bytes for text.
+        emulator = state.__getstate__()[0]
     return json.dumps([emulator.hex(), game.np_random.bit_generator.state])
 
 

@@ -6,14 +6,17 @@ import mmap
 import os
 import sys
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from . import atari
+from .generators import Generators, encode
 from .metrics import Metrics
 from .problems import NEW_RESET, Problem, malformed_step
 from .spaces import Actions, Array, describe_observations, flat_size, writer
+from .streams import Switch
 
 RUNNING, TERMINATED, TRUNCATED = range(3)
 LATE_MASK = "warning: `step` gives an `action_mask`, which is ignored because `reset` gives none"
@@ -44,8 +47,18 @@ def as_reward(reward: Any) -> float:
 class Batch:
     """Every environment of one worker. Each starts a new episode as soon as its last one ends."""
 
-    def __init__(self, envs: list[Any], reductions: dict[str, str], seed: int, memory: int) -> None:
-        self.envs = envs
+    def __init__(
+        self,
+        envs: list[Any],
+        reductions: dict[str, str],
+        seed: int,
+        memory: int,
+        switch: Switch | None,
+    ) -> None:
+        """Without a `switch`, they draw only from the generator that each reset seeds."""
+        self.envs, self.switch = envs, switch
+        self.enter = switch.enter if switch and len(envs) > 1 else None
+        self.generators: list[Generators] = []
         first = envs[0]
         self.observation = describe_observations(first.observation_space)
         self.action = Actions(first.action_space)
@@ -86,6 +99,11 @@ class Batch:
         self.write_final = writer(first.observation_space, arrays["finals"])
         self.write(0, observation)
 
+    def keep_generators(self, modules: list[ModuleType]) -> None:
+        """From now on, saves the generators in the environments and in these modules."""
+        if self.switch:
+            self.generators = [Generators(env, modules) for env in self.envs]
+
     def describe(self) -> dict[str, Any]:
         start = self.action.start
         return {
@@ -95,7 +113,7 @@ class Batch:
             "action_start": start.ravel().tolist() if start.any() else [],
             "action_whole": not self.action.counts and self.action.space.dtype.kind != "f",
             "masked": self.masked,
-            "bookmarks": self.is_atari,
+            "bookmarks": self.is_atari or self.switch is not None,
             "offsets": self.offsets,
         }
 
@@ -106,9 +124,11 @@ class Batch:
 
     def step(self) -> None:
         progress, rewards, outcomes = self.progress, self.rewards, self.outcomes
-        write, masked, metrics = self.write, self.masked, self.metrics
+        write, masked, metrics, enter = self.write, self.masked, self.metrics, self.enter
         for index, (env, action) in enumerate(zip(self.envs, self.action.convert(self.actions))):
             progress[0] = index
+            if enter:
+                enter(index)
             result = env.step(action)
             try:
                 observation, reward, terminated, truncated, info = result
@@ -123,7 +143,7 @@ class Batch:
                 self.write_final(index, observation)
                 if metrics:
                     self.info[index] = metrics[index].result()
-                self.begin_episode(index, None if self.is_atari else self.seeds[index])
+                self.begin_episode(index, self.seeds[index], seeded=not self.is_atari)
             else:
                 outcomes[index] = RUNNING
                 write(index, observation)
@@ -133,18 +153,50 @@ class Batch:
                     self.expects_no_mask = False
                     print(LATE_MASK, file=sys.stderr)
 
-    def replay(self, index: int, seed: int, bookmark: str | None, actions: bytes) -> None:
-        """Plays an episode again up to where it was saved. Its row of `rewards` gets their sum."""
-        env = self.envs[index]
+    def save(self) -> list[dict[str, str | None]]:
+        """For each environment, what its seed and actions leave out: `Marks` in journal.rs."""
+        marks = [{"bookmark": bookmark} for bookmark in self.bookmarks]
+        for mark, generators in zip(marks, self.generators):
+            mark["generators_at_start"] = encode(generators.at_start)
+            mark["generators"] = encode(generators.states())
+        return marks
+
+    def restore_generators(self, states: list[str | None]) -> None:
+        for generators, state in zip(self.generators, states):
+            generators.restore(state)
+
+    def replay(self, index: int, seed: int, marks: dict[str, Any], actions: bytes) -> str | None:
+        """Plays an episode again up to where it was saved. Its row of `rewards` gets their sum.
+
+        Names a generator whose numbers it cannot have got again, if there is one.
+        """
         self.progress[0] = index
-        self.begin_episode(index, seed)
+        bookmark, states = marks["bookmark"], marks["generators_at_start"]
+        generators = self.generators[index] if self.generators else None
+        if bookmark is not None or generators and not generators.has_all(states):
+            # A first reset loads the game, or makes the generators.
+            self.begin_episode(index, seed)
         if bookmark is not None:
-            atari.go_back(env, bookmark)
-            self.begin_episode(index, None)
-        total, ended = 0.0, False
-        rows = np.frombuffer(actions, "<f4").reshape(-1, self.action.width)
+            atari.go_back(self.envs[index], bookmark)
+        if generators:
+            generators.restore(states)
+        self.begin_episode(index, seed, seeded=bookmark is None)
+        before = self.shared_generators(index)
+        self.repeat(index, np.frombuffer(actions, "<f4").reshape(-1, self.action.width))
+        after = self.shared_generators(index)
+        return next((path for path, state in after.items() if before.get(path) != state), None)
+
+    def shared_generators(self, index: int) -> dict[str, str | None]:
+        if len(self.generators) < 2:
+            return {}
+        return self.generators[index].shared_with(self.generators[index - 1])
+
+    def repeat(self, index: int, rows: Array) -> None:
+        env, total, ended = self.envs[index], 0.0, False
         for action in self.action.convert(rows):
             self.progress[1] += 1
+            if self.enter:
+                self.enter(index)
             observation, reward, terminated, truncated, info = env.step(action)
             total += as_reward(reward)
             if ended := bool(terminated or truncated):
@@ -172,10 +224,13 @@ class Batch:
         channels = [0, 1, 2] if picture.shape[2] >= 3 else [0, 0, 0]
         return np.asarray(picture[:, :, channels], np.uint8)
 
-    def begin_episode(self, index: int, seed: int | None) -> None:
+    def begin_episode(self, index: int, seed: int, seeded: bool = True) -> None:
         env = self.envs[index]
-        self.bookmarks[index] = atari.bookmark(env) if seed is None else None
-        observation, info = reset(env, seed)
+        self.bookmarks[index] = None if seeded else atari.bookmark(env)
+        if self.switch:
+            self.switch.begin_episode(index, seed)
+            self.generators[index].begin_episode(seed)
+        observation, info = reset(env, seed if seeded else None)
         self.write(index, observation)
         if self.masked:
             self.write_mask(index, info)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import difflib
 import importlib
 import importlib.util
-import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,22 +14,15 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
+from .arguments import as_declared, is_stock, parameters, with_infinities
+from .pinned import Pinned
 from .problems import Problem, Unknown, install
-from .snapshot import Pinned
 
 WRAPPER_FORM = "write a wrapper as `Name`, or as `{Name: {argument: value}}`"
-
-
-def with_infinities(value: Any) -> Any:
-    """The config travels as JSON, in which YAML's `.inf` and `.nan` can only be text."""
-    if isinstance(value, dict):
-        return {key: with_infinities(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [with_infinities(item) for item in value]
-    if isinstance(value, str) and value.lower() in (".inf", "+.inf", "-.inf", ".nan"):
-        return float(value.replace(".", ""))
-    return value
+# As `max_episode_steps`, to `gymnasium.make`.
+NO_LIMIT = -1
 
 
 class Maker:
@@ -40,19 +33,24 @@ class Maker:
         pinned.serve_imports()
         self.folders = [Path(folder) for folder in folders]
         self.files: dict[Path, ModuleType] = {}
-        self.kwargs: dict[str, Any] = with_infinities(env["kwargs"])
         sys.path[:0] = folders
         self.target = self.find_environment(env["id"].removeprefix("gym:"))
+        creator = creator_of(self.target)
+        self.kwargs = as_declared(creator, with_infinities(env["kwargs"]), otherwise=list)
         self.wrappers = [self.find_wrapper(entry) for entry in with_infinities(env["wrappers"])]
+        # Stock classes draw only from `np_random`, which each reset seeds.
+        self.is_stock = all(map(is_stock, [creator, *(wrapper for wrapper, _ in self.wrappers)]))
 
     def make(self, render: bool) -> Any:
         if render:
             # Only trying shows whether a constructor takes it, itself or through **kwargs.
             with contextlib.suppress(TypeError):
                 return self.make_with({**self.kwargs, "render_mode": "rgb_array"})
-        return self.make_with(dict(self.kwargs))
+        return self.make_with(self.kwargs)
 
     def make_with(self, kwargs: dict[str, Any]) -> Any:
+        """Each copy gets arguments of its own, which it may keep and change."""
+        kwargs = copy.deepcopy(kwargs)
         if isinstance(kwargs.get("max_episode_steps"), float):
             kwargs["max_episode_steps"] = int(kwargs["max_episode_steps"])
         if isinstance(self.target, str):
@@ -60,7 +58,7 @@ class Maker:
         else:
             env = construct(self.target, kwargs)
         for wrapper, arguments in self.wrappers:
-            env = wrapper(env, **arguments)
+            env = wrapper(env, **copy.deepcopy(arguments))
         return env
 
     def find_environment(self, name: str) -> str | Callable[..., Any]:
@@ -94,10 +92,7 @@ class Maker:
             close = difflib.get_close_matches(attribute, dir(module), n=1)
             hint = f"did you mean `{close[0]}`?" if close else WRAPPER_FORM
             raise Problem(f"{module.__name__} has no wrapper `{attribute}`", hint, "env.wrappers")
-        if module.__name__.startswith("gymnasium"):
-            # YAML has no tuples, and Gymnasium insists on them for shapes.
-            arguments = {k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()}
-        return wrapper, arguments
+        return wrapper, as_declared(wrapper, arguments, otherwise=tuple)
 
     def load(self, place: str, key: str) -> ModuleType:
         """Imports a module by its name, or a file by its path."""
@@ -110,7 +105,11 @@ class Maker:
                 hint = "run rlkit in the folder that holds it, or install its package"
                 raise Problem(f"{sys.executable} has no module `{place}`", hint, key) from None
         paths = [folder / Path(place).expanduser() for folder in self.folders]
-        path = next((path.resolve() for path in paths if path.is_file()), None)
+        found = [
+            *filter(Path.is_file, paths),
+            *(p for p in paths if self.pinned.is_file(p, p.stem)),
+        ]
+        path = found[0].resolve() if found else None
         if path is None:
             looked = " or ".join(str(folder) for folder in self.folders)
             hint = f"rlkit looked from {looked}; run it in the folder where that path starts"
@@ -123,7 +122,7 @@ class Maker:
 def import_file(path: Path, pinned: Pinned) -> ModuleType:
     """Imports a file so that both its neighbours and its relative imports are found."""
     root, parts = path.parent, [path.stem]
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
+    while pinned.is_file(root / "__init__.py", root.name) and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
     sys.path.insert(0, str(root))
     if len(parts) > 1:
@@ -154,20 +153,19 @@ def registered(name: str) -> str:
     raise Unknown("it is neither built in nor in Gymnasium", list(gymnasium.registry), hint)
 
 
-def takes(creator: Callable[..., Any], name: str) -> bool:
-    try:
-        return name in inspect.signature(creator).parameters
-    except ValueError:
-        return False
+def creator_of(target: str | Callable[..., Any]) -> Any:
+    """The class or function behind a registered id."""
+    entry = gymnasium.spec(target).entry_point if isinstance(target, str) else target
+    return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
 def construct(creator: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
     """Calls a class or function, treating the arguments as `gymnasium.make` does."""
-    own_limit = takes(creator, "max_episode_steps")
+    own_limit = "max_episode_steps" in parameters(creator)
     limit = None if own_limit else kwargs.pop("max_episode_steps", None)
     env = creator(**kwargs)
     for needed in ("observation_space", "action_space", "reset", "step"):
         if not hasattr(env, needed):
             hint = "subclass gymnasium.Env, and set both spaces in __init__"
             raise Problem(f"{type(env).__name__} has no `{needed}`", hint)
-    return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
+    return env if limit is None or limit == NO_LIMIT else gymnasium.wrappers.TimeLimit(env, limit)

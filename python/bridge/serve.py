@@ -6,10 +6,10 @@ import contextlib
 import faulthandler
 import gc
 import importlib
+import io
 import json
 import numbers
 import os
-import random
 import signal
 import socket
 import struct
@@ -17,8 +17,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .pinned import Pinned
 from .problems import Unknown, install, own_traceback, report
-from .snapshot import Pinned, snapshot
+from .snapshot import own_modules, snapshot
 
 STEP, DONE, MESSAGE = b"s", b"k", b"m"
 LENGTHS = struct.Struct("<QQ")
@@ -38,6 +39,21 @@ def leave_signals_to_rlkit() -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
 
+class Output(io.FileIO):
+    """Drops what cannot be written: a closed pipe or a lost terminal is no fault of the run's."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+def forgiving(stream: Any) -> io.TextIOWrapper:
+    raw = Output(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(raw, stream.encoding, "backslashreplace", write_through=True)
+
+
 class Server:
     def __init__(self, channel: int, memory: int, stacks: int) -> None:
         for descriptor in (channel, memory, stacks):
@@ -47,6 +63,8 @@ class Server:
         self.socket = socket.socket(fileno=channel)
         self.memory = memory
         self.envs: list[Any] = []
+        self.maker: Any = None
+        self.switch: Any = None
         self.batch: Any = None
         self.making = False
         self.post_mortem = False
@@ -93,16 +111,19 @@ class Server:
         text_size, payload_size = LENGTHS.unpack(self.receive(LENGTHS.size))
         request, payload = json.loads(self.receive(text_size)), self.receive(payload_size)
         commands: dict[str, Callable[[], Any]] = {
+            "load": lambda: self.load(request),
             "make": lambda: self.make(request),
             "open": lambda: self.open(request),
             "reset": lambda: self.batch.reset(),
             "replay": lambda: self.batch.replay(**request["episode"], actions=payload),
-            "bookmarks": lambda: self.batch.bookmarks,
+            "bookmarks": lambda: self.batch.save(),
+            "generators": lambda: self.batch.restore_generators(request["states"]),
         }
         name = request["command"]
         return self.render() if name == "render" else (commands[name](), b"")
 
-    def make(self, request: dict[str, Any]) -> None:
+    def load(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Makes the first environment, whose observations say whether the rest can fit."""
         self.post_mortem, self.making = request["pdb"], True
         if not request["attached"]:
             leave_signals_to_rlkit()
@@ -112,17 +133,20 @@ class Server:
             reason = f"it is not built in, and {sys.executable} has no Gymnasium"
             remedy = f"{install('gymnasium')}, or set RLKIT_PYTHON to a Python that has it"
             raise Unknown(reason, [], remedy) from None
-        import numpy as np
-
+        # Imports get longer than `env.timeout`, so this one is not left for `open`.
+        importlib.import_module(".batch", __package__)
         from .loading import Maker
+        from .spaces import describe_observations
+        from .streams import Switch
 
-        # For environments that draw from the global generators.
-        random.seed(request["seed"])
-        np.random.seed(request["seed"])
-        folders = request["folders"]
-        maker = Maker(request["env"], folders, Pinned(request["pinned"] or {}, folders))
-        for index in range(request["count"]):
-            self.envs.append(maker.make(render=request["render"] and index == 0))
+        self.switch, folders = Switch(request["seed"], request["count"]), request["folders"]
+        self.maker = Maker(request["env"], folders, Pinned(request["pinned"] or {}, folders))
+        self.envs.append(self.maker.make(render=request["render"]))
+        return describe_observations(self.envs[0].observation_space)
+
+    def make(self, request: dict[str, Any]) -> None:
+        while len(self.envs) < request["count"]:
+            self.envs.append(self.maker.make(render=False))
         self.making = False
 
     def open(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -130,7 +154,9 @@ class Server:
         from .batch import Batch
 
         first = self.envs[0]
-        self.batch = Batch(self.envs, request["info"], request["seed"], self.memory)
+        switch = None if self.maker.is_stock else self.switch
+        self.batch = Batch(self.envs, request["info"], request["seed"], self.memory, switch)
+        self.batch.keep_generators(list(own_modules(self.not_the_users).values()))
         spaces = (first.observation_space, first.action_space)
         rate = getattr(first, "metadata", {}).get("render_fps")
         opened = {
@@ -149,6 +175,7 @@ class Server:
 
 
 def main(descriptors: list[str]) -> None:
+    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
     server = Server(*map(int, descriptors))
     try:
         with contextlib.suppress(ConnectionError, KeyboardInterrupt):

@@ -10,7 +10,7 @@ use super::config::Choice;
 use super::{Global, output};
 use crate::env::check::{Report, check};
 use crate::env::gym::Session;
-use crate::terminal::grouped;
+use crate::terminal::{grouped, one_line};
 use crate::{Error, Result};
 
 #[derive(Args)]
@@ -77,5 +77,6 @@ fn describe(report: &Report) -> String {
         Some(mean) => ("info", format!("{key}: {mean:.4}")),
         None => ("info", format!("{key}: never reported")),
     }));
-    rows.iter().map(|(name, value)| format!("{name:<15}{value}")).collect::<Vec<_>>().join("\n")
+    let row = |(name, value): &(&str, String)| format!("{name:<15}{}", one_line(value));
+    rows.iter().map(row).collect::<Vec<_>>().join("\n")
 }

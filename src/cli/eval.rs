@@ -18,7 +18,7 @@ use crate::eval::{Dataset, Evaluation, Match, Spectator, Transition, Video, play
 use crate::run::Run;
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoints::{self, Which};
-use crate::terminal::{note, warn};
+use crate::terminal::{note, one_line, warn};
 use crate::train::lineage::{code_change, environment_folders};
 use crate::{Error, Result};
 
@@ -78,6 +78,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             .unwrap_or(DEFAULT_EPISODES),
         seed: arguments.seed.unwrap_or(trained.seed),
         stochastic: arguments.stochastic,
+        halt: Default::default(),
     };
     let mut code_check = CodeCheck((config.env.id == trained.env.id).then_some(&run));
     let mut video = arguments.video.as_deref().map(Video::new).transpose()?;
@@ -170,7 +171,7 @@ pub(super) fn describe(evaluation: &Evaluation) -> String {
         if evaluation.episodes == 1 { "" } else { "s" }
     );
     for (key, mean) in &evaluation.info {
-        text += &format!("\n  {key}: {}", figure(*mean));
+        text += &format!("\n  {}: {}", one_line(key), figure(*mean));
     }
     text
 }

@@ -20,7 +20,7 @@ use std::sync::atomic::AtomicBool;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::terminal::note;
+use crate::terminal::{is_unsafe, note};
 use crate::{ErrorKind, Result};
 
 /// Fast PPO training that never loses an experiment
@@ -76,7 +76,18 @@ enum Command {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+    let Cli { command, global } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // It quotes the argument that it refuses.
+        Err(error)
+            if std::env::args_os().any(|word| word.to_string_lossy().contains(is_unsafe))
+                && error.use_stderr() =>
+        {
+            note(error.to_string().trim_end());
+            return ExitCode::from(2);
+        }
+        Err(error) => error.exit(),
+    };
     // Past a file size limit a write should fail, as on a full disk, rather than kill the process.
     static IGNORED: AtomicBool = AtomicBool::new(false);
     let _ = signal_hook::flag::register(libc::SIGXFSZ, &IGNORED);

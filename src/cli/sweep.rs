@@ -81,8 +81,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             Sweep::start(&global.runs_dir, id.as_deref(), Plan::new(&global.runs_dir, request)?)?
         }
     };
-    // Rayon's count is the machine's, within any CPU limit, unless RAYON_NUM_THREADS says otherwise.
-    let cores = rayon::current_num_threads();
+    let cores = crate::parallel::cores();
     let flags = [ray.map(|address| format!("--ray={address}")), force.then(|| "--force".into())];
     let room = cluster.map_or(Ok(cores), |cpus| sweep.plan.room_on_cluster(cpus))?;
     let resources = Resources {
@@ -107,11 +106,8 @@ fn report(
     signal: Option<i32>,
     global: &Global,
 ) -> Result<ExitCode> {
-    let (ranking, figure) = match signal {
-        Some(_) => (sweep.ranking(), Ok(None)),
-        None => rayon::join(|| sweep.ranking(), || sweep.draw()),
-    };
-    let (ranking, figure) = (ranking?, figure.map_err(warn).ok().flatten());
+    let ranking = sweep.ranking()?;
+    let figure = signal.is_none().then(|| sweep.draw().map_err(warn).ok()?).flatten();
     let status = match (signal, failures) {
         (Some(_), _) => Status::Interrupted,
         (None, []) => Status::Finished,

@@ -41,11 +41,17 @@ pub(super) struct Arguments {
     /// Resume even though the run may be alive on another host
     #[arg(long)]
     force: bool,
+    /// From a sweep: the run that `init_from` stood for when the sweep began
+    #[arg(long, hide = true, requires = "parent_copy")]
+    parent: Option<String>,
+    /// The sweep's copy of that run's checkpoint
+    #[arg(long, hide = true, requires = "parent")]
+    parent_copy: Option<PathBuf>,
 }
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
-    crate::sweep::stop_with_sweep();
-    let Arguments { choice, resume, rerun, id, ray, trace, force } = arguments;
+    crate::sweep::stop_with_sweep()?;
+    let Arguments { choice, resume, rerun, id, ray, trace, force, parent, parent_copy } = arguments;
     let goal = match (resume, rerun) {
         (Some(run), _) => Goal::Resume(run, choice.overrides),
         (_, Some(name)) => {
@@ -62,6 +68,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let mut trainer = Trainer::with_goal(goal).runs_dir(&global.runs_dir);
     let options = &mut trainer.options;
     (options.id, options.ray, options.trace, options.force) = (id, ray, trace, force);
+    options.parent = parent.zip(parent_copy);
     report(trainer.attempt()?, global)
 }
 
@@ -69,7 +76,7 @@ fn report(mut summary: Summary, global: &Global) -> Result<ExitCode> {
     // A folder that was moved or copied no longer goes by the id in its log.
     let run = match summary.dir == global.runs_dir.join(&summary.id) {
         true => naming(&summary.id, &global.runs_dir),
-        false => shell_word(&summary.dir.to_string_lossy()).into(),
+        false => path_word(&summary.dir),
     };
     let error = summary.error.take();
     let resume = match summary.saved {
@@ -104,10 +111,16 @@ fn report(mut summary: Summary, global: &Global) -> Result<ExitCode> {
 /// The words that name this run in a command typed into the same shell.
 pub(super) fn naming(id: &str, runs_dir: &Path) -> String {
     match runs_dir == run::default_runs_dir() {
-        true => shell_word(id).into(),
-        false => {
-            format!("{} --runs-dir {}", shell_word(id), shell_word(&runs_dir.to_string_lossy()))
-        }
+        true => shell_word(id),
+        false => format!("{} --runs-dir {}", shell_word(id), path_word(runs_dir)),
+    }
+}
+
+/// A path as a word that is not taken for a flag.
+fn path_word(path: &Path) -> String {
+    match path.as_os_str().as_encoded_bytes() {
+        [b'-', ..] => shell_word(Path::new(".").join(path)),
+        _ => shell_word(path),
     }
 }
 

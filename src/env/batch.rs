@@ -1,11 +1,16 @@
 //! What workers step: several environments at once, in this process or in another.
 
-use super::{Frame, Observations, Spec};
+use serde::{Deserialize, Serialize};
+
+use super::{Frame, ObservationSpace, Observations, Spec};
 use crate::config::Config;
+use crate::halt::Halt;
 use crate::ppo::Outcome;
+use crate::rope::Rope;
 use crate::{Error, Result};
 
 /// Which environments to make.
+#[derive(Clone)]
 pub(crate) struct Request<'a> {
     /// `env` and `log.info` matter.
     pub config: &'a Config,
@@ -13,6 +18,16 @@ pub(crate) struct Request<'a> {
     pub seeds: &'a [u64],
     /// Whether [`Batch::render`] will be called.
     pub render: bool,
+    /// Ends a wait for another process.
+    pub halt: Halt,
+    /// May refuse the first environment's observations, where making the rest takes long.
+    pub admit: &'a (dyn Fn(ObservationSpace) -> Result<()> + Sync),
+}
+
+impl<'a> Request<'a> {
+    pub fn new(config: &'a Config, seeds: &'a [u64]) -> Self {
+        Self { config, seeds, render: false, halt: Halt::default(), admit: &|_| Ok(()) }
+    }
 }
 
 /// The result of a reset or a step, a row for each environment.
@@ -67,6 +82,35 @@ impl From<Error> for Fault {
     }
 }
 
+/// A batch between two steps.
+pub(crate) struct Saved {
+    pub state: Vec<u8>,
+    /// For each environment, if they come back by replaying their episodes.
+    pub actions: Vec<NewActions>,
+}
+
+/// What an environment has been told since the last save, in its current episode. The caller keeps
+/// the earlier ones, so a save costs the same however old the episode is.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NewActions {
+    /// Whether they follow the earlier ones, rather than replace them.
+    pub continues: bool,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+}
+
+impl NewActions {
+    /// Each environment's actions as of this save, given those as of the one before.
+    pub fn after(new: &[Self], earlier: &[Rope]) -> Vec<Rope> {
+        let all = |(index, new): (usize, &Self)| {
+            let mut all = earlier.get(index).filter(|_| new.continues).cloned().unwrap_or_default();
+            all.push(&new.bytes);
+            all
+        };
+        new.iter().enumerate().map(all).collect()
+    }
+}
+
 /// Whether saved environments came back exactly.
 pub(crate) enum Restored {
     Exactly,
@@ -85,11 +129,11 @@ pub(crate) trait Batch: Send {
     fn step(&mut self, actions: &[f32], out: &mut Stepped) -> Result<(), Fault>;
 
     /// Everything needed to go on from here. It is called after every round, so it must be cheap.
-    fn save(&mut self) -> Result<Vec<u8>>;
+    fn save(&mut self) -> Result<Saved>;
 
     /// Goes back to a saved state, whether freshly made or already stepped. The caller keeps the
     /// observations and masks that go with it.
-    fn restore(&mut self, state: &[u8]) -> Result<Restored, Fault>;
+    fn restore(&mut self, state: &[u8], actions: &[Rope]) -> Result<Restored, Fault>;
 
     /// A picture of the first environment, if it can draw one.
     fn render(&mut self) -> Result<Option<Frame>>;

@@ -41,7 +41,7 @@ pub(crate) struct Report {
 
 pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
     let seeds = environment_seeds(config.seed, 0, Purpose::Environments, 1);
-    let request = Request { config, seeds: &seeds, render: false };
+    let request = Request::new(config, &seeds);
     let (batch, [observation_space, action_space]) = if is_built_in(config) {
         let batch = open(&request)?;
         let spaces = [policy_input(batch.spec().observation), format!("{:?}", batch.spec().action)];
@@ -141,7 +141,7 @@ impl Player {
         let (start, random) = (self.batch.save()?, self.random.clone());
         let first = self.trajectory(REPEATED_STEPS, PATIENCE)?;
         // This winds back the count of episodes, and with it the seeds.
-        self.batch.restore(&start)?;
+        self.batch.restore(&start.state, &[])?;
         self.random = random;
         Ok(first == self.trajectory(first.len() - 1, Duration::MAX)?)
     }

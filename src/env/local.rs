@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::batch::{Batch, Fault, Request, Restored, Stepped};
+use super::batch::{Batch, Fault, Request, Restored, Saved, Stepped};
 use super::{Action, Env, EnvError, Frame, Observations, Spec, sealed};
 use crate::ppo::Outcome;
 use crate::ppo::random::episode_seed;
+use crate::rope::Rope;
 use crate::{Error, Result};
 
 struct Slot<E> {
@@ -17,7 +18,7 @@ struct Slot<E> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct SavedSlot {
     episodes: u64,
     env: Option<ByteBuf>,
 }
@@ -146,17 +147,17 @@ impl<E: Env> Batch for Local<E> {
         Ok(())
     }
 
-    fn save(&mut self) -> Result<Vec<u8>> {
-        let save = |slot: &Slot<E>| Saved {
+    fn save(&mut self) -> Result<Saved> {
+        let save = |slot: &Slot<E>| SavedSlot {
             episodes: slot.episodes,
             env: slot.env.save().map(Into::into),
         };
-        rmp_serde::to_vec_named(&self.slots.iter().map(save).collect::<Vec<_>>())
-            .map_err(Error::failed)
+        let state = rmp_serde::to_vec_named(&self.slots.iter().map(save).collect::<Vec<_>>());
+        Ok(Saved { state: state.map_err(Error::failed)?, actions: vec![] })
     }
 
-    fn restore(&mut self, state: &[u8]) -> Result<Restored, Fault> {
-        let saved: Vec<Saved> = rmp_serde::from_slice(state)
+    fn restore(&mut self, state: &[u8], _: &[Rope]) -> Result<Restored, Fault> {
+        let saved: Vec<SavedSlot> = rmp_serde::from_slice(state)
             .map_err(|error| Error::input(format!("the saved environments do not fit: {error}")))?;
         let mut restored = Restored::Exactly;
         for (slot, saved) in self.slots.iter_mut().zip(saved) {

@@ -9,6 +9,7 @@ pub(crate) mod local;
 mod observations;
 pub(crate) mod source;
 mod space;
+pub(crate) mod split;
 
 pub(crate) use observations::{Observations, each_type};
 pub(crate) use source::Source;

@@ -20,6 +20,11 @@ impl Source {
         Self(Some(Arc::new(move |request| local::open(&make, request))))
     }
 
+    /// Whether they are rlkit's own, whose copies are known to share nothing.
+    pub fn is_built_in(&self, config: &Config) -> bool {
+        self.0.is_none() && super::is_built_in(config)
+    }
+
     pub fn is_in_process(&self, config: &Config) -> bool {
         self.0.is_some() || super::is_built_in(config)
     }

@@ -9,10 +9,11 @@ use crate::backend::actor::Actor;
 use crate::backend::{self, Kind, Placement, Policy};
 use crate::config::{Config, Device};
 use crate::env::batch::{Batch, Fault, Request, Stepped};
-use crate::env::{Observations, Outcome, Source, Spec};
+use crate::env::{Observations, Outcome, Source, Spec, split};
+use crate::halt::Halt;
 use crate::ppo::moments::Moments;
 use crate::ppo::random::{Purpose, environment_seeds, stream};
-use crate::terminal::{grouped, warn};
+use crate::terminal::{grouped, one_line, warn};
 use crate::{Error, Result};
 
 /// An episode that lasts this long is taken never to end. Atari's own limit is 108,000 frames.
@@ -45,6 +46,7 @@ pub(crate) struct Match<'a> {
     pub seed: u64,
     /// Draw actions as training does, rather than take the likeliest.
     pub stochastic: bool,
+    pub halt: Halt,
 }
 
 /// One step of every environment.
@@ -98,12 +100,19 @@ pub(crate) fn play(
 ) -> Result<Option<Evaluation>> {
     let Match { policy, config, source, episodes, seed, .. } = *game;
     let beside_python = !source.is_in_process(config);
+    // Copies in one process may share state, so no process gets more than it had in training.
     let trained_with = config.workers.count * config.workers.envs;
-    let envs = episodes.min(if beside_python { trained_with.min(4) } else { 32 });
+    let (envs, in_one_process) = match (beside_python, source.is_built_in(config)) {
+        (true, _) => (trained_with.min(4), config.workers.envs),
+        (false, false) => (trained_with.min(32), usize::MAX),
+        (false, true) => (32, usize::MAX),
+    };
+    let envs = envs.min(episodes);
     backend::prepare(game.kind, &[Device::Cpu])?;
     let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
     let render = spectators.iter().any(|spectator| spectator.renders());
-    let mut batch = source.open(&Request { config, seeds: &seeds, render })?;
+    let request = Request { render, halt: game.halt.clone(), ..Request::new(config, &seeds) };
+    let mut batch = split::open(source, &request, in_one_process)?;
     check_fit(&policy.architecture.spec, batch.spec())?;
 
     let placement = Placement { kind: game.kind, device: Device::Cpu, envs, beside_python };
@@ -205,7 +214,8 @@ impl Score {
             config.log.info.keys().zip(&self.info).filter(|(_, values)| values.is_empty())
         {
             warn(format_args!(
-                "`log.info` has `{key}`, but no evaluation episode gave a number for it"
+                "`log.info` has `{}`, but no evaluation episode gave a number for it",
+                one_line(key)
             ));
         }
         let (returns, episodes) = (Moments::of(&self.returns, 1), self.returns.len());

@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::folder_of;
 use super::replace::{Turn, draft_beside};
+use super::{flush, folder_of};
 use crate::{Error, Result};
 
 /// A file that takes whole records: each lands completely or not at all.
@@ -29,7 +29,7 @@ impl Appender {
         let create = || {
             let mut draft = draft_beside(path, None)?;
             draft.as_file_mut().write_all(first)?;
-            draft.as_file().sync_data()?;
+            flush(draft.as_file())?;
             let file = File::options().read(true).append(true).open(draft.path())?;
             let _ = file.try_lock();
             let _turn = Turn::wait(folder_of(path));
@@ -68,9 +68,16 @@ impl Appender {
         path.exists().then_some(path)
     }
 
-    pub(crate) fn content(&self) -> Result<Vec<u8>> {
-        let mut content = vec![0; self.length()? as usize];
-        let read = self.file.read_exact_at(&mut content, 0);
+    pub(crate) fn is_at(&self, path: &Path) -> bool {
+        let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
+        let theirs = path.metadata().map(identity);
+        theirs.is_ok_and(|theirs| self.file.metadata().map(identity).is_ok_and(|own| own == theirs))
+    }
+
+    /// From `start` to the end.
+    pub(crate) fn content(&self, start: u64) -> Result<Vec<u8>> {
+        let mut content = vec![0; self.length()?.saturating_sub(start) as usize];
+        let read = self.file.read_exact_at(&mut content, start);
         read.map(|()| content).map_err(|error| Error::reading(&self.path, error))
     }
 
@@ -86,6 +93,14 @@ impl Appender {
             let _ = self.file.set_len(before);
             Error::writing(&self.path, error)
         })
+    }
+
+    /// Like `append`, on a line of its own even if someone has added text without a line break.
+    pub(crate) fn append_line(&mut self, line: &[u8]) -> Result<()> {
+        match self.content(self.length()?.saturating_sub(1))?.last() {
+            Some(b'\n') | None => self.append(line),
+            Some(_) => self.append(&[b"\n", line].concat()),
+        }
     }
 
     /// Cuts off a record that a crash tore.

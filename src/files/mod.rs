@@ -22,14 +22,15 @@ mod name;
 mod replace;
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 pub(crate) use append::Appender;
 pub use history::{Version, restore, versions};
 pub(crate) use name::random_id;
-pub(crate) use replace::keep_copy;
 pub use replace::{Written, write, write_with};
+pub(crate) use replace::{keep_copy, set_aside};
 
 use crate::{Error, Result};
 
@@ -62,7 +63,23 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Has a file's content reach the disk, as far as its file system can promise that. On macOS the
+/// first call asks for more than an SMB share does.
+pub(crate) fn flush(file: &File) -> io::Result<()> {
+    let is_unsupported = |error: &io::Error| {
+        let codes = [libc::ENOTSUP, libc::EOPNOTSUPP, libc::EINVAL, libc::ENOSYS, libc::ENOTTY];
+        error.raw_os_error().is_some_and(|code| codes.contains(&code))
+    };
+    match file.sync_data() {
+        Err(error) if is_unsupported(&error) => {}
+        flushed => return flushed,
+    }
+    // SAFETY: the descriptor is open for as long as `file` is borrowed.
+    let failure = (unsafe { libc::fsync(file.as_raw_fd()) } != 0).then(io::Error::last_os_error);
+    failure.filter(|error| !is_unsupported(error)).map_or(Ok(()), Err)
+}
+
 /// Some file systems cannot flush a folder; they order its changes by themselves.
 fn sync_folder(folder: &Path) {
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    let _ = File::open(folder).and_then(|folder| folder.sync_all().or_else(|_| flush(&folder)));
 }

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
-use super::{create_folder, folder_of, name, sync_folder, versions};
+use super::{create_folder, flush, folder_of, name, sync_folder, versions};
 use crate::{Error, Result};
 
 /// What a write did to its path.
@@ -105,7 +105,7 @@ fn replace(
     let existing = fs::metadata(path).ok();
     let mut draft = draft_beside(path, existing.as_ref())?;
     buffered(draft.as_file(), fill)?;
-    draft.as_file().sync_data()?;
+    flush(draft.as_file())?;
     if existing.is_none() {
         match draft.persist_noclobber(path) {
             Ok(_) => return Ok(Written::Created),
@@ -160,6 +160,15 @@ pub(crate) fn keep_copy(path: &Path) -> Result<Option<PathBuf>> {
     })
 }
 
+/// Moves `path` to a version's name, and gives that.
+pub(crate) fn set_aside(path: &Path) -> Result<PathBuf> {
+    let rename = || {
+        let version = version_path(path, &fs::metadata(path)?)?;
+        fs::rename(path, &version).map(|()| version)
+    };
+    rename().map_err(|error| Error::writing(path, error))
+}
+
 /// Gives the content of `path` a version's name too.
 fn keep(path: &Path, old: &Metadata) -> io::Result<PathBuf> {
     let version = version_path(path, old)?;
@@ -181,7 +190,7 @@ fn copy(path: &Path, old: &Metadata, version: &Path) -> io::Result<()> {
     io::copy(&mut File::open(path)?, draft.as_file_mut())?;
     inherit(draft.as_file(), old);
     let _ = draft.as_file().set_modified(old.modified()?);
-    draft.as_file().sync_data()?;
+    flush(draft.as_file())?;
     draft.persist(version)?;
     Ok(())
 }

@@ -38,8 +38,7 @@ impl<'a> Script<'a> {
             Error::input("none of its sources is a script that rlkit can start: .py, .sh, .R, .jl, .gp or one with a #! line")
                 .hint("`rlkit plot unpack` writes them out for you to run")
         })?;
-        let quoted: Vec<String> =
-            words.iter().map(|word| shell_word(&word.to_string_lossy()).into()).collect();
+        let quoted: Vec<String> = words.iter().map(shell_word).collect();
         Ok(Self { payload, words, extension, description: format!("`{}`", quoted.join(" ")) })
     }
 

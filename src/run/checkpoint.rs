@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
 
-use safetensors::tensor::TensorView;
+use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Architecture, Policy, packed};
 use crate::config::{Config, Draft};
-use crate::digest::sha256;
+use crate::digest::{sha256, sha256_of};
 use crate::env::Spec;
+use crate::files::{self, Written};
 use crate::ppo::moments::Moments;
 use crate::ppo::normalizer::Normalizer;
+use crate::rope::Rope;
 use crate::{Error, Result};
 
 const FORMAT: u64 = 1;
@@ -39,12 +41,23 @@ pub(crate) struct Label {
     pub milestone: bool,
 }
 
+/// The run that a checkpoint belongs to, as its log's header has it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    pub id: String,
+    pub started: Option<String>,
+}
+
 pub(crate) struct Checkpoint {
     pub label: Label,
+    /// Not every checkpoint of format 1 has one.
+    pub owner: Option<Owner>,
     pub config: Config,
     pub policy: Policy,
     /// The trainer's own state, which only it reads.
     pub training: Vec<u8>,
+    /// The actions of unfinished episodes, which `training` divides up. They can be many.
+    pub actions: Rope,
 }
 
 /// Why a checkpoint cannot be used.
@@ -77,7 +90,7 @@ pub(crate) fn safetensors(
 }
 
 impl Checkpoint {
-    pub fn into_bytes(self) -> Result<Vec<u8>> {
+    pub fn write(self, path: &Path) -> Result<Written> {
         let Policy { architecture, weights, normalizer } = &self.policy;
         let mut tensors: Vec<Tensor> = (architecture.tensors.iter())
             .map(|t| {
@@ -105,17 +118,28 @@ impl Checkpoint {
         for (name, bytes) in [("spaces", spaces), ("training", self.training)] {
             tensors.push((name.into(), Dtype::U8, vec![bytes.len()], bytes));
         }
+        // Wider numbers come first, so that each is aligned.
+        tensors.sort_by_key(|(_, dtype, ..)| std::cmp::Reverse(dtype.bitsize()));
+        let actions = self.actions.len();
+        let layout = (tensors.iter())
+            .map(|(name, dtype, shape, bytes)| (name.as_str(), *dtype, shape.clone(), bytes.len()))
+            .chain((actions > 0).then(|| ("actions", Dtype::U8, vec![actions], actions)));
         let metadata = [
             ("format", FORMAT.to_string()),
             ("label", serde_json::to_string(&self.label).map_err(Error::failed)?),
+            ("run", serde_json::to_string(&self.owner).map_err(Error::failed)?),
             ("config", self.config.to_json().to_string()),
             ("sha256", UNSEALED.into()),
         ];
-        let mut file =
-            safetensors(&tensors, metadata.map(|(key, value)| (key.into(), value)).into())?;
-        let (seal, checksum) = (seal_at(&file).expect("it was just written"), sha256(&file));
-        file[seal].copy_from_slice(checksum.as_bytes());
-        Ok(file)
+        let mut header = header(layout, metadata.map(|(key, value)| (key.into(), value)).into())?;
+        let body = tensors.iter().map(|(.., bytes)| &bytes[..]).chain(self.actions.pieces());
+        let body: Vec<&[u8]> = body.collect();
+        let checksum = sha256_of([&[&header[..]], &body[..]].concat());
+        let seal = seal_at(&header).expect("it was just written");
+        header[seal].copy_from_slice(checksum.as_bytes());
+        files::write_with(path, |file| {
+            [&header[..]].into_iter().chain(body).try_for_each(|piece| file.write_all(piece))
+        })
     }
 
     pub fn read(path: &Path) -> Result<Self, Unusable> {
@@ -154,11 +178,30 @@ impl Checkpoint {
         let normalizer = read_normalizer(&tensors);
         Ok(Self {
             label: serde_json::from_str(entry("label"))?,
+            owner: serde_json::from_str(entry("run")).ok(),
             config,
             policy: Policy { architecture, weights, normalizer },
             training: tensors.tensor("training")?.data().to_vec(),
+            actions: tensors.tensor("actions").map_or(Rope::default(), |found| found.data().into()),
         })
     }
+}
+
+/// What a safetensors file starts with, for tensors of these names, types, shapes and bytes. The
+/// library would write it only along with one more copy of all of them.
+fn header<'a>(
+    tensors: impl Iterator<Item = (&'a str, Dtype, Vec<usize>, usize)>,
+    metadata: HashMap<String, String>,
+) -> Result<Vec<u8>> {
+    let mut end = 0;
+    let place = |(name, dtype, shape, bytes): (&str, _, _, _)| {
+        end += bytes;
+        (name.to_owned(), TensorInfo { dtype, shape, data_offsets: (end - bytes, end) })
+    };
+    let header = Metadata::new(Some(metadata), tensors.map(place).collect());
+    let mut json = serde_json::to_vec(&header.map_err(Error::failed)?).map_err(Error::failed)?;
+    json.resize(json.len().next_multiple_of(8), b' ');
+    Ok([&(json.len() as u64).to_le_bytes()[..], &json].concat())
 }
 
 fn read_normalizer(tensors: &SafeTensors) -> Option<Normalizer> {

@@ -45,6 +45,10 @@ impl Checkpoints {
         self.dir.join(format!("{step:09}.safetensors"))
     }
 
+    pub fn any(&self) -> bool {
+        self.steps().is_ok_and(|steps| !steps.is_empty())
+    }
+
     /// In rising order. Files that rlkit would not have named so are not its own.
     pub fn steps(&self) -> Result<Vec<u64>> {
         let entries = match std::fs::read_dir(&self.dir) {
@@ -77,7 +81,7 @@ impl Checkpoints {
         Ok(None)
     }
 
-    fn load(&self, which: Which) -> Result<Checkpoint> {
+    pub fn load(&self, which: Which) -> Result<Checkpoint> {
         let none = || {
             Error::input(format!(
                 "{} has no usable checkpoint",
@@ -111,7 +115,7 @@ impl Checkpoints {
 
 /// The run that `name` stands for and its `which` checkpoint, or else the one at the path `name`.
 pub(crate) fn find(runs_dir: &Path, name: &Path, which: Which) -> Result<(Run, Checkpoint)> {
-    if name.extension().is_some_and(|extension| extension == "safetensors") {
+    if is_file_name(name) {
         let run = Run::in_dir(&files::folder_of(name).join(".."));
         return Ok((run, read(name)?));
     }
@@ -120,7 +124,12 @@ pub(crate) fn find(runs_dir: &Path, name: &Path, which: Which) -> Result<(Run, C
     Ok((run, checkpoint))
 }
 
-fn read(path: &Path) -> Result<Checkpoint> {
+/// Whether `name` stands for one checkpoint rather than for a run.
+pub(crate) fn is_file_name(name: &Path) -> bool {
+    name.extension().is_some_and(|extension| extension == "safetensors")
+}
+
+pub(crate) fn read(path: &Path) -> Result<Checkpoint> {
     Checkpoint::read(path).map_err(|unusable| match unusable {
         Unusable::Refused(error) => error,
         Unusable::Damaged(why) => Error::input(format!("{} is damaged: {why}", path.display())),
@@ -154,7 +163,7 @@ impl Keeper {
     /// The best one that its label names must be saved first.
     pub fn save(&mut self, checkpoint: Checkpoint) -> Result<()> {
         let label = checkpoint.label;
-        let written = files::write(self.folder.path(label.step), checkpoint.into_bytes()?)?;
+        let written = checkpoint.write(&self.folder.path(label.step))?;
         match (self.labels.insert(label.step, label), written) {
             // The same policy, saved before its evaluation was known.
             (Some(_), Written::Replaced(earlier)) => files::prune(&[earlier]),

@@ -1,6 +1,6 @@
 //! From runs' logs to a figure.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use serde_json::Value;
@@ -8,8 +8,11 @@ use serde_json::Value;
 use super::variables::{REDACTED, is_secret};
 use super::{Log, Run, Summary, group};
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
-use crate::terminal::{closest, warn};
-use crate::{Error, Result, files};
+use crate::terminal::{closest, one_line, warn};
+use crate::{Error, Result, files, parallel};
+
+/// The figure in a run's folder, and in a sweep's.
+pub(crate) const FILE: &str = "curve.png";
 
 /// A run with the values that it logged for one metric.
 pub(crate) struct Curve {
@@ -18,6 +21,10 @@ pub(crate) struct Curve {
 }
 
 impl Curve {
+    pub fn of_each(runs: &[Run], metric: &str) -> Result<Vec<Self>> {
+        parallel::map(runs, |run| Self::read(run, metric)).into_iter().collect()
+    }
+
     /// `metric` is a key of the progress events, or `eval/KEY` for one of the evaluations.
     pub fn read(run: &Run, metric: &str) -> Result<Self> {
         let log = Log::read(run)?;
@@ -43,11 +50,16 @@ impl Curve {
 }
 
 /// Draws `curve.png` in a run's folder, from its log.
-pub(crate) fn write(dir: &Path) -> Result<()> {
-    let curve = Curve::read(&Run::in_dir(dir), "return")?;
-    let figure =
-        figure(vec![curve], "step", "return", Style { size: [800, 500], ..Style::default() });
-    files::write(dir.join("curve.png"), figure.draw(Format::QuickPng)?).map(drop)
+pub(crate) fn write_or_warn(dir: &Path) {
+    let write = || {
+        let curve = Curve::read(&Run::in_dir(dir), "return")?;
+        let style = Style { size: [800, 500], ..Style::default() };
+        let picture = figure(vec![curve], "step", "return", style).draw(Format::QuickPng)?;
+        files::write(dir.join(FILE), picture)
+    };
+    if let Err(error) = write() {
+        warn(format_args!("no {FILE}: {error}"));
+    }
 }
 
 /// Each run's curve, with runs that lack the metric left out. Without a metric given, it is
@@ -55,7 +67,7 @@ pub(crate) fn write(dir: &Path) -> Result<()> {
 pub(crate) fn read_all(runs: &[Run], metric: Option<&str>) -> Result<(Vec<Curve>, String)> {
     let candidates = metric.map_or(vec!["return", "loss"], |metric| vec![metric]);
     for metric in &candidates {
-        let curves = runs.iter().map(|run| Curve::read(run, metric)).collect::<Result<Vec<_>>>()?;
+        let curves = Curve::of_each(runs, metric)?;
         let (with, without): (Vec<_>, Vec<_>) =
             curves.into_iter().partition(|curve| !curve.points.is_empty());
         if !with.is_empty() {
@@ -85,7 +97,7 @@ pub(crate) fn unknown_metric(runs: &[Run], metric: &str) -> Error {
                 .fields
                 .iter()
                 .filter(|(key, field)| key != "step" && field.number().is_some());
-            known.extend(figures.map(|(key, _)| format!("{prefix}{key}")));
+            known.extend(figures.map(|(key, _)| format!("{prefix}{}", one_line(key))));
             Ok(())
         });
     }
@@ -105,23 +117,23 @@ pub(crate) fn unknown_metric(runs: &[Run], metric: &str) -> Error {
 pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figure {
     let groups = group::by_config(curves.iter().map(|curve| &curve.summary));
     let mut curves: Vec<Option<Curve>> = curves.into_iter().map(Some).collect();
+    // Among runs of one name only what differs between those is worth the room.
+    let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+    for group in &groups {
+        by_name.entry(group.differences.get("name")).or_default().push(&group.differences);
+    }
+    let by_name: HashMap<_, _> = (by_name.into_iter())
+        .map(|(name, namesakes)| (name, (namesakes.len(), group::varying(&namesakes))))
+        .collect();
     let line = |group: &group::Group| {
         let members: Vec<Curve> =
             group.members.iter().filter_map(|&index| curves[index].take()).collect();
         let name = &members[0].summary.header.name;
-        let has_name =
-            |other: &&group::Group| other.differences.get("name") == group.differences.get("name");
-        let namesakes: Vec<_> = groups.iter().filter(has_name).collect();
-        // Among runs of one name only what differs between those is worth the room.
-        let varies = |(key, value): &(&String, &Value)| {
-            namesakes.iter().any(|other| other.differences[*key] != **value)
-        };
-        let settings = group
-            .differences
-            .iter()
-            .filter(varies)
-            .map(|(key, value)| format!("{key}={}", group::spell(&entry(key, value))));
-        let name = (namesakes.len() == 1 || namesakes.len() < groups.len()).then(|| name.clone());
+        let (namesakes, varying) = &by_name[&group.differences.get("name")];
+        let spell =
+            |key: &String| format!("{key}={}", group::spell(&entry(key, &group.differences[key])));
+        let settings = varying.iter().map(spell);
+        let name = (*namesakes == 1 || *namesakes < groups.len()).then(|| name.clone());
         let label = without_paths(&name.into_iter().chain(settings).collect::<Vec<_>>().join(", "));
         Line { label, runs: members.into_iter().map(series).collect() }
     };

@@ -14,6 +14,11 @@ use crate::config::yaml::{self, Limits};
 pub(super) const PROGRESS_PREFIX: &[u8] = b"- {event: progress, ";
 const NON_FINITE: [&str; 3] = [".nan", ".inf", "-.inf"];
 
+/// Whether a line is blank or a comment.
+pub(super) fn is_remark(line: &[u8]) -> bool {
+    line.trim_ascii_start().first().is_none_or(|&first| first == b'#')
+}
+
 #[derive(Debug)]
 pub(crate) enum Field<'a> {
     /// Spelt as JSON would, or as one of [`NON_FINITE`].

@@ -5,13 +5,13 @@ use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, FixedOffset};
-use rayon::prelude::*;
 
+use super::checkpoints::Checkpoints;
 use super::header::Head;
 use super::{Header, LOG_FILE, Summary};
 use crate::config::yaml::{self, Limits};
 use crate::terminal::{closest, warn};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, parallel};
 
 /// What makes a folder a sweep's. It lists the sweep's runs, which are folders beside it.
 pub(crate) const SWEEP_FILE: &str = "sweep.yaml";
@@ -75,9 +75,9 @@ pub(crate) fn claim_folder(runs_dir: &Path) -> Result<String> {
 
 /// Every run, oldest first. One that cannot be read is left out with a warning.
 pub(crate) fn all(runs_dir: &Path) -> Result<Vec<Summary>> {
-    let folders = folders(runs_dir)?.into_par_iter().filter(|dir| !is_sweep(dir));
-    let read: Vec<_> = folders.map(|dir| Summary::read(&Run::in_dir(&dir))).collect();
-    let mut runs: Vec<_> = read.into_iter().filter_map(|run| run.map_err(warn).ok()).collect();
+    let read = |dir: &PathBuf| (!is_sweep(dir)).then(|| Summary::read(&Run::in_dir(dir)));
+    let read = parallel::map(&folders(runs_dir)?, read).into_iter().flatten();
+    let mut runs: Vec<_> = read.filter_map(|run| run.map_err(warn).ok()).collect();
     runs.sort_by_cached_key(|run| started(&run.header));
     Ok(runs)
 }
@@ -142,10 +142,11 @@ pub(crate) fn find_sweep(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
 /// A run's folder or log, or a sweep's folder.
 fn locate(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
     let text = name.to_string_lossy();
-    let is_ours = |dir: &Path| dir.join(LOG_FILE).exists() || is_sweep(dir);
+    let is_ours =
+        |dir: &Path| dir.join(LOG_FILE).exists() || is_sweep(dir) || Checkpoints::of(dir).any();
     if text == "latest" {
-        let dated = |dir: PathBuf| Some((started(&*Run::in_dir(&dir).header()?), dir));
-        let latest = folders(runs_dir)?.into_par_iter().filter_map(dated).max();
+        let dated = |dir: &PathBuf| Some((started(&*Run::in_dir(dir).header()?), dir.clone()));
+        let latest = parallel::map(&folders(runs_dir)?, dated).into_iter().flatten().max();
         return latest.map(|(_, dir)| dir).ok_or_else(|| no_run(runs_dir, "there is no run"));
     }
     if text.is_empty() {

@@ -1,6 +1,6 @@
 //! Runs that differ only by seed.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
@@ -19,6 +19,9 @@ const IMMATERIAL: [&str; 8] = [
     "log.env_vars",
 ];
 
+/// The setting that stands for the weights that a fine-tuning run began with.
+const PARENT_WEIGHTS: &str = "parent_weights";
+
 pub(crate) struct Group {
     /// Indices into the runs that were grouped.
     pub members: Vec<usize>,
@@ -30,14 +33,18 @@ pub(crate) struct Group {
 /// of an environment whose source has changed are not seeds of one experiment.
 pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Summary>) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
-    let mut seeds = HashSet::new();
+    let (mut known, mut seeds) = (HashMap::new(), HashSet::new());
     for (index, run) in runs.into_iter().enumerate() {
         let settings = settings(run);
-        let group =
-            groups.iter().position(|group| group.differences == settings).unwrap_or_else(|| {
-                groups.push(Group { members: Vec::new(), differences: settings });
-                groups.len() - 1
-            });
+        // What `init_from` names may have changed since, and one policy may go by several names.
+        let mut identity = settings.clone();
+        if identity.contains_key(PARENT_WEIGHTS) {
+            identity.remove("init_from");
+        }
+        let group = *known.entry(identity).or_insert_with(|| {
+            groups.push(Group { members: Vec::new(), differences: settings });
+            groups.len() - 1
+        });
         groups[group].members.push(index);
         if let Some(seed) = run.seed().filter(|seed| !seeds.insert((group, seed.to_string()))) {
             warn_once(format!(
@@ -45,19 +52,32 @@ pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Summary>) -> Vec<
             ));
         }
     }
-    let mut varying: Vec<String> = Vec::new();
-    for key in groups.iter().flat_map(|group| group.differences.keys()) {
-        let first = groups[0].differences.get(key);
-        if !varying.contains(key) && groups.iter().any(|group| group.differences.get(key) != first)
-        {
-            varying.push(key.clone());
-        }
+    let all: Vec<_> = groups.iter().map(|group| &group.differences).collect();
+    let mut varying = varying(&all);
+    if names_tell_parents_apart(&all) {
+        varying.retain(|key| key != PARENT_WEIGHTS);
     }
     for Group { differences, .. } in &mut groups {
         *differences =
             varying.iter().map(|key| (key.clone(), differences.get(key).cloned().into())).collect();
     }
     groups
+}
+
+/// The keys on which `settings` do not all agree, in order of first appearance.
+pub(super) fn varying(settings: &[&Map<String, Value>]) -> Vec<String> {
+    let mut seen = HashSet::new();
+    let keys = settings.iter().flat_map(|own| own.keys()).filter(|key| seen.insert(*key));
+    let varies = |key: &&String| settings.iter().any(|own| own.get(*key) != settings[0].get(*key));
+    keys.filter(varies).cloned().collect()
+}
+
+fn names_tell_parents_apart(settings: &[&Map<String, Value>]) -> bool {
+    let mut named = HashMap::new();
+    settings.iter().all(|own| {
+        let weights = own.get(PARENT_WEIGHTS);
+        *named.entry(own.get("init_from")).or_insert(weights) == weights
+    })
 }
 
 /// A value as one would type it after `KEY=`.
@@ -75,6 +95,9 @@ fn settings(run: &Summary) -> Map<String, Value> {
         run.environment_hashes().map(|hash| hash.chars().take(12).collect()).collect();
     if !hashes.is_empty() {
         settings.insert("environment_hash".into(), hashes.join("+").into());
+    }
+    if let Some(weights) = run.header.code["parent"]["weights_sha256"].as_str() {
+        settings.insert(PARENT_WEIGHTS.into(), weights.chars().take(12).collect::<String>().into());
     }
     settings
 }

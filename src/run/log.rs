@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
-use super::event::{Event, PROGRESS_PREFIX};
+use super::event::{Event, PROGRESS_PREFIX, is_remark};
 use super::header::Head;
 use super::summary::Reading;
 use super::{Run, Summary, legacy, liveness, warn_once};
@@ -34,7 +34,7 @@ pub(crate) struct Log {
 impl Log {
     pub fn read(run: &Run) -> Result<Self> {
         let file = run.open()?;
-        let lock = liveness::probe(&file);
+        let lock = liveness::probe(run, &file);
         let (summary, source, start) = match Head::read(BufReader::new(&file), &run.log, true)? {
             Head::Own(header, start) => (Summary::new(run, *header), Source::File(file), start),
             Head::Foreign(text) => {
@@ -50,7 +50,7 @@ impl Log {
     /// Moves on to what the run has logged since: `events` then gives only that.
     pub fn advance(&mut self) -> Result<()> {
         let Source::File(file) = &self.source else { return Ok(()) };
-        let lock = liveness::probe(file);
+        let lock = liveness::probe(&self.summary.run, file);
         self.start = self.end;
         self.scan(lock)
     }
@@ -139,7 +139,7 @@ impl Log {
                 // An editor may have dropped the last line break.
                 let rest = buffer[..filled].trim_ascii_end();
                 if Event::parse(rest).is_none() {
-                    return Ok((offset, !rest.is_empty()));
+                    return Ok((offset, !is_remark(rest)));
                 }
                 return visit(offset, rest).map(|()| (position, false));
             }
@@ -147,7 +147,7 @@ impl Log {
             let mut start = 0;
             for line_end in memchr::memchr_iter(b'\n', &buffer[..filled]) {
                 let line = buffer[start..line_end].trim_ascii();
-                if line.first().is_some_and(|&first| first != b'#') && line != b"..." {
+                if !is_remark(line) && line != b"..." {
                     visit(offset + start as u64, line)?;
                 }
                 start = line_end + 1;

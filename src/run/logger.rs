@@ -1,14 +1,14 @@
 //! Writing a run's log.
 
 use std::fmt::Display;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use chrono::{Local, SecondsFormat};
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::event::Line;
+use super::checkpoint::Owner;
+use super::event::{Line, is_remark};
 use super::header::{FORMAT, MAX_DEPTH};
 use super::liveness::{self, Heartbeat, Lock};
 use super::summary::REMINDER_BYTES;
@@ -40,7 +40,7 @@ const LIFECYCLE: [&str; 6] =
 /// # Ok::<(), rlkit::Error>(())
 /// ```
 pub struct Logger {
-    id: String,
+    owner: Owner,
     dir: PathBuf,
     log: Appender,
     board: Option<Board>,
@@ -50,7 +50,8 @@ pub struct Logger {
     changes: Map<String, Value>,
     /// In a resumed run, the bytes logged since its pid, host and changes last were.
     since_reminder: Option<u64>,
-    _heartbeat: Heartbeat,
+    /// `None` only while the log is being replaced.
+    heartbeat: Option<Heartbeat>,
 }
 
 /// What a run's log starts with. Made by [`Logger::builder`].
@@ -116,9 +117,9 @@ impl LoggerBuilder {
     }
 
     /// Like `start`, with `None` if a run has the id. Of many that try at once, one succeeds.
-    pub(crate) fn start_if_new(self) -> Result<Option<Logger>> {
-        let started = Local::now().to_rfc3339_opts(SecondsFormat::Micros, false);
-        let config = self.config?;
+    pub(crate) fn start_if_new(mut self) -> Result<Option<Logger>> {
+        let started = now();
+        self.config.as_ref().map_err(Error::clone)?;
         if let Some(id) = &self.id {
             find::check_id(id)?;
             if self.runs_dir.join(id).join(SWEEP_FILE).exists() {
@@ -128,20 +129,32 @@ impl LoggerBuilder {
                 return Ok(None);
             }
         }
-        let code = snapshot::take(self.code);
-        let id = self.id.map_or_else(|| find::claim_folder(&self.runs_dir), Ok)?;
+        let code = snapshot::take(std::mem::take(&mut self.code));
+        let id = self.id.take().map_or_else(|| find::claim_folder(&self.runs_dir), Ok)?;
         let dir = self.runs_dir.join(&id);
+        self.create(dir, Owner { id, started }, code)
+    }
+
+    /// Like `start_if_new`, in the folder of a run that has lost its log.
+    pub(crate) fn start_in_place(self, dir: &Path, run: Option<&Owner>) -> Result<Option<Logger>> {
+        let folder = dir.canonicalize().map_err(|error| Error::reading(dir, error))?;
+        let id = folder.file_name().unwrap_or_default().to_string_lossy().into();
+        let owner = run.cloned().unwrap_or(Owner { id, started: now() });
+        self.create(dir.into(), owner, snapshot::take(Map::new()))
+    }
+
+    fn create(self, dir: PathBuf, owner: Owner, code: Value) -> Result<Option<Logger>> {
         files::create_folder(&dir)?;
         let header = Header {
             format: FORMAT,
-            id: id.clone(),
+            id: owner.id.clone(),
             name: self.name,
-            started: Some(started),
+            started: owner.started.clone(),
             pid: Some(std::process::id()),
             host: Some(this_host()),
             command: std::env::args_os().map(|word| word.display().to_string()).collect(),
             parent: self.parent,
-            config,
+            config: self.config?,
             env_vars: variables::select(variables::current(), &self.env_vars),
             code,
         };
@@ -151,7 +164,8 @@ impl LoggerBuilder {
         let Some(log) = created.inspect_err(|_| drop(std::fs::remove_dir(&dir)))? else {
             return Ok(None);
         };
-        let mut logger = Logger::new(id, dir, log)?;
+        let heartbeat = claim_new(&dir, &log)?;
+        let mut logger = Logger::new(owner, dir, log, heartbeat);
         logger.board = self.tensorboard.then(|| Board::start(&logger.dir, 0)).transpose()?;
         Ok(Some(logger))
     }
@@ -172,10 +186,9 @@ impl Logger {
         }
     }
 
-    fn new(id: String, dir: PathBuf, log: Appender) -> Result<Self> {
-        let _heartbeat = heartbeat(&log, &dir)?;
-        let changes = Map::new();
-        Ok(Self { id, dir, log, board: None, step: 0, changes, since_reminder: None, _heartbeat })
+    fn new(owner: Owner, dir: PathBuf, log: Appender, heartbeat: Heartbeat) -> Self {
+        let (changes, heartbeat) = (Map::new(), Some(heartbeat));
+        Self { owner, dir, log, board: None, step: 0, changes, since_reminder: None, heartbeat }
     }
 
     /// Takes over the run in `dir`: takes its lock and cuts off any torn tail. Nothing is logged
@@ -186,9 +199,9 @@ impl Logger {
         let run = Run::in_dir(dir);
         run.open()?;
         let mut log = Appender::open(&run.log)?;
-        let lock = liveness::acquire(log.file());
-        let (mut summary, whole) = Summary::from_file(&run, log.file(), None)?;
-        let Header { id, pid, host, format, .. } = &summary.header;
+        let (lock, locked) = liveness::claim(&run, log.file())?;
+        let (mut summary, events_end) = Summary::from_file(&run, log.file(), None)?;
+        let Header { id, started, pid, host, format, .. } = &summary.header;
         if *format == 0 {
             return Err(Error::input(format!("{} was not written by rlkit", run.log.display())));
         }
@@ -211,15 +224,10 @@ impl Logger {
         if is_open {
             summary.status = Status::Killed;
         }
-        if whole < log.length()? {
-            warn(format_args!("{}: cut off a torn last line", run.log.display()));
-            log.cut_to(whole)?;
-        }
-        let mut last = [0];
-        if log.file().read_exact_at(&mut last, whole - 1).is_ok() && last != *b"\n" {
-            log.append(b"\n")?;
-        }
-        let mut logger = Self::new(id.clone(), dir.into(), log)?;
+        mend(&mut log, &run, events_end)?;
+        let heartbeat = Heartbeat::start(log.file(), locked)?;
+        let owner = Owner { id: id.clone(), started: started.clone() };
+        let mut logger = Self::new(owner, dir.into(), log, heartbeat);
         (logger.step, logger.changes) = (summary.steps, summary.changes.clone());
         Ok((logger, summary))
     }
@@ -235,7 +243,7 @@ impl Logger {
     }
 
     /// Keeps the log and the run's other files together, if someone has moved or deleted the
-    /// folder since the last call. Says what happened, if anything did.
+    /// folder, or replaced the log, since the last call. Says what happened, if anything did.
     pub(crate) fn follow_folder(&mut self) -> Result<Option<String>> {
         let (expected, before) = (self.dir.join(LOG_FILE), self.dir.display().to_string());
         match self.log.whereabouts().filter(|now| now.ends_with(LOG_FILE)) {
@@ -244,21 +252,43 @@ impl Logger {
                 self.dir = files::folder_of(&now).into();
                 Ok(Some(format!("{before} was moved; the run goes on in {}", self.dir.display())))
             }
-            None if expected.exists() => Ok(None),
-            None => {
-                files::create_folder(&self.dir)?;
-                let Some(log) = Appender::create_locked(&expected, &self.log.content()?)? else {
-                    return Ok(None);
-                };
-                (self._heartbeat, self.log) = (heartbeat(&log, &self.dir)?, log);
-                Ok(Some(format!("the log had vanished from {before}, and is there again")))
-            }
+            None if self.log.is_at(&expected) => Ok(None),
+            None => self.put_log_back().map(Some),
         }
+    }
+
+    /// Editors save by replacing the file, which would leave the run logging into a deleted one.
+    fn put_log_back(&mut self) -> Result<String> {
+        let (run, content) = (Run::in_dir(&self.dir), self.log.content(0)?);
+        let taken_over =
+            || Error::failed(format!("another process has taken over {}", self.dir.display()));
+        self.heartbeat = None;
+        let kept = match run.open() {
+            Ok(theirs) if liveness::probe(&run, &theirs) == Lock::Held => return Err(taken_over()),
+            Ok(_) => Some(files::set_aside(&run.log)?),
+            Err(_) => None,
+        };
+        files::create_folder(&self.dir)?;
+        let log = Appender::create_locked(&run.log, &content)?.ok_or_else(taken_over)?;
+        (self.heartbeat, self.log) = (Some(claim_new(&self.dir, &log)?), log);
+        Ok(match kept {
+            Some(kept) => format!("the log was replaced by what is now {}", kept.display()),
+            None => format!("the log had vanished from {}, and is there again", self.dir.display()),
+        })
+    }
+
+    /// What tells this run's checkpoints from any other's.
+    pub(crate) fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    pub(crate) fn warning(&mut self, step: u64, message: &str) -> Result<()> {
+        self.event("warning", step, &json!({"message": message}))
     }
 
     /// The run's id.
     pub fn id(&self) -> &str {
-        &self.id
+        &self.owner.id
     }
 
     /// The run's folder, a good place for its other files.
@@ -329,7 +359,7 @@ impl Logger {
             line.field("changes", &self.changes.clone().into());
         }
         let line = line.finish();
-        self.log.append(line.as_bytes())?;
+        self.log.append_line(line.as_bytes())?;
         (self.step, self.since_reminder) = (step, Some(line.len() as u64));
         Ok(())
     }
@@ -339,7 +369,7 @@ impl Logger {
             self.log_process("continuing", self.step)?;
         }
         let line = line.finish();
-        self.log.append(line.as_bytes())?;
+        self.log.append_line(line.as_bytes())?;
         self.step = step;
         self.since_reminder = self.since_reminder.map(|bytes| bytes + line.len() as u64);
         Ok(())
@@ -369,8 +399,30 @@ impl Drop for Logger {
     }
 }
 
-fn heartbeat(log: &Appender, dir: &Path) -> Result<Heartbeat> {
-    Heartbeat::start(log.file()).map_err(|error| Error::writing(dir, error))
+fn now() -> Option<String> {
+    Some(Local::now().to_rfc3339_opts(SecondsFormat::Micros, false))
+}
+
+/// For a log that this process has just made.
+fn claim_new(dir: &Path, log: &Appender) -> Result<Heartbeat> {
+    match liveness::claim(&Run::in_dir(dir), log.file())? {
+        (Lock::Held, _) => Err(Error::input(format!("{} is still running", dir.display()))),
+        (_, locked) => Heartbeat::start(log.file(), locked),
+    }
+}
+
+/// Leaves only comments after the last event, so that the log is YAML again. What else was there is
+/// a line that a crash tore, or a note without its `#`, so the log is kept as a version first.
+fn mend(log: &mut Appender, run: &Run, events_end: u64) -> Result<()> {
+    let rest = log.content(events_end)?;
+    let lines = || rest.split_inclusive(|&byte| byte == b'\n');
+    if lines().all(is_remark) {
+        return Ok(());
+    }
+    files::keep_copy(&run.log)?;
+    warn(format_args!("{}: cut off a torn last line", run.log.display()));
+    log.cut_to(events_end)?;
+    lines().filter(|line| is_remark(line)).try_for_each(|line| log.append_line(line))
 }
 
 fn to_value(data: &impl Serialize) -> Result<Value> {

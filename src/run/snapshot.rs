@@ -54,7 +54,8 @@ fn git(root: &Path, words: &str) -> Option<Child> {
 fn output(mut child: Child) -> Option<Vec<u8>> {
     let mut stdout = child.stdout.take()?.take(MAX_DIFF_BYTES as u64 + 1);
     let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || {
+    // Without a thread the sender is gone, which counts as git failing.
+    let _ = std::thread::Builder::new().spawn(move || {
         let mut bytes = Vec::new();
         let _ = sender.send(stdout.read_to_end(&mut bytes).map(|_| bytes));
     });

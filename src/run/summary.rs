@@ -66,7 +66,7 @@ impl Summary {
     /// Takes the same short time for any length of log. The header's `code` is left null.
     pub fn read(run: &Run) -> Result<Self> {
         let file = run.open()?;
-        let lock = liveness::probe(&file);
+        let lock = liveness::probe(run, &file);
         Ok(Self::from_file(run, &file, Some(lock))?.0)
     }
 
@@ -122,8 +122,8 @@ impl Summary {
     /// reading, since the run may have ended or been resumed meanwhile.
     pub(super) fn settle(&mut self, file: &File, before: Lock) {
         if self.status == Status::Running && before != Lock::Held {
-            let alive =
-                liveness::is_alive(file, liveness::probe(file), self.header.host.as_deref());
+            let lock = liveness::probe(&self.run, file);
+            let alive = liveness::is_alive(file, lock, self.header.host.as_deref());
             self.status = if alive { Status::Running } else { Status::Killed };
         }
     }
@@ -256,13 +256,13 @@ fn last_line_start(lines: &[u8]) -> usize {
     memchr::memrchr(b'\n', lines.strip_suffix(b"\n").unwrap_or(lines)).map_or(0, |end| end + 1)
 }
 
-/// The length of `lines` without what a crash tore: trailing lines that are neither events nor, in
-/// a log with no events yet, the end of its header.
+/// The length of `lines` up to the last event or, in a log with no events yet, the end of its
+/// header. What follows are comments, or what a crash tore.
 fn whole_length(mut lines: &[u8]) -> usize {
     while !lines.is_empty() {
         let (before, last) = lines.split_at(last_line_start(lines));
         let last = last.trim_ascii_end();
-        if last.starts_with(b"events:") || last.starts_with(b"#") || Event::parse(last).is_some() {
+        if last.starts_with(b"events:") || Event::parse(last).is_some() {
             break;
         }
         lines = before;

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use crate::{Error, Result};
@@ -21,13 +21,15 @@ const MARK: &str = "_RLKIT_SWEEP_CHILD";
 const EXCERPT_BYTES: u64 = 16 << 10;
 
 /// In a sweep's child, turns the end of stdin into SIGTERM. Elsewhere it does nothing.
-pub(crate) fn stop_with_sweep() {
+pub(crate) fn stop_with_sweep() -> Result<()> {
+    let wait = || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        let _ = signal_hook::low_level::raise(libc::SIGTERM);
+    };
     if std::env::var_os(MARK).is_some() {
-        thread::spawn(|| {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            let _ = signal_hook::low_level::raise(libc::SIGTERM);
-        });
+        thread::Builder::new().spawn(wait).map_err(|error| Error::starting("a thread", &error))?;
     }
+    Ok(())
 }
 
 pub(super) struct Child {
@@ -62,19 +64,21 @@ impl Child {
             if std::env::var_os("OMP_NUM_THREADS").is_none() {
                 command.env("OMP_NUM_THREADS", threads.to_string());
             }
-            let mut process = command
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(stderr.try_clone()?)
-                .spawn()?;
-            let mut stdout = process.stdout.take();
+            // The thread comes first, so that no run is going by the time that it cannot be had.
+            let (mut output, stdout) = io::pipe()?;
+            let (began, has_begun) = mpsc::channel();
             thread::Builder::new().spawn(move || {
-                let _ = stdout.as_mut().map(|stdout| io::copy(stdout, &mut io::sink()));
-                let _ = ended.send(index);
+                if has_begun.recv().is_ok() {
+                    let _ = io::copy(&mut output, &mut io::sink());
+                    let _ = ended.send(index);
+                }
             })?;
+            let process =
+                command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr.try_clone()?).spawn()?;
+            let _ = began.send(());
             io::Result::Ok(Self { process, stderr, threads })
         };
-        start().map_err(|error| Error::failed(format!("cannot start a run: {error}")))
+        start().map_err(|error| Error::starting("a run", &error))
     }
 
     pub fn ask_to_stop(&mut self) {

@@ -14,7 +14,7 @@ use super::plan::Member;
 use crate::Result;
 use crate::run::{Status, Summary};
 use crate::terminal::{note, warn};
-use crate::train::signals::{self, Listener};
+use crate::train::signals::Listener;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -51,30 +51,38 @@ struct Job<'a> {
 impl Sweep {
     /// Trains every run that has not finished, until all have ended or a signal comes.
     pub fn train(&self, resources: &Resources) -> Result<Outcome> {
-        let _listener = Listener::start();
+        let listener = Listener::start();
         let mut jobs = self.unfinished()?;
         let mut waiting: VecDeque<usize> = (0..jobs.len()).collect();
         let mut running: HashMap<usize, Child> = HashMap::new();
         let mut display = Display::new(self.plan.runs.len(), &jobs);
         let (sender, ended) = mpsc::channel();
         let mut outcome = Outcome { failures: Vec::new(), signal: None };
+        let mut at_once = resources.jobs;
         loop {
-            outcome.signal = outcome.signal.or_else(signals::received);
+            outcome.signal = outcome.signal.or(listener.watch.received());
             if outcome.signal.is_some() {
                 waiting.clear();
                 running.values_mut().for_each(Child::ask_to_stop);
             }
-            while running.len() < resources.jobs
+            while running.len() < at_once
                 && let Some(index) = waiting.pop_front()
             {
                 // One core each, until there are fewer runs left than cores.
                 let free = resources
                     .cores
                     .saturating_sub(running.values().map(|child| child.threads).sum());
-                let threads =
-                    (free / (resources.jobs - running.len()).min(waiting.len() + 1)).max(1);
+                let threads = (free / (at_once - running.len()).min(waiting.len() + 1)).max(1);
                 let arguments = self.arguments(&jobs[index], &resources.flags);
-                running.insert(index, Child::start(&arguments, threads, index, sender.clone())?);
+                match Child::start(&arguments, threads, index, sender.clone()) {
+                    Ok(child) => drop(running.insert(index, child)),
+                    Err(error) if running.is_empty() => return Err(error),
+                    // At a limit on processes or files, there is room again once a run has ended.
+                    Err(_) => {
+                        waiting.push_front(index);
+                        at_once = running.len();
+                    }
+                }
             }
             if running.is_empty() {
                 return Ok(outcome);
@@ -84,7 +92,7 @@ impl Sweep {
             {
                 let (job, ended) = (&mut jobs[index], child.wait()?);
                 // Ctrl+C reaches the children as soon as it does the sweep.
-                let stopping = signals::received().is_some()
+                let stopping = listener.watch.received().is_some()
                     && ended.status.code().is_none_or(|code| code > 128);
                 if !stopping {
                     job.steps = job.goal;
@@ -141,6 +149,7 @@ impl Sweep {
                         .as_ref(),
                 ),
             });
+            arguments.extend(self.parent_flags(job.member).into_iter().flatten());
             arguments.extend(self.plan.arguments(job.member).into_iter().map(OsString::from));
         }
         arguments.extend(self.plan.steps.map(|steps| format!("steps={steps}").into()));

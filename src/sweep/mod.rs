@@ -5,6 +5,7 @@
 
 mod child;
 mod launch;
+mod parents;
 mod plan;
 pub(crate) mod ranking;
 mod statistics;
@@ -58,8 +59,7 @@ impl Sweep {
                 plan = Plan { metric: plan.metric, minimize: plan.minimize, ..earlier };
             }
         }
-        plan.write(&dir)?;
-        Ok(Self { dir, plan, _lock })
+        Self { dir, plan, _lock }.saved()
     }
 
     /// Takes over a stopped sweep. `overrides` may extend its runs, with `steps=N`.
@@ -81,8 +81,13 @@ impl Sweep {
                 .max();
             sweep.plan.extend(overrides, longest.unwrap_or(0))?;
         }
-        sweep.plan.write(&sweep.dir)?;
-        Ok(sweep)
+        sweep.saved()
+    }
+
+    fn saved(mut self) -> Result<Self> {
+        self.keep_parents()?;
+        self.plan.write(&self.dir)?;
+        Ok(self)
     }
 
     fn runs_dir(&self) -> &Path {
@@ -125,14 +130,11 @@ impl Sweep {
     pub fn draw(&self) -> Result<Option<PathBuf>> {
         let runs: Vec<Run> = self.plan.runs.keys().filter_map(|id| self.finished(id)).collect();
         for metric in [self.plan.metric.as_str(), "return"] {
-            let mut curves = runs
-                .iter()
-                .map(|run| run::curve::Curve::read(run, metric))
-                .collect::<Result<Vec<_>>>()?;
+            let mut curves = run::curve::Curve::of_each(&runs, metric)?;
             curves.retain(|curve| !curve.points.is_empty());
             // A single evaluation at the end makes no curve.
             if curves.iter().any(|curve| curve.points.len() > usize::from(metric != "return")) {
-                let path = self.dir.join("curve.png");
+                let path = self.dir.join(run::curve::FILE);
                 files::write(
                     &path,
                     run::curve::figure(curves, "step", metric, Style::default())

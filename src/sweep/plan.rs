@@ -7,6 +7,7 @@ use chrono::{Local, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::parents::Kept;
 use super::ranking::{self, EVALUATION};
 use crate::config::yaml::{self, Limits};
 use crate::config::{Config, Draft};
@@ -44,6 +45,9 @@ pub(crate) struct Plan {
     pub(super) overrides: Vec<String>,
     /// What a resume has extended every run to.
     pub(super) steps: Option<u64>,
+    /// By their `init_from`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) parents: BTreeMap<String, Kept>,
     /// By id. The numbers in the ids all have one width, so this is the order of the grid.
     pub runs: BTreeMap<String, Member>,
 }
@@ -89,9 +93,7 @@ impl Plan {
             return Err(Error::input(format!("--metric {metric} needs `{key}` in `log.info`")));
         }
         // Where only some of the environments fail to start, those are failed runs.
-        let open = |config| {
-            Source::default().open(&batch::Request { config, seeds: &[0], render: false }).map(drop)
-        };
+        let open = |config| Source::default().open(&batch::Request::new(config, &[0])).map(drop);
         open(first).or_else(|error| {
             samples[1..].iter().find_map(|config| open(config).ok()).ok_or(error)
         })?;
@@ -115,6 +117,7 @@ impl Plan {
                 .zip(first.origin.text.as_deref().map(String::from)),
             overrides,
             steps: None,
+            parents: BTreeMap::new(),
             runs: runs
                 .into_iter()
                 .enumerate()

@@ -1,13 +1,12 @@
 //! Groups of seeds, ranked by the final value of a metric.
 
-use rayon::prelude::*;
 use serde_json::{Map, Value};
 
 use super::statistics::{self, Estimate};
 use crate::run::curve::{self, Curve};
 use crate::run::{Run, Status, Summary, group};
 use crate::terminal::{closest, warn};
-use crate::{Error, Result};
+use crate::{Error, Result, parallel};
 
 pub(super) const EVALUATION: &str = "eval/return_mean";
 /// What the trainer logs, apart from `info/NAME`. A misspelt metric should not cost a sweep.
@@ -83,22 +82,22 @@ impl Score {
 
 fn finals(runs: &[Run], metric: &str) -> Result<Vec<(Summary, Option<f64>)>> {
     let last = |curve: Curve| (curve.summary, curve.points.last().map(|point| point.value));
-    runs.par_iter().map(|run| Curve::read(run, metric).map(last)).collect()
+    parallel::map(runs, |run| Curve::read(run, metric).map(last)).into_iter().collect()
 }
 
 pub(super) fn groups(scores: &[Score]) -> Vec<Group> {
-    let group = |group: group::Group| {
+    let group = |group: &group::Group| {
         let members = group.members.iter().map(|&index| &scores[index]);
         let (runs, values): (_, Vec<f64>) =
             members.map(|score| (score.run.header.id.clone(), score.value)).unzip();
         Group {
-            overrides: group.differences,
+            overrides: group.differences.clone(),
             runs,
             estimate: statistics::estimate(&values),
             values,
         }
     };
-    group::by_config(scores.iter().map(|score| &score.run)).into_par_iter().map(group).collect()
+    parallel::map(&group::by_config(scores.iter().map(|score| &score.run)), group)
 }
 
 impl Ranking {

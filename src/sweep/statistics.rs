@@ -20,6 +20,9 @@ pub(super) fn estimate(values: &[f64]) -> Option<Estimate> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
     let mut copies = vec![1; sorted.len()];
     let iqm = trimmed_mean(&sorted, &copies);
+    if sorted.len() == 1 {
+        return Some(Estimate { iqm, low: iqm, high: iqm });
+    }
     let resample = |_| {
         copies.fill(0);
         (0..sorted.len()).for_each(|_| copies[rng.random_range(0..sorted.len())] += 1);

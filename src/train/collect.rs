@@ -5,6 +5,7 @@ use crate::backend::actor::Actor;
 use crate::backend::{Architecture, Backend, Rollout};
 use crate::env::Outcome;
 use crate::env::batch::{Batch, Fault, Stepped};
+use crate::halt::Halt;
 use crate::ppo::moments::Moments;
 use crate::ppo::normalizer::Normalizer;
 use crate::ppo::random::Stream;
@@ -22,6 +23,7 @@ pub(super) struct Collector {
     /// Of this round's raw observations, apart from those still `pending`.
     moments: Option<Moments>,
     pending: Vec<f32>,
+    halt: Halt,
 }
 
 impl Collector {
@@ -31,6 +33,7 @@ impl Collector {
         envs: usize,
         info_keys: usize,
         noise: Stream,
+        halt: Halt,
     ) -> Self {
         Self {
             actor: Actor::new(architecture, envs),
@@ -41,6 +44,7 @@ impl Collector {
             moments: None,
             pending: vec![],
             batch,
+            halt,
         }
     }
 
@@ -64,6 +68,7 @@ impl Collector {
         steps: usize,
     ) -> Result<(), Fault> {
         for _ in 0..steps {
+            self.halt.check()?;
             let (actor, stepped, first) = (&mut self.actor, &mut self.stepped, rollout.samples());
             actor.act(backend, Some(&mut self.noise))?;
             rollout.observations.extend(&actor.seen, 0..actor.seen.len());

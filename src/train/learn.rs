@@ -8,6 +8,7 @@ use super::protocol::Update;
 use crate::Result;
 use crate::backend::{Backend, Rollout};
 use crate::config::{Config, KlMode, PpoConfig};
+use crate::halt::Halt;
 use crate::ppo::advantage::{self, Spread, Trajectories};
 use crate::ppo::loss::{Losses, Objective};
 use crate::ppo::random::Stream;
@@ -23,6 +24,7 @@ pub(super) struct Learner {
     workers: usize,
     /// Consecutive steps that are shuffled as one.
     sequence: usize,
+    halt: Halt,
 }
 
 /// The KL divergence past which a round's learning stops, if it ever does.
@@ -36,6 +38,7 @@ impl Learner {
         rollout: Rollout,
         shuffle: Stream,
         config: &Config,
+        halt: Halt,
     ) -> Self {
         let sequence = if config.model.lstm > 0 { config.ppo.sequence } else { 1 };
         let (ppo, workers) = (config.ppo.clone(), config.workers.count);
@@ -48,6 +51,7 @@ impl Learner {
             ppo,
             workers,
             sequence,
+            halt,
         }
     }
 
@@ -118,6 +122,7 @@ impl Learner {
     }
 
     pub fn differentiate(&mut self, minibatch: usize, advantages: Spread) -> Result<()> {
+        self.halt.check()?;
         let (ppo, (advantage_mean, advantage_scale)) = (&self.ppo, advantages.mean_and_scale());
         let penalised = ppo.target_kl.is_some() && ppo.kl_mode == KlMode::Penalty;
         let objective = Objective {

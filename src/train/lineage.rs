@@ -1,23 +1,24 @@
 //! What a run may take from an earlier one, and what may change on the way.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 
-use super::plan::Plan;
 use super::round::total_steps;
-use crate::backend::Policy;
 use crate::config::yaml::flow;
 use crate::config::{Config, Difference, Draft};
+use crate::env::Spec;
 use crate::eval::check_fit;
 use crate::run::checkpoint::Checkpoint;
-use crate::run::checkpoints::{self, Checkpoints, Which};
+use crate::run::checkpoints::Checkpoints;
 use crate::run::{self, Log, Run};
 use crate::{Error, Result};
 
 /// The keys, and sections, that leave a saved state meaning what it meant.
 const CHANGEABLE: [&str; 8] =
     ["steps", "backend", "devices", "env.timeout", "ppo.", "eval.", "checkpoint.", "log.curve"];
+/// The keys that may be edited in a log, since no checkpoint depends on them.
+const LABELS: [&str; 4] = ["name", "log.curve", "log.tensorboard", "log.env_vars"];
 
 /// A run's config as of its last resume, before any overrides.
 pub(crate) fn logged_config(summary: &run::Summary) -> Result<Draft> {
@@ -39,7 +40,7 @@ pub(crate) fn environment_folders(run: &Run) -> Vec<PathBuf> {
     folders.and_then(|folders| serde_json::from_value(folders).ok()).unwrap_or_default()
 }
 
-fn describe(Difference { key, before, after }: &Difference) -> String {
+pub(super) fn describe(Difference { key, before, after }: &Difference) -> String {
     format!("`{key}` from {} to {}", flow(before), flow(after))
 }
 
@@ -61,6 +62,53 @@ pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map
         ));
     }
     Ok(differences.into_iter().map(|difference| (difference.key, difference.after)).collect())
+}
+
+/// Refuses a checkpoint that the run which this log describes did not write.
+pub(super) fn check_checkpoint(
+    summary: &run::Summary,
+    logged: &Config,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
+    let mut differences = checkpoint.config.differences(logged);
+    // A resume logs its changes before any checkpoint has them.
+    differences.retain(|d| !LABELS.contains(&&*d.key) && !summary.changes.contains_key(&d.key));
+    let spell = |Difference { key, before, after }: &Difference| {
+        format!("`{key}` is {} there, and {} in the log", flow(before), flow(after))
+    };
+    let stranger = checkpoint.owner.as_ref().filter(|run| run.started != summary.header.started);
+    let why = match stranger {
+        _ if !differences.is_empty() => Vec::from_iter(differences.iter().map(spell)).join("; "),
+        Some(run) => {
+            format!("it is of run {}, started {}", run.id, run.started.as_deref().unwrap_or("-"))
+        }
+        None => return Ok(()),
+    };
+    let path = Checkpoints::of(summary.run.dir()).path(checkpoint.label.step);
+    Err(Error::input(format!("{} does not belong to its log: {why}", path.display()))
+        .hint("undo the edit, or move that checkpoint away")
+        .hint(
+            "KEY=VALUE changes a run as it resumes, and init_from=FILE starts from any checkpoint",
+        ))
+}
+
+/// Refuses an environment that is not the one that a run's saved episodes were played in.
+pub(super) fn check_spaces(saved: &Spec, offered: &Spec) -> Result<()> {
+    check_fit(saved, offered)?;
+    let facts = |spec: &Spec| {
+        let whether = |holds: bool| if holds { "an" } else { "no" };
+        [
+            format!("{} action mask", whether(spec.masked)),
+            format!("the actions {:?}", spec.action),
+            format!("actions of shape {:?}", spec.action_shape),
+            format!("actions that start at {:?}", spec.action_start),
+            format!("{} integer type of action", whether(spec.action_whole)),
+        ]
+    };
+    let mut pairs = facts(saved).into_iter().zip(facts(offered));
+    let Some((then, now)) = pairs.find(|(then, now)| then != now) else { return Ok(()) };
+    Err(Error::input(format!("the run's environment had {then}, but this one has {now}"))
+        .hint("change it back, or start a new run from this policy with init_from=RUN"))
 }
 
 /// Refuses to take `--id` for a run that is not the one asked for. What resumes have changed on
@@ -86,57 +134,24 @@ pub(crate) fn code_change(run: &Run, now: Option<&Value>) -> Option<String> {
     changed.then(|| format!("the environment's code has changed since run {0} began; `rlkit logs show {0} --code` has it as it was", summary.header.id))
 }
 
+/// Whether `run`'s log began with its environment's code. One that was replaced did not.
+pub(super) fn has_code(run: &Run) -> bool {
+    run.first_header().is_ok_and(|header| header.code.get("environment").is_some())
+}
+
 /// Whether `code` differs from the environment's code that `run` logged last.
 pub(super) fn is_new_code(run: &Run, code: &Value) -> bool {
     Log::read(run).is_ok_and(|log| {
-        log.summary.environment_hashes().last().is_some_and(|hash| code["hash"] != hash)
+        log.summary.environment_hashes().last().is_none_or(|hash| code["hash"] != hash)
     })
 }
 
-/// The policy that a fine-tuning run starts from.
-pub(super) struct Parent {
-    pub id: String,
-    pub step: u64,
-    pub policy: Policy,
-}
-
-/// The last policy of the run that `name` stands for, or that checkpoint file, if it fits the plan.
-pub(super) fn parent(runs_dir: &Path, name: &Path, plan: &Plan) -> Result<Parent> {
-    let load = || {
-        let (run, Checkpoint { label, config, policy, .. }) =
-            checkpoints::find(runs_dir, name, Which::Last)?;
-        check_fit(&policy.architecture.spec, &plan.architecture.spec)?;
-        let shapes = |d: &Difference| {
-            d.key.starts_with("model.")
-                || ["env.context", "normalize.observations"].contains(&&*d.key)
-        };
-        if let Some(difference) = config.differences(&plan.config).into_iter().find(shapes) {
-            return Err(Error::input(format!(
-                "fine-tuning cannot change {}",
-                describe(&difference)
-            )));
-        }
-        let id = run.first_header().map_or_else(|_| name.display().to_string(), |header| header.id);
-        Ok(Parent { id, step: label.step, policy })
-    };
-    load().map_err(|error| plan.config.locate(&["init_from"], error.at("`init_from`")))
-}
-
-/// The parent of a new run, if it has one. A rerun starts from what the `earlier` run started from,
-/// whatever has become of its parent since.
-pub(super) fn parent_of_new(
-    runs_dir: &Path,
-    plan: &Plan,
-    earlier: Option<&Run>,
-) -> Result<Option<Parent>> {
-    let Some(name) = &plan.config.init_from else { return Ok(None) };
-    if let Some(run) = earlier
-        && let header = run.first_header()?
-        && header.config["init_from"] == **name
-    {
-        let policy = parent(runs_dir, &Checkpoints::of(run.dir()).path(0), plan)?.policy;
-        let step = header.code["parent"]["step"].as_u64().unwrap_or_default();
-        return Ok(Some(Parent { id: header.parent.unwrap_or_default(), step, policy }));
-    }
-    parent(runs_dir, Path::new(name), plan).map(Some)
+/// Whether `run`'s log has an evaluation at `step` that no resume has superseded.
+pub(super) fn has_evaluation(run: &Run, step: u64) -> Result<bool> {
+    let mut found = false;
+    Log::read(run)?.events_named("eval", |event| {
+        found |= event.step() == Some(step);
+        Ok(())
+    })?;
+    Ok(found)
 }

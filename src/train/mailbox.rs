@@ -1,20 +1,24 @@
 //! What the training thread leaves for the thread that writes files.
 //!
-//! Training never waits for a disk: it replaces `latest` and goes on. Nor does it wake the writer,
-//! who looks in a few dozen times a second.
+//! Training replaces `latest` and goes on, and the writer looks in a few dozen times a second. Only
+//! states that must be saved wake the writer, and only a queue of those makes training wait.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::protocol::Failure;
+use super::signals::Watch;
 use super::state::State;
 use super::tally::Line;
 use crate::eval::Evaluation;
+use crate::halt::Halt;
 
 /// Training waits once this many states are queued for saving, which bounds the memory.
 const MAX_QUEUED: usize = 4;
+/// How long a round that is given up gets to notice, and to close its environments.
+const HALTING: Duration = Duration::from_secs(1);
 
 /// A phase, for `--trace`. Times are seconds of the run.
 pub(super) struct Span {
@@ -50,12 +54,14 @@ pub(super) struct Mailbox {
     mail: Mutex<Mail>,
     writer: Thread,
     stop: AtomicBool,
+    /// `None` for a run that leaves signals alone.
+    signals: Option<Watch>,
 }
 
 impl Mailbox {
     /// The calling thread is the writer.
-    pub fn new() -> Self {
-        Self { mail: Mutex::default(), writer: std::thread::current(), stop: false.into() }
+    pub fn new(signals: Option<Watch>) -> Self {
+        Self { mail: Mutex::default(), writer: std::thread::current(), stop: false.into(), signals }
     }
 
     pub fn open(&self) -> MutexGuard<'_, Mail> {
@@ -82,7 +88,22 @@ impl Mailbox {
         self.stop.store(true, Ordering::Relaxed);
     }
 
+    /// Ends training in mid-round, and waits a moment for that: a step of the calling program's own
+    /// environment cannot be cut short, but none follows it.
+    pub fn give_up(&self, halt: &Halt) {
+        self.stop();
+        halt.set();
+        let began = Instant::now();
+        while self.open().end.is_none() && began.elapsed() < HALTING {
+            std::thread::park_timeout(HALTING / 20);
+        }
+    }
+
     pub fn is_stopping(&self) -> bool {
-        self.stop.load(Ordering::Relaxed) || super::signals::received().is_some()
+        self.stop.load(Ordering::Relaxed) || self.signal().is_some()
+    }
+
+    pub fn signal(&self) -> Option<i32> {
+        self.signals?.received()
     }
 }

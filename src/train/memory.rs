@@ -1,10 +1,15 @@
 //! Whether a run can fit in memory, judged before anything large is allocated.
 
+use std::sync::LazyLock;
+
 use indicatif::HumanBytes;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::Result;
 use crate::backend::{Architecture, native};
 use crate::config::{Config, Synchrony};
+use crate::env::{ActionSpace, ObservationSpace, Spec};
+use crate::terminal::grouped;
 
 /// Copies of the parameters for each worker: weights, their transpose, gradient and two moments in
 /// the backend, and the states that are being merged, kept as the best and written out.
@@ -13,6 +18,18 @@ const PARAMETER_COPIES: f64 = 16.0;
 const SAMPLE_BYTES: f64 = 32.0;
 /// A small environment with its saved states.
 const ENVIRONMENT_BYTES: f64 = 600.0;
+/// From this many numbers on, an observation is the likeliest cause of a run's size.
+const LARGE_OBSERVATION: usize = 20_000;
+
+/// Like [`check`], before the actions are known.
+pub(super) fn check_early(
+    config: &Config,
+    observation: ObservationSpace,
+    resident: usize,
+) -> Result<()> {
+    let spec = Spec::new(observation, ActionSpace::Discrete(1), false);
+    check(config, &Architecture::new(&config.model, &spec, config.env.context), resident)
+}
 
 /// `resident` is how many of the workers live in this process.
 pub(super) fn check(config: &Config, architecture: &Architecture, resident: usize) -> Result<()> {
@@ -44,10 +61,20 @@ pub(super) fn check(config: &Config, architecture: &Architecture, resident: usiz
     let (needed, limit) = (HumanBytes((model + rollout) as u64), HumanBytes(limit));
     let problem =
         format!("{what} cannot fit in memory: the run needs about {needed}, and there is {limit}");
-    Err(config.refuse(keys, problem).hint(format!("lower `{}`", keys.join("`, `"))))
+    let lower = format!("lower `{}`", keys.join("`, `"));
+    let size = architecture.spec.observation.size();
+    if size < LARGE_OBSERVATION {
+        return Err(config.refuse(keys, problem).hint(lower));
+    }
+    let problem = format!("with an observation of {} numbers, {problem}", grouped(size as u64));
+    let advice = match architecture.spec.observation.is_image() {
+        true => "make the image smaller, with ResizeObservation in `env.wrappers` for one",
+        false => "make the observation smaller; if it is a picture, a Box of uint8 gets a CNN",
+    };
+    Err(config.refuse(&["env.id"], problem).hint(advice).hint(format!("or else {lower}")))
 }
 
-/// The least of the machine's memory, a container's share of it, and `ulimit -v`.
+/// The least of the machine's memory, a container's or a cluster job's share of it, and `ulimit -v`.
 fn limit() -> Option<u64> {
     let mut address_space = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: these only report numbers, one of them into a valid `rlimit`.
@@ -56,8 +83,13 @@ fn limit() -> Option<u64> {
         (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE))
     };
     let machine = u64::try_from(pages).ok()?.checked_mul(u64::try_from(page).ok()?)?;
-    let container = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
-        .into_iter()
-        .filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse().ok());
-    container.chain([machine, address_space.rlim_cur]).min()
+    static CGROUP: LazyLock<Option<u64>> = LazyLock::new(cgroup_limit);
+    CGROUP.into_iter().chain([machine, address_space.rlim_cur]).min()
+}
+
+fn cgroup_limit() -> Option<u64> {
+    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let nothing = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
+    Some(system.process(pid)?.cgroup_limits()?.total_memory)
 }

@@ -7,6 +7,7 @@ mod learn;
 pub(crate) mod lineage;
 mod mailbox;
 mod memory;
+pub(crate) mod parent;
 mod plan;
 mod post_mortem;
 mod progress;
@@ -59,6 +60,8 @@ pub(crate) struct Options {
     pub source: Source,
     /// The address of the Ray cluster that workers run on.
     pub ray: Option<String>,
+    /// The run that `init_from` stood for, and a copy of its checkpoint, if a sweep has looked it up.
+    pub parent: Option<(String, PathBuf)>,
     pub trace: bool,
     pub force: bool,
     pub quiet: bool,
@@ -158,7 +161,8 @@ impl Trainer {
     }
 
     /// Whether Ctrl+C, SIGTERM, SIGUSR1 and SIGHUP save the run and make [`run`](Self::run) return.
-    /// They do by default.
+    /// They do by default. Your own handler for Ctrl+C is still called, one for the others takes
+    /// the place of this, and after the run all are as they were.
     pub fn signals(mut self, listen: bool) -> Self {
         self.options.signals = listen;
         self

@@ -11,8 +11,9 @@ use super::worker::{Worker, open_environments};
 use crate::backend::architecture::MIN_IMAGE_SIDE;
 use crate::backend::{self, Architecture, Kind};
 use crate::config::{Config, Device, Synchrony};
-use crate::env::{ActionSpace, ObservationSpace, Source, Spec};
-use crate::{Error, Result};
+use crate::env::{ObservationSpace, Source};
+use crate::halt::Halt;
+use crate::{Error, Result, parallel};
 
 /// What is fixed for the length of a run.
 pub(super) struct Plan {
@@ -21,6 +22,7 @@ pub(super) struct Plan {
     pub architecture: Architecture,
     pub kind: Kind,
     pub introduction: Introduction,
+    pub halt: Halt,
 }
 
 impl Plan {
@@ -30,6 +32,7 @@ impl Plan {
         source: Source,
         introduction: Introduction,
         resident: usize,
+        halt: Halt,
     ) -> Result<Self> {
         if let ObservationSpace::Image { height, width, .. } = introduction.spec.observation
             && height.min(width) < MIN_IMAGE_SIDE
@@ -42,8 +45,12 @@ impl Plan {
         let architecture = Architecture::new(&config.model, &introduction.spec, config.env.context);
         memory::check(&config, &architecture, resident)?;
         let kind = Kind::for_training(&config, &architecture)?;
-        config.origin.pinned = introduction.code.as_ref().map(|code| code["files"].clone().into());
-        Ok(Self { config, source, architecture, kind, introduction })
+        if let Some(code) = &introduction.code {
+            config.origin.pinned = Some(code["files"].clone().into());
+            config.origin.folders =
+                serde_json::from_value(code["folders"].clone()).unwrap_or_default();
+        }
+        Ok(Self { config, source, architecture, kind, introduction, halt })
     }
 
     /// Readies the backend for these devices.
@@ -72,12 +79,7 @@ impl Plan {
 
 /// Refuses, before a single environment is made, a config too large for even the smallest one.
 pub(super) fn check_size(config: &Config, resident: usize) -> Result<()> {
-    let smallest = Spec::new(ObservationSpace::Vector(1), ActionSpace::Discrete(1), false);
-    memory::check(
-        config,
-        &Architecture::new(&config.model, &smallest, config.env.context),
-        resident,
-    )
+    memory::check_early(config, ObservationSpace::Vector(1), resident)
 }
 
 /// Workers are dealt out over the devices like cards.
@@ -88,46 +90,40 @@ pub(super) fn device_of(worker: usize, devices: &[Device]) -> Device {
 /// A thread for each core, unless workers spend their time waiting: for Python, for a GPU or,
 /// when asynchronous, for their turn. `RAYON_NUM_THREADS` stands in for the core count.
 fn threads(config: &Config, source: &Source) -> usize {
-    let asked = std::env::var("RAYON_NUM_THREADS")
-        .ok()
-        .and_then(|text| text.parse().ok())
-        .filter(|&n: &usize| n > 0);
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let asked = std::env::var_os("RAYON_NUM_THREADS").is_some();
     let computes =
         source.is_in_process(config) && config.devices.iter().all(|device| device == "cpu");
     match (config.workers.sync, asked) {
         (Synchrony::Async, _) => config.workers.count,
-        (_, None) if !computes => config.workers.count,
-        _ => config.workers.count.min(asked.unwrap_or_else(cores)),
+        (_, false) if !computes => config.workers.count,
+        _ => config.workers.count.min(parallel::cores()),
     }
 }
 
 pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
     let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20);
     (builder.thread_name(|index| format!("worker-{index}")).build())
-        .map_err(|error| Error::failed(format!("cannot start {threads} threads: {error}")))
+        .map_err(|error| Error::starting("the workers' threads", &error))
 }
 
 /// A plan, its workers, and the threads that its rounds run on.
 pub(super) type Ready = (Plan, Box<dyn Crew>, ThreadPool);
 
 pub(super) fn on_threads(config: Config, source: Source) -> Result<Ready> {
-    let count = config.workers.count;
+    let (count, halt) = (config.workers.count, Halt::default());
     check_size(&config, count)?;
     let pool = pool(threads(&config, &source))?;
     let (plan, workers) = pool.install(|| {
         let opened: Vec<_> = (0..count)
             .into_par_iter()
-            .map(|index| open_environments(index, &config, &source))
+            .map(|index| open_environments(index, &config, &source, count, &halt))
             .collect();
         let (batches, introductions): (Vec<_>, Vec<_>) =
             opened.into_iter().collect::<Result<Vec<_>>>()?.into_iter().unzip();
-        let plan = Plan::new(config, source, agree(introductions)?, count)?;
+        let plan = Plan::new(config, source, agree(introductions)?, count, halt)?;
         let devices = plan.config.parsed_devices()?;
         plan.prepare(&devices)?;
-        let worker = |(index, batch)| {
-            Worker::new(index, &plan.config, batch, plan.kind, device_of(index, &devices))
-        };
+        let worker = |(index, batch)| Worker::new(index, &plan, batch, device_of(index, &devices));
         let workers = batches.into_par_iter().enumerate().map(worker).collect::<Result<_>>()?;
         Ok::<_, Error>((plan, workers))
     })?;

@@ -9,15 +9,17 @@ use super::state::{Shared, WorkerState};
 use crate::Error;
 use crate::backend::packed;
 use crate::env::Spec;
+use crate::env::batch::NewActions;
 use crate::ppo::advantage::Spread;
 use crate::ppo::loss::Losses;
 use crate::ppo::moments::Moments;
+use crate::rope::Rope;
 
 /// One fork-join. Each has exactly one kind of [`Reply`].
 #[derive(Serialize, Deserialize)]
 pub(super) enum Command<'a> {
-    /// Go back to this state, or with `None` start afresh. Gives `Ready`.
-    Restore(Option<Cow<'a, WorkerState>>),
+    /// Go back to this state and its episodes' actions, or with `None` start afresh. Gives `Ready`.
+    Restore(Option<Box<Cow<'a, WorkerState>>>, Cow<'a, [Rope]>),
     /// A whole round under `merge: weights`: collect, then learn alone. Gives `Report`.
     Round { shared: Cow<'a, Shared>, lr: f32 },
     /// The start of a round under `merge: gradients`. Gives `Spreads`, as `Shuffle` does.
@@ -52,6 +54,7 @@ pub(super) enum Reply {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Report {
     pub state: WorkerState,
+    pub actions: Vec<NewActions>,
     #[serde(with = "packed")]
     pub weights: Vec<f32>,
     pub samples: usize,

@@ -7,6 +7,7 @@ use super::learn::kl_limit;
 use super::protocol::{Command, Figures, Reply, Report, Update};
 use super::state::{Shared, State};
 use crate::config::{Config, KlMode, Merge, Schedule};
+use crate::env::batch::NewActions;
 use crate::ppo::advantage::Spread;
 use crate::ppo::average;
 use crate::ppo::loss::{Losses, adapt_kl_coef};
@@ -35,8 +36,10 @@ macro_rules! each {
 
 /// Puts every worker where `state` has it. Returns why episodes had to start anew, if they had to.
 pub(super) fn restore(crew: &mut dyn Crew, state: &State) -> Result<Option<String>, Setback> {
-    let replies =
-        crew.call(&|worker| Command::Restore(state.workers.get(worker).map(Cow::Borrowed)))?;
+    let replies = crew.call(&|worker| {
+        let own = state.workers.get(worker).map(|own| Box::new(Cow::Borrowed(own)));
+        Command::Restore(own, state.actions_of(worker).into())
+    })?;
     Ok(each!(replies, Reply::Ready(why) => why).flatten().next())
 }
 
@@ -53,9 +56,12 @@ pub(super) fn play(
     };
     let reports: Vec<Report> = each!(replies, Reply::Report(report) => *report).collect();
     let shared = merge(config, shared, &reports);
+    let actions = (reports.iter().enumerate())
+        .map(|(worker, report)| NewActions::after(&report.actions, before.actions_of(worker)))
+        .collect();
     let (workers, figures) =
         reports.into_iter().map(|report| (report.state, report.figures)).unzip();
-    Ok((State { shared, workers, record: before.record.clone() }, figures))
+    Ok((State { shared, workers, actions, record: before.record.clone() }, figures))
 }
 
 /// PPO with every minibatch spread over all workers. Each update travels with the next command,

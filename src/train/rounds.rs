@@ -31,6 +31,8 @@ pub(super) struct Rounds {
     pub mailbox: Arc<Mailbox>,
     pub state: Arc<State>,
     pub trace: bool,
+    /// The step of an evaluation that the log has already, though it may have to be made again.
+    pub logged_evaluation: Option<u64>,
 }
 
 /// A state's evaluation, and whether one was due but abandoned for a stop.
@@ -144,10 +146,11 @@ impl Rounds {
 
         let must_save = plan.is_milestone(step) || plan.config.checkpoint.seconds == 0.0;
         let progress = tally.is_due(&plan.config).then(|| tally.take(&plan.config, &state));
+        let unlogged = evaluation.filter(|_| self.logged_evaluation != Some(step));
         let lines = progress
             .flatten()
             .into_iter()
-            .chain(evaluation.map(|evaluation| eval_line(evaluation, &state)));
+            .chain(unlogged.map(|evaluation| eval_line(evaluation, &state)));
         let (lines, state): (Vec<Line>, _) = (lines.collect(), Arc::new(state));
         self.mailbox.post(|mail| {
             mail.lines.extend(lines);
@@ -188,6 +191,7 @@ impl Rounds {
             episodes: config.eval.episodes,
             seed: config.seed,
             stochastic: false,
+            halt: plan.halt.clone(),
         };
         let played =
             unless_it_panics(|| eval::play(&game, &mut [&mut UntilStopped(&self.mailbox)]));
@@ -203,7 +207,7 @@ impl Rounds {
     }
 }
 
-fn evaluation_is_due(config: &Config, state: &State) -> bool {
+pub(super) fn evaluation_is_due(config: &Config, state: &State) -> bool {
     let (step, last) = (state.shared.step, state.record.evaluated);
     let periodic = config.eval.every.is_some_and(|every| step / every > last / every);
     config.eval.episodes > 0 && (periodic || step >= total_steps(config))

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::Summary;
 use super::mailbox::{End, Mail, Mailbox};
 use super::plan::Plan;
 use super::progress::Progress;
 use super::protocol::Failure;
 use super::state::State;
-use super::{Summary, signals};
 use crate::run::checkpoints::Keeper;
 use crate::run::{self, Logger, Status, Trace};
 use crate::{Error, Result, files};
@@ -93,11 +93,12 @@ impl Scribe {
             if stopping_since.is_some_and(|since| now - since >= GRACE) {
                 self.progress
                     .warn("the round did not end within ten seconds; saving the one before");
+                mailbox.give_up(&self.plan.halt);
                 break End::Stopped;
             }
             std::thread::park_timeout(tick);
         };
-        self.close(end, trouble)
+        self.close(end, trouble, mailbox.signal())
     }
 
     fn write(&mut self, mail: Mail) -> Result<()> {
@@ -127,7 +128,7 @@ impl Scribe {
     /// On the terminal and in the log.
     pub fn warn(&mut self, message: &str) -> Result<()> {
         self.progress.warn(message);
-        self.logger.event("warning", self.latest.shared.step, &json!({"message": message}))
+        self.logger.warning(self.latest.shared.step, message)
     }
 
     fn save_latest(&mut self) -> Result<()> {
@@ -155,6 +156,7 @@ impl Scribe {
                 &plan.config,
                 &plan.architecture,
                 plan.is_milestone(state.shared.step),
+                self.logger.owner(),
             )?)?;
         }
         self.saved = Some(state.clone());
@@ -168,11 +170,10 @@ impl Scribe {
     }
 
     /// `trouble` is a failure to write, which outranks how training ended.
-    fn close(mut self, end: End, trouble: Option<Error>) -> Summary {
+    fn close(mut self, end: End, trouble: Option<Error>, signal: Option<i32>) -> Summary {
         let step = self.latest.shared.step;
         let flushed = self.trace.as_mut().map_or(Ok(()), Trace::flush);
         let trouble = trouble.or(self.save_latest().and(flushed).err());
-        let signal = signals::received();
         let (mut evaluation, mut batch) = (None, None);
         let (mut status, mut error) = match end {
             End::Finished(result) => {
@@ -198,6 +199,10 @@ impl Scribe {
         let Self { plan, logger, keeper, latest, progress, .. } = self;
         drop(progress);
         let (id, dir) = (logger.id().to_owned(), logger.dir().to_owned());
+        let draw = || plan.config.log.curve.then(|| run::curve::write_or_warn(&dir));
+        // Nothing is left to do once a run is called finished. Any other last word is the more
+        // urgent, since a kill may be about to follow.
+        let drawn = (status == Status::Finished).then(draw).is_some();
         let logged = match (&error, status) {
             (Some(error), _) => logger.failed(step, error),
             (None, Status::Finished) => logger.finished(step),
@@ -206,10 +211,8 @@ impl Scribe {
         if let (Err(trouble), None) = (logged, &error) {
             (status, error) = (Status::Failed, Some(trouble));
         }
-        if plan.config.log.curve
-            && let Err(error) = run::curve::write(&dir)
-        {
-            crate::terminal::warn(format_args!("no curve.png: {error}"));
+        if !drawn {
+            draw();
         }
         Summary {
             id,

@@ -1,76 +1,122 @@
 //! Ctrl+C and its relatives, turned into a request to stop.
+//!
+//! The handlers are there only while someone listens. Before and after, signals are the calling
+//! program's own, which is why no crate installs them: each keeps its handler for good.
 
-use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Once, OnceLock};
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
-use signal_hook::low_level::{emulate_default_handler, exit, register};
+use libc::{SIG_DFL, SIG_IGN, SIGHUP, SIGINT, SIGTERM, SIGUSR1, sigaction, siginfo_t};
 
 /// `timeout` and some shells deliver one Ctrl+C twice: to the process, then to its group.
 const ECHO: Duration = Duration::from_millis(20);
 
-static RECEIVED: AtomicI32 = AtomicI32::new(0);
-static LISTENERS: AtomicUsize = AtomicUsize::new(0);
+/// How many signals have come, and the latest of them, each at its number modulo the length.
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+static LATEST: [AtomicI32; 64] = [const { AtomicI32::new(0) }; 64];
+/// When the first Ctrl+C since the newest listener came, in nanoseconds from `EPOCH`; or 0.
+static INTERRUPTED: AtomicU64 = AtomicU64::new(0);
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// The calling program's handler for Ctrl+C, and whether it takes a `siginfo_t`.
+static THEIRS: (AtomicUsize, AtomicBool) = (AtomicUsize::new(SIG_DFL), AtomicBool::new(false));
+/// How many listen, and what each signal that they have taken did before.
+static TAKEN: Mutex<(usize, Vec<(i32, sigaction)>)> = Mutex::new((0, vec![]));
 
-/// The first signal that arrived while someone was listening.
-pub(crate) fn received() -> Option<i32> {
-    Some(RECEIVED.load(SeqCst)).filter(|signal| *signal != 0)
+type Handler = extern "C" fn(i32, *mut siginfo_t, *mut c_void);
+
+/// Sees the signals that have come since its listener started.
+#[derive(Clone, Copy)]
+pub(crate) struct Watch(usize);
+
+impl Watch {
+    /// The first of them.
+    pub fn received(self) -> Option<i32> {
+        (COUNT.load(SeqCst) > self.0).then(|| LATEST[self.0 % LATEST.len()].load(SeqCst))
+    }
 }
 
-/// While one lives, signals are noted for [`received`]. At other times they end the process as
-/// they would have without rlkit.
-pub(crate) struct Listener(());
+/// While one lives, signals are noted rather than ending the process.
+pub(crate) struct Listener {
+    pub watch: Watch,
+}
 
 impl Listener {
     pub fn start() -> Self {
-        static INSTALL: Once = Once::new();
-        LISTENERS.fetch_add(1, SeqCst);
-        INSTALL.call_once(install);
-        Self(())
+        let (listeners, taken) = &mut *TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let watch = Watch(COUNT.load(SeqCst));
+        LazyLock::force(&EPOCH);
+        INTERRUPTED.store(0, SeqCst);
+        if *listeners == 0 {
+            *taken = [SIGINT, SIGTERM, SIGUSR1, SIGHUP].into_iter().filter_map(take).collect();
+        }
+        *listeners += 1;
+        Self { watch }
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if LISTENERS.fetch_sub(1, SeqCst) == 1 {
-            RECEIVED.store(0, SeqCst);
+        let (listeners, taken) = &mut *TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+        *listeners -= 1;
+        if *listeners == 0 {
+            // A handler that the program has set meanwhile stays.
+            let is_ours = |signal| exchange(signal, None).sa_sigaction == note as Handler as usize;
+            for (signal, before) in taken.drain(..).filter(|(signal, _)| is_ours(*signal)) {
+                exchange(signal, Some(&before));
+            }
         }
     }
 }
 
-fn install() {
-    // This fails if the program that calls rlkit has a handler of its own, which then stays.
-    let _ = ctrlc::set_handler(|| {
-        static FIRST: OnceLock<Instant> = OnceLock::new();
-        let (repeated, first) = (received().is_some(), FIRST.get_or_init(Instant::now));
-        if repeated && first.elapsed() > ECHO {
-            // Every file is whole at every instant, so there is nothing to wait for.
-            exit(128 + SIGINT);
-        }
-        note(SIGINT);
-    });
-    for signal in
-        [SIGTERM, SIGUSR1, SIGHUP].into_iter().filter(|&signal| has_default_action(signal))
-    {
-        // SAFETY: `note` uses only atomics and `emulate_default_handler`, which are signal-safe.
-        let _ = unsafe { register(signal, move || note(signal)) };
+/// Ctrl+C is always taken, and passed on to any handler. Another signal is left to `nohup`, or to
+/// a program that handles it.
+fn take(signal: i32) -> Option<(i32, sigaction)> {
+    let before = exchange(signal, None);
+    if signal == SIGINT && before.sa_sigaction != note as Handler as usize {
+        THEIRS.1.store(before.sa_flags & libc::SA_SIGINFO != 0, SeqCst);
+        THEIRS.0.store(before.sa_sigaction, SeqCst);
+    } else if before.sa_sigaction != SIG_DFL {
+        return None;
     }
+    let mut ours = before;
+    (ours.sa_sigaction, ours.sa_flags) =
+        (note as Handler as usize, libc::SA_SIGINFO | libc::SA_RESTART);
+    exchange(signal, Some(&ours));
+    Some((signal, before))
 }
 
-fn note(signal: i32) {
-    if LISTENERS.load(SeqCst) == 0 {
-        let _ = emulate_default_handler(signal);
-    }
-    let _ = RECEIVED.compare_exchange(0, signal, SeqCst, SeqCst);
-}
-
-/// False under `nohup`, and where the calling program handles the signal itself.
-fn has_default_action(signal: i32) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
+/// Gives the signal's action, and sets a `new` one.
+fn exchange(signal: i32, new: Option<&sigaction>) -> sigaction {
+    // SAFETY: all zeros is a valid `sigaction`. A new one is `note`, or what was there before.
     unsafe {
-        let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut current) == 0
-            && current.sa_sigaction == libc::SIG_DFL
+        let mut old = std::mem::zeroed();
+        sigaction(signal, new.map_or(std::ptr::null(), std::ptr::from_ref), &mut old);
+        old
+    }
+}
+
+/// It uses only atomics, the clock and `_exit`, which are safe in a signal handler.
+extern "C" fn note(signal: i32, info: *mut siginfo_t, context: *mut c_void) {
+    LATEST[COUNT.load(SeqCst) % LATEST.len()].store(signal, SeqCst);
+    COUNT.fetch_add(1, SeqCst);
+    if signal != SIGINT {
+        return;
+    }
+    let now = EPOCH.elapsed().as_nanos() as u64 + 1;
+    if let Err(first) = INTERRUPTED.compare_exchange(0, now, SeqCst, SeqCst)
+        && Duration::from_nanos(now.saturating_sub(first)) > ECHO
+    {
+        // Every file is whole at every instant, so there is nothing to wait for.
+        signal_hook::low_level::exit(128 + SIGINT);
+    }
+    // SAFETY: the address came from `sigaction`, with the flag that says which kind it is.
+    unsafe {
+        match (THEIRS.0.load(SeqCst), THEIRS.1.load(SeqCst)) {
+            (SIG_DFL | SIG_IGN, _) => {}
+            (theirs, true) => std::mem::transmute::<usize, Handler>(theirs)(signal, info, context),
+            (theirs, false) => std::mem::transmute::<usize, extern "C" fn(i32)>(theirs)(signal),
+        }
     }
 }

@@ -3,21 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::json;
-
-use super::lineage::{self, Parent, code_change, logged_config};
+use super::lineage::{self, code_change, logged_config};
 use super::mailbox::Mailbox;
+use super::parent::Parent;
 use super::plan::{self, Plan, Ready};
 use super::round::total_steps;
-use super::rounds::Rounds;
+use super::rounds::{Rounds, evaluation_is_due};
 use super::scribe::Scribe;
 use super::signals::Listener;
 use super::state::State;
 use super::{Options, Summary};
 use crate::backend::Kind;
 use crate::config::{Config, Merge};
-use crate::eval::check_fit;
-use crate::run::checkpoints::Checkpoints;
+use crate::run::checkpoints::{Checkpoints, Which};
 use crate::run::{self, LOG_FILE, Logger, Run, Status};
 use crate::terminal::{grouped, note, warn};
 use crate::{Error, Result};
@@ -32,29 +30,26 @@ pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) ->
         run::check_id(id)?;
         let dir = options.runs_dir.join(id);
         // Before the log is looked for: a run that starts meanwhile writes its log first.
-        let has_checkpoints = Checkpoints::of(&dir).steps().is_ok_and(|steps| !steps.is_empty());
+        let has_checkpoints = Checkpoints::of(&dir).any();
         if dir.join(LOG_FILE).exists() {
             return requeue(options, id, &config);
         }
         if has_checkpoints {
-            let problem = format!("{} has checkpoints, but no {LOG_FILE}", dir.display());
-            return Err(Error::input(problem).hint("put its log back, or choose another --id"));
+            return requeue_without_log(options, &dir, &config);
         }
     }
     let ready = assemble(options, config)?;
     let plan = &ready.0;
     let Plan { config, introduction, .. } = plan;
-    let parent = lineage::parent_of_new(&options.runs_dir, plan, earlier)?;
+    let parent = parent_of_new(options, plan, earlier)?;
     let mut log = (Logger::builder(&config.name).runs_dir(&options.runs_dir).config(config))
         .env_vars(&config.log.env_vars)
         .tensorboard(config.log.tensorboard);
     if let Some(id) = &options.id {
         log = log.id(id);
     }
-    if let Some(Parent { id, step, policy }) = &parent {
-        log = log
-            .parent(id)
-            .code("parent", json!({"step": step, "weights_sha256": policy.weights_sha256()}));
+    if let Some(parent) = &parent {
+        log = log.parent(&parent.id).code("parent", parent.to_json());
     }
     if let Some(text) = &config.origin.text {
         log = log.code("config", &**text);
@@ -63,10 +58,24 @@ pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) ->
         log = log.code("environment", code.clone());
     }
     let warning = earlier.and_then(|run| code_change(run, introduction.code.as_ref()));
-    let state = State::initial(config, &plan.architecture, parent.map(|parent| parent.policy));
+    let policy = parent.map(|parent| parent.checkpoint.policy);
+    let state = State::initial(config, &plan.architecture, policy);
     let beaten =
         || Error::input("another process has just started this run, and is still running it");
-    launch(options, ready, state, warning, || log.start_if_new()?.ok_or_else(beaten))
+    launch(options, ready, state, warning, None, || log.start_if_new()?.ok_or_else(beaten))
+}
+
+/// A rerun starts from what the `earlier` run started from, whatever has become of its parent since.
+fn parent_of_new(options: &Options, plan: &Plan, earlier: Option<&Run>) -> Result<Option<Parent>> {
+    let Some(name) = &plan.config.init_from else { return Ok(None) };
+    let had_it = |run: &&Run| run.first_header().is_ok_and(|log| log.config["init_from"] == **name);
+    let parent = match (&options.parent, earlier.filter(had_it)) {
+        (Some((id, copy)), _) => Parent::copied(id, copy),
+        (_, Some(run)) => Parent::of(&options.runs_dir, run),
+        _ => Parent::named(&options.runs_dir, Path::new(name)),
+    };
+    let parent = parent.and_then(|parent| parent.fitting(plan));
+    parent.map(Some).map_err(|error| plan.config.locate(&["init_from"], error.at("`init_from`")))
 }
 
 /// `--id` with a run that exists: a job that the scheduler has started again.
@@ -76,13 +85,39 @@ fn requeue(options: &Options, id: &str, asked: &Config) -> Result<Summary> {
     resume(options, run.dir(), &[])
 }
 
+/// The same, where only its checkpoints are left.
+fn requeue_without_log(options: &Options, dir: &Path, asked: &Config) -> Result<Summary> {
+    let saved = Checkpoints::of(dir).last()?;
+    if saved.is_some_and(|saved| saved.config.differences(asked).is_empty()) {
+        return resume(options, dir, &[]);
+    }
+    let problem = format!("{} has checkpoints of another config, but no {LOG_FILE}", dir.display());
+    Err(Error::input(problem).hint("choose another --id, or go on with that run by --resume"))
+}
+
+/// Gives a folder that has lost its log a new one, with what its last checkpoint knows.
+fn replace_log(dir: &Path) -> Result<()> {
+    let last = Checkpoints::of(dir).load(Which::Last)?;
+    let (config, step) = (&last.config, last.label.step);
+    let log = Logger::builder(&config.name).config(config).env_vars(&config.log.env_vars);
+    let Some(mut log) = log.start_in_place(dir, last.owner.as_ref())? else { return Ok(()) };
+    let message = format!("{} had no {LOG_FILE}; the new one starts at step {step}", dir.display());
+    warn(&message);
+    log.warning(step, &message)?;
+    log.interrupted(step)
+}
+
 pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Result<Summary> {
+    if !dir.join(LOG_FILE).exists() {
+        replace_log(dir)?;
+    }
     let (mut logger, summary) = Logger::resume(dir, options.force)?;
     let logged = logged_config(&summary)?.resolve(&[""; 0])?;
     let config = logged_config(&summary)?.resolve(overrides)?;
     let checkpoints = Checkpoints::of(dir);
     let last = checkpoints.last()?;
     let step = last.as_ref().map_or(0, |checkpoint| checkpoint.label.step);
+    last.iter().try_for_each(|last| lineage::check_checkpoint(&summary, &logged, last))?;
     let changes = lineage::changes(&logged, &config, step)?;
     if let Some(last) =
         last.as_ref().filter(|_| summary.status == Status::Finished && step >= total_steps(&config))
@@ -93,6 +128,9 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
                 "run {} has finished already{unused}; to go on, resume it with a larger `steps=`",
                 logger.id()
             ));
+        }
+        if logged.log.curve && !dir.join(run::curve::FILE).exists() {
+            run::curve::write_or_warn(dir);
         }
         return Ok(Summary {
             id: logger.id().into(),
@@ -125,29 +163,30 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     let plan = &ready.0;
     let mut state = match last {
         Some(checkpoint) => {
-            check_fit(&checkpoint.policy.architecture.spec, &plan.architecture.spec)?;
+            lineage::check_spaces(&checkpoint.policy.architecture.spec, &plan.architecture.spec)?;
             State::from_checkpoint(&checkpoint)?
         }
         // Killed before its first checkpoint. The same seed gives the same run again.
         None => {
-            let parent = summary
-                .header
-                .parent
-                .as_ref()
-                .map(|id| lineage::parent(&options.runs_dir, Path::new(id), plan));
-            State::initial(
-                &plan.config,
-                &plan.architecture,
-                parent.transpose()?.map(|parent| parent.policy),
-            )
+            let parent = plan.config.init_from.as_ref().map(|_| {
+                Parent::of(&options.runs_dir, &summary.run).and_then(|parent| parent.fitting(plan))
+            });
+            let policy = parent.transpose()?.map(|parent| parent.checkpoint.policy);
+            State::initial(&plan.config, &plan.architecture, policy)
         }
     };
     state.record.best.take_if(|best| !checkpoints.path(best.step).exists());
     let code = plan.introduction.code.clone();
     let warning = code_change(&summary.run, code.as_ref());
-    let unlogged =
-        code.filter(|code| warning.is_some() && lineage::is_new_code(&summary.run, code));
-    launch(options, ready, state, warning, || {
+    let may_be_new = warning.is_some() || code.is_some() && !lineage::has_code(&summary.run);
+    let unlogged = code.filter(|code| may_be_new && lineage::is_new_code(&summary.run, code));
+    // A kill can come between logging an evaluation and saving the state that has had it.
+    let repeats = unlogged.is_none() && !changes.contains_key("eval.episodes");
+    let logged_evaluation = (repeats
+        && evaluation_is_due(&plan.config, &state)
+        && lineage::has_evaluation(&summary.run, step)?)
+    .then_some(step);
+    launch(options, ready, state, warning, logged_evaluation, || {
         logger.resumed(step, changes)?;
         unlogged.iter().try_for_each(|code| logger.event(run::NEW_CODE, step, code))?;
         Ok(logger)
@@ -168,10 +207,12 @@ fn launch(
     (plan, crew, pool): Ready,
     state: State,
     warning: Option<String>,
+    logged_evaluation: Option<u64>,
     open_log: impl FnOnce() -> Result<Logger>,
 ) -> Result<Summary> {
-    let _listener = options.signals.then(Listener::start);
-    let (plan, state, mailbox) = (Arc::new(plan), Arc::new(state), Arc::new(Mailbox::new()));
+    let listener = options.signals.then(Listener::start);
+    let mailbox = Arc::new(Mailbox::new(listener.as_ref().map(|listener| listener.watch)));
+    let (plan, state) = (Arc::new(plan), Arc::new(state));
     let workers = &plan.config.workers;
     let crowded = (workers.merge == Merge::Weights && workers.count >= CROWD).then(|| {
         format!("averaging the weights of {} workers is known to learn badly on some tasks; consider workers.merge=gradients", workers.count)
@@ -183,9 +224,10 @@ fn launch(
         mailbox: mailbox.clone(),
         state: state.clone(),
         trace: options.trace,
+        logged_evaluation,
     };
     pool.spawn(|| rounds.run());
     let scribe = open_log()
-        .and_then(|logger| Scribe::new(plan, logger, state, options.trace, options.quiet));
-    Ok(scribe.inspect_err(|_| mailbox.stop())?.run(&mailbox))
+        .and_then(|logger| Scribe::new(plan.clone(), logger, state, options.trace, options.quiet));
+    Ok(scribe.inspect_err(|_| mailbox.give_up(&plan.halt))?.run(&mailbox))
 }

@@ -11,7 +11,8 @@ use crate::config::Config;
 use crate::ppo::moments::Moments;
 use crate::ppo::normalizer::Normalizer;
 use crate::ppo::random::Stream;
-use crate::run::checkpoint::{Best, Checkpoint, Label};
+use crate::rope::Rope;
+use crate::run::checkpoint::{Best, Checkpoint, Label, Owner};
 use crate::{Error, Result};
 
 /// What every worker takes at the start of a round.
@@ -50,11 +51,13 @@ pub(super) struct Record {
     pub evaluated: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct State {
     pub shared: Shared,
     /// Empty until the first round has ended.
     pub workers: Vec<WorkerState>,
+    /// For each worker and each environment that is replayed: its unfinished episode's actions.
+    pub actions: Vec<Vec<Rope>>,
     pub record: Record,
 }
 
@@ -65,6 +68,9 @@ struct Training<'a> {
     kl_coef: f32,
     workers: std::borrow::Cow<'a, [WorkerState]>,
     record: Record,
+    /// How the `actions` tensor divides among workers and environments.
+    #[serde(default)]
+    action_bytes: Vec<Vec<usize>>,
 }
 
 impl State {
@@ -81,7 +87,7 @@ impl State {
         };
         let shared =
             Shared { step: 0, weights, normalizer, returns: Moments::new(1), kl_coef: 1.0 };
-        Self { shared, workers: vec![], record: Record::default() }
+        Self { shared, workers: vec![], actions: vec![], record: Record::default() }
     }
 
     pub fn policy(&self, architecture: &Architecture) -> Policy {
@@ -98,29 +104,48 @@ impl State {
         config: &Config,
         architecture: &Architecture,
         milestone: bool,
+        owner: &Owner,
     ) -> Result<Checkpoint> {
         let training = Training {
             returns: self.shared.returns.clone(),
             kl_coef: self.shared.kl_coef,
             workers: self.workers.as_slice().into(),
             record: self.record.clone(),
+            action_bytes: self
+                .actions
+                .iter()
+                .map(|own| own.iter().map(Rope::len).collect())
+                .collect(),
         };
         Ok(Checkpoint {
             label: Label { step: self.shared.step, best: self.record.best, milestone },
+            owner: Some(owner.clone()),
             config: config.clone(),
             policy: self.policy(architecture),
             training: rmp_serde::to_vec_named(&training).map_err(Error::failed)?,
+            actions: self.actions.iter().flatten().collect(),
         })
     }
 
     pub fn from_checkpoint(checkpoint: &Checkpoint) -> Result<Self> {
         let (Checkpoint { label, training, .. }, Policy { weights, normalizer, .. }) =
             (checkpoint, checkpoint.policy.clone());
-        let Training { returns, kl_coef, workers, record } = rmp_serde::from_slice(training)
-            .map_err(|error| {
-                Error::input(format!("cannot read the checkpoint's training state: {error}"))
-            })?;
+        let unreadable = |why: &dyn std::fmt::Display| {
+            Error::input(format!("cannot read the checkpoint's training state: {why}"))
+        };
+        let Training { returns, kl_coef, workers, record, action_bytes } =
+            rmp_serde::from_slice(training).map_err(|error| unreadable(&error))?;
+        let all = checkpoint.actions.to_vec();
+        let mut rest = &all[..];
+        let mut take = |&bytes: &usize| rest.split_off(..bytes).map(Rope::from);
+        let actions = (action_bytes.iter().map(|own| own.iter().map(&mut take).collect()))
+            .collect::<Option<_>>()
+            .ok_or_else(|| unreadable(&"it lacks some actions"))?;
         let shared = Shared { step: label.step, weights, normalizer, returns, kl_coef };
-        Ok(Self { shared, workers: workers.into_owned(), record })
+        Ok(Self { shared, workers: workers.into_owned(), actions, record })
+    }
+
+    pub fn actions_of(&self, worker: usize) -> &[Rope] {
+        self.actions.get(worker).map_or(&[], Vec::as_slice)
     }
 }

@@ -6,17 +6,20 @@ use std::time::Instant;
 use super::collect::Collector;
 use super::episodes::discounted_returns;
 use super::learn::Learner;
-use super::post_mortem;
+use super::plan::Plan;
 use super::protocol::{Command, Failure, Figures, Introduction, Reply, Report};
 use super::state::{Shared, WorkerState};
+use super::{memory, post_mortem};
 use crate::backend::actor::{all_finite, diverged};
-use crate::backend::{self, Architecture, Kind, Placement, Rollout};
+use crate::backend::{self, Placement, Rollout};
 use crate::config::{Config, Device, Synchrony};
 use crate::env::Source;
 use crate::env::batch::{Batch, Fault, Request, Restored};
+use crate::halt::Halt;
 use crate::ppo::moments::Moments;
 use crate::ppo::normalizer::scale_rewards;
 use crate::ppo::random::{Purpose, environment_seeds, stream};
+use crate::rope::Rope;
 use crate::{Error, Result};
 
 /// Gives an asynchronous worker its next slice of the round's steps, or 0 when they are spent.
@@ -48,14 +51,18 @@ impl Round {
 }
 
 /// A worker's environments, which come first because the network's shape follows from them.
+/// `resident` is how many of the workers live in this process.
 pub(super) fn open_environments(
     index: usize,
     config: &Config,
     source: &Source,
+    resident: usize,
+    halt: &Halt,
 ) -> Result<(Box<dyn Batch>, Introduction)> {
     let seeds = environment_seeds(config.seed, index, Purpose::Environments, config.workers.envs);
-    let batch =
-        unless_it_panics(|| source.open(&Request { config, seeds: &seeds, render: false }))??;
+    let admit = &|observation| memory::check_early(config, observation, resident);
+    let request = Request { halt: halt.clone(), admit, ..Request::new(config, &seeds) };
+    let batch = unless_it_panics(|| source.open(&request))??;
     let introduction = Introduction {
         spec: batch.spec().clone(),
         code: batch.code(),
@@ -76,17 +83,11 @@ pub(super) fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Result<T> {
 }
 
 impl Worker {
-    pub fn new(
-        index: usize,
-        config: &Config,
-        batch: Box<dyn Batch>,
-        kind: Kind,
-        device: Device,
-    ) -> Result<Self> {
-        let (envs, spec) = (config.workers.envs, batch.spec());
-        let architecture = Architecture::new(&config.model, spec, config.env.context);
+    pub fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self> {
+        let Plan { config, architecture, halt, .. } = plan;
+        let (envs, spec, kind) = (config.workers.envs, batch.spec(), plan.kind);
         let placement = Placement { kind, device, envs, beside_python: batch.describe().is_some() };
-        let backend = backend::open(&architecture, placement)?;
+        let backend = backend::open(architecture, placement)?;
         let mut rollout = Rollout::new(spec.observation, envs);
         rollout.observations.reserve(envs * config.workers.rollout * architecture.inputs());
         let [noise, shuffle] =
@@ -94,8 +95,15 @@ impl Worker {
         Ok(Self {
             index,
             config: config.clone(),
-            collector: Collector::new(batch, &architecture, envs, config.log.info.len(), noise),
-            learner: Learner::new(backend, rollout, shuffle, config),
+            collector: Collector::new(
+                batch,
+                architecture,
+                envs,
+                config.log.info.len(),
+                noise,
+                halt.clone(),
+            ),
+            learner: Learner::new(backend, rollout, shuffle, config, halt.clone()),
             called: Instant::now(),
             round: Round::new(0),
         })
@@ -127,7 +135,8 @@ impl Worker {
 
     fn execute(&mut self, command: &Command, claim: Claim) -> Result<Reply, Fault> {
         Ok(match command {
-            Command::Restore(state) => Reply::Ready(self.restore(state.as_deref())?),
+            Command::Restore(None, _) => Reply::Ready(self.collector.reset().map(|()| None)?),
+            Command::Restore(Some(state), actions) => Reply::Ready(self.restore(state, actions)?),
             Command::Round { shared, lr } => {
                 if self.collect(shared, claim)? > 0 {
                     self.learner.learn_alone(*lr)?;
@@ -152,12 +161,11 @@ impl Worker {
     }
 
     /// Says why the environments had to start new episodes, if they had to.
-    fn restore(&mut self, state: Option<&WorkerState>) -> Result<Option<String>, Fault> {
+    fn restore(&mut self, state: &WorkerState, actions: &[Rope]) -> Result<Option<String>, Fault> {
         let (collector, learner) = (&mut self.collector, &mut self.learner);
-        let Some(state) = state else { return collector.reset().map(|()| None) };
         learner.backend.set_state(&state.backend)?;
         (collector.noise, learner.shuffle) = (state.noise.clone(), state.shuffle.clone());
-        match collector.batch.restore(&state.environments)? {
+        match collector.batch.restore(&state.environments, actions)? {
             Restored::No(why) => collector.reset().map(|()| Some(why)),
             Restored::Exactly => {
                 (collector.actor.situation, collector.episodes) =
@@ -237,11 +245,12 @@ impl Worker {
         if !all_finite(&weights) || !all_finite(&backend.second_moments) {
             return Err(diverged("a weight or a gradient is NaN or infinite"));
         }
+        let saved = collector.batch.save()?;
         let state = WorkerState {
             backend,
             noise: collector.noise.clone(),
             shuffle: learner.shuffle.clone(),
-            environments: collector.batch.save()?,
+            environments: saved.state,
             situation: collector.actor.situation.clone(),
             episodes: collector.episodes.clone(),
         };
@@ -256,6 +265,7 @@ impl Worker {
         };
         Ok(Reply::Report(Box::new(Report {
             state,
+            actions: saved.actions,
             weights,
             samples: learner.rollout.samples(),
             observations,

@@ -113,7 +113,7 @@ fn a_write_that_does_not_fit_leaves_the_old_file_alone() {
     sandbox.write("a.txt", "old");
     let script = r#"ulimit -f 8; head -c 100000 /dev/zero | "$0" files write a.txt"#;
     let mut shell = Command::new("sh");
-    shell.args(["-c", script, env!("CARGO_BIN_EXE_rlkit")]).current_dir(sandbox.path(""));
+    shell.args(["-c", script, &crate::sandbox::rlkit()]).current_dir(sandbox.path(""));
     let output = shell.output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(stderr(&output).contains("cannot write a.txt"));

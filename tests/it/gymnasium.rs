@@ -18,13 +18,12 @@ env:
   id: environments.py:Walk
 ";
 
-/// A folder with tests/python/environments.py, and a small.yaml that trains on its `Walk`.
+/// A folder with the environments of tests/python/, and a small.yaml that trains on `Walk`.
 pub fn project() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "environments.py",
-        std::fs::read(repository("tests/python/environments.py")).unwrap(),
-    );
+    for name in ["environments.py", "as_written.py", "noisy.py"] {
+        sandbox.write(name, std::fs::read(repository("tests/python").join(name)).unwrap());
+    }
     sandbox.write("small.yaml", SMALL);
     sandbox
 }
@@ -144,7 +143,7 @@ fn wrappers_apply_in_order_also_to_a_built_in_id() {
     assert!((total - 10.0 * length).abs() < 1e-9, "{report}");
 }
 
-fn assert_resumes_exactly(sandbox: &Sandbox, overrides: &[&str], steps: [&str; 2]) {
+pub fn assert_resumes_exactly(sandbox: &Sandbox, overrides: &[&str], steps: [&str; 2]) {
     let whole = sandbox.json(&small("whole", &[overrides, &[steps[1]]].concat()));
     let part = sandbox.json(&small("part", &[overrides, &[steps[0]]].concat()));
     let resumed = sandbox.json(&["train", "--resume", "part", steps[1]]);

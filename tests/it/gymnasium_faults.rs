@@ -2,20 +2,11 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::gymnasium::{assert_says, project, small};
-use crate::sandbox::{Sandbox, stderr};
-
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "waited in vain until {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
+use crate::sandbox::{Sandbox, stderr, wait_until};
 
 /// The processes that the environments ran in or started.
 fn pids(sandbox: &Sandbox) -> Vec<i32> {
@@ -78,7 +69,7 @@ fn an_exit_is_reported() {
 #[test]
 fn a_step_that_hangs_times_out() {
     assert_fails_and_resumes("hang", &["timed out after 1 s", "in misbehave", "env.timeout"]);
-    let stuck = ["env.id=environments.py:StuckReset", "env.timeout=0.2", "workers.count=1"];
+    let stuck = ["env.id=environments.py:StuckReset", "env.timeout=1", "workers.count=1"];
     assert_says(&stderr(&project().exits(1, &small("run", &stuck))), &["timed out", "in reset"]);
 }
 

@@ -1,19 +1,25 @@
 //! The product as a user meets it. One binary, so that the suite links once.
 #![allow(clippy::disallowed_methods, reason = "tests set their scenes with raw writes")]
 
+mod as_written;
 mod config;
 mod export;
 mod files;
 mod guard;
 mod gymnasium;
 mod gymnasium_faults;
+mod lineage;
 mod logs;
 mod own_env;
+mod own_signals;
 mod plot;
+mod randomness;
 mod ray;
 mod released;
 mod resume;
 mod sandbox;
 mod sweep;
+mod system;
+mod text;
 mod torch;
 mod train;

@@ -11,7 +11,7 @@ use crate::sandbox::Sandbox;
 
 /// Shows which of three states it is in, one-hot, and follows `rule` from state 0.
 #[derive(Clone)]
-struct Toy<R> {
+pub struct Toy<R> {
     state: usize,
     actions: ActionSpace,
     mask: Option<Vec<bool>>,
@@ -19,7 +19,7 @@ struct Toy<R> {
 }
 
 /// Given the state and the action, gives the next state and the step.
-trait Rule: Fn(usize, Action) -> (usize, Step) + Clone + Send + Sync + 'static {}
+pub trait Rule: Fn(usize, Action) -> (usize, Step) + Clone + Send + Sync + 'static {}
 impl<F: Fn(usize, Action) -> (usize, Step) + Clone + Send + Sync + 'static> Rule for F {}
 
 impl<R: Rule> Env for Toy<R> {
@@ -52,7 +52,7 @@ impl<R: Rule> Env for Toy<R> {
     }
 }
 
-fn toy<R: Fn(usize, Action) -> (usize, Step)>(actions: ActionSpace, rule: R) -> Toy<R> {
+pub fn toy<R: Fn(usize, Action) -> (usize, Step)>(actions: ActionSpace, rule: R) -> Toy<R> {
     Toy { state: 0, actions, mask: None, rule }
 }
 
@@ -206,4 +206,17 @@ fn a_nan_or_a_panic_fails_the_run_and_leaves_the_batch() {
                 .contains("does not implement `Env::save`")
         );
     }
+}
+
+#[test]
+fn evaluation_makes_no_more_copies_than_training_did() {
+    let (sandbox, made) = (Sandbox::new(), Arc::new(AtomicUsize::new(0)));
+    let config = "{steps: 8, workers: {count: 1, envs: 1, rollout: 8}, ppo: {minibatch: 8}}";
+    let counted = made.clone();
+    let trainer = Trainer::new(Config::from_yaml(config).unwrap()).env(move || {
+        counted.fetch_add(1, Ordering::Relaxed);
+        Ok(toy(ActionSpace::Discrete(2), |_, _| (0, Step::new(0.0, true, false))))
+    });
+    let summary = trainer.runs_dir(sandbox.path("runs")).quiet(true).signals(false).run().unwrap();
+    assert_eq!((summary.evaluation.unwrap().episodes, made.load(Ordering::Relaxed)), (20, 2));
 }

@@ -1,12 +1,14 @@
 //! Stopping, resuming, and what checkpoints survive.
 
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Sandbox, repository, stderr};
+use crate::gymnasium::project;
+use crate::sandbox::{Sandbox, repository, stderr, wait_until};
 
 /// Rounds of 512 steps, on a schedule that does not depend on `steps`.
 const SMALL: [&str; 8] = [
@@ -20,7 +22,7 @@ const SMALL: [&str; 8] = [
     "log.curve=false",
 ];
 
-fn small<'a>(more: &[&'a str]) -> Vec<&'a str> {
+pub fn small<'a>(more: &[&'a str]) -> Vec<&'a str> {
     [&SMALL[..], more].concat()
 }
 
@@ -33,7 +35,7 @@ fn checkpoints(sandbox: &Sandbox, id: &str) -> Vec<u64> {
 }
 
 /// Starts a run that never ends by itself, and waits until its log has `text`.
-fn start(sandbox: &Sandbox, mut command: Command, id: &str, text: &str) -> Child {
+pub fn start(sandbox: &Sandbox, mut command: Command, id: &str, text: &str) -> Child {
     let mut child =
         command.args(["--id", id]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     while !std::fs::read_to_string(sandbox.path(&format!("runs/{id}/log.yaml")))
@@ -45,7 +47,7 @@ fn start(sandbox: &Sandbox, mut command: Command, id: &str, text: &str) -> Child
     child
 }
 
-fn send(child: &Child, signal: i32) {
+pub fn send(child: &Child, signal: i32) {
     // SAFETY: `kill` takes plain numbers, and the child has not been reaped.
     assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
 }
@@ -222,25 +224,25 @@ fn a_hangup_is_ignored_under_nohup() {
 
 #[test]
 fn a_round_that_does_not_end_is_given_up_and_a_second_ctrl_c_quits() {
-    let sandbox = Sandbox::new();
-    let endless = [
-        "workers={count: 1, rollout: 4096}",
-        "model.hidden=[256, 256]",
-        "ppo={epochs: 1e4, target_kl: null}",
-    ];
-    let [patient, hasty] = ["patient", "hasty"].map(|id| {
-        let child = start(&sandbox, sandbox.command(&small(&endless)), id, "started");
-        std::thread::sleep(Duration::from_millis(500));
+    let [(sandbox, patient), (other, mut hasty)] = [(); 2].map(|()| {
+        let sandbox = project();
+        sandbox.write("gate", "");
+        let stuck = ["train", "--config=small.yaml", "env.kwargs={fault: wait, at: 1}"];
+        let child = start(&sandbox, sandbox.command(&stuck), "a", "started");
+        wait_until("its round has begun", || sandbox.path("waiting").exists());
         send(&child, libc::SIGINT);
-        child
+        (sandbox, child)
     });
-    std::thread::sleep(Duration::from_millis(500));
+    let mut said = BufReader::new(hasty.stderr.take().unwrap()).lines();
+    assert!(said.any(|line| line.unwrap().contains("Ctrl+C again")));
+    // Any sooner, it would be taken for an echo of the first.
+    std::thread::sleep(Duration::from_millis(50));
     send(&hasty, libc::SIGINT);
     assert_eq!(hasty.wait_with_output().unwrap().status.code(), Some(130));
-    assert_eq!(sandbox.json(&["logs", "show", "hasty"])["status"], "killed");
+    assert_eq!(other.json(&["logs", "show", "a"])["status"], "killed");
     let output = patient.wait_with_output().unwrap();
     assert!(stderr(&output).contains("saving the one before") && output.status.code() == Some(130));
-    assert_eq!(checkpoints(&sandbox, "patient"), [0]);
+    assert_eq!(checkpoints(&sandbox, "a"), [0]);
 }
 
 #[test]

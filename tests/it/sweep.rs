@@ -1,13 +1,13 @@
 //! `rlkit sweep` and `rlkit logs compare`.
 
 use std::process::{Child, Stdio};
-use std::time::{Duration, Instant};
 
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
+use crate::gymnasium::project;
 use crate::logs::builder;
-use crate::sandbox::{Sandbox, repository, stderr, stdout};
+use crate::sandbox::{Sandbox, repository, stderr, stdout, wait_until};
 
 const SMALL: [&str; 5] =
     ["--config", "cartpole.yaml", "model.hidden=[8]", "eval.episodes=3", "log.curve=false"];
@@ -25,20 +25,12 @@ fn weights(sandbox: &Sandbox, run: &str) -> Value {
     sandbox.json(&["train", "--resume", run])["weights_sha256"].clone()
 }
 
-fn wait_for(what: &str, mut happened: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !happened() {
-        assert!(start.elapsed() < Duration::from_secs(120), "timed out waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
 /// A sweep whose first run has begun to train.
 fn begin(sandbox: &Sandbox, arguments: &[&str]) -> Child {
     let child =
         sandbox.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let log = sandbox.path("runs/s-0/log.yaml");
-    wait_for("a run", || {
+    wait_until("a run trains", || {
         std::fs::read_to_string(&log).is_ok_and(|log| log.contains("\n- {event: progress"))
     });
     child
@@ -120,10 +112,12 @@ class Broken(CartPoleEnv):
 
 #[test]
 fn an_interrupted_sweep_resumes_to_the_same_weights_despite_an_edited_config() {
-    let sandbox = Sandbox::new();
-    let config =
-        "env: {id: CartPole-v1}\nsteps: 150_000\nmodel: {hidden: [8]}\nlog: {curve: false}\n";
+    let sandbox = project();
+    // While the gate is there, a run cannot get past its third round.
+    let config = &(sandbox.read("small.yaml") + "  kwargs: {fault: wait}\n")
+        .replace("episodes: 0", "episodes: 2");
     sandbox.write("mine.yaml", config);
+    sandbox.write("gate", "");
     let child = begin(
         &sandbox,
         &["sweep", "--config", "mine.yaml", "--seeds", "2", "--id", "s", "-j", "1"],
@@ -135,6 +129,7 @@ fn an_interrupted_sweep_resumes_to_the_same_weights_despite_an_edited_config() {
     assert!(stderr(&output).contains("rlkit sweep --resume s"));
     assert_eq!(statuses(&sandbox), ["interrupted"]);
 
+    std::fs::remove_file(sandbox.path("gate")).unwrap();
     sandbox.write("mine.yaml", "env: {id: Acrobot-v1}\n");
     assert_eq!(
         sandbox.json(&["sweep", "--resume", "s"])["groups"][0]["runs"],
@@ -154,7 +149,7 @@ fn runs_save_and_stop_when_their_sweep_is_killed() {
     assert!(sandbox.refusal(&["sweep", "--resume", "s"]).contains("still running"));
     child.kill().unwrap();
     child.wait().unwrap();
-    wait_for("the run to stop", || statuses(&sandbox) == ["interrupted"]);
+    wait_until("the run has stopped", || statuses(&sandbox) == ["interrupted"]);
 }
 
 #[test]

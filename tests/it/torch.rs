@@ -117,6 +117,14 @@ mod with_libtorch {
     }
 
     #[test]
+    fn environments_that_draw_from_torch_repeat_and_resume() {
+        let lazy = ["env.id=as_written.py:TorchNoise"];
+        crate::randomness::assert_repeats_and_resumes(&lazy, ["steps=128", "steps=256"]);
+        let both = ["env.id=noisy.py:Noisy", "env.kwargs.sources=[torch, torch_generator]"];
+        crate::randomness::assert_repeats_and_resumes(&both, ["steps=128", "steps=256"]);
+    }
+
+    #[test]
     fn masks_hold_with_an_lstm() {
         let sandbox = project();
         sandbox.json(&small("run", &["env.id=environments.py:Masked", "model.lstm=4"]));

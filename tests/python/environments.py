@@ -13,14 +13,17 @@ from gymnasium import spaces
 
 
 class Walk(gym.Env):
-    """A random walk to steer towards 0. While the file `armed` exists, step `at` has a `fault`."""
+    """A random walk to steer towards 0. While the file `armed` exists, step `at` has a `fault`.
+
+    With the fault `wait` it instead goes no further than that step while the file `gate` exists.
+    """
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, fault=None, at=40, delay=0, render_mode=None):
+    def __init__(self, fault=None, at=40, delay=0, render_mode=None, gate="gate"):
         self.fault, self.at, self.delay, self.steps = fault, at, delay, 0
-        self.render_mode = render_mode
+        self.render_mode, self.gate = render_mode, Path(gate)
         Path(f"pid-{os.getpid()}").touch()
 
     def reset(self, *, seed=None, options=None):
@@ -32,6 +35,9 @@ class Walk(gym.Env):
         self.steps += 1
         self.t += 1
         time.sleep(self.delay)
+        while self.fault == "wait" and self.steps >= self.at and self.gate.exists():
+            self.gate.with_name("waiting").touch()
+            time.sleep(0.005)
         self.x += 0.3 * float(action[0]) + 0.1 * self.np_random.normal()
         info = {"t": self.t, "nested": {"even": self.t % 2 == 0}}
         result = np.array([self.x, self.t]), -abs(self.x), False, self.t == 13, info

@@ -48,6 +48,10 @@ def stop(name, arguments, number, delay):
     return True
 
 
+def evaluations(shown):
+    return [(e["step"], e["return_mean"]) for e in shown["events"] if e["event"] == "eval"]
+
+
 def main():
     chance = random.Random(0)
     unbroken = rlkit("train", *CONFIG, "--id", "unbroken")
@@ -64,8 +68,10 @@ def main():
             stops, arguments = stops + 1, ["--resume", name]
         assert rlkit("train", "--resume", name)["weights_sha256"] == unbroken["weights_sha256"]
         assert rlkit("eval", name, "--checkpoint", "best") == best
-        steps = [line["step"] for line in rlkit("logs", "show", name)["progress"]]
+        shown = rlkit("logs", "show", name)
+        steps = [line["step"] for line in shown["progress"]]
         assert steps == sorted(set(steps)), steps
+        assert evaluations(shown) == evaluations(rlkit("logs", "show", "unbroken"))
     print(f"{stops} stops in {runs} runs")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -76,10 +77,16 @@ def async_learns(ray):
 
 
 def same_bits_after_a_node_is_killed(ray, cluster, node):
-    config = ["--config", "pendulum.yaml"]
+    """In the middle of episodes, which the new worker has to replay."""
+    shutil.copy(Path(__file__).with_name("environments.py"), ".")
+    gate = Path("gate").resolve()
+    gate.touch()
+    config = ["--env=environments.py:Walk", f"env.kwargs={{fault: wait, at: 200, gate: {gate}}}"]
+    config += ["steps=8192", "workers={envs: 4, rollout: 32}"]
     process = start("killed", *config, *ray)
-    wait_for("progress", lambda: read("runs/killed/log.yaml").count("event: progress") > 5)
+    wait_for("the workers to reach the gate", Path("waiting").exists)
     cluster.remove_node(node, allow_graceful=False)
+    gate.unlink()
     wait_for("a word on the wait", lambda: "waiting for Ray to place 1 more" in read("killed.err"))
     add_node(cluster, num_cpus=1)
     summary = finish("killed", process)

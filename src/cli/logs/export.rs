@@ -1,6 +1,6 @@
 //! `rlkit logs export`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -36,6 +36,13 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
             let records = records(logs(), event)?;
             output::json(&records)?;
             records.len() as u64
+        }
+        // What a program reads stays as it was logged.
+        None if io::stdout().is_terminal() => {
+            let mut csv = Vec::new();
+            let rows = write(logs(), event, &columns(logs(), event)?, &mut csv)?;
+            output::line(String::from_utf8_lossy(csv.trim_ascii_end()))?;
+            rows
         }
         None => write(logs(), event, &columns(logs(), event)?, Stdout)?,
         Some(path) => {

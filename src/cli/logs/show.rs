@@ -96,13 +96,13 @@ fn json(log: &Log, with_code: bool) -> Result<()> {
         out.extend(std::mem::replace(&mut separator, ",").bytes());
         event.write_json(&mut out);
         if out.len() > 64 << 10 {
-            output::bytes(&out)?;
+            output::json_text(&out)?;
             out.clear();
         }
         Ok(())
     })?;
     others.pop();
-    output::bytes(&[&out[..], br#"],"events":["#, &others, b"]}\n"].concat())
+    output::json_text(&[&out[..], br#"],"events":["#, &others, b"]}\n"].concat())
 }
 
 fn overview(summary: &Summary) -> String {
@@ -122,10 +122,7 @@ fn overview(summary: &Summary) -> String {
     row("started", &started(summary));
     let host = header.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
     row("pid", &header.pid.map(|pid| format!("{pid}{host}")).unwrap_or_default());
-    row(
-        "command",
-        &header.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
-    );
+    row("command", &header.command.iter().map(shell_word).collect::<Vec<_>>().join(" "));
     row("parent", header.parent.as_deref().unwrap_or_default());
     row("log", &summary.run.log.to_string_lossy());
     let setting = |(key, value): (&String, &Value)| format!("{key}: {}", yaml::flow(value));
@@ -221,8 +218,8 @@ fn snapshot(key: &str, value: &Value) -> String {
                 .collect()
         }
         Value::String(text) if text.contains('\n') => {
-            format!("\n==> {key} <==\n{}\n\n", text.replace("\r\n", "\n").trim_end())
+            format!("\n==> {} <==\n{}\n\n", one_line(key), text.replace("\r\n", "\n").trim_end())
         }
-        other => format!("{key}: {}\n", yaml::flow(other)),
+        other => format!("{}: {}\n", one_line(key), yaml::flow(other)),
     }
 }

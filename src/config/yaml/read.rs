@@ -24,15 +24,7 @@ impl Limits {
 /// Text as editors save it: UTF-8, with or without a BOM, or UTF-16 with one. Bytes of any other
 /// encoding become U+FFFD, which is harmless in comments and which configs refuse in values.
 pub(crate) fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned(),
-    }
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
 }
 
 /// Parses one document. `source` names it in errors. An empty document is null.

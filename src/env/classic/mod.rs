@@ -81,8 +81,16 @@ impl Kwargs<'_> {
     }
 
     fn count(&mut self, name: &'static str, default: u64) -> Result<u64> {
-        let whole = |value: &Value| value.as_f64().filter(|n| *n >= 1.0 && n.fract() == 0.0);
-        self.get(name, default, "a whole number from 1", |value| whole(value).map(|n| n as u64))
+        self.get(name, default, "a whole number from 1", whole)
+    }
+
+    /// As `gymnasium.make` takes it.
+    fn step_limit(&mut self, default: u64) -> Result<u64> {
+        let limit = |value: &Value| match value.as_f64() {
+            Some(-1.0) => Some(u64::MAX),
+            _ => whole(value).or(value.is_null().then_some(default)),
+        };
+        self.get("max_episode_steps", default, "a whole number from 1, or -1 for no limit", limit)
     }
 
     fn refuse_the_rest(self) -> Result<()> {
@@ -96,6 +104,10 @@ impl Kwargs<'_> {
     }
 }
 
+fn whole(value: &Value) -> Option<u64> {
+    value.as_f64().filter(|n| *n >= 1.0 && n.fract() == 0.0).map(|n| n as u64)
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Limited<T> {
     task: T,
@@ -107,7 +119,7 @@ impl<T: Task> Limited<T> {
     fn new(config: &Config) -> Result<Self> {
         let mut kwargs = Kwargs { config, known: vec![] };
         let task = T::new(&mut kwargs)?;
-        let limit = kwargs.count("max_episode_steps", T::STEP_LIMIT)?;
+        let limit = kwargs.step_limit(T::STEP_LIMIT)?;
         kwargs.refuse_the_rest()?;
         Ok(Self { task, steps: 0, limit })
     }

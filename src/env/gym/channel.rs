@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use super::memory::Memory;
 use super::process::Process;
+use crate::halt::Halt;
 
 macro_rules! modules {
     ($($name:literal),*) => {
@@ -23,8 +24,20 @@ macro_rules! modules {
     };
 }
 
-const MODULES: &[(&str, &str)] =
-    &modules!["atari", "batch", "loading", "metrics", "problems", "serve", "snapshot", "spaces"];
+const MODULES: &[(&str, &str)] = &modules![
+    "arguments",
+    "atari",
+    "batch",
+    "generators",
+    "loading",
+    "metrics",
+    "pinned",
+    "problems",
+    "serve",
+    "snapshot",
+    "spaces",
+    "streams"
+];
 
 /// How often a wait looks at the clock, and at whether Python still lives. The end of the socket
 /// is not enough, since an environment's own children may hold it open.
@@ -59,6 +72,7 @@ pub(super) struct Channel {
     process: Process,
     /// How long one environment may work without a sign of progress.
     pub timeout: Option<Duration>,
+    halt: Halt,
 }
 
 impl Channel {
@@ -67,8 +81,9 @@ impl Channel {
         socket: UnixStream,
         process: Process,
         timeout: Option<Duration>,
+        halt: Halt,
     ) -> Result<Self, Box<Problem>> {
-        let mut channel = Self { socket, process, timeout };
+        let mut channel = Self { socket, process, timeout, halt };
         let sources: Map<_, _> = MODULES.iter().map(|&(k, v)| (k.into(), v.into())).collect();
         channel.socket.set_read_timeout(Some(HEARTBEAT)).map_err(|_| channel.died())?;
         channel.exchange(format!("{}\n", Value::from(sources)).as_bytes(), None)?;
@@ -119,6 +134,10 @@ impl Channel {
             match self.socket.read(buffer) {
                 Ok(count @ 1..) => buffer = &mut buffer[count..],
                 Err(error) if is_pause(&error) && !self.process.has_ended() => {
+                    if let Err(error) = self.halt.check() {
+                        self.process.kill();
+                        return Err(Problem::new(error.to_string()));
+                    }
                     let now = memory.map(Memory::progress);
                     // A job that was suspended has not hung, so no wait counts for more than a beat.
                     let waited = began.elapsed().min(HEARTBEAT);

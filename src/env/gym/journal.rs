@@ -3,44 +3,75 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::env::batch::NewActions;
 use crate::ppo::random::episode_seed;
 
-/// The journal is saved every round, so that of an endless episode has to stop somewhere.
+/// Every checkpoint holds the actions, so those of an endless episode have to stop somewhere.
 const MAX_STEPS: usize = 100_000;
 const MAX_BYTES: usize = 16 << 20;
 
-/// One environment's episode so far.
+/// One environment's episode so far. Checkpoints store it, and its actions apart from it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Journal {
     /// Episodes started, this one included.
     episodes: u64,
-    /// Little-endian f32, a row for each step.
-    #[serde(with = "serde_bytes")]
+    /// Those that no save has taken yet: little-endian f32, a row for each step. A checkpoint
+    /// without an `actions` tensor has all of the episode's here.
+    #[serde(default, skip_serializing, with = "serde_bytes")]
     pub actions: Vec<u8>,
+    /// The bytes of this episode's actions that saves have taken.
+    #[serde(skip)]
+    taken: usize,
     /// Whether the episode outgrew the limits, and its actions were dropped.
     pub too_long: bool,
     /// The sum of its rewards, which a replay must match.
     pub reward: f64,
     /// A checksum of the latest observation, which a replay must match.
     pub observation: u32,
+    #[serde(flatten)]
+    pub marks: Marks,
+}
+
+/// What the seed and the actions leave out, as text that only Python reads.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Marks {
     /// Where an episode that began without a seed began; see python/bridge/atari.py.
-    pub bookmark: Option<String>,
+    bookmark: Option<String>,
+    /// The environment's own random generators, before the episode's reset and now; see
+    /// python/bridge/generators.py.
+    generators_at_start: Option<String>,
+    pub generators: Option<String>,
 }
 
 impl Journal {
     pub fn begin_episode(&mut self) {
         self.episodes += 1;
         self.actions.clear();
-        (self.too_long, self.reward) = (false, 0.0);
+        (self.taken, self.too_long, self.reward) = (0, false, 0.0);
     }
 
     pub fn record(&mut self, action: &[f32], reward: f64) {
         self.reward += reward;
-        self.too_long |= self.actions.len() >= MAX_BYTES.min(MAX_STEPS * size_of_val(action));
+        let limit = MAX_BYTES.min(MAX_STEPS * size_of_val(action));
+        self.too_long |= self.taken + self.actions.len() >= limit;
         match self.too_long {
-            true => self.actions = vec![],
+            true => (self.taken, self.actions) = (0, vec![]),
             false => self.actions.extend(action.iter().flat_map(|number| number.to_le_bytes())),
         }
+    }
+
+    pub fn take_actions(&mut self) -> NewActions {
+        let new =
+            NewActions { continues: self.taken > 0, bytes: std::mem::take(&mut self.actions) };
+        self.taken += new.bytes.len();
+        new
+    }
+
+    /// Takes up the episode again after the `saved` actions. Gives all that it has had.
+    pub fn reopen(&mut self, mut saved: Vec<u8>) -> Vec<u8> {
+        self.taken = saved.len();
+        saved.extend(&self.actions);
+        saved
     }
 
     pub fn current_seed(&self, environment_seed: u64) -> i64 {
@@ -55,4 +86,23 @@ impl Journal {
 /// 31 bits, since environments pass their seed on to NumPy's legacy generator and to C.
 fn python_seed(environment_seed: u64, episode: u64) -> i64 {
     (episode_seed(environment_seed, episode) >> 33) as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_save_takes_only_the_new_actions_until_the_episode_is_too_long() {
+        let mut journal = Journal::default();
+        journal.begin_episode();
+        for round in 0..MAX_STEPS / 50 {
+            (0..50).for_each(|_| journal.record(&[0.5, 1.0], 0.0));
+            let new = journal.take_actions();
+            assert_eq!((new.continues, new.bytes.len()), (round > 0, 400));
+        }
+        journal.record(&[0.5, 1.0], 0.0);
+        let new = journal.take_actions();
+        assert!(journal.too_long && !new.continues && new.bytes.is_empty());
+    }
 }

@@ -12,12 +12,13 @@ use serde_json::{Value, json};
 pub(crate) use interpreter::{Interpreter, isolated};
 pub(crate) use process::ignore_stop_signals;
 
-use super::batch::{Batch, Fault, Restored, Stepped};
+use super::batch::{Batch, Fault, Restored, Saved, Stepped};
 use super::{Frame, Spec, each_type};
 use crate::ppo::Outcome;
+use crate::rope::Rope;
 use crate::{Error, Result};
 use channel::{Channel, Problem};
-use journal::Journal;
+use journal::{Journal, Marks};
 use memory::Memory;
 
 /// How Python relates to the terminal.
@@ -87,21 +88,26 @@ impl Bridge {
     }
 
     /// Says why, if the episode did not come out as its journal has it.
-    fn replay(&mut self, index: usize) -> Result<Option<&'static str>, Fault> {
-        let journal = self.journals[index].clone();
+    fn replay(&mut self, index: usize, saved: Option<&Rope>) -> Result<Option<String>, Fault> {
+        let actions = self.journals[index].reopen(saved.map(Rope::to_vec).unwrap_or_default());
+        let journal = &self.journals[index];
         if journal.too_long {
-            return Ok(Some("an episode was too long to replay"));
+            return Ok(Some("an episode was too long to replay".into()));
         }
         let seed = journal.current_seed(self.seeds[index]);
-        let episode = json!({"index": index, "seed": seed, "bookmark": journal.bookmark});
+        let episode = json!({"index": index, "seed": seed, "marks": journal.marks});
         let request = json!({"command": "replay", "episode": episode});
-        match self.channel.request(&request, &journal.actions, Some(&self.memory)) {
+        match self.channel.request(&request, &actions, Some(&self.memory)) {
+            Ok((Value::String(generator), _)) => {
+                return Ok(Some(format!(
+                    "their steps all draw from one generator, `{generator}`; use `self.np_random`"
+                )));
+            }
             Ok(_) => {}
             // Actions that were legal then may not be in an episode that went another way.
             Err(problem) if problem.key.is_some() => {
-                return Ok(Some(
-                    "the environment raised an exception when its episode was replayed",
-                ));
+                let why = "the environment raised an exception when its episode was replayed";
+                return Ok(Some(why.into()));
             }
             Err(problem) => return Err(self.fault(*problem)),
         }
@@ -110,8 +116,9 @@ impl Bridge {
         self.memory.read(self.memory.at.outcomes, index, &mut outcome);
         let same = (reward, outcome, self.observation_checksum(index))
             == ([journal.reward], [0], journal.observation);
-        Ok((!same)
-            .then_some("replaying an episode from its seed and actions gave a different result"))
+        Ok((!same).then(|| {
+            "replaying an episode from its seed and actions gave a different result".into()
+        }))
     }
 }
 
@@ -155,30 +162,38 @@ impl Batch for Bridge {
         Ok(())
     }
 
-    fn save(&mut self) -> Result<Vec<u8>> {
-        let mut bookmarks = Value::Null;
+    fn save(&mut self) -> Result<Saved> {
         if self.opened.bookmarks {
-            bookmarks = self.request(json!({"command": "bookmarks"}), &[]).map_err(|f| f.error)?.0;
+            let marks = self.request(json!({"command": "bookmarks"}), &[]).map_err(|f| f.error)?.0;
+            let marks: Vec<Marks> = serde_json::from_value(marks).map_err(Error::failed)?;
+            self.journals.iter_mut().zip(marks).for_each(|(journal, marks)| journal.marks = marks);
         }
         for index in 0..self.journals.len() {
             self.journals[index].observation = self.observation_checksum(index);
-            self.journals[index].bookmark = bookmarks[index].as_str().map(Into::into);
         }
-        rmp_serde::to_vec_named(&self.journals).map_err(Error::failed)
+        Ok(Saved {
+            state: rmp_serde::to_vec_named(&self.journals).map_err(Error::failed)?,
+            actions: self.journals.iter_mut().map(Journal::take_actions).collect(),
+        })
     }
 
-    fn restore(&mut self, state: &[u8]) -> Result<Restored, Fault> {
+    fn restore(&mut self, state: &[u8], actions: &[Rope]) -> Result<Restored, Fault> {
         match rmp_serde::from_slice::<Vec<Journal>>(state) {
             Ok(journals) if journals.len() == self.seeds.len() => self.journals = journals,
             _ => return Ok(Restored::No("they were saved by another kind of environment".into())),
         }
+        let mut restored = Restored::Exactly;
         for index in 0..self.journals.len() {
-            if let Some(reason) = self.replay(index)? {
-                return Ok(Restored::No(reason.into()));
+            if let Some(reason) = self.replay(index, actions.get(index))? {
+                restored = Restored::No(reason);
+                break;
             }
             self.offer_seed(index);
         }
-        Ok(Restored::Exactly)
+        // Copies may share a generator, which the replays have left wherever the last one did.
+        let states: Vec<_> = self.journals.iter().map(|own| &own.marks.generators).collect();
+        self.request(json!({"command": "generators", "states": states}), &[])?;
+        Ok(restored)
     }
 
     fn render(&mut self) -> Result<Option<Frame>> {

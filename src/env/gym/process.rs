@@ -125,6 +125,13 @@ impl Process {
     pub fn interrupt(&mut self) -> String {
         // SAFETY: `kill` takes plain numbers, and the child has not been reaped.
         unsafe { libc::kill(self.python.id() as libc::pid_t, libc::SIGUSR2) };
+        let began = Instant::now();
+        while self.stacks.metadata().is_ok_and(|file| file.len() == 0)
+            && began.elapsed() < CLOSING_TIME
+        {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        // It writes a frame at a time.
         self.wait(Duration::from_millis(300));
         self.kill();
         self.stack()
@@ -157,7 +164,7 @@ impl Process {
     }
 
     /// Ends everything, once: afterwards the process id may belong to someone else.
-    fn kill(&mut self) {
+    pub fn kill(&mut self) {
         if self.watchdog.stdin.is_none() {
             return;
         }

@@ -1,6 +1,7 @@
 //! Starting Python and having it make the environments.
 
 use std::fmt::Display;
+use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -33,7 +34,7 @@ pub(super) struct Opened {
     masked: bool,
     offsets: Offsets,
     gymnasium: String,
-    /// Whether episodes may start from a bookmark rather than a seed.
+    /// Whether an episode may take more than its seed and actions to replay.
     pub bookmarks: bool,
     pub spaces: [String; 2],
     pub frame_rate: Option<f64>,
@@ -78,11 +79,12 @@ impl Opened {
 
 impl Bridge {
     pub fn start(request: &Request, session: Session) -> Result<Self> {
-        let Request { config, seeds, render } = *request;
+        let Request { config, seeds, render, admit, .. } = *request;
         let cannot =
             |cause: &dyn Display| Error::failed(format!("cannot connect to Python: {cause}"));
-        let file = anonymous_file().map_err(|error| cannot(&error))?;
-        let (socket, theirs) = UnixStream::pair().map_err(|error| cannot(&error))?;
+        let exhausted = |error: io::Error| Error::starting("Python", &error);
+        let file = anonymous_file().map_err(exhausted)?;
+        let (socket, theirs) = UnixStream::pair().map_err(exhausted)?;
         let attached = session != Session::Background;
         let timeout = (!attached).then(|| Duration::from_secs_f64(config.env.timeout));
 
@@ -100,14 +102,19 @@ impl Bridge {
             };
             explain(config, problem)
         };
-        let process = Process::start(&python.path, theirs, &file, attached, render)
-            .map_err(|error| no_python(&error))?;
-        let mut channel = Channel::connect(socket, process, timeout.map(|t| t.max(STARTING_TIME)))
+        let process = Process::start(&python.path, theirs, &file, attached, render);
+        let process = process.map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::PermissionDenied => no_python(&error),
+            _ if error.raw_os_error() == Some(libc::ENOEXEC) => no_python(&error),
+            _ => exhausted(error),
+        })?;
+        let patience = timeout.map(|timeout| timeout.max(STARTING_TIME));
+        let mut channel = Channel::connect(socket, process, patience, request.halt.clone())
             .map_err(|problem| no_python(&problem.message))?;
 
         let journals = vec![Journal::default(); seeds.len()];
         let mut settings = json!({
-            "command": "make",
+            "command": "load",
             "env": config.env,
             "info": config.log.info,
             "folders": folders(config),
@@ -119,6 +126,9 @@ impl Bridge {
             "pdb": session == Session::PostMortem,
         });
         let explained = |problem: Box<Problem>| explain(config, *problem);
+        let (first, _) = channel.request(&settings, &[], None).map_err(explained)?;
+        admit(serde_json::from_value(first).map_err(|error| cannot(&error))?)?;
+        settings["command"] = "make".into();
         channel.request(&settings, &[], None).map_err(explained)?;
         (channel.timeout, settings["command"]) = (timeout, "open".into());
         let (opened, _) = channel.request(&settings, &[], None).map_err(explained)?;
@@ -143,14 +153,16 @@ impl Bridge {
 }
 
 /// Where the user's files are looked for: the working folder, then the config's, then wherever the
-/// run looked when it began.
+/// run looked when it began. While it trains those count even if they are gone: it has their files.
 fn folders(config: &Config) -> Vec<String> {
     let beside_config = config.origin.path.as_deref().map(crate::files::folder_of);
     let earlier = config.origin.folders.iter().map(PathBuf::as_path);
     let mut folders = vec![];
     for folder in [Path::new(".")].into_iter().chain(beside_config).chain(earlier) {
-        let found = folder.canonicalize().map(|path| path.to_string_lossy().into_owned());
-        folders.extend(found.ok().filter(|folder| !folders.contains(folder)));
+        let is_pinned = config.origin.pinned.is_some() && folder.is_absolute();
+        let found = folder.canonicalize().ok().or(is_pinned.then(|| folder.into()));
+        let found = found.map(|path| path.to_string_lossy().into_owned());
+        folders.extend(found.filter(|folder| !folders.contains(folder)));
     }
     folders
 }

@@ -12,6 +12,7 @@ use super::protocol::{Command, Failure, Introduction, Reply};
 use super::worker::open_environments;
 use crate::config::{Config, Device};
 use crate::env::Source;
+use crate::halt::Halt;
 use crate::{Error, Result};
 use relay::{Frame, Kind, Relay};
 
@@ -51,8 +52,9 @@ pub(super) fn assemble(config: Config, address: &str) -> Result<Ready> {
     // One environment here gives the spaces and the user's files, and most errors early.
     let mut probe = config.clone();
     probe.workers.envs = 1;
-    let (_, introduction) = open_environments(0, &probe, &Source::default())?;
-    let mut plan = Plan::new(config, Source::default(), introduction, 0)?;
+    let halt = Halt::default();
+    let (_, introduction) = open_environments(0, &probe, &Source::default(), 0, &halt)?;
+    let mut plan = Plan::new(config, Source::default(), introduction, 0, halt)?;
     let code = plan.introduction.code.as_ref();
     let files = code.and_then(|code| code["files"].as_object().cloned()).unwrap_or_default();
 

@@ -9,6 +9,7 @@ use super::relay::{Frame, Kind};
 use super::{Opening, Request, Response};
 use crate::config::Draft;
 use crate::env::Source;
+use crate::halt::Halt;
 use crate::train::plan::{self, Plan};
 use crate::train::protocol::Introduction;
 use crate::train::worker::{Worker, open_environments};
@@ -30,10 +31,11 @@ impl Driver {
         };
         let (socket, incoming, (sender, requests)) = (stdin()?, stdin()?, channel());
         // A thread of its own, so that even a worker in mid-round exits when its stdin closes.
-        std::thread::spawn(move || {
+        let listen = move || {
             while Frame::read(&incoming).is_ok_and(|frame| sender.send(frame.payload).is_ok()) {}
             signal_hook::low_level::exit(0)
-        });
+        };
+        std::thread::Builder::new().spawn(listen).map_err(|e| Error::starting("a thread", &e))?;
         Ok(Self { socket, requests })
     }
 
@@ -77,8 +79,9 @@ pub(crate) fn serve() -> Result<()> {
 fn open(Opening { index, config, device }: &Opening) -> Result<(Worker, Introduction)> {
     let config = Draft::from_json(config, "the config")?.resolve(&[""; 0])?;
     plan::check_size(&config, 1)?;
-    let (batch, introduction) = open_environments(*index, &config, &Source::default())?;
-    let plan = Plan::new(config, Source::default(), introduction, 1)?;
+    let halt = Halt::default();
+    let (batch, introduction) = open_environments(*index, &config, &Source::default(), 1, &halt)?;
+    let plan = Plan::new(config, Source::default(), introduction, 1, halt)?;
     plan.prepare(&[*device])?;
-    Ok((Worker::new(*index, &plan.config, batch, plan.kind, *device)?, plan.introduction))
+    Ok((Worker::new(*index, &plan, batch, *device)?, plan.introduction))
 }

@@ -1,0 +1,128 @@
+"""The random generators that an environment keeps for itself, and that outlast its episodes.
+
+They are the user's to seed, so they are left as they are, and their states are saved.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import random
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+# How many of an environment's values are looked at, nearest first, and of one list or dict.
+MAX_VALUES, MAX_ITEMS = 5000, 64
+PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic)
+
+
+def is_generator(value: object) -> bool:
+    kinds = (np.random.Generator, np.random.RandomState, random.Random)
+    if isinstance(value, kinds):
+        return not isinstance(value, random.SystemRandom)
+    return type(value) is getattr(sys.modules.get("torch"), "Generator", None)
+
+
+def state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def set_state(generator: Any, state: Any) -> None:
+    """`state` has been through JSON."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    elif isinstance(generator, random.Random):
+        generator.setstate((state[0], tuple(state[1]), state[2]))
+    else:
+        generator.set_state(sys.modules["torch"].ByteTensor(state))
+
+
+def encode(states: dict[str, Any]) -> str | None:
+    """As text, since rlkit's JSON has no room for integers of 128 bits."""
+    return json.dumps(states, default=lambda array: array.tolist()) if states else None
+
+
+class Generators:
+    """Those of one copy, each by the path that leads to it."""
+
+    def __init__(self, env: Any, modules: list[ModuleType]) -> None:
+        self.env, self.modules = env, {module.__name__: module for module in modules}
+        self.found: dict[str, Any] = {}
+        self.looks = 0
+        # Of the episode in progress: its seed, and the states just before its reset.
+        self.seed: int | None = None
+        self.at_start: dict[str, Any] = {}
+
+    def begin_episode(self, seed: int | None) -> None:
+        self.at_start, self.seed = self.states(), seed
+
+    def states(self) -> dict[str, Any]:
+        # Some are made on first use, so the search is repeated, less and less often.
+        self.looks += 1
+        if self.looks < 8 or self.looks.bit_count() == 1:
+            self.search()
+        return {path: state_of(generator) for path, generator in self.found.items()}
+
+    def has_all(self, text: str | None) -> bool:
+        return text is None or json.loads(text).keys() <= self.search().keys()
+
+    def restore(self, text: str | None) -> None:
+        if text is not None:
+            found = self.search()
+            for path, state in json.loads(text).items():
+                if path in found:
+                    set_state(found[path], state)
+
+    def shared_with(self, other: Generators) -> dict[str, str | None]:
+        """The states of those that another copy draws from too."""
+        theirs = {id(generator) for generator in other.search().values()}
+        shared = ((path, found) for path, found in self.search().items() if id(found) in theirs)
+        return {path: encode({path: state_of(generator)}) for path, generator in shared}
+
+    def search(self) -> dict[str, Any]:
+        waiting = deque([("env", self.env), *self.modules.items()])
+        seen: set[int] = set()
+        self.found = {}
+        while waiting and len(seen) < MAX_VALUES:
+            path, value = waiting.popleft()
+            if id(value) not in seen:
+                seen.add(id(value))
+                if is_generator(value):
+                    self.found[path] = value
+                else:
+                    inner = (item for item in self.inside(value) if not isinstance(item[1], PLAIN))
+                    waiting.extend((f"{path}.{name}", part) for name, part in inner)
+        return self.found
+
+    def inside(self, value: Any) -> Iterator[tuple[object, Any]]:
+        """What the user's objects, Gymnasium's and plain containers hold. No code of theirs runs."""
+        kind = type(value)
+        if issubclass(kind, dict):
+            items = itertools.islice(dict.items(value), MAX_ITEMS)
+            yield from (item for item in items if isinstance(item[0], (str, int)))
+        elif kind in (list, tuple):
+            yield from enumerate(value[:MAX_ITEMS])
+        elif kind is ModuleType:
+            if value.__name__ in self.modules:
+                yield from (item for item in vars(value).items() if not item[0].startswith("__"))
+        elif issubclass(kind, type):
+            if value.__module__ in self.modules:
+                yield from vars(value).items()
+        elif kind.__module__ in self.modules or issubclass(kind, (gymnasium.Env, gymnasium.Space)):
+            attributes = dict(vars(value)) if kind.__dictoffset__ else {}
+            if self.seed is not None and attributes.get("_np_random_seed") == self.seed:
+                # Each reset makes this one anew.
+                attributes.pop("_np_random", None)
+            yield from attributes.items()

@@ -1,0 +1,86 @@
+"""Environments that draw from every common generator but their `np_random`."""
+
+import random
+import sys
+from random import gauss
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+MODULE = np.random.default_rng(1)
+
+# Each makes, for one copy, a function that gives a random number.
+SOURCES = {
+    "numpy": lambda env: np.random.normal,
+    "python": lambda env: lambda: random.random() + random.randint(0, 9) + gauss(0, 1),
+    "class_space": lambda env: lambda: env.observation_space.sample()[0],
+    "new_space": lambda env: lambda: spaces.Dict(x=spaces.Discrete(99)).sample()["x"],
+    "seeded_space": lambda env: env.keep(spaces.Box(0, 1, (), seed=3)).sample,
+    "unseeded_generator": lambda env: env.keep(np.random.default_rng()).random,
+    "seeded_legacy": lambda env: env.keep(np.random.RandomState(4)).normal,
+    "unseeded_python": lambda env: env.keep(random.Random()).random,
+    "lazy_np_random": lambda env: lambda: env.np_random.random(),
+    "module": lambda env: MODULE.random,
+    "torch": lambda env: lambda: __import__("torch").randn(()).item(),
+    "torch_generator": lambda env: env.torch_generator(),
+}
+
+
+class Parts:
+    def __init__(self):
+        self.kept = []
+
+
+class Noisy(gym.Env):
+    """Its `reset` ignores the seed. With `hidden`, noise shows only when the episode ends."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, sources, hidden=False):
+        self.parts, self.hidden = Parts(), hidden
+        self.draws = [SOURCES[name](self) for name in sources]
+        # As a maze that is laid out once.
+        self.layout = sum(float(draw()) for draw in self.draws if "lazy_np_random" not in sources)
+        assert "torch" not in sys.modules or any("torch" in name for name in sources)
+
+    def keep(self, generator):
+        self.parts.kept.append(generator)
+        return generator
+
+    def torch_generator(self):
+        import torch
+
+        generator = self.keep(torch.Generator().manual_seed(5))
+        return lambda: torch.rand((), generator=generator).item()
+
+    def see(self):
+        self.noise += sum(float(draw()) for draw in self.draws)
+        shown = 0 if self.hidden and self.t < 13 else np.sin(self.noise + self.layout)
+        return np.float32([shown, self.t / 13])
+
+    def reset(self, *, seed=None, options=None):
+        self.t, self.noise = 0, 0.0
+        return self.see(), {}
+
+    def step(self, action):
+        self.t += 1
+        seen = self.see()
+        return seen, float(seen[0] * action), False, self.t == 13, {}
+
+
+class Telling(gym.Env):
+    """Writes down the first numbers of each episode."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Box(0, 1, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        numbers = random.random(), np.random.random(), self.action_space.sample()[0]
+        with open("numbers", "a") as file:
+            file.write("".join(f"{number}\n" for number in numbers))
+        return np.zeros(1), {}
+
+    def step(self, action):
+        return np.zeros(1), 0.0, True, False, {}
