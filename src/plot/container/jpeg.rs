@@ -9,6 +9,7 @@ const APP1: u8 = 0xE1;
 const APP9: u8 = 0xE9;
 const START_OF_SCAN: u8 = 0xDA;
 const END_OF_IMAGE: &[u8] = b"\xFF\xD9";
+const JFIF: &[u8] = b"JFIF\0";
 const EXIF: &[u8] = b"Exif\0\0";
 const CONTINUATION: &[u8] = b"rlkit\0";
 /// What a segment holds after its length and its identifier.
@@ -69,7 +70,12 @@ pub(super) fn metadata(picture: &[u8]) -> Result<Metadata<'_>> {
 }
 
 pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
-    let (exif, rest) = tiff::embed(metadata(picture)?.exif, archive, MAX_SEGMENT)?;
+    // In a JPEG, EXIF data that gives no resolution stands for 72 dpi, unless JFIF's header has one.
+    let exif = metadata(picture)?.exif;
+    let (exif, rest) = match tiff::is_bare(&exif) && !has_density(picture)? {
+        true => (vec![], archive),
+        false => tiff::embed(exif, archive, MAX_SEGMENT)?,
+    };
     let mut exif = Some(exif);
     let mut out = Vec::with_capacity(picture.len() + archive.len() + archive.len() / 1000 + 4096);
     out.extend_from_slice(SIGNATURE);
@@ -85,6 +91,18 @@ pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
         out.extend_from_slice(whole);
     })?;
     Ok(out)
+}
+
+/// Whether a JFIF header gives pixels to the inch or centimetre, and not only their shape.
+fn has_density(picture: &[u8]) -> Result<bool> {
+    let mut found = false;
+    walk(picture, |segment| {
+        if let Segment::Other(APP0, whole) = segment {
+            let header = memchr::memmem::find(whole, JFIF).map(|at| &whole[at + JFIF.len()..]);
+            found |= matches!(header, Some([_major, _minor, 1 | 2, ..]));
+        }
+    })?;
+    Ok(found)
 }
 
 fn write_segment(out: &mut Vec<u8>, marker: u8, parts: &[&[u8]]) {

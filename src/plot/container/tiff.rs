@@ -85,6 +85,16 @@ pub(super) fn payload(tiff: &[u8]) -> Result<&[u8]> {
     Ok(directory.own_entry(tiff)?.map_or(&[], |(_, value)| &tiff[value]))
 }
 
+/// Whether it has nothing, or nothing but the payload's tag.
+pub(super) fn is_bare(tiff: &[u8]) -> bool {
+    let only_ours = |found: Directory| {
+        let (entries, next) = (&tiff[found.entries.clone()], &tiff[found.entries.end..]);
+        entries.chunks(ENTRY).all(|entry| entry[..2] == found.short(TAG))
+            && next.first_chunk().is_none_or(|offset| *offset == [0; 4])
+    };
+    tiff.is_empty() || Directory::find(tiff).is_some_and(only_ours)
+}
+
 /// `tiff` with `archive` in its tag, and what is left of `archive` if that takes the block past
 /// `limit` bytes. The block then stays well short of it, so that editors have room to add to it.
 pub(super) fn embed(mut tiff: Vec<u8>, archive: &[u8], limit: usize) -> Result<(Vec<u8>, &[u8])> {

@@ -163,6 +163,63 @@ fn packing_again_replaces_the_payload_also_after_an_edit() {
 }
 
 #[test]
+fn packing_neither_hides_exif_in_a_text_chunk_nor_adds_a_resolution() {
+    let sandbox = Sandbox::new();
+    let script = r"
+from PIL import Image, PngImagePlugin
+picture, exif = Image.new('RGB', (8, 8)), Image.Exif()
+exif[0x013B] = 'Ada Lovelace'
+data = exif.tobytes()
+profile = f'\nexif\n{len(data):8}\n' + data.hex('\n', -36) + '\n'
+for name, add, zip in [('a', 'add_text', False), ('b', 'add_text', True), ('c', 'add_itxt', True)]:
+    getattr(text := PngImagePlugin.PngInfo(), add)('Raw profile type exif', profile, zip=zip)
+    picture.save(f'{name}.png', pnginfo=text)
+picture.save('none.jpg')
+picture.save('fine.jpg', dpi=(300, 300))";
+    sandbox.python(&["-c", script]);
+    let facts = "
+from PIL import Image
+for name in 'a.png', 'b.png', 'c.png', 'none.jpg', 'fine.jpg':
+    picture = Image.open(name)
+    print(picture.getexif().get(0x013B), picture.info.get('dpi'), picture.info.get('Raw profile type exif'))";
+    let before = sandbox.python(&["-c", facts]);
+    assert_eq!(before.matches("Ada Lovelace").count(), 3);
+    for name in ["a.png", "b.png", "c.png", "none.jpg", "fine.jpg"].repeat(2) {
+        sandbox.write("r.csv", name);
+        sandbox.exits(0, &["plot", "pack", name, "--data", "r.csv"]);
+        assert_eq!(plot::unpack(sandbox.path(name)).unwrap().data()[0].content(), name.as_bytes());
+    }
+    assert_eq!(sandbox.python(&["-c", facts]), before);
+}
+
+#[test]
+fn any_well_formed_svg_is_packed_and_survives_elementtree() {
+    let sandbox = Sandbox::new();
+    let svg = r#"svg xmlns="http://www.w3.org/2000/svg" id="a>b""#;
+    let rewrite = "import sys, xml.etree.ElementTree as E; E.parse('f.svg').write('f.svg')";
+    let children =
+        "import xml.etree.ElementTree as E; print(*(e.tag for e in E.parse('f.svg').getroot()))";
+    let latin = format!("<?xml version='1.0' encoding='latin-1'?><{svg}><!--\u{e9}--></svg>");
+    for picture in [
+        format!("<{svg}/>").into_bytes(),
+        format!("\u{feff}<?xml version='1.0'?>\r\n<{svg} />\r\n<!-- </svg> -->").into_bytes(),
+        br#"<ns0:svg xmlns:ns0="http://www.w3.org/2000/svg"></ns0:svg >"#.into(),
+        latin.chars().map(|c| c as u8).collect(),
+    ] {
+        sandbox.write("f.svg", picture);
+        for content in ["first", "second"] {
+            sandbox.write("r.csv", content);
+            sandbox.exits(0, &["plot", "pack", "f.svg", "--data", "r.csv"]);
+            let found = sandbox.python(&["-c", children]);
+            assert_eq!(found, "{http://www.w3.org/2000/svg}metadata\n");
+            sandbox.python(&["-c", rewrite]);
+            sandbox.exits(0, &["plot", "unpack", "f.svg"]);
+            assert_eq!(sandbox.read("f/r.csv"), content);
+        }
+    }
+}
+
+#[test]
 fn bad_figures_are_refused_with_their_cause() {
     let sandbox = with_pictures();
     // An independent writer, made from the specification.
