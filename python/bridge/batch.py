@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import atari
-from .generators import Generators, encode
+from .generators import Generators, Search, encode
 from .metrics import Metrics
 from .problems import NEW_RESET, Problem, malformed_step
 from .spaces import Actions, Array, describe_observations, flat_size, writer
@@ -57,7 +57,6 @@ class Batch:
     ) -> None:
         """Without a `switch`, they draw only from the generator that each reset seeds."""
         self.envs, self.switch = envs, switch
-        self.enter = switch.enter if switch and len(envs) > 1 else None
         self.generators: list[Generators] = []
         first = envs[0]
         self.observation = describe_observations(first.observation_space)
@@ -99,10 +98,12 @@ class Batch:
         self.write_final = writer(first.observation_space, arrays["finals"])
         self.write(0, observation)
 
-    def keep_generators(self, modules: list[ModuleType]) -> None:
-        """From now on, saves the generators in the environments and in these modules."""
+    def take_over_generators(self, modules: dict[str, ModuleType]) -> None:
+        """From now on, each copy has its own global ones, and those in `modules` are saved too."""
         if self.switch:
-            self.generators = [Generators(env, modules) for env in self.envs]
+            self.switch.separate(len(self.envs), self.progress)
+            in_modules = Search(modules, modules)
+            self.generators = [Generators(env, in_modules) for env in self.envs]
 
     def describe(self) -> dict[str, Any]:
         start = self.action.start
@@ -124,11 +125,11 @@ class Batch:
 
     def step(self) -> None:
         progress, rewards, outcomes = self.progress, self.rewards, self.outcomes
-        write, masked, metrics, enter = self.write, self.masked, self.metrics, self.enter
+        write, masked, metrics, switch = self.write, self.masked, self.metrics, self.switch
         for index, (env, action) in enumerate(zip(self.envs, self.action.convert(self.actions))):
             progress[0] = index
-            if enter:
-                enter(index)
+            if switch is not None and switch.swaps:
+                switch.enter(index)
             result = env.step(action)
             try:
                 observation, reward, terminated, truncated, info = result
@@ -173,7 +174,7 @@ class Batch:
         self.progress[0] = index
         bookmark, states = marks["bookmark"], marks["generators_at_start"]
         generators = self.generators[index] if self.generators else None
-        if bookmark is not None or generators and not generators.has_all(states):
+        if bookmark is not None or generators and not generators.restore(states):
             # A first reset loads the game, or makes the generators.
             self.begin_episode(index, seed)
         if bookmark is not None:
@@ -195,8 +196,8 @@ class Batch:
         env, total, ended = self.envs[index], 0.0, False
         for action in self.action.convert(rows):
             self.progress[1] += 1
-            if self.enter:
-                self.enter(index)
+            if self.switch and self.switch.swaps:
+                self.switch.enter(index)
             observation, reward, terminated, truncated, info = env.step(action)
             total += as_reward(reward)
             if ended := bool(terminated or truncated):

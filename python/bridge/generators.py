@@ -10,7 +10,7 @@ import json
 import random
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -54,45 +54,25 @@ def encode(states: dict[str, Any]) -> str | None:
     return json.dumps(states, default=lambda array: array.tolist()) if states else None
 
 
-class Generators:
-    """Those of one copy, each by the path that leads to it."""
+class Search:
+    """The generators that can be reached from some objects, each by the path that leads to it."""
 
-    def __init__(self, env: Any, modules: list[ModuleType]) -> None:
-        self.env, self.modules = env, {module.__name__: module for module in modules}
+    def __init__(self, roots: dict[str, Any], modules: Collection[str]) -> None:
+        self.roots, self.modules = roots, modules
+        # That of the last reset.
+        self.seed: int | None = None
         self.found: dict[str, Any] = {}
         self.looks = 0
-        # Of the episode in progress: its seed, and the states just before its reset.
-        self.seed: int | None = None
-        self.at_start: dict[str, Any] = {}
 
-    def begin_episode(self, seed: int | None) -> None:
-        self.at_start, self.seed = self.states(), seed
-
-    def states(self) -> dict[str, Any]:
+    def look(self) -> dict[str, Any]:
         # Some are made on first use, so the search is repeated, less and less often.
         self.looks += 1
         if self.looks < 8 or self.looks.bit_count() == 1:
-            self.search()
-        return {path: state_of(generator) for path, generator in self.found.items()}
+            self.again()
+        return self.found
 
-    def has_all(self, text: str | None) -> bool:
-        return text is None or json.loads(text).keys() <= self.search().keys()
-
-    def restore(self, text: str | None) -> None:
-        if text is not None:
-            found = self.search()
-            for path, state in json.loads(text).items():
-                if path in found:
-                    set_state(found[path], state)
-
-    def shared_with(self, other: Generators) -> dict[str, str | None]:
-        """The states of those that another copy draws from too."""
-        theirs = {id(generator) for generator in other.search().values()}
-        shared = ((path, found) for path, found in self.search().items() if id(found) in theirs)
-        return {path: encode({path: state_of(generator)}) for path, generator in shared}
-
-    def search(self) -> dict[str, Any]:
-        waiting = deque([("env", self.env), *self.modules.items()])
+    def again(self) -> dict[str, Any]:
+        waiting = deque(self.roots.items())
         seen: set[int] = set()
         self.found = {}
         while waiting and len(seen) < MAX_VALUES:
@@ -126,3 +106,35 @@ class Generators:
                 # Each reset makes this one anew.
                 attributes.pop("_np_random", None)
             yield from attributes.items()
+
+
+class Generators:
+    """Those of one copy: its own, and the ones in the user's modules and classes."""
+
+    def __init__(self, env: Any, in_modules: Search) -> None:
+        self.own, self.in_modules = Search({"env": env}, in_modules.modules), in_modules
+        # Their states just before the reset of the episode in progress.
+        self.at_start: dict[str, Any] = {}
+
+    def begin_episode(self, seed: int) -> None:
+        self.at_start, self.own.seed = self.states(), seed
+
+    def states(self) -> dict[str, Any]:
+        found = self.own.look() | self.in_modules.look()
+        return found and {path: state_of(generator) for path, generator in found.items()}
+
+    def restore(self, text: str | None) -> bool:
+        """Says whether all of them were there."""
+        if text is None:
+            return True
+        states, found = json.loads(text), self.own.again() | self.in_modules.again()
+        for path in states.keys() & found.keys():
+            set_state(found[path], states[path])
+        return bool(states.keys() <= found.keys())
+
+    def shared_with(self, other: Generators) -> dict[str, str | None]:
+        """The states of those that another copy can draw from too."""
+        theirs = {id(generator) for generator in other.own.look().values()}
+        shared = {path: found for path, found in self.own.found.items() if id(found) in theirs}
+        shared |= self.in_modules.found
+        return {path: encode({path: state_of(generator)}) for path, generator in shared.items()}

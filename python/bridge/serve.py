@@ -139,7 +139,7 @@ class Server:
         from .spaces import describe_observations
         from .streams import Switch
 
-        self.switch, folders = Switch(request["seed"], request["count"]), request["folders"]
+        self.switch, folders = Switch(request["seed"]), request["folders"]
         self.maker = Maker(request["env"], folders, Pinned(request["pinned"] or {}, folders))
         self.envs.append(self.maker.make(render=request["render"]))
         return describe_observations(self.envs[0].observation_space)
@@ -156,7 +156,7 @@ class Server:
         first = self.envs[0]
         switch = None if self.maker.is_stock else self.switch
         self.batch = Batch(self.envs, request["info"], request["seed"], self.memory, switch)
-        self.batch.keep_generators(list(own_modules(self.not_the_users).values()))
+        self.batch.take_over_generators(own_modules(self.not_the_users))
         spaces = (first.observation_space, first.action_space)
         rate = getattr(first, "metadata", {}).get("render_fps")
         opened = {

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import random
 import sys
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -43,43 +42,103 @@ class Streams:
         return random.Random(self.seed ^ ENTROPY)
 
 
-class Switch:
-    """Points the global generators at one copy's streams. A process has one."""
+class Tripwire(np.random.MT19937):
+    """Stands in for NumPy's global bit generator until its first use, which goes to `replace()`.
 
-    def __init__(self, seed: int, copies: int) -> None:
+    Every draw takes the bit generator's lock before it reads any state.
+    """
+
+    def __init__(self, replace: Callable[[], Any]) -> None:
+        super().__init__(0)
+        self.replace = replace
+
+    @property
+    def lock(self) -> Any:  # type: ignore[override]
+        return self
+
+    def __enter__(self) -> None:
+        self.replace()
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def _legacy_seeding(self, seed: Any) -> None:
+        self.replace()._legacy_seeding(seed)
+
+    @property
+    def state(self) -> Any:
+        return self.replace().state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.replace().state = state
+
+
+class Switch:
+    """Points the global generators at the streams of the copy that is at work. A process has one."""
+
+    def __init__(self, seed: int) -> None:
         # Imports and constructors share one set of streams. `seed` is also the first episode's.
-        self.current = Streams(seed ^ 0x7FFF_FFFF)
-        self.current.python = random.Random(seed)
+        self.episodes = [Streams(seed ^ 0x7FFF_FFFF)]
+        self.episodes[0].python = random.Random(seed)
         np.random.seed(seed)
-        self.episodes = [self.current] * copies
-        self.numpy: dict[int, np.random.MT19937] = defaultdict(lambda: np.random.MT19937(0))
+        self.at_work: Sequence[int] = [0]
+        # NumPy's and torch's have to be swapped, which takes as long as a tenth of a simple step.
+        # So that starts only when they come into use.
+        self.swaps = False
+        self.numpy: list[np.random.MT19937] = []
+        self.torch: Any = None
+        self.torch_is_with = self.current
         # `set_bit_generator` calls this too, but needs NumPy 1.24.
         self.use_numpy = np.random.random.__self__.__init__  # type: ignore[attr-defined]
-        self.torch: Any = None
         self.take_over_python()
         self.take_over_unseeded()
         after_import("torch", self.take_over_torch)
 
+    @property
+    def current(self) -> Streams:
+        return self.episodes[self.at_work[0]]
+
+    def separate(self, copies: int, at_work: Sequence[int]) -> None:
+        """From now on, `at_work[0]` says whose streams are drawn from."""
+        self.episodes, self.at_work = self.episodes * copies, at_work
+        self.tripwire = Tripwire(self.take_over_numpy)
+        self.use_numpy(self.tripwire)
+
     def begin_episode(self, index: int, seed: int) -> None:
         self.episodes[index] = Streams(seed)
-        self.enter(index)
-        np.random.seed(seed ^ NUMPY)
+        if self.swaps:
+            self.enter(index)
+        if self.numpy:
+            np.random.seed(seed ^ NUMPY)
 
     def enter(self, index: int) -> None:
-        """Comes before each call into that copy, unless it is the only one."""
-        streams = self.episodes[index]
-        self.use_numpy(self.numpy[index])
+        """Comes before each step of that copy, once `swaps` is set."""
+        # A swap drops the normal number that NumPy keeps in hand, so a lone copy is spared it.
+        if len(self.numpy) > 1:
+            self.use_numpy(self.numpy[index])
         if self.torch is not None:
-            self.current.torch_state = self.torch.get_state()
+            self.torch_is_with.torch_state = self.torch.get_state()
+            self.torch_is_with = streams = self.episodes[index]
             if streams.torch_state is None:
                 self.torch.manual_seed(streams.seed ^ TORCH)
             else:
                 self.torch.set_state(streams.torch_state)
-        self.current = streams
+
+    def take_over_numpy(self) -> np.random.MT19937:
+        """No copy has drawn from it yet, so seeding them now is as good as at their resets."""
+        if not self.numpy:
+            self.numpy = [np.random.MT19937(0) for _ in self.episodes]
+            for generator, streams in zip(self.numpy, self.episodes):
+                np.random.RandomState(generator).seed(streams.seed ^ NUMPY)
+            self.use_numpy(self.numpy[self.at_work[0]])
+            self.swaps = True
+        return self.numpy[self.at_work[0]]
 
     def take_over_torch(self, torch: ModuleType) -> None:
         self.torch = getattr(torch, "default_generator", None)
         if self.torch is not None:
+            self.torch_is_with, self.swaps = self.current, True
             self.torch.manual_seed(self.current.seed ^ TORCH)
             torch.cuda.manual_seed_all(self.current.seed ^ TORCH)
 

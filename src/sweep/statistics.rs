@@ -3,7 +3,10 @@
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-const RESAMPLES: usize = 50_000;
+/// Past a thousand runs the interval is narrow, and is not worth more than a moment.
+fn resamples(runs: usize) -> usize {
+    (50_000_000 / runs).clamp(5_000, 50_000)
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Estimate {
@@ -28,8 +31,9 @@ pub(super) fn estimate(values: &[f64]) -> Option<Estimate> {
         (0..sorted.len()).for_each(|_| copies[rng.random_range(0..sorted.len())] += 1);
         trimmed_mean(&sorted, &copies)
     };
-    let mut means: Vec<f64> = (0..RESAMPLES).map(resample).collect();
-    let [low, high] = [RESAMPLES / 40, RESAMPLES - 1 - RESAMPLES / 40]
+    let count = resamples(values.len());
+    let mut means: Vec<f64> = (0..count).map(resample).collect();
+    let [low, high] = [count / 40, count - 1 - count / 40]
         .map(|rank| *means.select_nth_unstable_by(rank, f64::total_cmp).1);
     Some(Estimate { iqm, low, high })
 }

@@ -33,6 +33,15 @@ fn assert_noise_is_kept(sources: &str) {
 #[test]
 fn global_generators_and_spaces_repeat_and_resume() {
     assert_noise_is_kept("numpy, python, class_space, new_space");
+    assert_noise_is_kept("scipy");
+}
+
+#[test]
+fn a_copy_that_seeds_the_global_generators_gets_their_numbers_whatever_the_others_draw() {
+    for by in ["seed", "set_state"] {
+        let settings = ["env.id=noisy.py:Classic", &format!("env.kwargs.by={by}")];
+        assert_eq!(project().json(&small("run", &settings))["status"], "finished");
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ MODULE = np.random.default_rng(1)
 # Each makes, for one copy, a function that gives a random number.
 SOURCES = {
     "numpy": lambda env: np.random.normal,
+    "scipy": lambda env: __import__("scipy.stats").stats.norm.rvs,
     "python": lambda env: lambda: random.random() + random.randint(0, 9) + gauss(0, 1),
     "class_space": lambda env: lambda: env.observation_space.sample()[0],
     "new_space": lambda env: lambda: spaces.Dict(x=spaces.Discrete(99)).sample()["x"],
@@ -84,3 +85,24 @@ class Telling(gym.Env):
 
     def step(self, action):
         return np.zeros(1), 0.0, True, False, {}
+
+
+class Classic(Telling):
+    """Seeds the global generators itself, and must get the numbers that it would get alone."""
+
+    def __init__(self, by):
+        self.by = by
+
+    def reset(self, *, seed=None, options=None):
+        if self.by == "seed":
+            np.random.seed(seed)
+        else:
+            np.random.set_state(np.random.RandomState(seed).get_state())
+        random.seed(seed)
+        self.alone, self.t = (random.Random(seed), np.random.RandomState(seed)), 0
+        return np.zeros(1), {}
+
+    def step(self, action):
+        self.t += 1
+        assert [random.random(), np.random.random()] == [own.random() for own in self.alone]
+        return np.zeros(1), 0.0, self.t == 5, False, {}
