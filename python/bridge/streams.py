@@ -48,9 +48,9 @@ class Tripwire(np.random.MT19937):
     Every draw takes the bit generator's lock before it reads any state.
     """
 
-    def __init__(self, replace: Callable[[], Any]) -> None:
+    def __init__(self) -> None:
         super().__init__(0)
-        self.replace = replace
+        self.replace: Callable[[], Any] = lambda: None
 
     @property
     def lock(self) -> Any:  # type: ignore[override]
@@ -102,8 +102,10 @@ class Switch:
     def separate(self, copies: int, at_work: Sequence[int]) -> None:
         """From now on, `at_work[0]` says whose streams are drawn from."""
         self.episodes, self.at_work = self.episodes * copies, at_work
-        self.tripwire = Tripwire(self.take_over_numpy)
+        self.tripwire = Tripwire()
+        # Putting it in place takes its lock too.
         self.use_numpy(self.tripwire)
+        self.tripwire.replace = self.take_over_numpy
 
     def begin_episode(self, index: int, seed: int) -> None:
         self.episodes[index] = Streams(seed)

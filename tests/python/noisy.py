@@ -41,6 +41,7 @@ class Noisy(gym.Env):
 
     def __init__(self, sources, hidden=False):
         self.parts, self.hidden = Parts(), hidden
+        self.uses_numpy = not {"numpy", "scipy"}.isdisjoint(sources)
         self.draws = [SOURCES[name](self) for name in sources]
         # As a maze that is laid out once.
         self.layout = sum(float(draw()) for draw in self.draws if "lazy_np_random" not in sources)
@@ -68,6 +69,8 @@ class Noisy(gym.Env):
     def step(self, action):
         self.t += 1
         seen = self.see()
+        # Only those that draw from NumPy's global generator pay for having their own.
+        assert (type(np.random.get_bit_generator()) is np.random.MT19937) == self.uses_numpy
         return seen, float(seen[0] * action), False, self.t == 13, {}
 
 
