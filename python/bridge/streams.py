@@ -6,6 +6,7 @@ alone, whatever the copies beside it draw, and replaying it needs no saved state
 
 from __future__ import annotations
 
+import os
 import random
 import sys
 from collections.abc import Callable, Sequence
@@ -83,6 +84,7 @@ class Switch:
         self.episodes[0].python = random.Random(seed)
         np.random.seed(seed)
         self.at_work: Sequence[int] = [0]
+        self.child_seed = 0
         # NumPy's and torch's have to be swapped, which takes as long as a tenth of a simple step.
         # So that starts only when they come into use.
         self.swaps = False
@@ -177,6 +179,15 @@ class Switch:
                 names[name] = switched
             elif getattr(value, "__self__", None) is shared:
                 names[name] = getattr(switched, name)
+        os.register_at_fork(before=self.draw_for_child, after_in_child=self.become_child)
+
+    def draw_for_child(self) -> None:
+        self.child_seed = self.current.entropy.getrandbits(64)
+
+    def become_child(self) -> None:
+        """As in plain Python, no two forked processes repeat each other's numbers."""
+        self.at_work, streams = [self.at_work[0]], self.current
+        streams.python = streams.entropy = random.Random(self.child_seed)
 
     def take_over_unseeded(self) -> None:
         """Spaces, and generators that would take their seed from the operating system."""

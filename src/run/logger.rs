@@ -3,19 +3,16 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use chrono::{Local, SecondsFormat};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::checkpoint::Owner;
 use super::event::{Line, is_remark};
-use super::header::{FORMAT, MAX_DEPTH};
+use super::header::MAX_DEPTH;
 use super::liveness::{self, Heartbeat, Lock};
 use super::summary::REMINDER_BYTES;
 use super::tensorboard::Board;
-use super::{
-    Header, LOG_FILE, Run, SWEEP_FILE, Status, Summary, find, snapshot, this_host, variables,
-};
+use super::{Header, LOG_FILE, LoggerBuilder, Run, Status, Summary, this_host};
 use crate::files::{self, Appender};
 use crate::terminal::warn;
 use crate::{Error, Result};
@@ -54,136 +51,24 @@ pub struct Logger {
     heartbeat: Option<Heartbeat>,
 }
 
-/// What a run's log starts with. Made by [`Logger::builder`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct LoggerBuilder {
-    name: String,
-    runs_dir: PathBuf,
-    id: Option<String>,
-    parent: Option<String>,
-    config: Result<Value>,
-    code: Map<String, Value>,
-    env_vars: Vec<String>,
-    tensorboard: bool,
-}
-
-impl LoggerBuilder {
-    /// Where the run's folder goes. The default is `$RLKIT_RUNS_DIR`, or else `runs`.
-    pub fn runs_dir(self, dir: impl Into<PathBuf>) -> Self {
-        Self { runs_dir: dir.into(), ..self }
-    }
-
-    /// The run's id and the name of its folder. The default is eight random hexadecimal digits.
-    pub fn id(self, id: impl Into<String>) -> Self {
-        Self { id: Some(id.into()), ..self }
-    }
-
-    /// The run that this one starts from.
-    pub fn parent(self, run: impl Into<String>) -> Self {
-        Self { parent: Some(run.into()), ..self }
-    }
-
-    /// The run's settings. Runs whose settings differ only in `seed` are plotted as one.
-    pub fn config(self, config: &impl Serialize) -> Self {
-        Self { config: to_value(config), ..self }
-    }
-
-    /// Adds to the code snapshot, which already has the working folder's git commit and diff.
-    pub fn code(mut self, name: impl Into<String>, content: impl Into<Value>) -> Self {
-        self.code.insert(name.into(), content.into());
-        self
-    }
-
-    /// More environment variables to record; `MY_*` takes all with that prefix. One that looks like
-    /// a secret is redacted all the same.
-    pub fn env_vars(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.env_vars.extend(names.into_iter().map(Into::into));
-        self
-    }
-
-    /// Whether to write TensorBoard event files too.
-    pub fn tensorboard(self, tensorboard: bool) -> Self {
-        Self { tensorboard, ..self }
-    }
-
-    /// Makes the run's folder and starts its log. An id that is taken is an error.
-    pub fn start(self) -> Result<Logger> {
-        let taken = self.runs_dir.join(self.id.as_deref().unwrap_or_default());
-        self.start_if_new()?.ok_or_else(|| {
-            Error::input(format!("{} already holds a run", taken.display()))
-                .hint("choose another id")
-        })
-    }
-
-    /// Like `start`, with `None` if a run has the id. Of many that try at once, one succeeds.
-    pub(crate) fn start_if_new(mut self) -> Result<Option<Logger>> {
-        let started = now();
-        self.config.as_ref().map_err(Error::clone)?;
-        if let Some(id) = &self.id {
-            find::check_id(id)?;
-            if self.runs_dir.join(id).join(SWEEP_FILE).exists() {
-                return Err(Error::input(format!("`{id}` is a sweep's id")).hint("choose another"));
-            }
-            if self.runs_dir.join(id).join(LOG_FILE).exists() {
-                return Ok(None);
-            }
-        }
-        let code = snapshot::take(std::mem::take(&mut self.code));
-        let id = self.id.take().map_or_else(|| find::claim_folder(&self.runs_dir), Ok)?;
-        let dir = self.runs_dir.join(&id);
-        self.create(dir, Owner { id, started }, code)
-    }
-
-    /// Like `start_if_new`, in the folder of a run that has lost its log.
-    pub(crate) fn start_in_place(self, dir: &Path, run: Option<&Owner>) -> Result<Option<Logger>> {
-        let folder = dir.canonicalize().map_err(|error| Error::reading(dir, error))?;
-        let id = folder.file_name().unwrap_or_default().to_string_lossy().into();
-        let owner = run.cloned().unwrap_or(Owner { id, started: now() });
-        self.create(dir.into(), owner, snapshot::take(Map::new()))
-    }
-
-    fn create(self, dir: PathBuf, owner: Owner, code: Value) -> Result<Option<Logger>> {
-        files::create_folder(&dir)?;
-        let header = Header {
-            format: FORMAT,
-            id: owner.id.clone(),
-            name: self.name,
-            started: owner.started.clone(),
-            pid: Some(std::process::id()),
-            host: Some(this_host()),
-            command: std::env::args_os().map(|word| word.display().to_string()).collect(),
-            parent: self.parent,
-            config: self.config?,
-            env_vars: variables::select(variables::current(), &self.env_vars),
-            code,
-        };
-        let first = header.to_yaml()? + &Line::new("started", 0).finish();
-        let created = Appender::create_locked(&dir.join(LOG_FILE), first.as_bytes());
-        // Removing a folder fails unless it is empty.
-        let Some(log) = created.inspect_err(|_| drop(std::fs::remove_dir(&dir)))? else {
-            return Ok(None);
-        };
-        let heartbeat = claim_new(&dir, &log)?;
-        let mut logger = Logger::new(owner, dir, log, heartbeat);
-        logger.board = self.tensorboard.then(|| Board::start(&logger.dir, 0)).transpose()?;
-        Ok(Some(logger))
-    }
-}
-
 impl Logger {
     /// Describes a new run called `name`.
     pub fn builder(name: impl Into<String>) -> LoggerBuilder {
-        LoggerBuilder {
-            name: name.into(),
-            runs_dir: super::default_runs_dir(),
-            id: None,
-            parent: None,
-            config: Ok(Map::new().into()),
-            code: Map::new(),
-            env_vars: Vec::new(),
-            tensorboard: false,
-        }
+        LoggerBuilder::new(name.into())
+    }
+
+    /// For a log that this process has just made.
+    pub(super) fn begin(
+        owner: Owner,
+        dir: PathBuf,
+        log: Appender,
+        tensorboard: bool,
+    ) -> Result<Self> {
+        let heartbeat = claim_new(&dir, &log)?;
+        let board = tensorboard.then(|| Board::start(&dir, 0)).transpose()?;
+        let mut logger = Self::new(owner, dir, log, heartbeat);
+        logger.board = board;
+        Ok(logger)
     }
 
     fn new(owner: Owner, dir: PathBuf, log: Appender, heartbeat: Heartbeat) -> Self {
@@ -399,10 +284,6 @@ impl Drop for Logger {
     }
 }
 
-fn now() -> Option<String> {
-    Some(Local::now().to_rfc3339_opts(SecondsFormat::Micros, false))
-}
-
 /// For a log that this process has just made.
 fn claim_new(dir: &Path, log: &Appender) -> Result<Heartbeat> {
     match liveness::claim(&Run::in_dir(dir), log.file())? {
@@ -425,7 +306,7 @@ fn mend(log: &mut Appender, run: &Run, events_end: u64) -> Result<()> {
     lines().filter(|line| is_remark(line)).try_for_each(|line| log.append_line(line))
 }
 
-fn to_value(data: &impl Serialize) -> Result<Value> {
+pub(super) fn to_value(data: &impl Serialize) -> Result<Value> {
     fn depth(value: &Value) -> usize {
         match value {
             Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),

@@ -1,5 +1,6 @@
 //! A run's folder: writing its log, and finding and reading runs.
 
+mod builder;
 pub(crate) mod checkpoint;
 pub(crate) mod checkpoints;
 pub(crate) mod curve;
@@ -20,6 +21,7 @@ mod variables;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
+pub use builder::LoggerBuilder;
 pub(crate) use find::{
     Run, SWEEP_FILE, all, check_id, claim_folder, find, find_folder, find_many, find_sweep,
     sweep_plan,
@@ -27,7 +29,7 @@ pub(crate) use find::{
 pub(crate) use header::Header;
 pub(crate) use liveness::{Usage, this_host, usage};
 pub(crate) use log::Log;
-pub use logger::{Logger, LoggerBuilder};
+pub use logger::Logger;
 pub use summary::Status;
 pub(crate) use summary::Summary;
 pub(crate) use trace::Trace;

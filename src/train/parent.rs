@@ -58,7 +58,11 @@ impl Parent {
             .chain(std::iter::once_with(in_its_run).flatten());
         let found = places.find_map(|path| {
             let checkpoint = Checkpoint::read(&path).ok()?;
-            let is_it = logged["weights_sha256"] == checkpoint.policy.weights_sha256();
+            // A log that replaced a lost one does not know the weights.
+            let is_it = match logged["weights_sha256"].as_str() {
+                Some(weights) => weights == checkpoint.policy.weights_sha256(),
+                None => path.starts_with(run.dir()),
+            };
             is_it.then(|| Self { id: id.clone(), step, path, checkpoint })
         });
         found.ok_or_else(|| {

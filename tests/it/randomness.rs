@@ -80,3 +80,12 @@ fn no_two_episodes_copies_generators_or_seeds_share_their_numbers() {
     let numbers = sandbox.read("numbers");
     assert_eq!(numbers.lines().collect::<HashSet<_>>().len(), 2 * 2 * (1 + 2 + 32) * 3);
 }
+
+#[test]
+fn the_processes_that_an_environment_forks_have_numbers_of_their_own() {
+    let sandbox = project();
+    let tiny = ["env.id=noisy.py:Forking", "workers={count: 1, envs: 1, rollout: 4}", "steps=4"];
+    sandbox.json(&small("run", &[&tiny[..], &["ppo.minibatch=4"]].concat()));
+    let numbers = sandbox.read("forked");
+    assert_eq!(numbers.split_whitespace().collect::<HashSet<_>>().len(), (2 + 4) * 2 * 2);
+}

@@ -57,7 +57,7 @@ pub fn assert_opens_evaluates_exports_and_resumes(name: &str) {
 
 #[test]
 fn stored_runs_open_evaluate_export_and_resume() {
-    for name in ["box", "discrete", "context", "shared", "masks", "stopped", "async"] {
+    for name in ["box", "discrete", "context", "shared", "masks", "stopped", "actions", "async"] {
         assert_opens_evaluates_exports_and_resumes(name);
     }
 }
@@ -69,7 +69,7 @@ fn new_and_resumed_runs_give_the_released_bits_on_each_instruction_set() {
     let best = Sandbox::new().json(&["devices"])["simd"].clone();
     let sets = ["avx512", "avx2", "portable"];
     for simd in &sets[sets.iter().position(|set| best == *set).unwrap()..] {
-        for name in ["box", "discrete", "context", "shared", "masks", "stopped"] {
+        for name in ["box", "discrete", "context", "shared", "masks", "stopped", "actions"] {
             let (sandbox, expected) = stored(name);
             let fresh = expected["arguments"].as_array().unwrap().iter();
             for (kind, arguments) in [

@@ -1,5 +1,6 @@
 """Environments that draw from every common generator but their `np_random`."""
 
+import multiprocessing
 import random
 import sys
 from random import gauss
@@ -109,3 +110,17 @@ class Classic(Telling):
         self.t += 1
         assert [random.random(), np.random.random()] == [own.random() for own in self.alone]
         return np.zeros(1), 0.0, self.t == 5, False, {}
+
+
+class Forking(Telling):
+    """Has two processes write down a number each."""
+
+    def reset(self, *, seed=None, options=None):
+        def tell():
+            with open("forked", "a") as file:
+                file.write(f"{random.random()} {np.random.default_rng().random()}\n")
+
+        for _ in range(2):
+            (child := multiprocessing.get_context("fork").Process(target=tell)).start()
+            child.join()
+        return np.zeros(1), {}
