@@ -22,9 +22,8 @@ fn succeed(command: &mut Command) -> Output {
 
 #[test]
 fn every_way_to_overwrite_keeps_the_old_content() {
-    let sandbox = Sandbox::new();
     let child = "[sys.executable, '-c', f'open({path!r}, \"w\")']";
-    let ways = [
+    assert_kept(&[
         ("open.txt", "open(path, 'w').write('new')"),
         ("bytes.txt", "open(path.encode(), 'wb+')"),
         ("os.txt", "os.open(path, os.O_WRONLY | os.O_TRUNC)"),
@@ -35,18 +34,21 @@ fn every_way_to_overwrite_keeps_the_old_content() {
         ("pathlib.txt", "pathlib.Path(path).write_text('new')"),
         ("truncate.txt", "os.truncate(path, 1)"),
         ("array.npy", "numpy.save(path[:-4], numpy.zeros(2))"),
-        ("model.pt", "torch.save(torch.zeros(2), pathlib.Path(path))"),
         ("figure.png", "matplotlib.figure.Figure((1, 1)).savefig(path)"),
         ("replace.txt", "os.replace(fresh(), path)"),
         ("copy.txt", "shutil.copy2(fresh(), path)"),
         ("move.txt", "shutil.move(fresh(), path)"),
         ("child.txt", &format!("subprocess.run({child}, check=True)")),
         ("bare-child.txt", &format!("subprocess.run({child}, check=True, env={{}})")),
-    ];
-    let mut script =
-        "import os, pathlib, shutil, subprocess, sys, matplotlib.figure, numpy, torch\n\
+    ]);
+}
+
+/// Each way is a file, and a Python statement that overwrites it as `path`.
+pub fn assert_kept(ways: &[(&str, &str)]) {
+    let sandbox = Sandbox::new();
+    let mut script = "import os, pathlib, shutil, subprocess, sys, matplotlib.figure, numpy\n\
         def fresh(): pathlib.Path('fresh').write_text('new'); return 'fresh'\n"
-            .to_owned();
+        .to_owned();
     for (path, statement) in ways {
         sandbox.write(path, "old");
         script += &format!("path = '{path}'; {statement}\n");

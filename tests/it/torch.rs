@@ -125,6 +125,12 @@ mod with_libtorch {
     }
 
     #[test]
+    fn the_guard_keeps_what_torch_would_overwrite() {
+        let save = "import torch; torch.save(torch.zeros(2), pathlib.Path(path))";
+        crate::guard::assert_kept(&[("model.pt", save)]);
+    }
+
+    #[test]
     fn masks_hold_with_an_lstm() {
         let sandbox = project();
         sandbox.json(&small("run", &["env.id=environments.py:Masked", "model.lstm=4"]));
