@@ -1,43 +1,102 @@
-//! `rlkit devices`: what this build can compute on.
+//! `rlkit devices`: what this build can compute on, and whether it computes rightly.
 
 use std::process::ExitCode;
 
-use serde_json::json;
+use clap::Args;
+use serde_json::{Value, json};
 
 use super::{Global, output};
-use crate::Result;
 use crate::backend::native::simd::InstructionSet;
-use crate::backend::{TorchSurvey, survey_torch};
+use crate::backend::{Gpu, TorchSurvey, survey_torch};
+use crate::self_check::{self, Check};
+use crate::{Error, Result};
 
-pub(super) fn run(global: &Global) -> Result<ExitCode> {
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Test each device's arithmetic, train and resume on it, and exit 1 if anything is wrong
+    #[arg(long)]
+    check: bool,
+}
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let simd = InstructionSet::chosen()?.name();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let torch = survey_torch();
-    if global.json {
-        let torch = torch.as_ref();
-        output::json(&json!({
-            "simd": simd,
-            "cores": cores,
-            "libtorch": torch.map(|torch| torch.version),
-            "cuda_linked": torch.is_some_and(|torch| torch.cuda_linked),
-            "gpus": torch.map_or(&[][..], |torch| &torch.gpus),
-            "no_gpu_because": torch.map_or(Some("this build has no libtorch"), |torch| torch.problem.as_deref()),
-        }))?;
-        return Ok(ExitCode::SUCCESS);
+    let say = |text: &str| if global.json { Ok(()) } else { output::line(text) };
+    let cpu = ("cpu".to_owned(), format!("{cores} cores, {simd}"));
+    for (name, value) in [cpu].into_iter().chain(torch_rows(torch)) {
+        say(&format!("{name:<10}{value}"))?;
     }
-    let mut rows = vec![("cpu".to_owned(), format!("{cores} cores, {simd}"))];
-    match torch {
-        None => rows
-            .push(("libtorch".into(), "not in this build; `scripts/build-torch` adds it".into())),
-        Some(TorchSurvey { version, cuda_linked, gpus, problem }) => {
-            rows.push(("libtorch".into(), version.into()));
-            rows.push(("CUDA".into(), if cuda_linked { "linked" } else { "not linked" }.into()));
-            rows.extend(problem.map(|problem| ("GPUs".into(), format!("none: {problem}"))));
-            rows.extend(
-                gpus.into_iter().map(|gpu| (gpu.device, gpu.name.unwrap_or("a GPU".into()))),
-            );
+
+    let mut checks = vec![];
+    if arguments.check {
+        say("")?;
+        // Each is shown as it ends, so that a crash or a hang shows where it came.
+        for check in self_check::run(torch) {
+            let Check { device, name, passed, detail, .. } = &check;
+            say(&format!(
+                "{:<8}{device:<8}{name:<22}{detail}",
+                if *passed { "ok" } else { "FAILED" }
+            ))?;
+            checks.push(check);
         }
     }
-    rows.iter().try_for_each(|(name, value)| output::line(format_args!("{name:<10}{value}")))?;
+    if global.json {
+        let mut all = survey_json(simd, cores, torch);
+        if arguments.check {
+            all["checks"] = json!(checks);
+        }
+        output::json(&all)?;
+    }
+    match checks.iter().filter(|check| !check.passed).count() {
+        0 if arguments.check => say(&format!("\nall {} checks passed", checks.len()))?,
+        0 => {}
+        failed => return Err(Error::failed(format!("{failed} of {} checks failed", checks.len()))),
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn torch_rows(torch: Option<&TorchSurvey>) -> Vec<(String, String)> {
+    let Some(TorchSurvey { version, folder, cuda, cards }) = torch else {
+        return vec![(
+            "libtorch".into(),
+            "not in this build; `scripts/build-torch` adds it".into(),
+        )];
+    };
+    let linked = cuda.as_ref().map_or("not linked".into(), |version| format!("linked, {version}"));
+    let mut rows = vec![
+        ("libtorch".into(), format!("{version}, in {}", folder.display())),
+        ("CUDA".into(), linked),
+    ];
+    let row = |Gpu { device, name, compute_capability, unusable_because }: &Gpu| {
+        let name = name.as_deref().unwrap_or("a GPU");
+        let value = match unusable_because {
+            Some(problem) => format!("unusable: {problem}"),
+            None => format!("{name}, compute capability {compute_capability}"),
+        };
+        (device.to_string(), value)
+    };
+    match cards {
+        Ok(cards) => rows.extend(cards.iter().map(row)),
+        Err(problem) => rows.push(("GPUs".into(), format!("none: {problem}"))),
+    }
+    rows
+}
+
+fn survey_json(simd: &str, cores: usize, torch: Option<&TorchSurvey>) -> Value {
+    let gpu = |gpu: &Gpu| {
+        let Gpu { device, name, compute_capability, .. } = gpu;
+        json!({"device": device.to_string(), "name": name, "compute_capability": compute_capability})
+    };
+    let cuda = torch.and_then(|torch| torch.cuda.as_ref());
+    json!({
+        "simd": simd,
+        "cores": cores,
+        "libtorch": torch.map(|torch| torch.version),
+        "libtorch_folder": torch.map(|torch| torch.folder.to_string_lossy()),
+        "cuda_linked": cuda.is_some(),
+        "cuda": cuda,
+        "gpus": torch.into_iter().flat_map(TorchSurvey::gpus).map(gpu).collect::<Value>(),
+        "no_gpu_because": torch.map_or(Some("this build has no libtorch"), TorchSurvey::no_gpu_because),
+    })
 }

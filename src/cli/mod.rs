@@ -65,8 +65,8 @@ enum Command {
     Plot(plot::Arguments),
     /// Write files without losing their old content, and bring it back
     Files(files::Arguments),
-    /// List the CPU level, libtorch and the GPUs that this build can use
-    Devices,
+    /// List the CPU level, libtorch and the GPUs that this build can use, and check them
+    Devices(devices::Arguments),
     /// Print a completion script for a shell
     Completions(completions::Arguments),
     /// What `train --ray` runs on each node
@@ -117,7 +117,7 @@ fn run(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Plot(arguments) => plot::run(arguments, global),
         Command::Export(arguments) => export::run(arguments, global),
         Command::Files(arguments) => files::run(arguments, global),
-        Command::Devices => devices::run(global),
+        Command::Devices(arguments) => devices::run(arguments, global),
         Command::Completions(arguments) => completions::run(arguments, global),
         Command::RayWorker => crate::train::ray::node::serve().map(|()| ExitCode::SUCCESS),
     }

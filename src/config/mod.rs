@@ -3,7 +3,7 @@
 mod check;
 mod keys;
 mod overrides;
-mod presets;
+pub(crate) mod presets;
 mod typed;
 pub(crate) mod yaml;
 
@@ -25,7 +25,7 @@ use yaml::{Limits, Node, Place};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// An entry of `devices`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Device {
     Cpu,
     Cuda(usize),

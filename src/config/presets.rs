@@ -29,7 +29,7 @@ pub(crate) const PRESETS: &[(&str, &str)] = presets![
 ];
 
 /// The preset called `name`, with or without its `.yaml`.
-pub(super) fn find(name: &str) -> Option<(&'static str, &'static str)> {
+pub(crate) fn find(name: &str) -> Option<(&'static str, &'static str)> {
     PRESETS
         .iter()
         .copied()

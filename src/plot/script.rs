@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use super::legacy::{PICKLE_FILE, SOURCE_FILE};
 use super::{MAX_PICTURE_BYTES, PackedFile, Payload, Recipe};
-use crate::env::gym::Interpreter;
+use crate::python::Interpreter;
 use crate::terminal::shell_word;
 use crate::{Error, Result, files};
 

@@ -3,6 +3,7 @@
 
 mod as_written;
 mod config;
+mod devices;
 mod export;
 mod files;
 mod guard;
@@ -22,4 +23,5 @@ mod sweep;
 mod system;
 mod text;
 mod torch;
+mod torch_build;
 mod train;

@@ -61,10 +61,23 @@ impl Sandbox {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Builds a shared library from a file of tests/c/, unless it is there already.
+    pub fn compile(&self, source: &str, library: &str) -> PathBuf {
+        let library = self.path(library);
+        if !library.exists() {
+            let mut compiler = Command::new("cc");
+            compiler.args(["-shared", "-fPIC", "-fno-exceptions", "-o"]).arg(&library);
+            compiler.arg(repository("tests/c").join(source)).arg("-ldl");
+            assert!(compiler.status().unwrap().success());
+        }
+        library
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(rlkit());
         command.args(arguments).current_dir(self.0.path());
         command.env_remove("RLKIT_RUNS_DIR").env("RLKIT_PYTHON", python());
+        command.env_remove("NVIDIA_TF32_OVERRIDE");
         command
     }
 

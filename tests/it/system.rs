@@ -11,12 +11,7 @@ use crate::sandbox::{Sandbox, python, repository, rlkit, stderr, stdout};
 
 /// rlkit with a fault of tests/c/faults.c.
 fn faulty(sandbox: &Sandbox, (fault, value): (&str, &str), arguments: &[&str]) -> Command {
-    let library = sandbox.path("faults.so");
-    if !library.exists() {
-        let mut compiler = Command::new("cc");
-        compiler.args(["-shared", "-fPIC", "-o"]).arg(&library).arg(repository("tests/c/faults.c"));
-        assert!(compiler.arg("-ldl").status().unwrap().success());
-    }
+    let library = sandbox.compile("faults.c", "faults.so");
     let mut command = sandbox.command(arguments);
     command.env("LD_PRELOAD", library).env(format!("FAULT_{fault}"), value);
     command

@@ -1,22 +1,7 @@
 //! The torch backend through the command line, and how a build without it answers.
 
-use std::process::Command;
-
 use crate::gymnasium::assert_says;
-use crate::sandbox::{Sandbox, repository, stderr};
-
-#[test]
-fn the_build_script_names_both_versions() {
-    let sandbox = Sandbox::new();
-    let header = "#define TORCH_VERSION_MAJOR 2\n#define TORCH_VERSION_MINOR 4\n#define TORCH_VERSION_PATCH 1\n";
-    sandbox.write("old/include/torch/csrc/api/include/torch/version.h", header);
-    let output = Command::new(repository("scripts/build-torch"))
-        .env("LIBTORCH", sandbox.path("old"))
-        .output()
-        .unwrap();
-    assert_eq!(output.status.code(), Some(2));
-    assert_says(&stderr(&output), &["needs libtorch 2.15.0", "has 2.4.1"]);
-}
+use crate::sandbox::Sandbox;
 
 #[cfg(not(feature = "torch"))]
 #[test]
@@ -55,17 +40,30 @@ mod with_libtorch {
         sandbox.json(&["eval", "latest", "--episodes", "1000"])["return_mean"].as_f64().unwrap()
     }
 
-    #[test]
-    fn catch_is_learnt_from_pixels() {
-        let score = trained_return(&Sandbox::new(), &["catch"]);
-        assert!(score >= 0.9, "{score}");
+    /// A `devices=` for the CPU, and for each GPU.
+    fn each_device() -> Vec<String> {
+        let survey = Sandbox::new().json(&["devices"]);
+        let gpus =
+            survey["gpus"].as_array().unwrap().iter().map(|gpu| gpu["device"].as_str().unwrap());
+        ["cpu"].into_iter().chain(gpus).map(|device| format!("devices=[{device}]")).collect()
     }
 
     #[test]
-    fn recall_is_learnt_with_memory_and_only_with_it() {
-        let scores = [&["recall"][..], &["recall", "model.lstm=0"]]
-            .map(|arguments| trained_return(&Sandbox::new(), arguments));
-        assert!(scores[0] >= 0.9 && (scores[1] - 0.25).abs() < 0.05, "{scores:?}");
+    fn catch_is_learnt_from_pixels_on_each_device() {
+        for device in each_device() {
+            let score = trained_return(&Sandbox::new(), &["catch", &device]);
+            assert!(score >= 0.9, "{device}: {score}");
+        }
+    }
+
+    #[test]
+    fn recall_is_learnt_on_each_device_with_memory_and_only_with_it() {
+        for device in each_device() {
+            let score = trained_return(&Sandbox::new(), &["recall", &device]);
+            assert!(score >= 0.9, "{device}: {score}");
+        }
+        let score = trained_return(&Sandbox::new(), &["recall", "model.lstm=0"]);
+        assert!((score - 0.25).abs() < 0.05, "{score}");
     }
 
     #[test]
@@ -153,13 +151,13 @@ mod with_libtorch {
 
     #[test]
     fn cuda_is_linked_wherever_its_libraries_are() {
-        let libraries = Path::new(env!("RLKIT_LIBTORCH_LIB"));
-        let has_cudnn = ["../../nvidia/cudnn", "libcudnn.so.9"]
-            .iter()
-            .any(|path| libraries.join(path).exists());
         let devices = Sandbox::new().json(&["devices"]);
+        let folder = Path::new(devices["libtorch_folder"].as_str().unwrap());
+        let has_cudnn =
+            ["../nvidia/cudnn", "lib/libcudnn.so.9"].iter().any(|path| folder.join(path).exists());
         assert!(
-            devices["libtorch"] == "2.15.0" && devices["cuda_linked"] == has_cudnn,
+            devices["libtorch"] == env!("RLKIT_LIBTORCH_VERSION")
+                && devices["cuda_linked"] == has_cudnn,
             "{devices}"
         );
     }

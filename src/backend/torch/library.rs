@@ -1,62 +1,87 @@
 //! libtorch as a whole: its threads, its CUDA half, and the GPUs that it can reach.
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::path::Path;
+use std::ffi::{CStr, CString, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Once, OnceLock};
 
+use tch::{Kind, Tensor};
+
+use super::driver::{self, Card, cuda_name};
 use crate::backend::{Gpu, TorchSurvey};
 use crate::config::Device;
 use crate::{Error, Result};
 
-/// The folder that this build was linked against.
-const LIBRARIES: &str = env!("RLKIT_LIBTORCH_LIB");
-
-/// Checks that every one of `devices` is there.
+/// Checks that every one of `devices` can be used.
 pub(crate) fn prepare(devices: &[Device]) -> Result<()> {
-    let index =
-        |device: &Device| if let Device::Cuda(index) = device { Some(*index) } else { None };
-    let Some(highest) = devices.iter().filter_map(index).max() else { return Ok(()) };
-    let TorchSurvey { gpus, problem, .. } = survey();
-    let problem = match problem {
-        Some(problem) => problem,
-        None if highest < gpus.len() => return Ok(()),
-        None => format!("there is no such index; the last GPU is cuda:{}", gpus.len() - 1),
-    };
-    Err(Error::input(format!("`devices` has cuda:{highest}, which cannot be used: {problem}"))
-        .hint("`rlkit devices` lists what there is; devices=[cpu] trains without a GPU"))
+    for &device in devices {
+        let Device::Cuda(index) = device else { continue };
+        let problem = match &survey().cards {
+            Err(problem) => Some(problem.clone()),
+            Ok(cards) => match cards.get(index) {
+                Some(card) => card.unusable_because.clone(),
+                None => Some(format!(
+                    "there is no such index; the last GPU is cuda:{}",
+                    cards.len() - 1
+                )),
+            },
+        };
+        if let Some(problem) = problem {
+            return Err(Error::input(format!(
+                "`devices` has {device}, which cannot be used: {problem}"
+            ))
+            .hint("`rlkit devices` lists what there is; devices=[cpu] trains without a GPU"));
+        }
+    }
+    Ok(())
 }
 
 /// Loads CUDA, and looks for GPUs. It must come before any other use of libtorch.
-pub(crate) fn survey() -> TorchSurvey {
-    static LINKED: OnceLock<Result<(), String>> = OnceLock::new();
-    let linked = LINKED.get_or_init(link_cuda).clone();
-    let (cuda_linked, found) = (linked.is_ok(), linked.and_then(|()| gpus()));
-    TorchSurvey {
-        version: env!("RLKIT_LIBTORCH_VERSION"),
-        cuda_linked,
-        problem: found.as_ref().err().cloned(),
-        gpus: found.unwrap_or_default(),
-    }
+pub(crate) fn survey() -> &'static TorchSurvey {
+    static SURVEY: OnceLock<TorchSurvey> = OnceLock::new();
+    SURVEY.get_or_init(|| {
+        let libraries = libraries().unwrap_or_default();
+        let linked = link_cuda(&libraries);
+        let cuda = linked.map(|()| tch::utils::version_cudart());
+        TorchSurvey {
+            version: env!("RLKIT_LIBTORCH_VERSION"),
+            folder: libraries.parent().unwrap_or(&libraries).into(),
+            cuda: cuda.as_ref().ok().copied().map(cuda_name),
+            cards: cuda.and_then(gpus),
+        }
+    })
+}
+
+/// The folder that libtorch was loaded from, which need not be the one that it was built in.
+fn libraries() -> Option<PathBuf> {
+    // SAFETY: `Dl_info` is plain data, and on success its file name is a C string.
+    let file = unsafe {
+        let (symbol, mut info) =
+            (c"_ZN2at15get_num_threadsEv", std::mem::zeroed::<libc::Dl_info>());
+        let address = libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr());
+        (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    Path::new(OsStr::from_bytes(file.to_bytes())).parent().map(PathBuf::from)
 }
 
 /// The linker drops libtorch_cuda, since nothing names a symbol of it. That suits runs on the CPU,
 /// which are spared its 300 MB.
-fn link_cuda() -> Result<(), String> {
-    const REMEDY: &str = "`scripts/build-torch --cuda` installs one that has it";
-    let library = Path::new(LIBRARIES).join("libtorch_cuda.so");
+fn link_cuda(libraries: &Path) -> Result<(), String> {
+    const REMEDY: &str = "install one with CUDA, as `scripts/build-torch --cuda` does";
+    let library = libraries.join("libtorch_cuda.so");
     if !library.exists() {
-        return Err(format!("the libtorch in {LIBRARIES} is CPU-only, without CUDA; {REMEDY}"));
+        return Err(format!("this PyTorch is a CPU-only wheel; {REMEDY}"));
     }
-    load(&library.to_string_lossy()).map_err(|cause| {
-        format!("this libtorch is CPU-only, since part of CUDA is missing ({cause}); {REMEDY}")
+    load(library).map_err(|cause| {
+        format!("this PyTorch is CPU-only, since part of CUDA is missing ({cause}); {REMEDY}")
     })?;
     let in_time = tch::utils::has_cudart().then_some(());
     in_time.ok_or("libtorch had already started without CUDA in this process".into())
 }
 
-fn load(library: &str) -> Result<*mut c_void, String> {
-    let name = CString::new(library).map_err(|error| error.to_string())?;
+pub(super) fn load(library: impl AsRef<OsStr>) -> Result<*mut c_void, String> {
+    let name = CString::new(library.as_ref().as_bytes()).map_err(|error| error.to_string())?;
     // SAFETY: the name is a C string, and `dlerror` has a message after a failed `dlopen`.
     unsafe {
         let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL);
@@ -67,40 +92,26 @@ fn load(library: &str) -> Result<*mut c_void, String> {
     }
 }
 
-/// At least one GPU, or the reason why there is none.
-fn gpus() -> Result<Vec<Gpu>, String> {
-    let driver = load("libcuda.so.1").map_err(|_| "there is no NVIDIA driver".to_owned())?;
-    let count = usize::try_from(tch::Cuda::device_count()).unwrap_or(0);
-    if count == 0 {
-        let version = tch::utils::version_cudart();
-        let mut problem =
-            format!("the NVIDIA driver shows no GPU, or is too old for CUDA {}", version / 1000);
-        if let Ok(visible) = std::env::var("CUDA_VISIBLE_DEVICES") {
-            problem += &format!(" (CUDA_VISIBLE_DEVICES is `{visible}`)");
-        }
-        return Err(problem);
-    }
-    let gpu =
-        |index| Gpu { device: Device::Cuda(index).to_string(), name: gpu_name(driver, index) };
-    Ok((0..count).map(gpu).collect())
-}
-
-/// tch has no call for this, so it asks the driver, which counting the GPUs has initialised.
-fn gpu_name(driver: *mut c_void, index: usize) -> Option<String> {
-    type Get = unsafe extern "C" fn(*mut c_int, c_int) -> c_int;
-    type GetName = unsafe extern "C" fn(*mut c_char, c_int, c_int) -> c_int;
-    let (mut device, mut name) = (0, [0u8; 256]);
-    // SAFETY: these are the functions' signatures in cuda.h, a missing one becomes None, and the
-    // driver is told the buffer's length.
-    let succeeded = unsafe {
-        let symbol = |name: &CStr| libc::dlsym(driver, name.as_ptr());
-        let get = std::mem::transmute::<*mut c_void, Option<Get>>(symbol(c"cuDeviceGet"))?;
-        let get_name =
-            std::mem::transmute::<*mut c_void, Option<GetName>>(symbol(c"cuDeviceGetName"))?;
-        get(&mut device, index as c_int) == 0
-            && get_name(name.as_mut_ptr().cast(), 255, device) == 0
+/// At least one card, or why there is none.
+fn gpus(cuda: i64) -> Result<Vec<Gpu>, String> {
+    // What PyTorch's own builds are compiled for. Others may go lower, so such a card gets a trial.
+    let least = if cuda >= 12_080 { (7, 5) } else { (5, 0) };
+    let gpu = |(index, Card { name, capability }): (usize, Card)| {
+        let [has, needs] = [capability, least].map(|(major, minor)| format!("{major}.{minor}"));
+        let too_old = capability < least
+            && Tensor::f_ones([1], (Kind::Float, tch::Device::Cuda(index))).is_err();
+        let unusable_because = too_old.then(|| {
+            let remedy = if capability >= (5, 0) { "; one for CUDA 12.6 runs on it" } else { "" };
+            format!(
+                "the {} is too old for this PyTorch: its compute capability is {has}, and a \
+                 PyTorch for CUDA {} needs {needs}{remedy}",
+                name.as_deref().unwrap_or("card"),
+                cuda_name(cuda)
+            )
+        });
+        Gpu { device: Device::Cuda(index), name, compute_capability: has, unusable_because }
     };
-    Some(CStr::from_bytes_until_nul(&name).ok().filter(|_| succeeded)?.to_string_lossy().into())
+    Ok(driver::cards(cuda)?.into_iter().enumerate().map(gpu).collect())
 }
 
 /// Holds libtorch to the calling thread, unless `OMP_NUM_THREADS` says otherwise. The workers use

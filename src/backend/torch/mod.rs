@@ -4,6 +4,7 @@
 //! their number low. While learning, nothing is read back from the device until it is asked for.
 
 mod adam;
+mod driver;
 mod learner;
 mod library;
 mod loss;
@@ -54,9 +55,12 @@ fn enter<T>(device: Device, work: impl FnOnce() -> Result<T>) -> crate::Result<T
         let text = error.to_string();
         let cause = text.lines().next().unwrap_or_default();
         let error = Error::failed(format!("libtorch failed on {device}: {cause}"));
-        match cause.contains("out of memory") || cause.contains("allocate memory") {
-            true => error.hint("lower `ppo.minibatch`, `workers.envs` or `workers.rollout`"),
-            false => error,
+        if cause.contains("out of memory") || cause.contains("allocate memory") {
+            error.hint("lower `ppo.minibatch`, `workers.envs` or `workers.rollout`")
+        } else if cause.contains("no kernel image") {
+            error.hint("this PyTorch was not compiled for this card; docs/torch.md says which are")
+        } else {
+            error
         }
     })
 }

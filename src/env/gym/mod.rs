@@ -1,16 +1,12 @@
 //! Gymnasium environments, stepped by a Python process that runs python/bridge/.
 
 mod channel;
-mod interpreter;
 mod journal;
 mod memory;
 mod process;
 mod start;
 
 use serde_json::{Value, json};
-
-pub(crate) use interpreter::{Interpreter, isolated};
-pub(crate) use process::ignore_stop_signals;
 
 use super::batch::{Batch, Fault, Restored, Saved, Stepped};
 use super::{Frame, Spec, each_type};

@@ -12,8 +12,8 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use super::interpreter::isolated;
 use super::memory::anonymous_file;
+use crate::python::{ignore_stop_signals, isolated};
 
 const BOOT: &str = include_str!("../../../python/bridge/boot.py");
 
@@ -42,19 +42,6 @@ pub(super) struct Process {
     target: libc::pid_t,
     /// Where Python's faulthandler writes.
     stacks: File,
-}
-
-/// Makes a child deaf to the signals after which rlkit still needs it, from its first instruction.
-pub(crate) fn ignore_stop_signals(command: &mut Command) -> &mut Command {
-    let ignore = || {
-        for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1, libc::SIGTTOU] {
-            // SAFETY: ignoring a signal installs no handler.
-            unsafe { libc::signal(signal, libc::SIG_IGN) };
-        }
-        Ok(())
-    };
-    // SAFETY: the closure only calls `signal`, which is safe between fork and exec.
-    unsafe { command.process_group(0).pre_exec(ignore) }
 }
 
 impl Process {

@@ -13,10 +13,11 @@ use super::channel::{Channel, Problem};
 use super::journal::Journal;
 use super::memory::{Memory, Offsets, anonymous_file};
 use super::process::Process;
-use super::{Bridge, Interpreter, Session};
+use super::{Bridge, Session};
 use crate::config::Config;
 use crate::env::batch::Request;
 use crate::env::{ActionSpace, ObservationSpace, Spec, classic};
+use crate::python::Interpreter;
 use crate::terminal::closest;
 use crate::{Error, Result};
 

@@ -1,4 +1,4 @@
-//! Which Python to run.
+//! Which Python to run. The launcher compiles this file too, so it uses only `std`.
 
 use std::env;
 use std::path::PathBuf;
@@ -23,14 +23,4 @@ impl Interpreter {
         });
         active.unwrap_or(Self { path: "python3".into(), source: "PATH" })
     }
-}
-
-/// A script for `python -c` that does not import from the working folder, where a user's
-/// `signal.py` would otherwise stand in for Python's own.
-pub(crate) fn isolated(script: &str) -> String {
-    // A JSON string is a Python string too.
-    format!(
-        "import sys; sys.path[:] = filter(None, sys.path); exec({})",
-        serde_json::Value::from(script)
-    )
 }

@@ -1,0 +1,82 @@
+//! `rlkit devices --check`: does each backend compute, train and resume rightly on each device?
+
+mod arithmetic;
+mod training;
+
+use serde::Serialize;
+
+use crate::backend::{Kind, TorchSurvey};
+use crate::config::Device;
+
+/// One finding.
+#[derive(Serialize)]
+pub(crate) struct Check {
+    pub device: String,
+    pub name: String,
+    pub passed: bool,
+    /// What was measured, or what went wrong.
+    pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps_per_second: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Model {
+    Mlp,
+    Cnn,
+    Lstm,
+}
+
+/// A model on a backend on a device.
+#[derive(Clone, Copy)]
+struct Subject {
+    model: Model,
+    kind: Kind,
+    device: Device,
+}
+
+impl Subject {
+    fn check(self, what: &str, outcome: Result<String, String>) -> Check {
+        let model = match self.model {
+            Model::Mlp => "mlp",
+            Model::Cnn => "cnn",
+            Model::Lstm => "lstm",
+        };
+        Check {
+            device: self.device.to_string(),
+            name: format!("{} {model} {what}", self.kind.name()),
+            passed: outcome.is_ok(),
+            detail: outcome.unwrap_or_else(|problem| problem),
+            steps_per_second: None,
+        }
+    }
+}
+
+/// Every check that this build and machine allow, made as it is asked for.
+pub(crate) fn run(torch: Option<&TorchSurvey>) -> impl Iterator<Item = Check> {
+    let mut subjects = vec![Subject { model: Model::Mlp, kind: Kind::Native, device: Device::Cpu }];
+    if let Some(torch) = torch {
+        for device in [Device::Cpu].into_iter().chain(torch.gpus().map(|gpu| gpu.device)) {
+            let models = [Model::Mlp, Model::Cnn, Model::Lstm];
+            subjects.extend(models.map(|model| Subject { model, kind: Kind::Torch, device }));
+        }
+    }
+    subjects.into_iter().flat_map(|subject| {
+        let training = std::iter::once_with(move || training::checks(subject));
+        arithmetic::checks(subject).into_iter().chain(training.flatten())
+    })
+}
+
+/// `|got - expected| / |expected|`, in the Euclidean norm. NaN if either has one.
+fn relative_error(got: &[f32], expected: &[f64]) -> f64 {
+    let misses = got.iter().zip(expected).map(|(&got, expected)| f64::from(got) - expected);
+    norm(misses) / norm(expected.iter().copied())
+}
+
+fn norm(values: impl Iterator<Item = f64>) -> f64 {
+    values.map(|x| x * x).sum::<f64>().sqrt()
+}
+
+fn widened(values: &[f32]) -> Vec<f64> {
+    values.iter().map(|&x| x.into()).collect()
+}

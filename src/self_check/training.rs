@@ -1,0 +1,87 @@
+//! A few rounds of real training, stopped and resumed, in a temporary folder.
+
+use std::path::Path;
+
+use super::{Check, Model, Subject, relative_error, widened};
+use crate::config::{Device, presets};
+use crate::run::checkpoints::{Checkpoints, Which};
+use crate::terminal::grouped;
+use crate::{Config, Error, Result, Summary, Trainer};
+
+/// Before the stop, and again after it.
+const ROUNDS: u64 = 2;
+/// CUDA's sums have no fixed order, so there a resumed run may miss the unbroken one by this part
+/// of what the rounds after the stop changed.
+const GPU_DRIFT: f64 = 0.5;
+
+/// The weights of one run when it stopped, when it had been resumed, and without the stop.
+struct Runs {
+    stopped: Vec<f32>,
+    resumed: Result<Vec<f32>>,
+    unbroken: Vec<f32>,
+    steps_per_second: f64,
+}
+
+pub(super) fn checks(subject: Subject) -> Vec<Check> {
+    let Runs { stopped, resumed, unbroken, steps_per_second } = match train(subject) {
+        Ok(runs) => runs,
+        Err(error) => return vec![subject.check("train", Err(error.to_string()))],
+    };
+    let learnt = match stopped == unbroken {
+        true => Err("the weights do not change".into()),
+        false => Ok(format!("{} steps/s", grouped(steps_per_second as u64))),
+    };
+    let same = resumed.map_err(|error| error.to_string()).and_then(|resumed| {
+        let [missed, moved] =
+            [&resumed, &stopped].map(|weights| relative_error(weights, &widened(&unbroken)));
+        let drift =
+            format!("off an unbroken run by {:.1e} of its last rounds' change", missed / moved);
+        match subject.device {
+            _ if resumed == unbroken => Ok("the same bits as an unbroken run".into()),
+            Device::Cuda(_) if missed < GPU_DRIFT * moved => Ok(drift),
+            _ => Err(drift),
+        }
+    });
+    let steps_per_second = Some(steps_per_second);
+    vec![
+        Check { steps_per_second, ..subject.check("train", learnt) },
+        subject.check("resume", same),
+    ]
+}
+
+fn train(Subject { model, kind, device }: Subject) -> Result<Runs> {
+    let runs = tempfile::tempdir().map_err(|error| Error::writing(&std::env::temp_dir(), error))?;
+    let preset = match model {
+        Model::Mlp => "pendulum",
+        Model::Cnn => "catch",
+        Model::Lstm => "recall",
+    };
+    let (_, text) = presets::find(preset).expect("it is built in");
+    let config = Config::from_yaml(text)?.with(&[
+        &format!("backend={}", kind.name()),
+        &format!("devices=[{device}]"),
+        // A falling rate would depend on where the run ends.
+        "ppo.schedule=constant",
+        "eval.episodes=0",
+        "log.curve=false",
+    ])?;
+    let [half, whole] = [ROUNDS, 2 * ROUNDS]
+        .map(|rounds| format!("steps={}", rounds * config.workers.round() as u64));
+    let run = |trainer: Trainer| trainer.runs_dir(runs.path()).quiet(true).signals(false).run();
+
+    let first = run(Trainer::new(config.with(&[half])?))?;
+    let stopped = weights(&first.dir)?;
+    let resumed = run(Trainer::resume(first.dir, &[&whole])).and_then(|run| weights(&run.dir));
+    // Last, so that its speed is that of a device that has warmed up.
+    let Summary { dir, steps, seconds, .. } = run(Trainer::new(config.with(&[whole])?))?;
+    Ok(Runs {
+        stopped,
+        resumed,
+        unbroken: weights(&dir)?,
+        steps_per_second: steps as f64 / seconds,
+    })
+}
+
+fn weights(run: &Path) -> Result<Vec<f32>> {
+    Ok(Checkpoints::of(run).load(Which::Last)?.policy.weights)
+}
