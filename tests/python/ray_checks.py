@@ -117,6 +117,15 @@ def a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray):
     assert len(spread["values"]) == 2 and spread["values"] == local["values"]
 
 
+def five_workers_find_room_on_two_gpus(ray, cluster):
+    """Ray's GPUs are only numbers here. Once placed, each worker finds that it has no real one."""
+    node = add_node(cluster, num_cpus=5, num_gpus=2)
+    config = ["--config", "pendulum.yaml", "workers.count=5", "devices=[cuda:0, cuda:1]"]
+    finish("gpus", start("gpus", *config, *ray), 2)
+    assert "worker 0 on Ray" in read("gpus.err"), read("gpus.err")
+    cluster.remove_node(node)
+
+
 def wrong_addresses_are_refused():
     for address, cause in (("local", "HOST:PORT"), ("127.0.0.1:1", "refused")):
         finish("wrong", start("wrong", "--config", "pendulum.yaml", "--ray", address), 2)
@@ -131,4 +140,5 @@ with two_nodes() as (cluster, node):
     a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray)
     nothing_outlives_the_driver(ray)
     same_bits_after_a_node_is_killed(ray, cluster, node)
+    five_workers_find_room_on_two_gpus(ray, cluster)
 print("all checks passed")

@@ -3,6 +3,8 @@
 pub(crate) mod node;
 mod relay;
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -100,13 +102,17 @@ fn relocate(config: &Config, files: &Map<String, Value>) -> Value {
     config.to_json()
 }
 
-/// A GPU named in `devices` is split among the workers that are dealt to it. Ray decides which GPU
-/// that is, and makes it the worker's `cuda:0`.
+/// The part of a GPU that a worker asks for. Ray places each request alone, so all must be equal for
+/// the last to find room. It decides which GPU that is, and makes it the worker's `cuda:0`.
 fn gpu_share(worker: usize, workers: usize, devices: &[Device]) -> f64 {
-    let own = device_of(worker, devices);
-    let sharing = (0..workers).filter(|&other| device_of(other, devices) == own).count();
+    if device_of(worker, devices) == Device::Cpu {
+        return 0.0;
+    }
+    let dealt = (0..workers).map(|other| device_of(other, devices));
+    let on_gpus: Vec<Device> = dealt.filter(|device| *device != Device::Cpu).collect();
+    let gpus = on_gpus.iter().collect::<HashSet<_>>().len();
     // Ray counts in ten-thousandths; rounding up would leave the last worker no room.
-    if own == Device::Cpu { 0.0 } else { (10_000 / sharing) as f64 / 10_000.0 }
+    (10_000 / on_gpus.len().div_ceil(gpus)) as f64 / 10_000.0
 }
 
 struct Cluster {
@@ -181,8 +187,10 @@ impl Cluster {
             match self.exchange(open)? {
                 Ok(responses) => break responses,
                 Err(why) if false_starts == MAX_FALSE_STARTS => {
-                    return Err(Error::failed(why)
-                        .hint("the nodes need this machine's architecture and system libraries"));
+                    return Err(Error::failed(why).hint(
+                        "the nodes need this machine's architecture and system libraries, and \
+                         for a torch build the same PyTorch",
+                    ));
                 }
                 Err(_) => false_starts += 1,
             }
@@ -220,10 +228,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn workers_split_the_gpu_that_they_are_dealt() {
+    fn workers_ask_for_equal_parts_of_the_gpus() {
         let devices = [Device::Cuda(0), Device::Cuda(1), Device::Cpu];
         let shares: Vec<f64> = (0..7).map(|worker| gpu_share(worker, 7, &devices)).collect();
-        assert_eq!(shares, [0.3333, 0.5, 0.0, 0.3333, 0.5, 0.0, 0.3333]);
+        assert_eq!(shares, [0.3333, 0.3333, 0.0, 0.3333, 0.3333, 0.0, 0.3333]);
         assert_eq!(gpu_share(1, 2, &devices), 1.0);
+        assert_eq!(gpu_share(1, 4, &[Device::Cuda(0); 2]), 0.25);
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::env::gym::{Interpreter, ignore_stop_signals, isolated};
+use crate::python::{Interpreter, ignore_stop_signals, isolated};
 use crate::terminal::note;
 use crate::{Error, Result};
 
