@@ -12,6 +12,7 @@ mod error;
 mod eval;
 pub mod files;
 mod halt;
+mod math;
 mod parallel;
 pub mod plot;
 mod ppo;
@@ -22,6 +23,7 @@ mod self_check;
 mod sweep;
 mod terminal;
 mod train;
+mod yaml;
 
 pub use config::Config;
 pub use error::{Error, ErrorKind, Result};

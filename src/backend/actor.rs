@@ -6,9 +6,9 @@ use super::{Architecture, Backend};
 use crate::env::batch::{Fault, Stepped};
 use crate::env::context::Context;
 use crate::env::{ActionSpace, Observations, Outcome};
-use crate::ppo::distribution::{Distribution, groups, mask};
+use crate::math::distribution::{Distribution, groups, mask};
+use crate::math::random::Stream;
 use crate::ppo::normalizer::{Frozen, Normalizer};
-use crate::ppo::random::Stream;
 use crate::{Error, Result};
 
 /// What a batch's next actions depend on, apart from the policy.

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::config::{ModelConfig, StdKind};
 use crate::env::{ActionSpace, ObservationSpace, Spec};
-use crate::ppo::distribution::Distribution;
+use crate::math::distribution::Distribution;
 
 pub(crate) const LEAKY_SLOPE: f32 = 0.01;
 pub(crate) const LAYER_NORM_EPSILON: f32 = 1e-5;

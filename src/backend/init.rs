@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use super::architecture::{Architecture, Init};
-use crate::ppo::random::{Purpose, Stream, stream};
+use crate::math::random::{Purpose, Stream, stream};
 
 /// Past this many multiplications, a matrix keeps its random unit vectors: in so many dimensions
 /// they are close to orthogonal already, and the exact thing would take many seconds.

@@ -27,6 +27,7 @@ pub(crate) use rollout::Rollout;
 use crate::Result;
 use crate::config::{BackendChoice, Config, Device};
 use crate::env::Observations;
+use crate::math::packed;
 use crate::ppo::loss::{Losses, Objective};
 use native::simd::InstructionSet;
 
@@ -56,7 +57,7 @@ pub(crate) trait Backend: Send {
     fn begin_rollout(&mut self) {}
 
     /// For each environment's row of `observations`, writes a row of `outputs` as
-    /// [`Distribution`](crate::ppo::distribution::Distribution) reads it: means (squashed) and log
+    /// [`Distribution`](crate::math::distribution::Distribution) reads it: means (squashed) and log
     /// deviations, or logits (not masked). The recurrent state is first cleared where `starts`.
     fn act(
         &mut self,
@@ -218,26 +219,5 @@ mod torch {
                        `model.lstm` and image observations need";
         crate::Error::input(problem)
             .hint("in rlkit's source folder, run `scripts/build-torch --install`")
-    }
-}
-
-/// Serialises floats as one run of little-endian bytes, which is far quicker than one by one.
-pub(crate) mod packed {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn to_bytes(floats: &[f32]) -> Vec<u8> {
-        floats.iter().map(|x| x.to_le_bytes()).collect::<Vec<_>>().into_flattened()
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Vec<f32> {
-        bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
-    }
-
-    pub fn serialize<S: Serializer>(floats: &[f32], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&to_bytes(floats))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<f32>, D::Error> {
-        Ok(from_bytes(&serde_bytes::ByteBuf::deserialize(deserializer)?))
     }
 }

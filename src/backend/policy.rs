@@ -16,6 +16,6 @@ pub(crate) struct Policy {
 impl Policy {
     /// The SHA-256 of the weights as little-endian f32, in hexadecimal.
     pub fn weights_sha256(&self) -> String {
-        sha256(&super::packed::to_bytes(&self.weights))
+        sha256(&crate::math::packed::to_bytes(&self.weights))
     }
 }

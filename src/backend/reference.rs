@@ -6,8 +6,8 @@ use super::architecture::NATURE_CNN;
 use super::{Architecture, Backend, Rollout, initial_weights};
 use crate::Result;
 use crate::env::{ObservationSpace, Observations, each_type};
+use crate::math::random::{Purpose, Stream, stream};
 use crate::ppo::loss::Objective;
-use crate::ppo::random::{Purpose, Stream, stream};
 
 pub const ENVS: usize = 2;
 const STEPS: usize = 5;

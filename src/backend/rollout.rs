@@ -1,7 +1,7 @@
 //! One worker's samples of one round.
 
+use crate::env::Outcome;
 use crate::env::{ObservationSpace, Observations};
-use crate::ppo::Outcome;
 
 /// Sample `t * envs + e` is step `t` of environment `e`. The buffers are reused from round to round.
 #[derive(Clone, Debug)]

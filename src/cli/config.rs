@@ -9,9 +9,9 @@ use serde_json::json;
 use super::table::{Align, Table};
 use super::{Global, output};
 use crate::Result;
-use crate::config::yaml::{block, flow};
 use crate::config::{Config, Draft, PRESETS};
 use crate::terminal::{grouped, note};
+use crate::yaml::{block, flow};
 
 /// `--config`, `--env` and `KEY=VALUE`.
 #[derive(Args)]

@@ -17,7 +17,7 @@ use crate::env::{Outcome, Source};
 use crate::eval::{Dataset, Evaluation, Match, Spectator, Transition, Video, play};
 use crate::run::Run;
 use crate::run::checkpoint::Checkpoint;
-use crate::run::checkpoints::{self, Which};
+use crate::run::checkpoint::{Which, store};
 use crate::terminal::{note, one_line, warn};
 use crate::train::lineage::{code_change, environment_folders};
 use crate::{Error, Result};
@@ -64,7 +64,7 @@ fn episodes(text: &str) -> Result<usize, &'static str> {
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let (run, Checkpoint { label, config: trained, policy, .. }) =
-        checkpoints::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
+        store::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
     let (mut config, wants_torch) = settings(&trained, &arguments)?;
     config.origin.folders = environment_folders(&run);
     let game = Match {

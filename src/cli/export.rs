@@ -8,7 +8,7 @@ use clap::Args;
 use super::{Global, output};
 use crate::eval::onnx;
 use crate::run::checkpoint::Checkpoint;
-use crate::run::checkpoints::{self, Which};
+use crate::run::checkpoint::{Which, store};
 use crate::terminal::{grouped, note};
 use crate::{Result, files};
 
@@ -26,7 +26,7 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let (_, Checkpoint { label, config, policy, .. }) =
-        checkpoints::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
+        store::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
     let metadata = [
         ("env_id", config.env.id),
         ("context", config.env.context.to_string()),

@@ -56,9 +56,9 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         (Some(run), _) => Goal::Resume(run, choice.overrides),
         (_, Some(name)) => {
             let run = run::find(&global.runs_dir, name)?;
-            let summary = run::Summary::read(&run)?;
-            let config = logged_config(&summary)?.resolve(&choice.overrides)?;
-            for change in summary.describe_changes() {
+            let overview = run::Overview::read(&run)?;
+            let config = logged_config(&overview)?.resolve(&choice.overrides)?;
+            for change in overview.describe_changes() {
                 warn(format_args!("that run had {change}; this one starts with the latter"));
             }
             Goal::New(Box::new(config), Some(run))

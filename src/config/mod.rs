@@ -1,26 +1,46 @@
 //! What to train: YAML plus overrides, resolved once into plain typed data.
 
+#[macro_use]
+mod declare;
+
 mod check;
-mod keys;
+mod checkpoint;
+mod compare;
+mod env;
+mod eval;
+mod log;
+mod model;
+mod normalize;
 mod overrides;
+mod ppo;
 pub(crate) mod presets;
+mod top;
 mod typed;
-pub(crate) mod yaml;
+mod workers;
 
 use std::fmt::{self, Display};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-pub use keys::*;
+pub use checkpoint::*;
+pub(crate) use compare::{Difference, with_newer_keys};
+pub use env::*;
+pub use eval::*;
+pub use log::*;
+pub use model::*;
+pub use normalize::*;
+pub use ppo::*;
 pub(crate) use presets::PRESETS;
+pub use top::*;
 pub(crate) use typed::count;
+pub use workers::*;
 
 use crate::terminal::closest;
+use crate::yaml::{self, Limits, Node, Place};
 use crate::{Error, Result};
-use yaml::{Limits, Node, Place};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -82,9 +102,7 @@ impl Draft {
 
     /// A config that was resolved before, such as a log's.
     pub fn from_json(config: &Value, source: &str) -> Result<Self> {
-        let mut tree = yaml::parse(&yaml::flow(config), source, Limits::CONFIG)?;
-        overrides::relocate(&mut tree, &Place::whole(source));
-        Ok(Self { tree, origin: Origin::default() })
+        Ok(Self { tree: overrides::tree_of(config, source)?, origin: Origin::default() })
     }
 
     /// Looks in the working folder, then in configs/, then among the presets.
@@ -140,14 +158,20 @@ impl Draft {
         for argument in overrides {
             overrides::apply(&mut tree, argument.as_ref())?;
         }
-        let mut config: Config = typed::from_node(&tree)?;
+        let mut config = with_defaults(&tree)?;
         config.origin = Origin { tree: Some(Arc::new(tree)), ..origin };
-        if config.name.is_empty() {
-            config.name.clone_from(&config.env.id);
-        }
         config.check()?;
         Ok(config)
     }
+}
+
+/// What is written, and a default for each key that is not.
+fn with_defaults(written: &Node) -> Result<Config> {
+    let mut config: Config = typed::from_node(written)?;
+    if config.name.is_empty() {
+        config.name.clone_from(&config.env.id);
+    }
+    Ok(config)
 }
 
 impl Config {
@@ -161,9 +185,15 @@ impl Config {
         Draft::find(name.as_ref())?.resolve(&[""; 0])
     }
 
-    /// This config with `KEY=VALUE` overrides, such as `ppo.lr=3e-4`.
+    /// This config with `KEY=VALUE` overrides, such as `ppo.lr=3e-4`. A key that was left to its
+    /// default still is, so a default that follows another key goes on following it.
     pub fn with(&self, overrides: &[impl AsRef<str>]) -> Result<Self> {
-        let tree = Draft::from_json(&self.to_json(), "config")?.tree;
+        let unwritten = || Node::new(yaml::Value::Map(vec![]), Place::whole("config"));
+        let mut tree = self.origin.tree.as_deref().cloned().unwrap_or_else(unwritten);
+        // A program may have set fields since this was read.
+        for Difference { key, after, .. } in with_defaults(&tree)?.differences(self) {
+            overrides::set(&mut tree, &key, overrides::tree_of(&after, "config")?)?;
+        }
         Draft { tree, origin: self.origin.clone() }.resolve(overrides)
     }
 
@@ -187,40 +217,4 @@ impl Config {
             None => error.at(&tree.place.source),
         }
     }
-
-    /// The dotted keys whose values differ.
-    pub(crate) fn differences(&self, other: &Self) -> Vec<Difference> {
-        let (before, after) = (flatten(self.to_json()), flatten(other.to_json()));
-        (before.into_iter().zip(after.into_values()))
-            .filter(|((_, before), after)| before != after)
-            .map(|((key, before), after)| Difference { key, before, after })
-            .collect()
-    }
-}
-
-pub(crate) struct Difference {
-    pub key: String,
-    pub before: Value,
-    pub after: Value,
-}
-
-/// Sections become dotted keys. Mappings inside a section, such as `env.kwargs`, stay whole.
-fn flatten(config: Value) -> Map<String, Value> {
-    let Value::Object(top) = config else { return Map::new() };
-    let mut flat = Map::new();
-    for (name, value) in top {
-        match value {
-            Value::Object(section) => {
-                flat.extend(
-                    section.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)),
-                );
-            }
-            value => drop(flat.insert(name, value)),
-        }
-    }
-    flat
-}
-
-fn dotted_keys() -> Vec<String> {
-    flatten(Config::default().to_json()).into_iter().map(|(key, _)| key).collect()
 }

@@ -1,6 +1,6 @@
 //! `KEY=VALUE` arguments, laid over a config's tree.
 
-use super::yaml::{self, Limits, Node, Place, Value};
+use crate::yaml::{self, Limits, Node, Place, Value};
 use crate::{Error, Result};
 
 /// Keys whose value is the user's text as typed, even where it looks like YAML (`name=a: b`).
@@ -41,8 +41,21 @@ pub(super) fn apply(root: &mut Node, argument: &str) -> Result<()> {
     Ok(())
 }
 
+/// Gives a dotted key this value.
+pub(super) fn set(root: &mut Node, key: &str, value: Node) -> Result<()> {
+    let (path, place): (Vec<&str>, _) = (key.split('.').collect(), value.place.clone());
+    slot(root, &path, &place).map(|slot| *slot = value)
+}
+
+/// A value as if `source` had written it.
+pub(super) fn tree_of(value: &serde_json::Value, source: &str) -> Result<Node> {
+    let mut tree = yaml::parse(&yaml::flow(value), source, Limits::CONFIG)?;
+    relocate(&mut tree, &Place::whole(source));
+    Ok(tree)
+}
+
 /// Lines and columns mean nothing inside one argument.
-pub(super) fn relocate(node: &mut Node, place: &Place) {
+fn relocate(node: &mut Node, place: &Place) {
     node.place = place.clone();
     match &mut node.value {
         Value::List(items) => items.iter_mut().for_each(|item| relocate(item, place)),

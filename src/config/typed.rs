@@ -5,9 +5,9 @@ use std::fmt::Display;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Visitor};
 
-use super::yaml::{self, Node, Value};
 use crate::Error;
 use crate::terminal::closest;
+use crate::yaml::{self, Node, Value};
 
 /// What Stable-Baselines3 and CleanRL call some of our keys.
 const FOREIGN_NAMES: [(&str, &str); 15] = [
@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
     fn unknown_key(&self, key: &Node, fields: &[&str]) -> Problem {
         let name = key.text().unwrap_or("?");
         let full = child_key(&self.key, &excerpt(name));
-        let known = super::dotted_keys();
+        let known = super::compare::dotted_keys();
         let elsewhere = known.iter().find(|known| known.rsplit('.').next() == Some(name));
         let sibling = closest(name, fields.iter().copied()).map(|name| child_key(&self.key, name));
         let foreign = FOREIGN_NAMES

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Frame, ObservationSpace, Observations, Spec};
 use crate::config::Config;
+use crate::env::Outcome;
 use crate::halt::Halt;
-use crate::ppo::Outcome;
 use crate::rope::Rope;
 use crate::{Error, Result};
 

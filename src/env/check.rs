@@ -10,9 +10,9 @@ use super::batch::{Batch, Fault, Request, Stepped};
 use super::gym::{Bridge, Session};
 use super::{ActionSpace, ObservationSpace, Observations, is_built_in, open};
 use crate::config::Config;
-use crate::ppo::Outcome;
-use crate::ppo::distribution::mask;
-use crate::ppo::random::{Purpose, Stream, environment_seeds, stream};
+use crate::env::Outcome;
+use crate::math::distribution::mask;
+use crate::math::random::{Purpose, Stream, environment_seeds, stream};
 use crate::{Error, Result};
 
 /// The steps that are played twice, to see whether a seed repeats.

@@ -5,8 +5,8 @@ use serde_bytes::ByteBuf;
 
 use super::batch::{Batch, Fault, Request, Restored, Saved, Stepped};
 use super::{Action, Env, EnvError, Frame, Observations, Spec, sealed};
-use crate::ppo::Outcome;
-use crate::ppo::random::episode_seed;
+use crate::env::Outcome;
+use crate::math::random::episode_seed;
 use crate::rope::Rope;
 use crate::{Error, Result};
 

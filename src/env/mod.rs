@@ -16,7 +16,6 @@ pub(crate) use source::Source;
 pub(crate) use space::Spec;
 pub use space::{Action, ActionSpace, ObservationSpace};
 
-pub use crate::ppo::Outcome;
 use crate::{Config, Result};
 use batch::{Batch, Request};
 
@@ -103,6 +102,17 @@ mod sealed {
     }
 }
 
+/// How a step ended. One that both terminates and hits a time limit is `Terminated`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The episode goes on.
+    Running,
+    /// The episode reached an end of its own; nothing more could have been earned.
+    Terminated,
+    /// The episode was cut short, so learning adds the value of its last observation.
+    Truncated,
+}
+
 /// What came of an action.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -149,7 +159,7 @@ pub(crate) fn is_built_in(config: &Config) -> bool {
     built_in(config).is_some()
 }
 
-fn built_in(config: &Config) -> Option<classic::Open> {
+fn built_in(config: &Config) -> Option<classic::Constructor> {
     let needs_python = !config.env.wrappers.is_empty() || !config.log.info.is_empty();
     let found = classic::ALL.iter().find(|(name, _)| *name == config.env.id && !needs_python);
     found.map(|(_, open)| *open)

@@ -7,11 +7,11 @@ use super::{Env, EnvError, local};
 use crate::Result;
 use crate::config::Config;
 
-type Open = dyn Fn(&Request) -> Result<Box<dyn Batch>> + Send + Sync;
+type Factory = dyn Fn(&Request) -> Result<Box<dyn Batch>> + Send + Sync;
 
 /// By default, whatever `env.id` names.
 #[derive(Clone, Default)]
-pub(crate) struct Source(Option<Arc<Open>>);
+pub(crate) struct Source(Option<Arc<Factory>>);
 
 impl Source {
     pub fn own<E: Env + 'static>(

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ppo::distribution::Distribution;
+use crate::math::distribution::Distribution;
 
 /// The shape of one observation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

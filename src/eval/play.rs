@@ -11,8 +11,8 @@ use crate::config::{Config, Device};
 use crate::env::batch::{Batch, Fault, Request, Stepped};
 use crate::env::{Observations, Outcome, Source, Spec, split};
 use crate::halt::Halt;
-use crate::ppo::moments::Moments;
-use crate::ppo::random::{Purpose, environment_seeds, stream};
+use crate::math::moments::Moments;
+use crate::math::random::{Purpose, environment_seeds, stream};
 use crate::terminal::{grouped, one_line, warn};
 use crate::{Error, Result};
 

@@ -1,7 +1,7 @@
 //! Generalised advantage estimation.
 
-use super::Outcome;
-use super::moments::Moments;
+use crate::env::Outcome;
+use crate::math::moments::Moments;
 
 /// Steps of `envs` environments, interleaved: sample `t * envs + e` is step `t` of environment `e`.
 pub(crate) struct Trajectories<'a> {
@@ -68,8 +68,8 @@ pub(crate) fn explained_variance(advantages: &Moments, returns: &Moments) -> Opt
 
 #[cfg(test)]
 mod tests {
-    use super::Outcome::*;
     use super::*;
+    use crate::env::Outcome::*;
 
     #[test]
     fn by_hand_across_a_termination_and_a_truncation() {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::moments::Moments;
+use crate::math::moments::Moments;
 
 const EPSILON: f64 = 1e-8;
 const CLIP: f32 = 10.0;

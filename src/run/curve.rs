@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::variables::{REDACTED, is_secret};
-use super::{Log, Run, Summary, group};
+use super::{Log, Overview, Run, group};
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
 use crate::terminal::{closest, one_line, warn};
 use crate::{Error, Result, files, parallel};
@@ -16,7 +16,7 @@ pub(crate) const FILE: &str = "curve.png";
 
 /// A run with the values that it logged for one metric.
 pub(crate) struct Curve {
-    pub summary: Summary,
+    pub overview: Overview,
     pub points: Vec<Point>,
 }
 
@@ -45,7 +45,7 @@ impl Curve {
         if points.is_empty() {
             points = read("eval", metric.strip_prefix("eval/").unwrap_or(metric))?;
         }
-        Ok(Self { summary: log.summary, points })
+        Ok(Self { overview: log.overview, points })
     }
 }
 
@@ -74,7 +74,7 @@ pub(crate) fn read_all(runs: &[Run], metric: Option<&str>) -> Result<(Vec<Curve>
             without.iter().for_each(|curve| {
                 warn(format_args!(
                     "run {} has no `{metric}` and is left out",
-                    curve.summary.header.id
+                    curve.overview.header.id
                 ))
             });
             return Ok((with, (*metric).into()));
@@ -115,7 +115,7 @@ pub(crate) fn unknown_metric(runs: &[Run], metric: &str) -> Error {
 
 /// One line for each group of seeds, labelled by what sets it apart.
 pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figure {
-    let groups = group::by_config(curves.iter().map(|curve| &curve.summary));
+    let groups = group::by_config(curves.iter().map(|curve| &curve.overview));
     let mut curves: Vec<Option<Curve>> = curves.into_iter().map(Some).collect();
     // Among runs of one name only what differs between those is worth the room.
     let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
@@ -128,7 +128,7 @@ pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figu
     let line = |group: &group::Group| {
         let members: Vec<Curve> =
             group.members.iter().filter_map(|&index| curves[index].take()).collect();
-        let name = &members[0].summary.header.name;
+        let name = &members[0].overview.header.name;
         let (namesakes, varying) = &by_name[&group.differences.get("name")];
         let spell =
             |key: &String| format!("{key}={}", group::spell(&entry(key, &group.differences[key])));
@@ -141,18 +141,18 @@ pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figu
 }
 
 /// Only what may be published: no host, command, variables, diff, secret or absolute path.
-fn series(Curve { summary, points }: Curve) -> Series {
-    let code = |pointer| summary.header.code.pointer(pointer).cloned().unwrap_or_default();
-    let mut config = publishable(&summary.header.config);
+fn series(Curve { overview, points }: Curve) -> Series {
+    let code = |pointer| overview.header.code.pointer(pointer).cloned().unwrap_or_default();
+    let mut config = publishable(&overview.header.config);
     if let Some(names) = config.pointer_mut("/log/env_vars") {
         *names = Value::Array(Vec::new());
     }
-    for (key, value) in summary.began_with() {
+    for (key, value) in overview.began_with() {
         if config.is_object() && config.get("began_with").is_none_or(Value::is_object) {
             config["began_with"][key] = entry(key, value);
         }
     }
-    let (id, seed) = (summary.header.id.clone(), summary.seed().map(publishable).into());
+    let (id, seed) = (overview.header.id.clone(), overview.seed().map(publishable).into());
     Series { id, seed, config, rlkit: code("/rlkit"), git_commit: code("/git/commit"), points }
 }
 

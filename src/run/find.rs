@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, FixedOffset};
 
-use super::checkpoints::Checkpoints;
-use super::header::Head;
-use super::{Header, LOG_FILE, Summary};
-use crate::config::yaml::{self, Limits};
+use super::checkpoint::Checkpoints;
+use super::log::header::Head;
+use super::{Header, LOG_FILE, Overview};
 use crate::terminal::{closest, warn};
+use crate::yaml::{self, Limits};
 use crate::{Error, Result, files, parallel};
 
 /// What makes a folder a sweep's. It lists the sweep's runs, which are folders beside it.
@@ -74,8 +74,8 @@ pub(crate) fn claim_folder(runs_dir: &Path) -> Result<String> {
 }
 
 /// Every run, oldest first. One that cannot be read is left out with a warning.
-pub(crate) fn all(runs_dir: &Path) -> Result<Vec<Summary>> {
-    let read = |dir: &PathBuf| (!is_sweep(dir)).then(|| Summary::read(&Run::in_dir(dir)));
+pub(crate) fn all(runs_dir: &Path) -> Result<Vec<Overview>> {
+    let read = |dir: &PathBuf| (!is_sweep(dir)).then(|| Overview::read(&Run::in_dir(dir)));
     let read = parallel::map(&folders(runs_dir)?, read).into_iter().flatten();
     let mut runs: Vec<_> = read.filter_map(|run| run.map_err(warn).ok()).collect();
     runs.sort_by_cached_key(|run| started(&run.header));

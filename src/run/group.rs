@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::{Summary, warn_once};
-use crate::config::yaml;
+use super::{Overview, warn_once};
+use crate::config::{Config, with_newer_keys};
+use crate::yaml;
 
 /// The seed, and the keys that cannot change what a run learns.
 const IMMATERIAL: [&str; 8] = [
@@ -31,7 +32,7 @@ pub(crate) struct Group {
 
 /// Groups in order of first appearance. The runs must have been read with their code, since runs
 /// of an environment whose source has changed are not seeds of one experiment.
-pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Summary>) -> Vec<Group> {
+pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     let (mut known, mut seeds) = (HashMap::new(), HashSet::new());
     for (index, run) in runs.into_iter().enumerate() {
@@ -85,11 +86,11 @@ pub(crate) fn spell(value: &Value) -> String {
     value.as_str().map_or_else(|| yaml::flow(value), String::from)
 }
 
-fn settings(run: &Summary) -> Map<String, Value> {
+fn settings(run: &Overview) -> Map<String, Value> {
     let mut settings = Map::from_iter([("name".into(), run.header.name.as_str().into())]);
-    flatten("", &run.header.config, &mut settings);
+    flatten("", &with_newer_keys(&run.header.config), &mut settings);
     settings.retain(|key, _| !IMMATERIAL.contains(&key.as_str()));
-    let retuned = run.began_with().filter(|(key, _)| key.starts_with("ppo."));
+    let retuned = run.began_with().filter(|(key, _)| !Config::is_adjustable(key));
     settings.extend(retuned.map(|(key, value)| (format!("began_with.{key}"), value.clone())));
     let hashes: Vec<String> =
         run.environment_hashes().map(|hash| hash.chars().take(12).collect()).collect();

@@ -1,19 +1,12 @@
 //! A run's folder: writing its log, and finding and reading runs.
 
-mod builder;
 pub(crate) mod checkpoint;
-pub(crate) mod checkpoints;
+mod code;
 pub(crate) mod curve;
-pub(crate) mod event;
 mod find;
 pub(crate) mod group;
-mod header;
-mod legacy;
 mod liveness;
-mod log;
-mod logger;
-mod snapshot;
-mod summary;
+pub(crate) mod log;
 mod tensorboard;
 mod trace;
 mod variables;
@@ -21,17 +14,13 @@ mod variables;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-pub use builder::LoggerBuilder;
 pub(crate) use find::{
     Run, SWEEP_FILE, all, check_id, claim_folder, find, find_folder, find_many, find_sweep,
     sweep_plan,
 };
-pub(crate) use header::Header;
 pub(crate) use liveness::{Usage, this_host, usage};
-pub(crate) use log::Log;
-pub use logger::Logger;
-pub use summary::Status;
-pub(crate) use summary::Summary;
+pub(crate) use log::{Header, Log, Overview};
+pub use log::{Logger, LoggerBuilder, Status};
 pub(crate) use trace::Trace;
 
 /// The log's name in a run's folder.

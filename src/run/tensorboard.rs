@@ -19,13 +19,13 @@ struct Event {
     #[prost(string, optional, tag = "3")]
     file_version: Option<String>,
     #[prost(message, optional, tag = "5")]
-    summary: Option<Summary>,
+    summary: Option<Scalars>,
     #[prost(message, optional, tag = "7")]
     session_log: Option<SessionLog>,
 }
 
 #[derive(Message)]
-struct Summary {
+struct Scalars {
     #[prost(message, repeated, tag = "1")]
     values: Vec<Scalar>,
 }
@@ -72,7 +72,7 @@ impl Board {
     ) -> Result<()> {
         let values =
             figures.map(|(tag, value)| Scalar { tag, value: Some(value as f32) }).collect();
-        self.record(Event { step, summary: Some(Summary { values }), ..Event::default() })
+        self.record(Event { step, summary: Some(Scalars { values }), ..Event::default() })
     }
 
     fn record(&mut self, event: Event) -> Result<()> {

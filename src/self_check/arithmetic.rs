@@ -7,7 +7,7 @@ use crate::backend::reference::{ENVS, Naive, OBJECTIVE, collect, noisy_weights};
 use crate::backend::{self, ADAM_EPSILON, Architecture, Placement, Rollout};
 use crate::config::Device;
 use crate::env::{ActionSpace, ObservationSpace, Spec};
-use crate::ppo::random::{Purpose, stream};
+use crate::math::random::{Purpose, stream};
 use crate::{Config, Result};
 
 const LR: f32 = 0.01;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Check, Model, Subject, relative_error, widened};
 use crate::config::{Device, presets};
-use crate::run::checkpoints::{Checkpoints, Which};
+use crate::run::checkpoint::{Checkpoints, Which};
 use crate::terminal::grouped;
 use crate::{Config, Error, Result, Summary, Trainer};
 

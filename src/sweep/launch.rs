@@ -12,7 +12,7 @@ use super::Sweep;
 use super::child::{Child, Ended};
 use super::plan::Member;
 use crate::Result;
-use crate::run::{Status, Summary};
+use crate::run::{Overview, Status};
 use crate::terminal::{note, warn};
 use crate::train::signals::Listener;
 
@@ -103,7 +103,7 @@ impl Sweep {
                 for &index in running.keys() {
                     let job = &mut jobs[index];
                     job.steps =
-                        Summary::read(&self.run(job.id)).map_or(0, |run| run.steps.min(job.goal));
+                        Overview::read(&self.run(job.id)).map_or(0, |run| run.steps.min(job.goal));
                 }
                 display.update(&jobs, running.len());
             }
@@ -118,7 +118,7 @@ impl Sweep {
                 .plan
                 .steps
                 .map_or_else(|| self.plan.config_of(member).map(|config| config.steps), Ok)?;
-            let run = Summary::read(&self.run(id)).ok();
+            let run = Overview::read(&self.run(id)).ok();
             let steps = run.as_ref().map_or(0, |run| run.steps.min(goal));
             if !run.is_some_and(|run| run.status == Status::Finished && steps == goal) {
                 jobs.push(Job { id, member, goal, steps });

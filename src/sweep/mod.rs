@@ -19,7 +19,7 @@ pub(crate) use plan::{Plan, Request};
 
 use crate::files::{self, Appender};
 use crate::plot::curve::{Format, Style};
-use crate::run::{self, LOG_FILE, Run, SWEEP_FILE, Status, Summary};
+use crate::run::{self, LOG_FILE, Overview, Run, SWEEP_FILE, Status};
 use crate::{Error, Result};
 use ranking::{Ranking, Score};
 
@@ -76,7 +76,7 @@ impl Sweep {
         if !overrides.is_empty() {
             let longest = sweep
                 .runs()
-                .filter_map(|run| Summary::read(&run).ok())
+                .filter_map(|run| Overview::read(&run).ok())
                 .filter_map(|run| run.header.config["steps"].as_u64())
                 .max();
             sweep.plan.extend(overrides, longest.unwrap_or(0))?;
@@ -104,7 +104,7 @@ impl Sweep {
 
     fn finished(&self, id: &str) -> Option<Run> {
         Some(self.run(id))
-            .filter(|run| Summary::read(run).is_ok_and(|run| run.status == Status::Finished))
+            .filter(|run| Overview::read(run).is_ok_and(|run| run.status == Status::Finished))
     }
 
     /// The finished runs of each point of the grid, best first.

@@ -9,11 +9,11 @@ use serde_json::{Map, Value};
 
 use super::parents::Kept;
 use super::ranking::{self, EVALUATION};
-use crate::config::yaml::{self, Limits};
 use crate::config::{Config, Draft};
 use crate::env::{Source, batch};
 use crate::run::{self, SWEEP_FILE};
 use crate::terminal::{grouped, note};
+use crate::yaml::{self, Limits};
 use crate::{Error, Result, files};
 
 const FORMAT: u64 = 1;
@@ -102,7 +102,7 @@ impl Plan {
         }
         // `latest` would soon be one of the sweep's own runs.
         if first.init_from.as_deref() == Some("latest") {
-            let parent = run::Summary::read(&run::find(runs_dir, "latest")?)?.header.id;
+            let parent = run::Overview::read(&run::find(runs_dir, "latest")?)?.header.id;
             overrides.push(format!("init_from={}", Value::from(parent)));
         }
         let width = (runs.len() - 1).to_string().len();

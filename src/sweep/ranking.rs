@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::statistics::{self, Estimate};
 use crate::run::curve::{self, Curve};
-use crate::run::{Run, Status, Summary, group};
+use crate::run::{Overview, Run, Status, group};
 use crate::terminal::{closest, warn};
 use crate::{Error, Result, parallel};
 
@@ -32,7 +32,7 @@ const PROGRESS_KEYS: [&str; 16] = [
 
 /// A run, and the last value that it logged for the metric.
 pub(super) struct Score {
-    run: Summary,
+    run: Overview,
     value: f64,
 }
 
@@ -62,7 +62,7 @@ impl Score {
             .collect())
     }
 
-    fn new(run: Summary, value: Option<f64>, metric: &str) -> Option<Self> {
+    fn new(run: Overview, value: Option<f64>, metric: &str) -> Option<Self> {
         let id = &run.header.id;
         match value.filter(|value| value.is_finite()) {
             _ if run.status == Status::Failed => {
@@ -80,8 +80,8 @@ impl Score {
     }
 }
 
-fn finals(runs: &[Run], metric: &str) -> Result<Vec<(Summary, Option<f64>)>> {
-    let last = |curve: Curve| (curve.summary, curve.points.last().map(|point| point.value));
+fn finals(runs: &[Run], metric: &str) -> Result<Vec<(Overview, Option<f64>)>> {
+    let last = |curve: Curve| (curve.overview, curve.points.last().map(|point| point.value));
     parallel::map(runs, |run| Curve::read(run, metric).map(last)).into_iter().collect()
 }
 

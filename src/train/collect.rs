@@ -6,9 +6,9 @@ use crate::backend::{Architecture, Backend, Rollout};
 use crate::env::Outcome;
 use crate::env::batch::{Batch, Fault, Stepped};
 use crate::halt::Halt;
-use crate::ppo::moments::Moments;
+use crate::math::moments::Moments;
+use crate::math::random::Stream;
 use crate::ppo::normalizer::Normalizer;
-use crate::ppo::random::Stream;
 
 /// Raw observations wait, up to this many numbers, to be summarised together.
 const PENDING_NUMBERS: usize = 4096;

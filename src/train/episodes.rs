@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::env::Outcome;
 use crate::env::batch::Stepped;
-use crate::ppo::moments::Moments;
+use crate::math::moments::Moments;
 
 /// One environment's episode so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -9,9 +9,9 @@ use crate::Result;
 use crate::backend::{Backend, Rollout};
 use crate::config::{Config, KlMode, PpoConfig};
 use crate::halt::Halt;
+use crate::math::random::Stream;
 use crate::ppo::advantage::{self, Spread, Trajectories};
 use crate::ppo::loss::{Losses, Objective};
-use crate::ppo::random::Stream;
 
 pub(super) struct Learner {
     pub backend: Box<dyn Backend>,

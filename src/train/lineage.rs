@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 
-use super::round::total_steps;
-use crate::config::yaml::flow;
 use crate::config::{Config, Difference, Draft};
 use crate::env::Spec;
 use crate::eval::check_fit;
 use crate::run::checkpoint::Checkpoint;
-use crate::run::checkpoints::Checkpoints;
+use crate::run::checkpoint::Checkpoints;
 use crate::run::{self, Log, Run};
+use crate::yaml::flow;
 use crate::{Error, Result};
 
 /// The keys, and sections, that leave a saved state meaning what it meant.
@@ -21,13 +20,13 @@ const CHANGEABLE: [&str; 8] =
 const LABELS: [&str; 4] = ["name", "log.curve", "log.tensorboard", "log.env_vars"];
 
 /// A run's config as of its last resume, before any overrides.
-pub(crate) fn logged_config(summary: &run::Summary) -> Result<Draft> {
-    let source = summary.run.log.display().to_string();
-    if summary.header.config.pointer("/env/id").is_none() || summary.header.format == 0 {
+pub(crate) fn logged_config(overview: &run::Overview) -> Result<Draft> {
+    let source = overview.run.log.display().to_string();
+    if overview.header.config.pointer("/env/id").is_none() || overview.header.format == 0 {
         return Err(Error::input(format!("{source} is not the log of `rlkit train`")));
     }
-    let mut draft = Draft::from_json(&summary.header.config, &source)?;
-    draft.origin.folders = environment_folders(&summary.run);
+    let mut draft = Draft::from_json(&overview.header.config, &source)?;
+    draft.origin.folders = environment_folders(&overview.run);
     Ok(draft)
 }
 
@@ -55,7 +54,7 @@ pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map
             .refuse(&[&fixed.key], problem)
             .hint("start a new run with --rerun, or fine-tune with init_from=RUN"));
     }
-    if total_steps(wanted) < step {
+    if wanted.total_steps() < step {
         return Err(wanted.refuse(
             &["steps"],
             format!("`steps` is {}, but the run is at step {step} already", wanted.steps),
@@ -66,17 +65,17 @@ pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map
 
 /// Refuses a checkpoint that the run which this log describes did not write.
 pub(super) fn check_checkpoint(
-    summary: &run::Summary,
+    overview: &run::Overview,
     logged: &Config,
     checkpoint: &Checkpoint,
 ) -> Result<()> {
     let mut differences = checkpoint.config.differences(logged);
     // A resume logs its changes before any checkpoint has them.
-    differences.retain(|d| !LABELS.contains(&&*d.key) && !summary.changes.contains_key(&d.key));
+    differences.retain(|d| !LABELS.contains(&&*d.key) && !overview.changes.contains_key(&d.key));
     let spell = |Difference { key, before, after }: &Difference| {
         format!("`{key}` is {} there, and {} in the log", flow(before), flow(after))
     };
-    let stranger = checkpoint.owner.as_ref().filter(|run| run.started != summary.header.started);
+    let stranger = checkpoint.owner.as_ref().filter(|run| run.started != overview.header.started);
     let why = match stranger {
         _ if !differences.is_empty() => Vec::from_iter(differences.iter().map(spell)).join("; "),
         Some(run) => {
@@ -84,7 +83,7 @@ pub(super) fn check_checkpoint(
         }
         None => return Ok(()),
     };
-    let path = Checkpoints::of(summary.run.dir()).path(checkpoint.label.step);
+    let path = Checkpoints::of(overview.run.dir()).path(checkpoint.label.step);
     Err(Error::input(format!("{} does not belong to its log: {why}", path.display()))
         .hint("undo the edit, or move that checkpoint away")
         .hint(
@@ -113,15 +112,15 @@ pub(super) fn check_spaces(saved: &Spec, offered: &Spec) -> Result<()> {
 
 /// Refuses to take `--id` for a run that is not the one asked for. What resumes have changed on
 /// purpose since then does not count.
-pub(super) fn check_same(summary: &run::Summary, asked: &Config) -> Result<()> {
-    let current = logged_config(summary)?.resolve(&[""; 0])?;
+pub(super) fn check_same(overview: &run::Overview, asked: &Config) -> Result<()> {
+    let current = logged_config(overview)?.resolve(&[""; 0])?;
     let original =
-        Draft::from_json(&summary.run.first_header()?.config, "the log")?.resolve(&[""; 0])?;
+        Draft::from_json(&overview.run.first_header()?.config, "the log")?.resolve(&[""; 0])?;
     let differences = current.differences(asked);
     if differences.is_empty() || original.differences(asked).is_empty() {
         return Ok(());
     }
-    let (id, listed) = (&summary.header.id, differences.iter().map(describe).collect::<Vec<_>>());
+    let (id, listed) = (&overview.header.id, differences.iter().map(describe).collect::<Vec<_>>());
     let problem =
         format!("run {id} exists with another config; this one would change {}", listed.join(", "));
     Err(Error::input(problem).hint("choose another --id, or change that run with --resume"))
@@ -129,9 +128,9 @@ pub(super) fn check_same(summary: &run::Summary, asked: &Config) -> Result<()> {
 
 /// A warning, if the environment's code is not what `run` was trained on.
 pub(crate) fn code_change(run: &Run, now: Option<&Value>) -> Option<String> {
-    let (now, summary) = (now?.get("hash")?, Log::read(run).ok()?.summary);
-    let changed = summary.environment_hashes().any(|hash| hash != now);
-    changed.then(|| format!("the environment's code has changed since run {0} began; `rlkit logs show {0} --code` has it as it was", summary.header.id))
+    let (now, overview) = (now?.get("hash")?, Log::read(run).ok()?.overview);
+    let changed = overview.environment_hashes().any(|hash| hash != now);
+    changed.then(|| format!("the environment's code has changed since run {0} began; `rlkit logs show {0} --code` has it as it was", overview.header.id))
 }
 
 /// Whether `run`'s log began with its environment's code. One that was replaced did not.
@@ -142,7 +141,7 @@ pub(super) fn has_code(run: &Run) -> bool {
 /// Whether `code` differs from the environment's code that `run` logged last.
 pub(super) fn is_new_code(run: &Run, code: &Value) -> bool {
     Log::read(run).is_ok_and(|log| {
-        log.summary.environment_hashes().last().is_none_or(|hash| code["hash"] != hash)
+        log.overview.environment_hashes().last().is_none_or(|hash| code["hash"] != hash)
     })
 }
 

@@ -12,7 +12,7 @@ use super::plan::Plan;
 use crate::config::Difference;
 use crate::eval::check_fit;
 use crate::run::checkpoint::Checkpoint;
-use crate::run::checkpoints::{self, Checkpoints, Which};
+use crate::run::checkpoint::{Checkpoints, Which, store};
 use crate::run::{self, Run};
 use crate::{Error, Result};
 
@@ -28,9 +28,9 @@ pub(crate) struct Parent {
 impl Parent {
     /// The last checkpoint of the run that `name` stands for now, or that checkpoint file.
     pub fn named(runs_dir: &Path, name: &Path) -> Result<Self> {
-        let (run, checkpoint) = checkpoints::find(runs_dir, name, Which::Last)?;
+        let (run, checkpoint) = store::find(runs_dir, name, Which::Last)?;
         let step = checkpoint.label.step;
-        let path = match checkpoints::is_file_name(name) {
+        let path = match store::is_file_name(name) {
             true => name.into(),
             false => Checkpoints::of(run.dir()).path(step),
         };
@@ -40,7 +40,7 @@ impl Parent {
 
     /// A copy, at `path`, of a checkpoint of run `id`.
     pub fn copied(id: &str, path: &Path) -> Result<Self> {
-        let checkpoint = checkpoints::read(path)?;
+        let checkpoint = store::read(path)?;
         Ok(Self { id: id.into(), step: checkpoint.label.step, path: path.into(), checkpoint })
     }
 

@@ -6,7 +6,6 @@ use rayon::prelude::*;
 use super::crew::{Crew, Threads};
 use super::memory;
 use super::protocol::Introduction;
-use super::round::total_steps;
 use super::worker::{Worker, open_environments};
 use crate::backend::architecture::MIN_IMAGE_SIDE;
 use crate::backend::{self, Architecture, Kind};
@@ -71,7 +70,7 @@ impl Plan {
     /// the start of a fine-tuning run, since its parent may be pruned, moved or trained further.
     pub fn is_milestone(&self, step: u64) -> bool {
         let before = step.saturating_sub(self.config.workers.round() as u64);
-        step >= total_steps(&self.config)
+        step >= self.config.total_steps()
             || step == 0 && self.config.init_from.is_some()
             || self.config.checkpoint.every.is_some_and(|every| step / every > before / every)
     }

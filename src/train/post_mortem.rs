@@ -3,9 +3,10 @@
 use safetensors::Dtype;
 
 use crate::Result;
-use crate::backend::{Rollout, packed};
+use crate::backend::Rollout;
 use crate::env::Observations;
 use crate::env::batch::Stepped;
+use crate::math::packed;
 use crate::run::checkpoint::{Tensor, safetensors};
 
 /// The round's samples so far as `[steps, envs, numbers]`, and the last step's raw observations.

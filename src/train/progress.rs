@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::plan::Plan;
-use super::round::total_steps;
 use super::rounds::recent_return;
 use super::state::State;
 use crate::terminal::{grouped, note, one_line, warn};
@@ -25,7 +24,7 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn start(plan: &Plan, id: &str, state: &State, quiet: bool) -> Self {
-        let (config, total, step) = (&plan.config, total_steps(&plan.config), state.shared.step);
+        let (config, total, step) = (&plan.config, plan.config.total_steps(), state.shared.step);
         if !quiet {
             let from =
                 if step > 0 { format!(" from step {}", grouped(step)) } else { String::new() };

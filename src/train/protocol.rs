@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::episodes::Finished;
 use super::state::{Shared, WorkerState};
 use crate::Error;
-use crate::backend::packed;
 use crate::env::Spec;
 use crate::env::batch::NewActions;
+use crate::math::moments::Moments;
+use crate::math::packed;
 use crate::ppo::advantage::Spread;
 use crate::ppo::loss::Losses;
-use crate::ppo::moments::Moments;
 use crate::rope::Rope;
 
 /// One fork-join. Each has exactly one kind of [`Reply`].

@@ -8,18 +8,13 @@ use super::protocol::{Command, Figures, Reply, Report, Update};
 use super::state::{Shared, State};
 use crate::config::{Config, KlMode, Merge, Schedule};
 use crate::env::batch::NewActions;
+use crate::math::average;
 use crate::ppo::advantage::Spread;
-use crate::ppo::average;
 use crate::ppo::loss::{Losses, adapt_kl_coef};
-
-/// `steps`, rounded up to whole rounds.
-pub(super) fn total_steps(config: &Config) -> u64 {
-    config.steps.next_multiple_of(config.workers.round() as u64)
-}
 
 pub(super) fn learning_rate(config: &Config, step: u64) -> f64 {
     match config.ppo.schedule {
-        Schedule::Linear => config.ppo.lr * (1.0 - step as f64 / total_steps(config) as f64),
+        Schedule::Linear => config.ppo.lr * (1.0 - step as f64 / config.total_steps() as f64),
         Schedule::Constant => config.ppo.lr,
     }
 }

@@ -8,7 +8,7 @@ use super::crew::{Crew, Setback};
 use super::mailbox::{End, Mailbox, Span};
 use super::plan::Plan;
 use super::protocol::{Failure, Figures};
-use super::round::{self, learning_rate, total_steps};
+use super::round::{self, learning_rate};
 use super::state::{Record, State};
 use super::tally::{Line, Tally, slowest};
 use super::worker::unless_it_panics;
@@ -56,7 +56,7 @@ impl Rounds {
 
     fn train(&mut self, tally: &mut Tally) -> Result<End, Failure> {
         let plan = self.plan.clone();
-        let (config, total) = (&plan.config, total_steps(&plan.config));
+        let (config, total) = (&plan.config, plan.config.total_steps());
         let (started, earlier) = (Instant::now(), self.state.record.seconds);
         let clock = || earlier + started.elapsed().as_secs_f64();
         let (mut restored, mut evaluated) = (false, Evaluated::NotDue);
@@ -179,7 +179,7 @@ impl Rounds {
             mail.lines.extend(line);
             (mail.latest, mail.evaluating) = (Some(unranked), true);
         });
-        if state.shared.step >= total_steps(config) {
+        if state.shared.step >= config.total_steps() {
             // Some environments allow only so many instances at once.
             self.dismiss_crew();
         }
@@ -210,7 +210,7 @@ impl Rounds {
 pub(super) fn evaluation_is_due(config: &Config, state: &State) -> bool {
     let (step, last) = (state.shared.step, state.record.evaluated);
     let periodic = config.eval.every.is_some_and(|every| step / every > last / every);
-    config.eval.episodes > 0 && (periodic || step >= total_steps(config))
+    config.eval.episodes > 0 && (periodic || step >= config.total_steps())
 }
 
 struct UntilStopped<'a>(&'a Mailbox);

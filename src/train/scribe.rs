@@ -12,7 +12,7 @@ use super::plan::Plan;
 use super::progress::Progress;
 use super::protocol::Failure;
 use super::state::State;
-use crate::run::checkpoints::Keeper;
+use crate::run::checkpoint::Keeper;
 use crate::run::{self, Logger, Status, Trace};
 use crate::{Error, Result, files};
 

@@ -7,7 +7,6 @@ use super::lineage::{self, code_change, logged_config};
 use super::mailbox::Mailbox;
 use super::parent::Parent;
 use super::plan::{self, Plan, Ready};
-use super::round::total_steps;
 use super::rounds::{Rounds, evaluation_is_due};
 use super::scribe::Scribe;
 use super::signals::Listener;
@@ -15,7 +14,7 @@ use super::state::State;
 use super::{Options, Summary};
 use crate::backend::Kind;
 use crate::config::{Config, Merge};
-use crate::run::checkpoints::{Checkpoints, Which};
+use crate::run::checkpoint::{Checkpoints, Which};
 use crate::run::{self, LOG_FILE, Logger, Run, Status};
 use crate::terminal::{grouped, note, warn};
 use crate::{Error, Result};
@@ -81,7 +80,7 @@ fn parent_of_new(options: &Options, plan: &Plan, earlier: Option<&Run>) -> Resul
 /// `--id` with a run that exists: a job that the scheduler has started again.
 fn requeue(options: &Options, id: &str, asked: &Config) -> Result<Summary> {
     let run = Run::in_dir(&options.runs_dir.join(id));
-    lineage::check_same(&run::Summary::read(&run)?, asked)?;
+    lineage::check_same(&run::Overview::read(&run)?, asked)?;
     resume(options, run.dir(), &[])
 }
 
@@ -111,16 +110,17 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     if !dir.join(LOG_FILE).exists() {
         replace_log(dir)?;
     }
-    let (mut logger, summary) = Logger::resume(dir, options.force)?;
-    let logged = logged_config(&summary)?.resolve(&[""; 0])?;
-    let config = logged_config(&summary)?.resolve(overrides)?;
+    let (mut logger, overview) = Logger::resume(dir, options.force)?;
+    let logged = logged_config(&overview)?.resolve(&[""; 0])?;
+    let config = logged_config(&overview)?.resolve(overrides)?;
     let checkpoints = Checkpoints::of(dir);
     let last = checkpoints.last()?;
     let step = last.as_ref().map_or(0, |checkpoint| checkpoint.label.step);
-    last.iter().try_for_each(|last| lineage::check_checkpoint(&summary, &logged, last))?;
+    last.iter().try_for_each(|last| lineage::check_checkpoint(&overview, &logged, last))?;
     let changes = lineage::changes(&logged, &config, step)?;
-    if let Some(last) =
-        last.as_ref().filter(|_| summary.status == Status::Finished && step >= total_steps(&config))
+    if let Some(last) = last
+        .as_ref()
+        .filter(|_| overview.status == Status::Finished && step >= config.total_steps())
     {
         if !options.quiet {
             let unused = if changes.is_empty() { "" } else { ", so nothing was changed" };
@@ -147,15 +147,15 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
         });
     }
 
-    if last.is_none() && summary.steps > 0 {
+    if last.is_none() && overview.steps > 0 {
         let problem = format!("run {} has no usable checkpoint", logger.id());
-        if summary.status == Status::Finished && checkpoints.steps()?.is_empty() {
+        if overview.status == Status::Finished && checkpoints.steps()?.is_empty() {
             return Err(Error::input(format!("{problem}, though it has finished"))
                 .hint("--rerun trains it again as a new run"));
         }
         warn(format_args!(
             "{problem}, so it starts over and retraces its first {} steps",
-            grouped(summary.steps)
+            grouped(overview.steps)
         ));
     }
 
@@ -169,7 +169,7 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
         // Killed before its first checkpoint. The same seed gives the same run again.
         None => {
             let parent = plan.config.init_from.as_ref().map(|_| {
-                Parent::of(&options.runs_dir, &summary.run).and_then(|parent| parent.fitting(plan))
+                Parent::of(&options.runs_dir, &overview.run).and_then(|parent| parent.fitting(plan))
             });
             let policy = parent.transpose()?.map(|parent| parent.checkpoint.policy);
             State::initial(&plan.config, &plan.architecture, policy)
@@ -177,14 +177,14 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     };
     state.record.best.take_if(|best| !checkpoints.path(best.step).exists());
     let code = plan.introduction.code.clone();
-    let warning = code_change(&summary.run, code.as_ref());
-    let may_be_new = warning.is_some() || code.is_some() && !lineage::has_code(&summary.run);
-    let unlogged = code.filter(|code| may_be_new && lineage::is_new_code(&summary.run, code));
+    let warning = code_change(&overview.run, code.as_ref());
+    let may_be_new = warning.is_some() || code.is_some() && !lineage::has_code(&overview.run);
+    let unlogged = code.filter(|code| may_be_new && lineage::is_new_code(&overview.run, code));
     // A kill can come between logging an evaluation and saving the state that has had it.
     let repeats = unlogged.is_none() && !changes.contains_key("eval.episodes");
     let logged_evaluation = (repeats
         && evaluation_is_due(&plan.config, &state)
-        && lineage::has_evaluation(&summary.run, step)?)
+        && lineage::has_evaluation(&overview.run, step)?)
     .then_some(step);
     launch(options, ready, state, warning, logged_evaluation, || {
         logger.resumed(step, changes)?;

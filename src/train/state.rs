@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::episodes::Unfinished;
 use crate::backend::actor::Situation;
-use crate::backend::{Architecture, BackendState, Policy, initial_weights, packed};
+use crate::backend::{Architecture, BackendState, Policy, initial_weights};
 use crate::config::Config;
-use crate::ppo::moments::Moments;
+use crate::math::moments::Moments;
+use crate::math::packed;
+use crate::math::random::Stream;
 use crate::ppo::normalizer::Normalizer;
-use crate::ppo::random::Stream;
 use crate::rope::Rope;
 use crate::run::checkpoint::{Best, Checkpoint, Label, Owner};
 use crate::{Error, Result};

@@ -1,7 +1,6 @@
 //! Rounds summed into the log's progress lines.
 
 use super::protocol::Figures;
-use super::round::total_steps;
 use super::state::State;
 use crate::config::Config;
 use crate::ppo::advantage::explained_variance;
@@ -50,7 +49,8 @@ impl Tally {
     }
 
     pub fn is_due(&self, config: &Config) -> bool {
-        self.steps as f64 >= LINE_SHARE * total_steps(config) as f64 || self.seconds >= LINE_SECONDS
+        self.steps as f64 >= LINE_SHARE * config.total_steps() as f64
+            || self.seconds >= LINE_SECONDS
     }
 
     /// Empties the tally into a line, unless it is empty already.

@@ -16,9 +16,9 @@ use crate::config::{Config, Device, Synchrony};
 use crate::env::Source;
 use crate::env::batch::{Batch, Fault, Request, Restored};
 use crate::halt::Halt;
-use crate::ppo::moments::Moments;
+use crate::math::moments::Moments;
+use crate::math::random::{Purpose, environment_seeds, stream};
 use crate::ppo::normalizer::scale_rewards;
-use crate::ppo::random::{Purpose, environment_seeds, stream};
 use crate::rope::Rope;
 use crate::{Error, Result};
 

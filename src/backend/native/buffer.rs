@@ -19,14 +19,14 @@ pub(super) fn stride(width: usize) -> usize {
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct Line([f32; LINE]);
+struct CacheLine([f32; LINE]);
 
 #[derive(Clone, Default)]
-pub(super) struct Buffer(Vec<Line>);
+pub(super) struct Buffer(Vec<CacheLine>);
 
 impl Buffer {
     pub fn zeros(floats: usize) -> Self {
-        Self(vec![Line([0.0; LINE]); floats.div_ceil(LINE)])
+        Self(vec![CacheLine([0.0; LINE]); floats.div_ceil(LINE)])
     }
 }
 
@@ -35,7 +35,7 @@ impl Deref for Buffer {
 
     #[inline(always)]
     fn deref(&self) -> &[f32] {
-        // SAFETY: a `Line` is exactly `LINE` initialised floats, with no padding.
+        // SAFETY: a `CacheLine` is exactly `LINE` initialised floats, with no padding.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() * LINE) }
     }
 }

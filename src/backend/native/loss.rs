@@ -8,7 +8,7 @@ use super::math::{exp, ln, tanh};
 use super::simd::{Isa, vectorized};
 use crate::backend::{Architecture, Rollout};
 use crate::config::StdKind;
-use crate::ppo::distribution::{Distribution, LOG_SQRT_TAU, MASKED_LOGIT};
+use crate::math::distribution::{Distribution, LOG_SQRT_TAU, MASKED_LOGIT};
 use crate::ppo::loss::{Losses, MAX_LOG_RATIO, Objective};
 
 /// The rows of [`Heads::targets`]. The action's dimensions come last.

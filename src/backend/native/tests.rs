@@ -7,7 +7,7 @@ use super::buffer::{Buffer, Shape, padded, stride};
 use super::product::{Finish, Product, Start, Strided, multiply};
 use super::simd::{InstructionSet, Isa, WithIsa, on_each};
 use super::{Architecture, Backend, Open, TILE, math, narrow};
-use crate::ppo::random::{Purpose, Stream, stream};
+use crate::math::random::{Purpose, Stream, stream};
 
 /// The backend on every instruction set, for the suite that all backends share.
 pub(in crate::backend) fn backends(architecture: &Architecture) -> Vec<Box<dyn Backend>> {

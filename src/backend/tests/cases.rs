@@ -5,11 +5,11 @@ use rand::seq::SliceRandom;
 
 use crate::backend::{Architecture, Backend, Rollout, initial_weights};
 use crate::config::Config;
+use crate::env::Outcome;
 use crate::env::{ActionSpace, ObservationSpace, Observations, Spec};
-use crate::ppo::Outcome;
-use crate::ppo::distribution::mask;
+use crate::math::distribution::mask;
+use crate::math::random::{Purpose, stream};
 use crate::ppo::loss::Objective;
-use crate::ppo::random::{Purpose, stream};
 
 pub struct Case {
     pub name: String,

@@ -3,7 +3,7 @@
 use crate::backend::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
 use crate::backend::{Architecture, Rollout};
 use crate::config::{Activation, StdKind};
-use crate::ppo::distribution::{Distribution, groups};
+use crate::math::distribution::{Distribution, groups};
 use crate::ppo::loss::{Losses, Objective};
 
 pub struct Reference<'a> {

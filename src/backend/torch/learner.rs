@@ -12,7 +12,7 @@ use super::sequences::{Packed, Timeline};
 use super::transfer::{Staging, download, overwrite, upload, upload_indices, upload_rows};
 use crate::backend::{Architecture, BackendState, Rollout};
 use crate::env::Observations;
-use crate::ppo::distribution::Distribution;
+use crate::math::distribution::Distribution;
 use crate::ppo::loss::Objective;
 
 /// Values are computed this many rows at a time, which bounds the memory that they take.

@@ -6,7 +6,7 @@ use tch::{Device, Kind, Reduction, Tensor};
 
 use super::Result;
 use super::transfer::{download, upload, upload_indices};
-use crate::ppo::distribution::{LOG_SQRT_TAU, MASKED_LOGIT};
+use crate::math::distribution::{LOG_SQRT_TAU, MASKED_LOGIT};
 use crate::ppo::loss::{Losses, MAX_LOG_RATIO, Objective};
 
 /// What the policy makes of a minibatch's actions.

@@ -9,7 +9,7 @@ use crate::backend::Architecture;
 use crate::backend::architecture::{LAYER_NORM_EPSILON, NATURE_CNN};
 use crate::config::{Activation, StdKind};
 use crate::env::ObservationSpace;
-use crate::ppo::distribution::Distribution;
+use crate::math::distribution::Distribution;
 
 /// A weight and a bias.
 struct Layer(Tensor, Tensor);

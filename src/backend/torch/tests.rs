@@ -7,7 +7,7 @@ use crate::backend::Kind;
 use crate::backend::reference::{ENVS, Naive, OBJECTIVE, collect, noisy_weights, random_rows};
 use crate::config::Config;
 use crate::env::{ActionSpace, ObservationSpace, Spec};
-use crate::ppo::random::{Purpose, stream};
+use crate::math::random::{Purpose, stream};
 
 /// The backend on the CPU and on every GPU that there is.
 pub(in crate::backend) fn backends(

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::cli::{Global, files::report, output};
 use crate::plot::cell::{escape, of_json};
-use crate::run::event::Field;
+use crate::run::log::event::Field;
 use crate::run::{self, Log};
 use crate::terminal::{grouped, note, warn};
 use crate::{Error, Result, files};
@@ -71,7 +71,7 @@ fn records(logs: impl Iterator<Item = Result<Log>>, name: &str) -> Result<Vec<Ma
     let mut records = Vec::new();
     for log in logs {
         let log = log?;
-        let (id, seed) = (log.summary.header.id.as_str(), log.summary.seed().cloned());
+        let (id, seed) = (log.overview.header.id.as_str(), log.overview.seed().cloned());
         log.events_named(name, |event| {
             let mut record =
                 Map::from_iter([("run".into(), id.into()), ("seed".into(), seed.clone().into())]);
@@ -120,7 +120,7 @@ fn write(
     for log in logs {
         let log = log?;
         let (id, seed) =
-            (escape(&log.summary.header.id), log.summary.seed().map(of_json).unwrap_or_default());
+            (escape(&log.overview.header.id), log.overview.seed().map(of_json).unwrap_or_default());
         log.events_named(name, |event| {
             let cells = columns.iter().map(|column| match event.get(column) {
                 None => "".as_bytes().into(),

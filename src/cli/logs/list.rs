@@ -4,7 +4,7 @@ use super::{describe, started};
 use crate::Result;
 use crate::cli::table::{Align, Table, figure};
 use crate::cli::{Global, output};
-use crate::run::{self, Summary};
+use crate::run::{self, Overview};
 use crate::terminal::{grouped, note};
 
 pub(super) fn run(global: &Global) -> Result<()> {
@@ -29,7 +29,7 @@ pub(super) fn run(global: &Global) -> Result<()> {
     output::line(table)
 }
 
-fn row(run: &Summary) -> [String; 7] {
+fn row(run: &Overview) -> [String; 7] {
     [
         // A copied or renamed run goes by its folder's name, whatever its log says.
         run.run.dir().file_name().unwrap_or_default().to_string_lossy().into(),

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::Global;
 use crate::Result;
-use crate::run::Summary;
+use crate::run::Overview;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -44,28 +44,28 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
 }
 
 /// What `--json` says of every run.
-fn describe(summary: &Summary) -> Value {
-    let header = &summary.header;
+fn describe(overview: &Overview) -> Value {
+    let header = &overview.header;
     json!({
         "id": header.id,
         "name": header.name,
-        "dir": summary.run.dir().to_string_lossy(),
-        "status": summary.status,
-        "error": summary.error,
+        "dir": overview.run.dir().to_string_lossy(),
+        "status": overview.status,
+        "error": overview.error,
         "pid": header.pid,
         "host": header.host,
         "started": header.started,
         "command": header.command,
         "parent": header.parent,
         "config": header.config,
-        "began_with": Value::from_iter(summary.began_with().map(|(key, was)| (key, was.clone()))),
+        "began_with": Value::from_iter(overview.began_with().map(|(key, was)| (key, was.clone()))),
         "env_vars": header.env_vars,
-        "steps": summary.steps,
+        "steps": overview.steps,
     })
 }
 
 /// `2026-03-01 10:00:00`, in the zone where the run started.
-fn started(summary: &Summary) -> String {
-    let time = summary.header.started.as_deref().unwrap_or_default();
+fn started(overview: &Overview) -> String {
+    let time = overview.header.started.as_deref().unwrap_or_default();
     time.chars().take(19).collect::<String>().replace('T', " ")
 }

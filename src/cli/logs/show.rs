@@ -11,10 +11,10 @@ use serde_json::{Map, Value};
 use super::{chart, describe, started};
 use crate::cli::table::figure;
 use crate::cli::{Global, output};
-use crate::config::yaml;
-use crate::run::event::Event;
-use crate::run::{self, Log, Status, Summary, Usage};
+use crate::run::log::event::Event;
+use crate::run::{self, Log, Overview, Status, Usage};
 use crate::terminal::{grouped, one_line, shell_word};
+use crate::yaml;
 use crate::{Error, Result};
 
 const WIDTH: usize = 100;
@@ -42,20 +42,20 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
         return json(&log, arguments.code);
     }
     if arguments.code {
-        return output::line(snapshot("", &log.summary.header.code).trim_end());
+        return output::line(snapshot("", &log.overview.header.code).trim_end());
     }
-    output::line(overview(&log.summary) + &figures(&log)?)?;
-    if arguments.follow && log.summary.status == Status::Running {
+    output::line(overview(&log.overview) + &figures(&log)?)?;
+    if arguments.follow && log.overview.status == Status::Running {
         output::line("")?;
         follow(&mut log, |event| output::line(one_line(&event_line(event))))?;
-        let Summary { header, status, steps, .. } = &log.summary;
+        let Overview { header, status, steps, .. } = &log.overview;
         output::line(format_args!("run {}: {status} at step {}", header.id, grouped(*steps)))?;
     }
     Ok(())
 }
 
 fn follow(log: &mut Log, mut print: impl FnMut(&Event) -> Result<()>) -> Result<()> {
-    while log.summary.status == Status::Running && wait_with_reader(Duration::from_millis(200)) {
+    while log.overview.status == Status::Running && wait_with_reader(Duration::from_millis(200)) {
         log.advance()?;
         log.events(&mut print)?;
     }
@@ -71,17 +71,21 @@ fn wait_with_reader(time: Duration) -> bool {
     stdout.revents & (libc::POLLERR | libc::POLLHUP) == 0
 }
 
-fn usage(summary: &Summary) -> Option<Usage> {
-    let is_here = summary.header.host.as_ref().is_none_or(|host| *host == run::this_host());
-    summary.header.pid.filter(|_| is_here && summary.status == Status::Running).and_then(run::usage)
+fn usage(overview: &Overview) -> Option<Usage> {
+    let is_here = overview.header.host.as_ref().is_none_or(|host| *host == run::this_host());
+    overview
+        .header
+        .pid
+        .filter(|_| is_here && overview.status == Status::Running)
+        .and_then(run::usage)
 }
 
 /// Streamed, since the progress of a long run is larger than is worth holding.
 fn json(log: &Log, with_code: bool) -> Result<()> {
-    let mut description = describe(&log.summary);
-    description["usage"] = serde_json::to_value(usage(&log.summary)).map_err(Error::failed)?;
+    let mut description = describe(&log.overview);
+    description["usage"] = serde_json::to_value(usage(&log.overview)).map_err(Error::failed)?;
     if with_code {
-        description["code"] = log.summary.header.code.clone();
+        description["code"] = log.overview.header.code.clone();
     }
     let mut out = description.to_string().into_bytes();
     out.pop();
@@ -105,8 +109,8 @@ fn json(log: &Log, with_code: bool) -> Result<()> {
     output::json_text(&[&out[..], br#"],"events":["#, &others, b"]}\n"].concat())
 }
 
-fn overview(summary: &Summary) -> String {
-    let header = &summary.header;
+fn overview(overview: &Overview) -> String {
+    let header = &overview.header;
     let mut text = String::new();
     let mut row = |label: &str, value: &str| {
         if !value.is_empty() {
@@ -114,30 +118,30 @@ fn overview(summary: &Summary) -> String {
         }
     };
     row("run", &one_line(&format!("{}  {}", header.id, header.name)));
-    row("status", &format!("{} at step {}", summary.status, grouped(summary.steps)));
-    row("error", summary.error.as_deref().unwrap_or_default());
-    if let Some(Usage { cpu_percent, memory_bytes }) = usage(summary) {
+    row("status", &format!("{} at step {}", overview.status, grouped(overview.steps)));
+    row("error", overview.error.as_deref().unwrap_or_default());
+    if let Some(Usage { cpu_percent, memory_bytes }) = usage(overview) {
         row("using", &format!("{cpu_percent}% CPU, {} of memory", HumanBytes(memory_bytes)));
     }
-    row("started", &started(summary));
+    row("started", &started(overview));
     let host = header.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
     row("pid", &header.pid.map(|pid| format!("{pid}{host}")).unwrap_or_default());
     row("command", &header.command.iter().map(shell_word).collect::<Vec<_>>().join(" "));
     row("parent", header.parent.as_deref().unwrap_or_default());
-    row("log", &summary.run.log.to_string_lossy());
+    row("log", &overview.run.log.to_string_lossy());
     let setting = |(key, value): (&String, &Value)| format!("{key}: {}", yaml::flow(value));
     match &header.config {
         Value::Object(config) => text += &section("config", config.iter().map(setting), true),
         other => text += &section("config", [yaml::flow(other)], true),
     }
-    text += &section("changed on resuming", summary.describe_changes(), true);
+    text += &section("changed on resuming", overview.describe_changes(), true);
     text + &section("environment", header.env_vars.iter().map(setting), true)
 }
 
 /// The latest figures, the last evaluation, any warnings, and a curve.
 fn figures(log: &Log) -> Result<String> {
     let is_figure = |key: &&String| !["event", "step", "seconds"].contains(&key.as_str());
-    let latest = &log.summary.latest;
+    let latest = &log.overview.latest;
     let fallback = if latest.contains_key("loss") {
         Some("loss")
     } else {
@@ -181,7 +185,7 @@ fn latest_pairs(latest: &Map<String, Value>) -> impl Iterator<Item = String> {
 
 fn pairs(event: &Event) -> Vec<String> {
     let fields = event.fields.iter().filter(|(key, _)| key != "event");
-    let spell = |field: &run::event::Field| match (field.number(), field.text()) {
+    let spell = |field: &run::log::event::Field| match (field.number(), field.text()) {
         (Some(number), _) => figure(number),
         (_, Some(text)) => text.into(),
         _ => yaml::flow(&field.to_json()),

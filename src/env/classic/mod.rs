@@ -19,11 +19,11 @@ use super::batch::{Batch, Request};
 use super::{Action, ActionSpace, Element, Env, EnvError, Frame, ObservationSpace, Step, local};
 use crate::Result;
 use crate::config::Config;
-use crate::ppo::random::Stream;
+use crate::math::random::Stream;
 
-pub(super) type Open = fn(&Request) -> Result<Box<dyn Batch>>;
+pub(super) type Constructor = fn(&Request) -> Result<Box<dyn Batch>>;
 
-pub(super) const ALL: &[(&str, Open)] = &[
+pub(super) const ALL: &[(&str, Constructor)] = &[
     ("Pendulum-v1", open::<pendulum::Pendulum>),
     ("CartPole-v1", open::<cartpole::CartPole>),
     ("Acrobot-v1", open::<acrobot::Acrobot>),

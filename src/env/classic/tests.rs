@@ -5,8 +5,8 @@ use std::process::Command;
 use serde_json::json;
 
 use super::*;
-use crate::ppo::Outcome;
-use crate::ppo::moments::Moments;
+use crate::env::Outcome;
+use crate::math::moments::Moments;
 
 #[derive(Deserialize)]
 struct Recorded {

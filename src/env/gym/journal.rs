@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::env::batch::NewActions;
-use crate::ppo::random::episode_seed;
+use crate::math::random::episode_seed;
 
 /// Every checkpoint holds the actions, so those of an endless episode have to stop somewhere.
 const MAX_STEPS: usize = 100_000;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::batch::{Batch, Fault, Restored, Saved, Stepped};
 use super::{Frame, Spec, each_type};
-use crate::ppo::Outcome;
+use crate::env::Outcome;
 use crate::rope::Rope;
 use crate::{Error, Result};
 use channel::{Channel, Problem};

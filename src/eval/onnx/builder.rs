@@ -1,7 +1,7 @@
 //! Building an ONNX graph one operator at a time.
 
 use super::proto::{Attribute, DataType, Graph, Node, Tensor, ValueInfo};
-use crate::backend::packed;
+use crate::math::packed;
 
 /// A value in the graph, as an index into its builder's names.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use crate::backend::Policy;
 use crate::backend::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE, NATURE_CNN};
 use crate::config::Activation;
 use crate::env::{ActionSpace, ObservationSpace};
-use crate::ppo::distribution::{Distribution, MASKED_LOGIT};
+use crate::math::distribution::{Distribution, MASKED_LOGIT};
 use crate::{Error, Result};
 use builder::{Builder, Value};
 use proto::{Attribute, DataType, Model, OperatorSet, Property};

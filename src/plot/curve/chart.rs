@@ -9,7 +9,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use super::axis::Axis;
 use super::canvas::{SUBPIXELS, Scene};
 use super::legend::{Legend, SAMPLE, Sample};
-use super::statistics::{self, Points, Summary};
+use super::statistics::{self, Aggregate, Points};
 use super::{Band, Figure, Line, Point, text};
 use crate::{Error, Result};
 
@@ -34,7 +34,8 @@ type Area<'a> = DrawingArea<&'a mut Scene, Shift>;
 type Drawn = std::result::Result<(), DrawingAreaErrorKind<Infallible>>;
 
 pub(super) fn draw(figure: &Figure) -> Result<Scene> {
-    let summaries: Vec<Summary> = figure.lines.iter().map(|line| summarise(figure, line)).collect();
+    let aggregates: Vec<Aggregate> =
+        figure.lines.iter().map(|line| summarise(figure, line)).collect();
     let mut scene = Scene { size: figure.style.size, shapes: Vec::new() };
     let [width, height] = figure.style.size.map(|side| side as f32 * SUBPIXELS);
     let page = Page {
@@ -43,12 +44,12 @@ pub(super) fn draw(figure: &Figure) -> Result<Scene> {
         height,
         em: (width / 50.0).min(height / 27.0),
     };
-    page.draw(figure, &summaries).map_err(Error::failed)?;
+    page.draw(figure, &aggregates).map_err(Error::failed)?;
     drop(page);
     Ok(scene)
 }
 
-fn summarise(figure: &Figure, line: &Line) -> Summary {
+fn summarise(figure: &Figure, line: &Line) -> Aggregate {
     let place = |point: &Point| {
         let x = if figure.x == "seconds" { point.seconds? } else { point.step };
         (x.abs() < MAX_VALUE && point.value.abs() < MAX_VALUE).then_some((x, point.value))
@@ -63,7 +64,7 @@ fn summarise(figure: &Figure, line: &Line) -> Summary {
 }
 
 /// What the legend says after the lines' own entries.
-fn notes(figure: &Figure, summaries: &[Summary], x: &Axis) -> Vec<(Sample, String)> {
+fn notes(figure: &Figure, aggregates: &[Aggregate], x: &Axis) -> Vec<(Sample, String)> {
     let band = match figure.style.band {
         Band::Ci95 => "95% confidence interval of the mean",
         Band::Std => "mean ± one standard deviation",
@@ -76,8 +77,8 @@ fn notes(figure: &Figure, summaries: &[Summary], x: &Axis) -> Vec<(Sample, Strin
     let is_visible = |points: &Points| {
         points[points.len() - 1].0 - points[0].0 > 0.02 * (x.range.end - x.range.start)
     };
-    let has_band = summaries.iter().any(|summary| !summary.spread.is_empty());
-    let has_overhang = summaries.iter().flat_map(|summary| &summary.overhangs).any(is_visible);
+    let has_band = aggregates.iter().any(|aggregate| !aggregate.spread.is_empty());
+    let has_overhang = aggregates.iter().flat_map(|aggregate| &aggregate.overhangs).any(is_visible);
     let notes = [
         has_band.then(|| (Sample::Band, band.into())),
         has_overhang.then(|| (Sample::Overhang, "single seeds, where others have no data".into())),
@@ -87,12 +88,12 @@ fn notes(figure: &Figure, summaries: &[Summary], x: &Axis) -> Vec<(Sample, Strin
 }
 
 /// The band's outline: along its top, and back along its bottom.
-fn band_outline(summary: &Summary, columns: usize) -> Points {
+fn band_outline(aggregate: &Aggregate, columns: usize) -> Points {
     let edge = |sign: f64| {
-        let points = summary
+        let points = aggregate
             .mean
             .iter()
-            .zip(&summary.spread)
+            .zip(&aggregate.spread)
             .map(|(&(x, y), spread)| (x, y + sign * spread));
         statistics::thin(points.collect(), columns)
     };
@@ -108,13 +109,14 @@ struct Page<'a> {
 }
 
 impl Page<'_> {
-    fn draw(&self, figure: &Figure, summaries: &[Summary]) -> Drawn {
+    fn draw(&self, figure: &Figure, aggregates: &[Aggregate]) -> Drawn {
         let Self { width, height, em, .. } = *self;
         let columns = figure.style.size[0] as usize / 2;
         let bands: Vec<Points> =
-            summaries.iter().map(|summary| band_outline(summary, columns)).collect();
-        let curves =
-            summaries.iter().flat_map(|summary| summary.overhangs.iter().chain([&summary.mean]));
+            aggregates.iter().map(|aggregate| band_outline(aggregate, columns)).collect();
+        let curves = aggregates
+            .iter()
+            .flat_map(|aggregate| aggregate.overhangs.iter().chain([&aggregate.mean]));
         let points = || curves.clone().chain(&bands).flatten();
         let last = points().map(|point| point.0).fold(0.0, f64::max);
         // A run's first line comes a little after step 0, which is still where the axis should start.
@@ -132,7 +134,7 @@ impl Page<'_> {
         let labels: Vec<String> = figure.lines.iter().map(label).collect();
         let legend = Legend::arrange(
             &labels,
-            &notes(figure, summaries, &x),
+            &notes(figure, aggregates, &x),
             0.92 * em,
             width - 2.0 * em,
             0.3 * height,
@@ -167,18 +169,18 @@ impl Page<'_> {
         let place = |points: Points| {
             points.iter().map(|point| chart.backend_coord(point)).collect::<Vec<_>>()
         };
-        for (index, (summary, band)) in summaries.iter().zip(&bands).enumerate() {
+        for (index, (aggregate, band)) in aggregates.iter().zip(&bands).enumerate() {
             let colour = COLOURS[index % COLOURS.len()];
             self.root.draw(&Polygon::new(place(band.clone()), colour.mix(BAND_OPACITY)))?;
             // At a single x, a band is an error bar.
-            let thin_lines = summary.overhangs.iter().chain((band.len() == 2).then_some(band));
+            let thin_lines = aggregate.overhangs.iter().chain((band.len() == 2).then_some(band));
             for points in thin_lines.map(|points| place(statistics::thin(points.clone(), columns)))
             {
                 self.line(points, self.pen(colour.mix(OVERHANG_OPACITY), 0.06), 0)?;
             }
         }
-        for (index, summary) in summaries.iter().enumerate() {
-            self.main_line(place(statistics::thin(summary.mean.clone(), columns)), index)?;
+        for (index, aggregate) in aggregates.iter().enumerate() {
+            self.main_line(place(statistics::thin(aggregate.mean.clone(), columns)), index)?;
         }
 
         self.captions(figure, [left, top, right, bottom])?;

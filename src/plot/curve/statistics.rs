@@ -11,7 +11,7 @@ const MAX_GRID: usize = 20_000;
 
 /// What is drawn for one line of the legend.
 #[derive(Default)]
-pub(super) struct Summary {
+pub(super) struct Aggregate {
     /// Where all its runs have data.
     pub mean: Points,
     /// The band's half-width at each point of the mean. Empty for a single run.
@@ -42,9 +42,9 @@ pub(super) fn smooth(points: &mut Points, amount: f64) {
 }
 
 /// Each run must have points, sorted by x.
-pub(super) fn summarise(mut runs: Vec<Points>, band: Band) -> Summary {
+pub(super) fn summarise(mut runs: Vec<Points>, band: Band) -> Aggregate {
     if runs.len() <= 1 {
-        return Summary { mean: runs.pop().unwrap_or_default(), ..Summary::default() };
+        return Aggregate { mean: runs.pop().unwrap_or_default(), ..Aggregate::default() };
     }
     let start = runs.iter().map(|run| run[0].0).fold(f64::MIN, f64::max);
     let end = runs.iter().map(|run| run[run.len() - 1].0).fold(f64::MAX, f64::min);
@@ -61,27 +61,27 @@ pub(super) fn summarise(mut runs: Vec<Points>, band: Band) -> Summary {
         Band::Std => 1.0,
         Band::Ci95 => student_t_975(runs.len() - 1) / count.sqrt(),
     };
-    let mut summary = Summary::default();
+    let mut aggregate = Aggregate::default();
     for x in grid {
         let values: Vec<f64> = runs.iter().map(|run| interpolate(run, x)).collect();
         let mean = values.iter().sum::<f64>() / count;
         let variance =
             values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
-        summary.mean.push((x, mean));
-        summary.spread.push(scale * variance.sqrt());
+        aggregate.mean.push((x, mean));
+        aggregate.spread.push(scale * variance.sqrt());
     }
     if start > end {
-        summary.overhangs = runs;
-        return summary;
+        aggregate.overhangs = runs;
+        return aggregate;
     }
     for run in &runs {
         let before = &run[..run.partition_point(|point| point.0 < start)];
         let after = &run[run.partition_point(|point| point.0 <= end)..];
-        summary.overhangs.push([before, &[(start, interpolate(run, start))]].concat());
-        summary.overhangs.push([&[(end, interpolate(run, end))], after].concat());
+        aggregate.overhangs.push([before, &[(start, interpolate(run, start))]].concat());
+        aggregate.overhangs.push([&[(end, interpolate(run, end))], after].concat());
     }
-    summary.overhangs.retain(|points| points.len() > 1);
-    summary
+    aggregate.overhangs.retain(|points| points.len() > 1);
+    aggregate
 }
 
 /// `x` must lie within the run.

@@ -8,12 +8,13 @@ use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Architecture, Policy, packed};
+use crate::backend::{Architecture, Policy};
 use crate::config::{Config, Draft};
 use crate::digest::{sha256, sha256_of};
 use crate::env::Spec;
 use crate::files::{self, Written};
-use crate::ppo::moments::Moments;
+use crate::math::moments::Moments;
+use crate::math::packed;
 use crate::ppo::normalizer::Normalizer;
 use crate::rope::Rope;
 use crate::{Error, Result};

@@ -61,7 +61,7 @@ struct Size {
 }
 
 /// A list or mapping that has not ended yet. A mapping's children alternate key and value.
-struct Open {
+struct Unclosed {
     node: Node,
     children: Vec<Node>,
     anchor: usize,
@@ -71,7 +71,7 @@ struct Open {
 struct Builder {
     limits: Limits,
     spent: Size,
-    open: Vec<Open>,
+    open: Vec<Unclosed>,
     anchors: HashMap<usize, (Node, Size)>,
     root: Option<Node>,
 }
@@ -132,8 +132,9 @@ impl Builder {
 
     /// The dotted key of the value being read.
     fn path(&self) -> Vec<&str> {
-        let awaits_value =
-            |open: &&Open| matches!(open.node.value, Value::Map(_)) && open.children.len() % 2 == 1;
+        let awaits_value = |open: &&Unclosed| {
+            matches!(open.node.value, Value::Map(_)) && open.children.len() % 2 == 1
+        };
         self.open.iter().filter(awaits_value).filter_map(|o| o.children.last()?.text()).collect()
     }
 
@@ -145,12 +146,12 @@ impl Builder {
     fn begin(&mut self, node: Node, anchor: usize) -> Result<()> {
         let size = Size { nodes: 1, bytes: 0, depth: 1 };
         self.spend(size, &node.place)?;
-        self.open.push(Open { node, children: vec![], anchor, size });
+        self.open.push(Unclosed { node, children: vec![], anchor, size });
         Ok(())
     }
 
     fn end(&mut self) -> Result<()> {
-        let Some(Open { mut node, children, anchor, size }) = self.open.pop() else {
+        let Some(Unclosed { mut node, children, anchor, size }) = self.open.pop() else {
             return Ok(());
         };
         node.value = match node.value {

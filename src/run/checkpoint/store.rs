@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::Run;
-use super::checkpoint::{Checkpoint, Label, Unusable};
+use super::format::{Checkpoint, Label, Unusable};
 use crate::files::Written;
+use crate::run::{Run, find_folder};
 use crate::terminal::warn;
 use crate::{Error, Result, files};
 
@@ -119,7 +119,7 @@ pub(crate) fn find(runs_dir: &Path, name: &Path, which: Which) -> Result<(Run, C
         let run = Run::in_dir(&files::folder_of(name).join(".."));
         return Ok((run, read(name)?));
     }
-    let run = super::find_folder(runs_dir, name)?;
+    let run = find_folder(runs_dir, name)?;
     let checkpoint = Checkpoints::of(run.dir()).load(which)?;
     Ok((run, checkpoint))
 }

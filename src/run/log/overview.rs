@@ -11,9 +11,10 @@ use serde_json::{Map, Value};
 
 use super::event::{Event, PROGRESS_PREFIX};
 use super::header::{Head, Header};
-use super::liveness::{self, Lock};
-use super::{NEW_CODE, Run, legacy};
-use crate::config::yaml::flow;
+use super::legacy;
+use crate::run::liveness::{self, Lock};
+use crate::run::{NEW_CODE, Run};
+use crate::yaml::flow;
 use crate::{Error, Result};
 
 /// A resumed run repeats its pid, host and changes before any line that would start more than this
@@ -44,7 +45,7 @@ impl fmt::Display for Status {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Summary {
+pub(crate) struct Overview {
     pub run: Run,
     /// With the pid, host and config as of the last resume.
     pub header: Header,
@@ -62,7 +63,7 @@ pub(crate) struct Summary {
     pub last_return: Option<f64>,
 }
 
-impl Summary {
+impl Overview {
     /// Takes the same short time for any length of log. The header's `code` is left null.
     pub fn read(run: &Run) -> Result<Self> {
         let file = run.open()?;
@@ -77,29 +78,29 @@ impl Summary {
             Head::Own(header, read) => (*header, read),
             Head::Foreign(text) => return Ok((legacy::read(run, &text)?.0, 0)),
         };
-        let mut summary = Self::new(run, header);
+        let mut overview = Self::new(run, header);
         let (tail, offset) = tail(file, read).map_err(|error| Error::reading(&run.log, error))?;
         let mut reading = Reading::default();
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', &tail).chain([tail.len()]) {
             if tail[start..].starts_with(b"- ") {
-                reading.take(&mut summary, tail[start..end].trim_ascii_end());
+                reading.take(&mut overview, tail[start..end].trim_ascii_end());
             }
             start = end + 1;
         }
-        reading.flush(&mut summary);
+        reading.flush(&mut overview);
         let logged_return = |line| {
             let event = Event::parse(<[u8]>::trim_ascii_end(line))?;
-            event.number("return").filter(|_| event.step() <= Some(summary.steps))
+            event.number("return").filter(|_| event.step() <= Some(overview.steps))
         };
-        summary.last_return = tail
+        overview.last_return = tail
             .rsplit(|&byte| byte == b'\n')
             .filter(|line| memmem::find(line, b" return: ").is_some())
             .find_map(logged_return);
         if let Some(lock) = lock {
-            summary.settle(file, lock);
+            overview.settle(file, lock);
         }
-        Ok((summary, offset + whole_length(&tail) as u64))
+        Ok((overview, offset + whole_length(&tail) as u64))
     }
 
     pub(super) fn new(run: &Run, header: Header) -> Self {
@@ -145,7 +146,7 @@ impl Summary {
         self.originals.iter().filter(|(key, value)| self.changes.get(*key) != Some(value))
     }
 
-    /// Those keys, as in `ppo.lr: 0.003, then 0.001`.
+    /// Those keys, as in `steps: 1000, then 5000`.
     pub fn describe_changes(&self) -> Vec<String> {
         let change = |(key, first): (&String, _)| {
             format!("{key}: {}, then {}", flow(first), flow(&self.changes[key]))
@@ -201,7 +202,7 @@ impl Summary {
     }
 }
 
-/// Feeds lines to a summary. Of consecutive progress lines only the last is parsed.
+/// Feeds lines to an overview. Of consecutive progress lines only the last is parsed.
 #[derive(Default)]
 pub(super) struct Reading {
     progress: Vec<u8>,
@@ -209,21 +210,21 @@ pub(super) struct Reading {
 
 impl Reading {
     /// Returns the step of a `resumed` event.
-    pub fn take(&mut self, summary: &mut Summary, line: &[u8]) -> Option<u64> {
+    pub fn take(&mut self, overview: &mut Overview, line: &[u8]) -> Option<u64> {
         if line.starts_with(PROGRESS_PREFIX) && line.ends_with(b"}") {
             self.progress.clear();
             self.progress.extend_from_slice(line);
             return None;
         }
-        self.flush(summary);
+        self.flush(overview);
         let event = Event::parse(line)?;
-        summary.observe(&event);
+        overview.observe(&event);
         event.step().filter(|_| event.name() == "resumed")
     }
 
-    pub fn flush(&mut self, summary: &mut Summary) {
+    pub fn flush(&mut self, overview: &mut Overview) {
         if let Some(event) = Event::parse(&self.progress) {
-            summary.observe(&event);
+            overview.observe(&event);
         }
         self.progress.clear();
     }
@@ -271,7 +272,7 @@ fn whole_length(mut lines: &[u8]) -> usize {
 }
 
 impl Run {
-    pub(super) fn open(&self) -> Result<File> {
+    pub(in crate::run) fn open(&self) -> Result<File> {
         File::open(&self.log).map_err(|error| Error::reading(&self.log, error))
     }
 }
@@ -306,15 +307,15 @@ mod tests {
         for step in 1..=5000 {
             log.progress(step, &[("return", 0.5)]).unwrap();
             if step % 250 == 0 {
-                let summary = Summary::read(&run).unwrap();
-                assert_eq!((summary.status, summary.steps), (Status::Running, step));
-                assert_eq!(summary.header.config, json!({"steps": 9000}));
+                let overview = Overview::read(&run).unwrap();
+                assert_eq!((overview.status, overview.steps), (Status::Running, step));
+                assert_eq!(overview.header.config, json!({"steps": 9000}));
             }
         }
         log.failed(5000, "x".repeat(100_000)).unwrap();
-        for summary in [Summary::read(&run).unwrap(), Log::read(&run).unwrap().summary] {
+        for overview in [Overview::read(&run).unwrap(), Log::read(&run).unwrap().overview] {
             assert_eq!(
-                (summary.status, summary.header.config),
+                (overview.status, overview.header.config),
                 (Status::Failed, json!({"steps": 9000}))
             );
         }

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value};
 
-use crate::config::yaml::{self, Limits};
+use crate::yaml::{self, Limits};
 
 /// How the logger starts every progress line.
 pub(super) const PROGRESS_PREFIX: &[u8] = b"- {event: progress, ";
@@ -208,9 +208,9 @@ fn number(text: &str) -> Option<(&str, &str)> {
 }
 
 /// A line being written.
-pub(super) struct Line(String);
+pub(super) struct EventLine(String);
 
-impl Line {
+impl EventLine {
     pub fn new(name: &str, step: u64) -> Self {
         let mut line = String::with_capacity(512) + "- {event: ";
         yaml::write_text(&mut line, name);
@@ -256,7 +256,7 @@ mod tests {
 
         #[test]
         fn the_quick_reader_agrees_with_yaml(key in "[a-z_/ 中]{1,3}", bits: u64, step: u64) {
-            let mut line = Line::new("progress", step);
+            let mut line = EventLine::new("progress", step);
             line.figure(&key, f64::from_bits(bits));
             line.figure("small", (bits % 2001) as f64 / 8.0 - 125.0);
             line.figure("lost", f64::NEG_INFINITY);

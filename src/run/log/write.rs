@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::checkpoint::Owner;
-use super::event::{Line, is_remark};
+use super::event::{EventLine, is_remark};
 use super::header::MAX_DEPTH;
-use super::liveness::{self, Heartbeat, Lock};
-use super::summary::REMINDER_BYTES;
-use super::tensorboard::Board;
-use super::{Header, LOG_FILE, LoggerBuilder, Run, Status, Summary, this_host};
+use super::overview::REMINDER_BYTES;
+use super::{Header, LoggerBuilder, Overview, Status};
 use crate::files::{self, Appender};
+use crate::run::checkpoint::Owner;
+use crate::run::liveness::{self, Heartbeat, Lock};
+use crate::run::tensorboard::Board;
+use crate::run::{LOG_FILE, Run, this_host};
 use crate::terminal::warn;
 use crate::{Error, Result};
 
@@ -80,17 +81,17 @@ impl Logger {
     /// until [`resumed`](Self::resumed). Also returns how the run stood, read under the lock.
     ///
     /// A live run is refused. `force` overrides that where only a fresh log says that it is live.
-    pub(crate) fn resume(dir: &Path, force: bool) -> Result<(Self, Summary)> {
+    pub(crate) fn resume(dir: &Path, force: bool) -> Result<(Self, Overview)> {
         let run = Run::in_dir(dir);
         run.open()?;
         let mut log = Appender::open(&run.log)?;
         let (lock, locked) = liveness::claim(&run, log.file())?;
-        let (mut summary, events_end) = Summary::from_file(&run, log.file(), None)?;
-        let Header { id, started, pid, host, format, .. } = &summary.header;
+        let (mut overview, events_end) = Overview::from_file(&run, log.file(), None)?;
+        let Header { id, started, pid, host, format, .. } = &overview.header;
         if *format == 0 {
             return Err(Error::input(format!("{} was not written by rlkit", run.log.display())));
         }
-        let is_open = summary.status == Status::Running;
+        let is_open = overview.status == Status::Running;
         if lock == Lock::Held
             || is_open && !force && liveness::is_alive(log.file(), lock, host.as_deref())
         {
@@ -107,14 +108,14 @@ impl Logger {
                 .hint(advice));
         }
         if is_open {
-            summary.status = Status::Killed;
+            overview.status = Status::Killed;
         }
         mend(&mut log, &run, events_end)?;
         let heartbeat = Heartbeat::start(log.file(), locked)?;
         let owner = Owner { id: id.clone(), started: started.clone() };
         let mut logger = Self::new(owner, dir.into(), log, heartbeat);
-        (logger.step, logger.changes) = (summary.steps, summary.changes.clone());
-        Ok((logger, summary))
+        (logger.step, logger.changes) = (overview.steps, overview.changes.clone());
+        Ok((logger, overview))
     }
 
     /// Logs that the run goes on from `step`, with these dotted config keys changed. The event's
@@ -189,7 +190,7 @@ impl Logger {
     /// Like [`progress`](Self::progress), for an event of another name, such as `eval`.
     pub fn figures(&mut self, name: &str, step: u64, figures: &[(&str, f64)]) -> Result<()> {
         check_names(name, figures.iter().map(|(key, _)| *key))?;
-        let mut line = Line::new(name, step);
+        let mut line = EventLine::new(name, step);
         figures.iter().for_each(|(key, number)| line.figure(key, *number));
         self.append(line, step)?;
         self.chart(name, step, figures.iter().copied())
@@ -205,7 +206,7 @@ impl Logger {
             }
         };
         check_names(name, fields.keys().map(String::as_str))?;
-        let mut line = Line::new(name, step);
+        let mut line = EventLine::new(name, step);
         fields.iter().for_each(|(key, value)| line.field(key, value));
         self.append(line, step)?;
         self.chart(
@@ -217,12 +218,12 @@ impl Logger {
 
     /// Ends the run as `finished`.
     pub fn finished(mut self, step: u64) -> Result<()> {
-        self.append(Line::new("finished", step), step)
+        self.append(EventLine::new("finished", step), step)
     }
 
     /// Ends the run as `interrupted`.
     pub fn interrupted(mut self, step: u64) -> Result<()> {
-        self.append(Line::new("interrupted", step), step)
+        self.append(EventLine::new("interrupted", step), step)
     }
 
     /// Ends the run as `failed`, and says why.
@@ -231,13 +232,13 @@ impl Logger {
     }
 
     fn log_failure(&mut self, step: u64, error: impl Display) -> Result<()> {
-        let mut line = Line::new("failed", step);
+        let mut line = EventLine::new("failed", step);
         line.field("error", &error.to_string().into());
         self.append(line, step)
     }
 
     fn log_process(&mut self, name: &str, step: u64) -> Result<()> {
-        let mut line = Line::new(name, step);
+        let mut line = EventLine::new(name, step);
         line.field("pid", &std::process::id().into());
         line.field("host", &this_host().into());
         if !self.changes.is_empty() {
@@ -249,7 +250,7 @@ impl Logger {
         Ok(())
     }
 
-    fn append(&mut self, line: Line, step: u64) -> Result<()> {
+    fn append(&mut self, line: EventLine, step: u64) -> Result<()> {
         if self.since_reminder > Some(REMINDER_BYTES) {
             self.log_process("continuing", self.step)?;
         }

@@ -72,7 +72,7 @@ mod tests {
     use rand::RngExt;
 
     use super::*;
-    use crate::ppo::random::{Purpose, stream};
+    use crate::math::random::{Purpose, stream};
 
     #[test]
     fn moments_by_hand() {

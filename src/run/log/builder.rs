@@ -6,12 +6,13 @@ use chrono::{Local, SecondsFormat};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::checkpoint::Owner;
-use super::event::Line;
+use super::event::EventLine;
 use super::header::FORMAT;
-use super::logger::to_value;
-use super::{Header, LOG_FILE, Logger, SWEEP_FILE, find, snapshot, this_host, variables};
+use super::write::to_value;
+use super::{Header, Logger};
 use crate::files::{self, Appender};
+use crate::run::checkpoint::Owner;
+use crate::run::{LOG_FILE, SWEEP_FILE, code, find, this_host, variables};
 use crate::{Error, Result};
 
 /// What a run's log starts with. Made by [`Logger::builder`].
@@ -32,7 +33,7 @@ impl LoggerBuilder {
     pub(super) fn new(name: String) -> Self {
         Self {
             name,
-            runs_dir: super::default_runs_dir(),
+            runs_dir: crate::run::default_runs_dir(),
             id: None,
             parent: None,
             config: Ok(Map::new().into()),
@@ -102,7 +103,7 @@ impl LoggerBuilder {
                 return Ok(None);
             }
         }
-        let code = snapshot::take(std::mem::take(&mut self.code));
+        let code = code::take(std::mem::take(&mut self.code));
         let id = self.id.take().map_or_else(|| find::claim_folder(&self.runs_dir), Ok)?;
         let dir = self.runs_dir.join(&id);
         self.create(dir, Owner { id, started }, code)
@@ -113,7 +114,7 @@ impl LoggerBuilder {
         let folder = dir.canonicalize().map_err(|error| Error::reading(dir, error))?;
         let id = folder.file_name().unwrap_or_default().to_string_lossy().into();
         let owner = run.cloned().unwrap_or(Owner { id, started: now() });
-        self.create(dir.into(), owner, snapshot::take(Map::new()))
+        self.create(dir.into(), owner, code::take(Map::new()))
     }
 
     fn create(self, dir: PathBuf, owner: Owner, code: Value) -> Result<Option<Logger>> {
@@ -131,7 +132,7 @@ impl LoggerBuilder {
             env_vars: variables::select(variables::current(), &self.env_vars),
             code,
         };
-        let first = header.to_yaml()? + &Line::new("started", 0).finish();
+        let first = header.to_yaml()? + &EventLine::new("started", 0).finish();
         let created = Appender::create_locked(&dir.join(LOG_FILE), first.as_bytes());
         // Removing a folder fails unless it is empty.
         let Some(log) = created.inspect_err(|_| drop(std::fs::remove_dir(&dir)))? else {

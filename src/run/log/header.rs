@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::config::yaml::{self, Limits, Node};
+use crate::yaml::{self, Limits, Node};
 use crate::{Error, Result};
 
 /// The format that this rlkit writes, and the newest that it reads.
@@ -35,7 +35,7 @@ pub(crate) struct Header {
 }
 
 /// The start of a file.
-pub(super) enum Head {
+pub(in crate::run) enum Head {
     /// With the number of bytes read, which is where events start if the code was read too.
     Own(Box<Header>, u64),
     /// No format number: the whole text, which may be a log of the Python script.
@@ -78,7 +78,7 @@ impl Header {
     }
 }
 
-impl super::Run {
+impl crate::run::Run {
     /// The whole header of one of rlkit's own logs, as it was before any resume.
     pub fn first_header(&self) -> Result<Header> {
         match Head::read(std::io::BufReader::new(self.open()?), &self.log, true)? {

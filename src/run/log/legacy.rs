@@ -3,15 +3,16 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value as Json};
 
-use super::event::Line;
+use super::event::EventLine;
 use super::header::{MAX_BYTES, MAX_DEPTH, damaged};
-use super::{Header, Run, Status, Summary, variables, warn_once};
+use super::{Header, Overview, Status};
 use crate::Result;
-use crate::config::yaml::{self, Limits, Node, Value};
 use crate::plot::numpy::Dtype;
+use crate::run::{Run, variables, warn_once};
+use crate::yaml::{self, Limits, Node, Value};
 
 /// The run, and its losses as progress lines.
-pub(super) fn read(run: &Run, text: &str) -> Result<(Summary, Vec<u8>)> {
+pub(super) fn read(run: &Run, text: &str) -> Result<(Overview, Vec<u8>)> {
     let root = parse(run, text)?;
     let text_of = |key| root.get(key).filter(|node| !node.is_null())?.text().map(String::from);
     if root.get("experiment_id").is_none() && root.get("datetime").is_none() {
@@ -28,10 +29,10 @@ pub(super) fn read(run: &Run, text: &str) -> Result<(Summary, Vec<u8>)> {
         code: Map::from_iter([("script".into(), text_of("code").into())]).into(),
         ..Header::default()
     };
-    let mut summary = Summary::new(run, header);
+    let mut overview = Overview::new(run, header);
     // Keys are sorted, so `pid` is the first to go when a write is cut off.
-    let torn = summary.header.pid.is_none();
-    summary.status = if torn { Status::Killed } else { Status::Finished };
+    let torn = overview.header.pid.is_none();
+    overview.status = if torn { Status::Killed } else { Status::Finished };
     let mut losses: Vec<_> = root.get("loss").map_or(&[][..], items).iter().map(loss).collect();
     if torn {
         warn_once(format!("{}: the log is cut off; skipped its torn end", run.log.display()));
@@ -41,13 +42,13 @@ pub(super) fn read(run: &Run, text: &str) -> Result<(Summary, Vec<u8>)> {
     if unreadable > 0 {
         warn_once(format!("{}: {unreadable} losses are not plain numbers", run.log.display()));
     }
-    summary.steps = losses.len().saturating_sub(1) as u64;
+    overview.steps = losses.len().saturating_sub(1) as u64;
     let lines = losses.into_iter().zip(0..).flat_map(|(loss, step)| {
-        let mut line = Line::new("progress", step);
+        let mut line = EventLine::new("progress", step);
         loss.inspect(|loss| line.figure("loss", *loss));
         line.finish().into_bytes()
     });
-    Ok((summary, lines.collect()))
+    Ok((overview, lines.collect()))
 }
 
 fn parse(run: &Run, text: &str) -> Result<Node> {

@@ -110,8 +110,8 @@ fn choose(logits: &[f32], uniform: f32) -> (usize, f32) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ppo::moments::Moments;
-    use crate::ppo::random::{Purpose, stream};
+    use crate::math::moments::Moments;
+    use crate::math::random::{Purpose, stream};
 
     #[test]
     fn choices_follow_their_probabilities_and_the_mask() {

@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 
 use super::event::{Event, PROGRESS_PREFIX, is_remark};
 use super::header::Head;
-use super::summary::Reading;
-use super::{Run, Summary, legacy, liveness, warn_once};
+use super::overview::Reading;
+use super::{Overview, legacy};
+use crate::run::{Run, liveness, warn_once};
 use crate::{Error, Result};
 
 /// No event is this long, so a file without line breaks is refused in bounded memory.
@@ -22,7 +23,7 @@ enum Source {
 /// A log as it was when opened, even if its run goes on.
 pub(crate) struct Log {
     /// With the header's `code`.
-    pub summary: Summary,
+    pub overview: Overview,
     source: Source,
     /// The bytes that hold events.
     start: u64,
@@ -35,14 +36,14 @@ impl Log {
     pub fn read(run: &Run) -> Result<Self> {
         let file = run.open()?;
         let lock = liveness::probe(run, &file);
-        let (summary, source, start) = match Head::read(BufReader::new(&file), &run.log, true)? {
-            Head::Own(header, start) => (Summary::new(run, *header), Source::File(file), start),
+        let (overview, source, start) = match Head::read(BufReader::new(&file), &run.log, true)? {
+            Head::Own(header, start) => (Overview::new(run, *header), Source::File(file), start),
             Head::Foreign(text) => {
-                let (summary, lines) = legacy::read(run, &text)?;
-                (summary, Source::Memory(lines), 0)
+                let (overview, lines) = legacy::read(run, &text)?;
+                (overview, Source::Memory(lines), 0)
             }
         };
-        let mut log = Self { summary, source, start, end: start, resumes: vec![] };
+        let mut log = Self { overview, source, start, end: start, resumes: vec![] };
         log.scan(lock)?;
         Ok(log)
     }
@@ -50,30 +51,30 @@ impl Log {
     /// Moves on to what the run has logged since: `events` then gives only that.
     pub fn advance(&mut self) -> Result<()> {
         let Source::File(file) = &self.source else { return Ok(()) };
-        let lock = liveness::probe(&self.summary.run, file);
+        let lock = liveness::probe(&self.overview.run, file);
         self.start = self.end;
         self.scan(lock)
     }
 
     fn scan(&mut self, lock: liveness::Lock) -> Result<()> {
-        let (mut summary, mut reading) = (self.summary.clone(), Reading::default());
+        let (mut overview, mut reading) = (self.overview.clone(), Reading::default());
         let mut resumes = Vec::new();
         let (end, torn) = self.lines(u64::MAX, |offset, line| {
-            resumes.extend(reading.take(&mut summary, line).map(|step| (offset, step)));
+            resumes.extend(reading.take(&mut overview, line).map(|step| (offset, step)));
             Ok(())
         })?;
-        reading.flush(&mut summary);
+        reading.flush(&mut overview);
         for index in (1..resumes.len()).rev() {
             resumes[index - 1].1 = resumes[index - 1].1.min(resumes[index].1);
         }
         if let Source::File(file) = &self.source {
-            summary.settle(file, lock);
+            overview.settle(file, lock);
         }
         // A live run may just be in the middle of a write.
-        if torn && summary.status != super::Status::Running {
-            warn_once(format!("{}: skipped a torn last line", summary.run.log.display()));
+        if torn && overview.status != super::Status::Running {
+            warn_once(format!("{}: skipped a torn last line", overview.run.log.display()));
         }
-        (self.summary, self.end, self.resumes) = (summary, end, resumes);
+        (self.overview, self.end, self.resumes) = (overview, end, resumes);
         Ok(())
     }
 
@@ -114,7 +115,7 @@ impl Log {
             if superseded { Ok(()) } else { visit(&event) }
         })?;
         if damaged > 0 {
-            let path = self.summary.run.log.display();
+            let path = self.overview.run.log.display();
             warn_once(format!("{path}: skipped {damaged} torn or damaged line(s)"));
         }
         Ok(())
@@ -127,7 +128,7 @@ impl Log {
         end: u64,
         mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
     ) -> Result<(u64, bool)> {
-        let path = &self.summary.run.log;
+        let path = &self.overview.run.log;
         let mut buffer = vec![0; 128 << 10];
         let (mut offset, mut filled) = (self.start, 0);
         loop {

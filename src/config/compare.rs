@@ -1,0 +1,121 @@
+//! Comparing configs, which may have been written before some of today's keys existed.
+
+use std::sync::LazyLock;
+
+use serde_json::{Map, Value};
+
+use super::Config;
+
+static DEFAULTS: LazyLock<Value> = LazyLock::new(|| Config::default().to_json());
+
+pub(crate) struct Difference {
+    pub key: String,
+    /// Null on the side that has no such key.
+    pub before: Value,
+    pub after: Value,
+}
+
+impl Config {
+    /// The dotted keys whose values differ.
+    pub(crate) fn differences(&self, other: &Self) -> Vec<Difference> {
+        differences(self.to_json(), other.to_json())
+    }
+}
+
+fn differences(before: Value, after: Value) -> Vec<Difference> {
+    let (before, after) = (flatten(before), flatten(after));
+    let keys = before.keys().chain(after.keys().filter(|key| !before.contains_key(*key)));
+    let difference = |key: &String| {
+        let [before, after] =
+            [&before, &after].map(|side| side.get(key).cloned().unwrap_or_default());
+        (before != after).then(|| Difference { key: key.clone(), before, after })
+    };
+    keys.filter_map(difference).collect()
+}
+
+/// A log's config, with the default of each key that came after it was written: those defaults are
+/// what rlkit did before. The config of another program's loop stays as it is.
+pub(crate) fn with_newer_keys(logged: &Value) -> Value {
+    let mut config = logged.clone();
+    let is_trainers = ["env", "workers", "model", "normalize", "eval", "checkpoint", "log"]
+        .iter()
+        .all(|section| logged[section].is_object());
+    if is_trainers {
+        add_missing(&mut config, &DEFAULTS);
+    }
+    config
+}
+
+fn add_missing(config: &mut Value, defaults: &Value) {
+    let (Value::Object(config), Value::Object(defaults)) = (config, defaults) else { return };
+    for (key, default) in defaults {
+        match config.get_mut(key) {
+            Some(value) => add_missing(value, default),
+            None => drop(config.insert(key.clone(), default.clone())),
+        }
+    }
+}
+
+/// Sections become dotted keys. Mappings inside a section, such as `env.kwargs`, stay whole.
+fn flatten(config: Value) -> Map<String, Value> {
+    let Value::Object(top) = config else { return Map::new() };
+    let mut flat = Map::new();
+    for (name, value) in top {
+        match value {
+            Value::Object(section) => {
+                flat.extend(
+                    section.into_iter().map(|(key, value)| (format!("{name}.{key}"), value)),
+                );
+            }
+            value => drop(flat.insert(name, value)),
+        }
+    }
+    flat
+}
+
+pub(super) fn dotted_keys() -> Vec<String> {
+    flatten(DEFAULTS.clone()).into_iter().map(|(key, _)| key).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn keys_are_matched_by_name_whatever_each_side_has() {
+        let before = json!({"gone": {"a": 1}, "same": 2, "kept": {"a": 3, "b": 4}});
+        let after = json!({"kept": {"b": 4, "a": 5}, "new": {"a": 6}, "same": 2});
+        let found =
+            differences(before, after).into_iter().map(|d| json!([d.key, d.before, d.after]));
+        let expected = json!([["gone.a", 1, null], ["kept.a", 3, 5], ["new.a", null, 6]]);
+        assert_eq!(found.collect::<Value>(), expected);
+    }
+
+    #[test]
+    fn only_the_trainers_configs_get_newer_keys() {
+        let whole = Config::from_yaml("{seed: 3, env: {id: X, kwargs: {a: 1}}}").unwrap().to_json();
+        let mut older = whole.clone();
+        older.as_object_mut().unwrap().remove("algorithm");
+        older["model"].as_object_mut().unwrap().remove("lstm");
+        assert_eq!(with_newer_keys(&older), whole);
+        let own = json!({"seed": 3, "env": {"id": "X"}});
+        assert_eq!(with_newer_keys(&own), own);
+    }
+
+    #[test]
+    fn overrides_leave_defaults_as_defaults_and_keep_what_a_program_set() {
+        let mut config = Config::from_yaml("env: {id: First, kwargs: {a.b: 1}}").unwrap();
+        (config.steps, config.ppo.max_grad_norm) = (77, None);
+        config.env.kwargs.insert("c".into(), "2".into());
+        let changed = config.with(&["seed=1"]).unwrap().with(&["env.id=Second"]).unwrap();
+        let keys: Vec<String> = config.differences(&changed).into_iter().map(|d| d.key).collect();
+        assert_eq!(
+            (keys, &*changed.name),
+            (["name", "seed", "env.id"].map(String::from).into(), "Second")
+        );
+        config.name = "mine".into();
+        assert_eq!(config.with(&["env.id=Second"]).unwrap().name, "mine");
+    }
+}

@@ -1,0 +1,11 @@
+//! What is standardised as training goes.
+
+section! {
+    /// The `normalize` keys.
+    NormalizeConfig {
+        /// Standardise observations by their running mean and variance.
+        observations: bool = true,
+        /// Scale rewards by the running deviation of the discounted return.
+        rewards: bool = true,
+    }
+}

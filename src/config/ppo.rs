@@ -1,0 +1,102 @@
+//! PPO's settings.
+
+use super::Config;
+use super::check::MILLION;
+use super::workers::{MAX_ROUND, ROUND_KEYS};
+use crate::Result;
+
+section! {
+    /// The `ppo` keys.
+    PpoConfig {
+        /// The discount.
+        gamma: f64 = 0.99,
+        /// GAE's lambda.
+        lambda: f64 = 0.95,
+        /// How far the probability ratio may move from 1.
+        clip: f64 = 0.2,
+        /// Passes over each round's samples.
+        epochs: usize = 4,
+        /// Samples per update, across all workers.
+        minibatch: usize = 256,
+        /// Adam's learning rate.
+        lr: f64 = 1e-3,
+        /// How the learning rate changes.
+        schedule: Schedule = Schedule::Linear,
+        /// The weight of the entropy bonus.
+        entropy: f64 = 0.0,
+        /// The weight of the value loss.
+        value_coef: f64 = 0.5,
+        /// How far a value may move from its estimate at collection before its loss is clipped.
+        value_clip: Option<f64> = None,
+        /// The largest norm of a gradient.
+        max_grad_norm: Option<f64> = Some(0.5),
+        /// The KL divergence per round to aim for.
+        target_kl: Option<f64> = None,
+        /// How `target_kl` is kept.
+        kl_mode: KlMode = KlMode::Stop,
+        /// Steps in each sequence that an LSTM is trained on.
+        sequence: usize = 32,
+    }
+}
+
+choice! {
+    /// `ppo.schedule`.
+    Schedule {
+        /// From `lr` at the first step to zero at the last.
+        Linear,
+        /// `lr` throughout.
+        Constant,
+    }
+}
+
+choice! {
+    /// `ppo.kl_mode`.
+    KlMode {
+        /// End a round's learning once a minibatch passes 1.5 times the target.
+        Stop,
+        /// Add the KL divergence to the loss, with an adaptive coefficient.
+        Penalty,
+    }
+}
+
+impl PpoConfig {
+    /// `target_kl`, if it is kept in this way.
+    pub(crate) fn target_kl_by(&self, mode: KlMode) -> Option<f64> {
+        self.target_kl.filter(|_| self.kl_mode == mode)
+    }
+
+    pub(super) fn check(&self, config: &Config) -> Result<()> {
+        config.check_count("ppo.epochs", self.epochs, 1..=10_000)?;
+        config.check_count("ppo.minibatch", self.minibatch, 1..=MAX_ROUND)?;
+        config.check_count("ppo.sequence", self.sequence, 1..=MILLION)?;
+        config.check_fraction("ppo.gamma", self.gamma)?;
+        config.check_fraction("ppo.lambda", self.lambda)?;
+        config.check_not_negative("ppo.entropy", self.entropy)?;
+        config.check_not_negative("ppo.value_coef", self.value_coef)?;
+        config.check_positive("ppo.clip", self.clip)?;
+        config.check_positive("ppo.lr", self.lr)?;
+        config.check_positive("ppo.value_clip", self.value_clip)?;
+        config.check_positive("ppo.max_grad_norm", self.max_grad_norm)?;
+        config.check_positive("ppo.target_kl", self.target_kl)?;
+
+        let (workers, minibatch) = (&config.workers, self.minibatch);
+        if minibatch > workers.round() {
+            let round = workers.round();
+            let problem =
+                format!("`ppo.minibatch` is {minibatch}, but a round has {round} samples");
+            let keys = [&["ppo.minibatch"][..], &ROUND_KEYS].concat();
+            return Err(config
+                .refuse(&keys, problem)
+                .hint(format!("a round is {}", workers.describe_round())));
+        }
+        if minibatch < workers.count {
+            let problem = format!(
+                "`ppo.minibatch` counts samples across all workers, so it must be at least \
+                 `workers.count` ({}), found {minibatch}",
+                workers.count
+            );
+            return Err(config.refuse(&["ppo.minibatch", "workers.count"], problem));
+        }
+        Ok(())
+    }
+}

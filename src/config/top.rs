@@ -1,0 +1,116 @@
+//! The keys that are in no section. docs/config.md is the reference for all.
+
+use super::*;
+
+section! {
+    /// Everything that decides a run.
+    Config {
+        /// A label for lists and figures. Left empty in a file, it becomes `env.id`.
+        name: String = String::new(),
+        /// Every random number of the run derives from this.
+        seed: u64 = 0,
+        /// Environment steps of all workers together, rounded up to whole rounds.
+        steps: u64 = 1_000_000,
+        /// How to learn. Its settings are in the section of that name.
+        algorithm: AlgorithmChoice = AlgorithmChoice::Ppo,
+        /// What computes the network.
+        backend: BackendChoice = BackendChoice::Auto,
+        /// `cpu` or `cuda:N`. Workers are dealt out over them.
+        devices: Vec<String> = vec!["cpu".into()],
+        /// A run whose policy and observation normaliser to start from.
+        init_from: Option<String> = None,
+        /// The environment.
+        env: EnvConfig = EnvConfig::default(),
+        /// The parallel workers.
+        workers: WorkersConfig = WorkersConfig::default(),
+        /// The network.
+        model: ModelConfig = ModelConfig::default(),
+        /// PPO.
+        ppo: PpoConfig = PpoConfig::default(),
+        /// The running normalisers.
+        normalize: NormalizeConfig = NormalizeConfig::default(),
+        /// Evaluation during and after training.
+        eval: EvalConfig = EvalConfig::default(),
+        /// When to save, and what to keep.
+        checkpoint: CheckpointConfig = CheckpointConfig::default(),
+        /// What the run's folder records.
+        log: LogConfig = LogConfig::default(),
+        #[doc(hidden)]
+        #[serde(skip)]
+        origin: Origin = Origin::default(),
+    }
+}
+
+choice! {
+    /// `algorithm`.
+    AlgorithmChoice {
+        /// Proximal policy optimisation.
+        Ppo,
+    }
+}
+
+choice! {
+    /// `backend`.
+    BackendChoice {
+        /// Torch where the model or the devices need it, else native.
+        Auto,
+        /// rlkit's own SIMD kernels.
+        Native,
+        /// libtorch.
+        Torch,
+    }
+}
+
+/// The keys, and sections, that a resume may change under any algorithm. None of them alters how a
+/// run learns.
+const ADJUSTABLE: [&str; 7] =
+    ["steps", "backend", "devices", "env.timeout", "eval.", "checkpoint.", "log.curve"];
+
+impl Config {
+    /// Refuses what no environment could make work.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_steps("steps", Some(self.steps))?;
+        self.env.check(self)?;
+        self.workers.check(self)?;
+        self.model.check(self)?;
+        self.ppo.check(self)?;
+        self.eval.check(self)?;
+        self.checkpoint.check(self)?;
+        let on_gpu = self.parsed_devices()?.iter().any(|device| *device != Device::Cpu);
+        for (needs_torch, key) in [(on_gpu, "devices"), (self.model.lstm > 0, "model.lstm")] {
+            if needs_torch && self.backend == BackendChoice::Native {
+                let problem = format!("this `{key}` needs libtorch, but `backend` is native");
+                return Err(self.refuse(&[key], problem).hint("set backend=auto"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a resume may change this dotted key, whatever the algorithm.
+    pub(crate) fn is_adjustable(key: &str) -> bool {
+        ADJUSTABLE.iter().any(|start| key.starts_with(start))
+    }
+
+    /// `steps`, rounded up to whole rounds.
+    pub(crate) fn total_steps(&self) -> u64 {
+        self.steps.next_multiple_of(self.workers.round() as u64)
+    }
+
+    /// `devices`, never empty.
+    pub(crate) fn parsed_devices(&self) -> Result<Vec<Device>> {
+        self.require(!self.devices.is_empty(), "devices", "at least one device", "none")?;
+        let parse = |name: &String| {
+            let index = name.strip_prefix("cuda:").and_then(|index| index.parse().ok());
+            match (name.as_str(), index) {
+                ("cpu", _) => Ok(Device::Cpu),
+                ("cuda", _) => Ok(Device::Cuda(0)),
+                (_, Some(index)) => Ok(Device::Cuda(index)),
+                _ => Err(self.refuse(
+                    &["devices"],
+                    format!("`devices` takes cpu or cuda:N, found `{name}`"),
+                )),
+            }
+        };
+        self.devices.iter().map(parse).collect()
+    }
+}

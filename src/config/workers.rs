@@ -1,0 +1,77 @@
+//! How many workers there are, and how they work together.
+
+use super::Config;
+use super::check::MILLION;
+use crate::Result;
+use crate::terminal::grouped;
+
+/// Sample indices are 32 bits wide.
+pub(super) const MAX_ROUND: usize = 1 << 31;
+/// The keys whose product is a round.
+pub(super) const ROUND_KEYS: [&str; 3] = ["workers.rollout", "workers.envs", "workers.count"];
+
+section! {
+    /// The `workers` keys.
+    WorkersConfig {
+        /// How many workers.
+        count: usize = 2,
+        /// Environments per worker.
+        envs: usize = 16,
+        /// Steps per environment and round.
+        rollout: usize = 64,
+        /// Whether workers wait for each other while collecting.
+        sync: Synchrony = Synchrony::Lockstep,
+        /// What workers average.
+        merge: Merge = Merge::Weights,
+    }
+}
+
+choice! {
+    /// `workers.sync`.
+    Synchrony {
+        /// Every worker collects the same number of steps.
+        Lockstep,
+        /// Workers claim steps from a shared budget.
+        Async,
+    }
+}
+
+choice! {
+    /// `workers.merge`.
+    Merge {
+        /// Average the weights after each round.
+        Weights,
+        /// Average the gradients at each minibatch.
+        Gradients,
+    }
+}
+
+impl WorkersConfig {
+    /// Samples in one round, over all workers.
+    pub(crate) fn round(&self) -> usize {
+        self.count.saturating_mul(self.envs).saturating_mul(self.rollout)
+    }
+
+    pub(super) fn describe_round(&self) -> String {
+        let Self { count, envs, rollout, .. } = self;
+        format!("workers.count {count} x workers.envs {envs} x workers.rollout {rollout}")
+    }
+
+    pub(super) fn check(&self, config: &Config) -> Result<()> {
+        config.check_count("workers.count", self.count, 1..=4096)?;
+        config.check_count("workers.envs", self.envs, 1..=MILLION)?;
+        config.check_count("workers.rollout", self.rollout, 1..=MAX_ROUND)?;
+        if self.round() > MAX_ROUND {
+            let problem =
+                format!("a round of {} samples cannot fit in memory", self.describe_round());
+            let most = format!("the most is {} samples", grouped(MAX_ROUND as u64));
+            return Err(config.refuse(&ROUND_KEYS, problem).hint(most));
+        }
+        if self.sync == Synchrony::Async && self.merge == Merge::Gradients {
+            let problem = "`workers.sync: async` cannot go with `workers.merge: gradients`, \
+                           where workers meet at every minibatch";
+            return Err(config.refuse(&["workers.sync", "workers.merge"], problem));
+        }
+        Ok(())
+    }
+}
