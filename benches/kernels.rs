@@ -3,13 +3,13 @@
 //! The kernels are private to the library, so their source is compiled in here.
 #![allow(dead_code, reason = "only the product is measured")]
 
-#[path = "../src/backend/native/buffer.rs"]
+#[path = "../src/nn/native/buffer.rs"]
 mod buffer;
 #[path = "../src/error.rs"]
 mod error;
-#[path = "../src/backend/native/product.rs"]
+#[path = "../src/nn/native/product.rs"]
 mod product;
-#[path = "../src/backend/native/simd.rs"]
+#[path = "../src/nn/native/simd.rs"]
 mod simd;
 
 use std::hint::black_box;

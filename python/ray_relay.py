@@ -22,7 +22,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-# Keep in step with `Kind` in src/train/ray/relay.rs.
+# Keep in step with `Kind` in src/workers/ray/relay.rs.
 CONNECT, HIRE, SEND, DONE, REPLY, LOST, NOTE, REFUSED = range(8)
 HEADER = "<BIQ"
 FIRST_REMINDER_SECONDS = 5.0

@@ -2,7 +2,7 @@
 
 #![warn(missing_docs)]
 
-mod backend;
+mod algorithm;
 #[doc(hidden)]
 pub mod cli;
 pub mod config;
@@ -13,9 +13,10 @@ mod eval;
 pub mod files;
 mod halt;
 mod math;
+mod nn;
 mod parallel;
 pub mod plot;
-mod ppo;
+mod policy;
 mod python;
 mod rope;
 mod run;
@@ -23,6 +24,7 @@ mod self_check;
 mod sweep;
 mod terminal;
 mod train;
+mod workers;
 mod yaml;
 
 pub use config::Config;

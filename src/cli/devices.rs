@@ -6,8 +6,8 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::{Global, output};
-use crate::backend::native::simd::InstructionSet;
-use crate::backend::{Gpu, TorchSurvey, survey_torch};
+use crate::nn::native::simd::InstructionSet;
+use crate::nn::{Gpu, TorchSurvey, survey_torch};
 use crate::self_check::{self, Check};
 use crate::{Error, Result};
 

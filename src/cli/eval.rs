@@ -10,11 +10,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::config::env_override;
 use super::table::figure;
 use super::{Global, output};
-use crate::backend::Kind;
 use crate::config::{self, BackendChoice, Config};
 use crate::env::batch::Batch;
 use crate::env::{Outcome, Source};
 use crate::eval::{Dataset, Evaluation, Match, Spectator, Transition, Video, play};
+use crate::nn::Backend;
 use crate::run::Run;
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoint::{Which, store};
@@ -71,7 +71,11 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         policy: &policy,
         config: &config,
         source: &Source::default(),
-        kind: if wants_torch { Kind::Torch } else { Kind::for_playing(&policy.architecture) },
+        backend: if wants_torch {
+            Backend::Torch
+        } else {
+            Backend::for_playing(&policy.model.architecture)
+        },
         episodes: arguments
             .episodes
             .or(Some(config.eval.episodes).filter(|&n| n > 0))

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::{Global, output};
-use crate::eval::onnx;
+use crate::policy::onnx;
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoint::{Which, store};
 use crate::terminal::{grouped, note};

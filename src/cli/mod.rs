@@ -119,6 +119,6 @@ fn run(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Files(arguments) => files::run(arguments, global),
         Command::Devices(arguments) => devices::run(arguments, global),
         Command::Completions(arguments) => completions::run(arguments, global),
-        Command::RayWorker => crate::train::ray::node::serve().map(|()| ExitCode::SUCCESS),
+        Command::RayWorker => crate::algorithm::serve_on_ray().map(|()| ExitCode::SUCCESS),
     }
 }

@@ -63,11 +63,11 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         force,
     } = arguments;
     let minimize = minimize || metric.as_deref().is_some_and(ranking::is_loss);
-    let cluster = ray.as_deref().map(crate::train::ray::capacity).transpose()?;
+    let cluster = ray.as_deref().map(crate::workers::ray::capacity).transpose()?;
     let sweep = match resume {
         Some(name) => {
-            metric.iter().try_for_each(|metric| ranking::check_metric(metric, true))?;
-            let mut sweep = Sweep::resume(&global.runs_dir, &name, &choice.overrides)?;
+            let mut sweep =
+                Sweep::resume(&global.runs_dir, &name, &choice.overrides, metric.as_deref())?;
             sweep.plan.minimize = minimize || metric.is_none() && sweep.plan.minimize;
             sweep.plan.metric = metric.unwrap_or(sweep.plan.metric);
             sweep

@@ -148,7 +148,12 @@ pub(crate) trait Batch: Send {
         None
     }
 
-    /// A line for the user on where these run, unless it is in this process.
+    /// Whether a Python process steps them, and so has the core between any two actions.
+    fn runs_in_python(&self) -> bool {
+        false
+    }
+
+    /// A line for the user on where these run.
     fn describe(&self) -> Option<String> {
         None
     }

@@ -1,16 +1,14 @@
 //! The last few observations of each environment, oldest first.
 
-use serde::{Deserialize, Serialize};
-
 use super::{ObservationSpace, Observations, each_type};
 
 /// A row of `length` raw observations for each environment. A window never reaches across an
 /// episode's start: there, the first observation is repeated.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Context {
     pub windows: Observations,
-    size: usize,
-    length: usize,
+    pub size: usize,
+    pub length: usize,
 }
 
 impl Context {

@@ -17,6 +17,7 @@ struct Slot<E> {
     episodes: u64,
 }
 
+/// As checkpoints hold it. The names of its fields are the format.
 #[derive(Serialize, Deserialize)]
 struct SavedSlot {
     episodes: u64,

@@ -1,13 +1,11 @@
 //! Rows of observations: floats for vectors, bytes for images.
 
-use serde::{Deserialize, Serialize};
-
 use super::ObservationSpace;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Observations {
     Floats(Vec<f32>),
-    Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
+    Bytes(Vec<u8>),
 }
 
 /// Evaluates `$body` with each named [`Observations`] bound to its vector, whichever the type.

@@ -130,7 +130,7 @@ impl<'a> Action<'a> {
     }
 }
 
-/// Everything that a policy must know of its environment. Checkpoints store it.
+/// Everything that a policy must know of its environment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub observation: ObservationSpace,

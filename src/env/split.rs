@@ -86,6 +86,10 @@ impl Batch for Split {
         self.parts[0].0.render()
     }
 
+    fn runs_in_python(&self) -> bool {
+        self.parts[0].0.runs_in_python()
+    }
+
     fn frame_rate(&self) -> Option<f64> {
         self.parts[0].0.frame_rate()
     }

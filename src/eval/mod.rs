@@ -1,11 +1,10 @@
-//! Playing, recording and exporting a policy.
+//! Playing and recording a policy.
 
 mod dataset;
-pub(crate) mod onnx;
 mod play;
 mod video;
 
 pub(crate) use dataset::Dataset;
 pub use play::Evaluation;
-pub(crate) use play::{Match, Spectator, Transition, check_fit, play};
+pub(crate) use play::{Match, Spectator, Transition, play};
 pub(crate) use video::Video;

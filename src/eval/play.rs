@@ -5,16 +5,16 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use crate::backend::actor::Actor;
-use crate::backend::{self, Kind, Placement, Policy};
+use crate::Result;
 use crate::config::{Config, Device};
 use crate::env::batch::{Batch, Fault, Request, Stepped};
-use crate::env::{Observations, Outcome, Source, Spec, split};
+use crate::env::{Observations, Outcome, Source, split};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, environment_seeds, stream};
+use crate::nn::{self, Backend, Placement};
+use crate::policy::{Actor, Policy, Runner, check_fit};
 use crate::terminal::{grouped, one_line, warn};
-use crate::{Error, Result};
 
 /// An episode that lasts this long is taken never to end. Atari's own limit is 108,000 frames.
 const MAX_EPISODE_STEPS: u64 = 200_000;
@@ -41,7 +41,7 @@ pub(crate) struct Match<'a> {
     pub policy: &'a Policy,
     pub config: &'a Config,
     pub source: &'a Source,
-    pub kind: Kind,
+    pub backend: Backend,
     pub episodes: usize,
     pub seed: u64,
     /// Draw actions as training does, rather than take the likeliest.
@@ -76,20 +76,6 @@ pub(crate) trait Spectator {
     fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>>;
 }
 
-/// Refuses an environment whose spaces are not those that a policy was trained on.
-pub(crate) fn check_fit(trained: &Spec, offered: &Spec) -> Result<()> {
-    let (what, trained, offered) = if trained.observation != offered.observation {
-        ("observations", format!("{:?}", trained.observation), format!("{:?}", offered.observation))
-    } else if trained.action.distribution() != offered.action.distribution() {
-        ("actions", format!("{:?}", trained.action), format!("{:?}", offered.action))
-    } else {
-        return Ok(());
-    };
-    Err(Error::input(format!(
-        "the policy's {what} are {trained}, but this environment's are {offered}"
-    )))
-}
-
 /// Gives `None` if a spectator abandoned the match.
 ///
 /// Each environment plays a fixed share of the episodes. Taking whichever end first would favour
@@ -98,31 +84,29 @@ pub(crate) fn play(
     game: &Match,
     spectators: &mut [&mut dyn Spectator],
 ) -> Result<Option<Evaluation>> {
-    let Match { policy, config, source, episodes, seed, .. } = *game;
-    let beside_python = !source.is_in_process(config);
+    let Match { policy, config, source, episodes, seed, backend, .. } = *game;
     // Copies in one process may share state, so no process gets more than it had in training.
     let trained_with = config.workers.count * config.workers.envs;
-    let (envs, in_one_process) = match (beside_python, source.is_built_in(config)) {
+    let (envs, in_one_process) = match (!source.is_in_process(config), source.is_built_in(config)) {
         (true, _) => (trained_with.min(4), config.workers.envs),
         (false, false) => (trained_with.min(32), usize::MAX),
         (false, true) => (32, usize::MAX),
     };
     let envs = envs.min(episodes);
-    backend::prepare(game.kind, &[Device::Cpu])?;
+    backend.prepare(&[Device::Cpu])?;
     let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
     let render = spectators.iter().any(|spectator| spectator.renders());
     let request = Request { render, halt: game.halt.clone(), ..Request::new(config, &seeds) };
     let mut batch = split::open(source, &request, in_one_process)?;
-    check_fit(&policy.architecture.spec, batch.spec())?;
+    check_fit(&policy.model.spec, batch.spec())?;
 
-    let placement = Placement { kind: game.kind, device: Device::Cpu, envs, beside_python };
-    let mut backend = backend::open(&policy.architecture, placement)?;
-    backend.set_weights(&policy.weights)?;
+    let (model, beside_python) = (&policy.model, batch.runs_in_python());
+    let placement = Placement { backend, device: Device::Cpu, envs, beside_python };
+    let mut runner = Runner::new(model, nn::open(&model.architecture, placement)?);
+    runner.network.set_weights(&policy.weights)?;
     // Bounds and masks are this environment's own, whatever they were in training.
-    let spec = batch.spec().clone();
-    let mut stepped = Stepped::new(&spec, envs, config.log.info.len());
-    let mut actor =
-        Actor::new(&backend::Architecture { spec, ..policy.architecture.clone() }, envs);
+    let mut stepped = Stepped::new(batch.spec(), envs, config.log.info.len());
+    let mut actor = Actor::new(batch.spec(), model.architecture.frames, envs);
     actor.set_normalizer(policy.normalizer.as_ref());
     let mut noise = game.stochastic.then(|| stream(seed, 0, Purpose::EvalActions));
 
@@ -132,7 +116,7 @@ pub(crate) fn play(
     let mut score = Score::new(episodes, envs, config.log.info.len());
     let mut observations = stepped.observations.clone();
     while score.counted.contains(&true) {
-        actor.act(&mut *backend, noise.as_mut())?;
+        actor.act(&mut runner, noise.as_mut())?;
         observations.clear();
         observations.extend(&stepped.observations, 0..stepped.observations.len());
         batch

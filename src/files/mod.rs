@@ -80,6 +80,6 @@ pub(crate) fn flush(file: &File) -> io::Result<()> {
 }
 
 /// Some file systems cannot flush a folder; they order its changes by themselves.
-fn sync_folder(folder: &Path) {
+pub(crate) fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all().or_else(|_| flush(&folder)));
 }

@@ -11,6 +11,13 @@ pub(crate) struct Moments {
     pub m2: Vec<f64>,
 }
 
+/// Of one column.
+impl Default for Moments {
+    fn default() -> Self {
+        Self::new(1)
+    }
+}
+
 impl Moments {
     pub fn new(columns: usize) -> Self {
         Self { count: 0, mean: vec![0.0; columns], m2: vec![0.0; columns] }

@@ -1,28 +1,19 @@
 //! A forward pass, its gradients and an Adam step, against answers that the CPU works out.
 
-use rand::RngExt;
-
-use super::{Check, Model, Subject, norm, relative_error, widened};
-use crate::backend::reference::{ENVS, Naive, OBJECTIVE, collect, noisy_weights};
-use crate::backend::{self, ADAM_EPSILON, Architecture, Placement, Rollout};
+use super::{Check, Model, Subject, relative_error};
 use crate::config::Device;
 use crate::env::{ActionSpace, ObservationSpace, Spec};
 use crate::math::random::{Purpose, stream};
-use crate::{Config, Result};
+use crate::nn::reference::{Answers, Trial, widened};
+use crate::nn::{self, Adam, Architecture, Placement};
+use crate::{Config, Result, policy};
 
-const LR: f32 = 0.01;
-
-/// What a device computed.
-struct Answers {
-    rollout: Rollout,
-    rows: Vec<Vec<f64>>,
-    outputs: Vec<f32>,
-    gradient: Vec<f32>,
-    stepped: Vec<f32>,
-}
+const ADAM: Adam = Adam { lr: 0.01, epsilon: 1e-5, max_grad_norm: None };
+const ENVS: usize = 2;
+const STEPS: usize = 5;
 
 pub(super) fn checks(subject: Subject) -> Vec<Check> {
-    let errors = errors(subject);
+    let errors = architecture(subject.model).and_then(|network| errors(subject, &network));
     let check = |(index, (what, limit)): (usize, (&str, f64))| {
         let outcome = errors.as_ref().map_err(ToString::to_string).and_then(|errors| {
             let text = format!("relative error {:.1e}, limit {limit:.1e}", errors[index]);
@@ -48,63 +39,89 @@ fn limits(Subject { model, device, .. }: Subject) -> [f64; 3] {
     }
 }
 
-fn errors(subject: Subject) -> Result<[f64; 3]> {
+fn architecture(model: Model) -> Result<Architecture> {
     let image =
         ObservationSpace::Image { height: 45, width: 37, channels: 4, channels_first: true };
-    let (model, observation) = match subject.model {
-        Model::Mlp => ("model={hidden: [70]}", ObservationSpace::Vector(19)),
-        Model::Cnn => ("model={hidden: [16], shared: true}", image),
-        Model::Lstm => ("model={hidden: [24], lstm: 16}", ObservationSpace::Vector(5)),
+    let (keys, observation) = match model {
+        Model::Mlp => ("model: {hidden: [70, 33], layer_norm: true}", ObservationSpace::Vector(19)),
+        Model::Cnn => ("model: {hidden: [16], shared: true}", image),
+        Model::Lstm => ("model: {hidden: [24], lstm: 16}", ObservationSpace::Vector(5)),
     };
-    let spec = Spec::new(observation, ActionSpace::Discrete(3), false);
-    let architecture = &Architecture::new(&Config::default().with(&[model])?.model, &spec, 1);
-    let weights = noisy_weights(architecture);
-    let Answers { rollout, rows, outputs, gradient, stepped } =
-        answers(subject, architecture, &weights)?;
-
-    let naive = Naive { architecture, weights: widened(&weights) };
-    let samples = &rows[..rollout.samples()];
-    let expected = [naive.head("policy", samples).concat(), naive.head("value", samples).concat()];
-    let tensors = architecture.tensors.iter().map(|tensor| tensor.range.clone());
-    let gradient_errors: Vec<f64> = if subject.device == Device::Cpu {
-        let (loss, mut random) =
-            (naive.loss(samples, &rollout.log_probs), stream(2, 0, Purpose::Weights));
-        let error = |range: std::ops::Range<usize>| {
-            let (mut moved, mut slope) =
-                (Naive { architecture, weights: naive.weights.clone() }, 0.0);
-            for index in range.clone() {
-                let direction = if random.random() { 1.0 } else { -1.0 };
-                moved.weights[index] += 1e-9 * direction;
-                slope += f64::from(gradient[index]) * direction;
-            }
-            let difference = (moved.loss(samples, &rollout.log_probs) - loss) / 1e-9;
-            (slope - difference).abs() / norm(widened(&gradient[range]).into_iter())
-        };
-        tensors.map(error).collect()
-    } else {
-        let cpu = answers(Subject { device: Device::Cpu, ..subject }, architecture, &weights)?;
-        tensors
-            .map(|range| relative_error(&gradient[range.clone()], &widened(&cpu.gradient[range])))
-            .collect()
-    };
-    let step = |&g: &f32| f64::from(-LR * g / (g.abs() + ADAM_EPSILON));
-    let change: Vec<f32> =
-        stepped.iter().zip(&weights).map(|(after, before)| after - before).collect();
-    Ok([
-        relative_error(&outputs, &expected.concat()),
-        gradient_errors.into_iter().map(f64::abs).max_by(f64::total_cmp).unwrap_or(f64::NAN),
-        relative_error(&change, &gradient.iter().map(step).collect::<Vec<_>>()),
-    ])
+    let spec = Spec::new(observation, ActionSpace::symmetric(3, 1.0), false);
+    Ok(policy::Model::actor_critic(&Config::from_yaml(keys)?, &spec).architecture)
 }
 
-fn answers(subject: Subject, architecture: &Architecture, weights: &[f32]) -> Result<Answers> {
-    let Subject { kind, device, .. } = subject;
-    let placement = Placement { kind, device, envs: ENVS, beside_python: false };
-    let mut backend = backend::open(architecture, placement)?;
-    backend.set_weights(weights)?;
-    let (rollout, rows, logits) = collect(architecture, &mut *backend)?;
-    backend.compute_gradient(&rollout, 0..rollout.samples(), &OBJECTIVE)?;
-    let (outputs, gradient) = ([&logits[..], &rollout.values].concat(), backend.gradient()?);
-    backend.step(LR, None)?;
-    Ok(Answers { rollout, rows, outputs, gradient, stepped: backend.weights()? })
+fn errors(subject: Subject, architecture: &Architecture) -> Result<[f64; 3]> {
+    let trial = Trial::new(architecture, ENVS, STEPS, 0);
+    let (Answers { outputs, gradient }, stepped) = run(subject, &trial)?;
+    let gradient_error = if subject.device == Device::Cpu {
+        let mut random = stream(0, 0, Purpose::Weights);
+        worst(trial.parts().into_iter().map(|part| trial.slope_error(&gradient, part, &mut random)))
+    } else {
+        distance(
+            &trial,
+            &gradient,
+            &run(Subject { device: Device::Cpu, ..subject }, &trial)?.0.gradient,
+        )
+    };
+    // Adam's first step is the same size whatever the gradient's, but for epsilon.
+    let step = |&g: &f32| f64::from(-ADAM.lr * g / (g.abs() + ADAM.epsilon));
+    let steps: Vec<f64> = gradient[..stepped.len()].iter().map(step).collect();
+    let changes: Vec<f32> =
+        stepped.iter().zip(&trial.weights).map(|(new, old)| new - old).collect();
+    let right = trial.outputs(0, &[]).concat();
+    Ok([relative_error(&outputs, &right), gradient_error, relative_error(&changes, &steps)])
+}
+
+/// Also gives the weights after one step.
+fn run(Subject { backend, device, .. }: Subject, trial: &Trial) -> Result<(Answers, Vec<f32>)> {
+    let placement = Placement { backend, device, envs: ENVS, beside_python: false };
+    let mut network = nn::open(trial.architecture, placement)?;
+    network.set_weights(&trial.weights)?;
+    let answers = trial.run(&mut *network)?;
+    network.step(&ADAM)?;
+    Ok((answers, network.weights()?))
+}
+
+/// Of two gradients, in the tensor where it is the largest.
+fn distance(trial: &Trial, got: &[f32], expected: &[f32]) -> f64 {
+    let parts = trial.parts().into_iter();
+    worst(parts.map(|part| relative_error(&got[part.clone()], &widened(&expected[part]))))
+}
+
+/// A NaN is the worst of all.
+fn worst(errors: impl Iterator<Item = f64>) -> f64 {
+    errors.map(f64::abs).max_by(f64::total_cmp).unwrap_or(f64::NAN)
+}
+
+#[cfg(all(test, feature = "torch"))]
+mod tests {
+    use super::*;
+    use crate::nn::Backend;
+
+    #[test]
+    fn a_gpus_limits_allow_tf32_but_not_much_worse() {
+        nn::survey_torch();
+        for model in [Model::Mlp, Model::Cnn, Model::Lstm] {
+            let subject = Subject { model, backend: Backend::Torch, device: Device::Cpu };
+            let [outputs, gradients, _] = limits(Subject { device: Device::Cuda(0), ..subject });
+            let architecture = architecture(model).unwrap();
+            let mut trial = Trial::new(&architecture, ENVS, STEPS, 0);
+            let (exact, weights) = (run(subject, &trial).unwrap().0, trial.weights.clone());
+            // TF32 keeps ten bits of both factors, which is less harm than nine bits of one.
+            for (bits, passes) in [(9, true), (2, false)] {
+                let round = |w: &f32| {
+                    f32::from_bits((w.to_bits() + (1 << (22 - bits))) & !0 << (23 - bits))
+                };
+                trial.weights = weights.iter().map(round).collect();
+                let rough = run(subject, &trial).unwrap().0;
+                let errors = [
+                    relative_error(&rough.outputs, &widened(&exact.outputs)),
+                    distance(&trial, &rough.gradient, &exact.gradient),
+                ];
+                println!("{errors:?}");
+                assert_eq!([errors[0] < outputs, errors[1] < gradients], [passes; 2], "{errors:?}");
+            }
+        }
+    }
 }

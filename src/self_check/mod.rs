@@ -5,8 +5,8 @@ mod training;
 
 use serde::Serialize;
 
-use crate::backend::{Kind, TorchSurvey};
 use crate::config::Device;
+use crate::nn::{Backend, TorchSurvey};
 
 /// One finding.
 #[derive(Serialize)]
@@ -31,7 +31,7 @@ enum Model {
 #[derive(Clone, Copy)]
 struct Subject {
     model: Model,
-    kind: Kind,
+    backend: Backend,
     device: Device,
 }
 
@@ -44,7 +44,7 @@ impl Subject {
         };
         Check {
             device: self.device.to_string(),
-            name: format!("{} {model} {what}", self.kind.name()),
+            name: format!("{} {model} {what}", self.backend.name()),
             passed: outcome.is_ok(),
             detail: outcome.unwrap_or_else(|problem| problem),
             steps_per_second: None,
@@ -54,11 +54,12 @@ impl Subject {
 
 /// Every check that this build and machine allow, made as it is asked for.
 pub(crate) fn run(torch: Option<&TorchSurvey>) -> impl Iterator<Item = Check> {
-    let mut subjects = vec![Subject { model: Model::Mlp, kind: Kind::Native, device: Device::Cpu }];
+    let mut subjects =
+        vec![Subject { model: Model::Mlp, backend: Backend::Native, device: Device::Cpu }];
     if let Some(torch) = torch {
         for device in [Device::Cpu].into_iter().chain(torch.gpus().map(|gpu| gpu.device)) {
             let models = [Model::Mlp, Model::Cnn, Model::Lstm];
-            subjects.extend(models.map(|model| Subject { model, kind: Kind::Torch, device }));
+            subjects.extend(models.map(|model| Subject { model, backend: Backend::Torch, device }));
         }
     }
     subjects.into_iter().flat_map(|subject| {
@@ -69,14 +70,7 @@ pub(crate) fn run(torch: Option<&TorchSurvey>) -> impl Iterator<Item = Check> {
 
 /// `|got - expected| / |expected|`, in the Euclidean norm. NaN if either has one.
 fn relative_error(got: &[f32], expected: &[f64]) -> f64 {
-    let misses = got.iter().zip(expected).map(|(&got, expected)| f64::from(got) - expected);
-    norm(misses) / norm(expected.iter().copied())
-}
-
-fn norm(values: impl Iterator<Item = f64>) -> f64 {
-    values.map(|x| x * x).sum::<f64>().sqrt()
-}
-
-fn widened(values: &[f32]) -> Vec<f64> {
-    values.iter().map(|&x| x.into()).collect()
+    let mut misses = got.iter().zip(expected).map(|(&got, expected)| f64::from(got) - expected);
+    let norm = |values: &mut dyn Iterator<Item = f64>| values.map(|x| x * x).sum::<f64>().sqrt();
+    norm(&mut misses) / norm(&mut expected.iter().copied())
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::{Check, Model, Subject, relative_error, widened};
+use super::{Check, Model, Subject, relative_error};
 use crate::config::{Device, presets};
+use crate::nn::reference::widened;
 use crate::run::checkpoint::{Checkpoints, Which};
 use crate::terminal::grouped;
 use crate::{Config, Error, Result, Summary, Trainer};
@@ -49,7 +50,7 @@ pub(super) fn checks(subject: Subject) -> Vec<Check> {
     ]
 }
 
-fn train(Subject { model, kind, device }: Subject) -> Result<Runs> {
+fn train(Subject { model, backend, device }: Subject) -> Result<Runs> {
     let runs = tempfile::tempdir().map_err(|error| Error::writing(&std::env::temp_dir(), error))?;
     let preset = match model {
         Model::Mlp => "pendulum",
@@ -58,7 +59,7 @@ fn train(Subject { model, kind, device }: Subject) -> Result<Runs> {
     };
     let (_, text) = presets::find(preset).expect("it is built in");
     let config = Config::from_yaml(text)?.with(&[
-        &format!("backend={}", kind.name()),
+        &format!("backend={}", backend.name()),
         &format!("devices=[{device}]"),
         // A falling rate would depend on where the run ends.
         "ppo.schedule=constant",

@@ -63,7 +63,12 @@ impl Sweep {
     }
 
     /// Takes over a stopped sweep. `overrides` may extend its runs, with `steps=N`.
-    pub fn resume(runs_dir: &Path, name: &Path, overrides: &[String]) -> Result<Self> {
+    pub fn resume(
+        runs_dir: &Path,
+        name: &Path,
+        overrides: &[String],
+        metric: Option<&str>,
+    ) -> Result<Self> {
         let dir = run::find_sweep(runs_dir, name)?;
         // Its runs are found beside it, so its folder needs a name.
         let dir = if dir.file_name().is_some() {
@@ -73,6 +78,7 @@ impl Sweep {
         };
         let _lock = lock(&dir)?;
         let mut sweep = Self { plan: Plan::read(&dir)?, dir, _lock };
+        metric.iter().try_for_each(|metric| sweep.plan.check_metric(metric))?;
         if !overrides.is_empty() {
             let longest = sweep
                 .runs()

@@ -1,6 +1,6 @@
 //! Which runs a sweep has: `sweep.yaml`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use chrono::{Local, SecondsFormat};
@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::parents::Kept;
 use super::ranking::{self, EVALUATION};
+use crate::algorithm;
 use crate::config::{Config, Draft};
 use crate::env::{Source, batch};
 use crate::run::{self, SWEEP_FILE};
@@ -66,11 +67,13 @@ impl Plan {
         let draft = file.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
         let mut runs = Vec::new();
         let (mut configs, mut info_keys, mut evaluates) = (HashSet::new(), HashSet::new(), true);
+        let mut metrics = BTreeSet::new();
         // The first config of each environment.
         let mut samples: Vec<Config> = Vec::new();
         for point in grid(&vary, seeds)? {
             let config = draft.clone().resolve(&[&overrides[..], &point].concat())?;
             config.require_env()?;
+            metrics.extend(algorithm::of(&config).metrics);
             evaluates &= config.eval.episodes > 0;
             info_keys.extend(config.log.info.keys().cloned());
             if !configs.insert(config.to_json().to_string()) {
@@ -87,7 +90,7 @@ impl Plan {
         }
         let first = &samples[0];
         let metric = metric.unwrap_or(if evaluates { EVALUATION } else { "return" }.into());
-        ranking::check_metric(&metric, evaluates)?;
+        ranking::check_metric(&metric, evaluates, &metrics)?;
         if let Some((_, key)) = metric.split_once("info/").filter(|(_, k)| !info_keys.contains(*k))
         {
             return Err(Error::input(format!("--metric {metric} needs `{key}` in `log.info`")));
@@ -179,6 +182,13 @@ impl Plan {
         }
         self.steps = Some(steps);
         Ok(())
+    }
+
+    /// Refuses another metric to rank by, if no run logs it.
+    pub(super) fn check_metric(&self, metric: &str) -> Result<()> {
+        let configs = self.runs.values().filter_map(|run| self.config_of(run).ok());
+        let own = configs.flat_map(|config| algorithm::of(&config).metrics).copied().collect();
+        ranking::check_metric(metric, true, &own)
     }
 
     /// For `--id` with a sweep that exists. An extension made since does not count as a difference.

@@ -1,34 +1,17 @@
 //! Groups of seeds, ranked by the final value of a metric.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 
 use super::statistics::{self, Estimate};
 use crate::run::curve::{self, Curve};
 use crate::run::{Overview, Run, Status, group};
 use crate::terminal::{closest, warn};
+use crate::train::metrics::{EVALUATION_KEYS, PROGRESS_KEYS};
 use crate::{Error, Result, parallel};
 
 pub(super) const EVALUATION: &str = "eval/return_mean";
-/// What the trainer logs, apart from `info/NAME`. A misspelt metric should not cost a sweep.
-const EVALUATION_KEYS: [&str; 3] = ["return_mean", "return_std", "length_mean"];
-const PROGRESS_KEYS: [&str; 16] = [
-    "seconds",
-    "return",
-    "episodes",
-    "length",
-    "policy_loss",
-    "value_loss",
-    "entropy",
-    "kl",
-    "kl_coef",
-    "clip_fraction",
-    "explained_variance",
-    "lr",
-    "steps_per_second",
-    "collect_seconds",
-    "learn_seconds",
-    "merge_seconds",
-];
 
 /// A run, and the last value that it logged for the metric.
 pub(super) struct Score {
@@ -136,8 +119,14 @@ pub(crate) fn is_loss(metric: &str) -> bool {
     metric.ends_with("loss")
 }
 
-/// Refuses a metric that a sweep's runs are sure not to log.
-pub(crate) fn check_metric(metric: &str, evaluates: bool) -> Result<()> {
+/// Refuses a metric that a sweep's runs are sure not to log, so that a misspelling does not cost the
+/// sweep. `own` are those of their algorithms.
+pub(super) fn check_metric(
+    metric: &str,
+    evaluates: bool,
+    own: &BTreeSet<&'static str>,
+) -> Result<()> {
+    let progress: Vec<&str> = PROGRESS_KEYS.iter().chain(own).copied().collect();
     let key = metric.strip_prefix("eval/").unwrap_or(metric);
     let needs_evaluation = key != metric || EVALUATION_KEYS.contains(&key);
     if needs_evaluation && !evaluates {
@@ -145,17 +134,16 @@ pub(crate) fn check_metric(metric: &str, evaluates: bool) -> Result<()> {
             "--metric {metric} needs evaluations, and `eval.episodes` is 0"
         )));
     }
-    if key.starts_with("info/") || EVALUATION_KEYS.contains(&key) || PROGRESS_KEYS.contains(&metric)
-    {
+    if key.starts_with("info/") || EVALUATION_KEYS.contains(&key) || progress.contains(&metric) {
         return Ok(());
     }
     let error = Error::input(format!("unknown --metric `{metric}`"));
-    Err(match closest(key, PROGRESS_KEYS.into_iter().chain(EVALUATION_KEYS)) {
+    Err(match closest(key, progress.iter().copied().chain(EVALUATION_KEYS)) {
         Some(meant) => error.hint(format!("did you mean `{meant}`?")),
         None => error.hint(format!(
             "there is: {}, {}, info/NAME",
             EVALUATION_KEYS.join(", "),
-            PROGRESS_KEYS.join(", ")
+            progress.join(", ")
         )),
     })
 }

@@ -8,25 +8,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use super::protocol::Failure;
+use super::metrics::MetricsEvent;
 use super::signals::Watch;
 use super::state::State;
-use super::tally::Line;
+use crate::algorithm::metrics::Span;
 use crate::eval::Evaluation;
 use crate::halt::Halt;
+use crate::workers::Failure;
 
 /// Training waits once this many states are queued for saving, which bounds the memory.
 const MAX_QUEUED: usize = 4;
 /// How long a round that is given up gets to notice, and to close its environments.
 const HALTING: Duration = Duration::from_secs(1);
-
-/// A phase, for `--trace`. Times are seconds of the run.
-pub(super) struct Span {
-    pub worker: Option<usize>,
-    pub name: &'static str,
-    pub start: f64,
-    pub seconds: f64,
-}
 
 /// How training ended.
 pub(super) enum End {
@@ -44,8 +37,9 @@ pub(super) struct Mail {
     pub best: Option<Arc<State>>,
     /// States that must be saved, oldest first, each after the best that it names.
     pub to_save: Vec<Arc<State>>,
-    pub lines: Vec<Line>,
+    pub lines: Vec<MetricsEvent>,
     pub warnings: Vec<String>,
+    /// For `--trace`, in seconds of the run.
     pub spans: Vec<Span>,
     pub end: Option<End>,
 }

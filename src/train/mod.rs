@@ -1,26 +1,20 @@
-//! Training: rounds of collect, learn and merge, on workers, written down as they go.
+//! One run: starting or resuming it, driving its rounds, and writing it down as it goes.
 
-mod collect;
-mod crew;
-mod episodes;
-mod learn;
+mod best;
+mod driver;
+mod evaluation;
+mod launch;
 pub(crate) mod lineage;
 mod mailbox;
-mod memory;
+pub(crate) mod metrics;
 pub(crate) mod parent;
-mod plan;
-mod post_mortem;
 mod progress;
-mod protocol;
-pub(crate) mod ray;
-mod round;
-mod rounds;
-mod scribe;
+mod resume;
+mod resume_checks;
 pub(crate) mod signals;
 mod start;
 mod state;
-mod tally;
-mod worker;
+mod writer;
 
 use std::path::PathBuf;
 
@@ -181,7 +175,7 @@ impl Trainer {
     pub(crate) fn attempt(self) -> Result<Summary> {
         match self.goal {
             Goal::New(config, earlier) => start::fresh(&self.options, *config, earlier.as_ref()),
-            Goal::Resume(name, overrides) => start::resume(
+            Goal::Resume(name, overrides) => resume::resume(
                 &self.options,
                 run::find_folder(&self.options.runs_dir, name)?.dir(),
                 &overrides,

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::lineage::describe;
-use super::plan::Plan;
+use super::resume_checks::describe;
 use crate::config::Difference;
-use crate::eval::check_fit;
+use crate::policy::check_fit;
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoint::{Checkpoints, Which, store};
 use crate::run::{self, Run};
+use crate::workers::Plan;
 use crate::{Error, Result};
 
 pub(crate) struct Parent {
@@ -93,7 +93,7 @@ impl Parent {
     /// Refuses a policy that `plan` cannot go on training.
     pub(super) fn fitting(self, plan: &Plan) -> Result<Self> {
         let Checkpoint { config, policy, .. } = &self.checkpoint;
-        check_fit(&policy.architecture.spec, &plan.architecture.spec)?;
+        check_fit(&policy.model.spec, &plan.model.spec)?;
         let shapes = |d: &Difference| {
             d.key.starts_with("model.")
                 || ["env.context", "normalize.observations"].contains(&&*d.key)

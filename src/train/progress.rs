@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
-use super::plan::Plan;
-use super::rounds::recent_return;
+use super::best::recent_return;
 use super::state::State;
 use crate::terminal::{grouped, note, one_line, warn};
+use crate::workers::Plan;
 
 /// How often a line is printed where there is no terminal to draw a bar on.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -24,22 +24,22 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn start(plan: &Plan, id: &str, state: &State, quiet: bool) -> Self {
-        let (config, total, step) = (&plan.config, plan.config.total_steps(), state.shared.step);
+        let (config, total, step) = (&plan.config, plan.config.total_steps(), state.step());
         if !quiet {
             let from =
                 if step > 0 { format!(" from step {}", grouped(step)) } else { String::new() };
             let (workers, parameters) =
-                (&config.workers, grouped(plan.architecture.parameters() as u64));
+                (&config.workers, grouped(plan.model.architecture.parameters() as u64));
             note(format_args!(
                 "run {id}: {}, {} steps{from}",
                 one_line(&config.env.id),
                 grouped(total)
             ));
-            plan.introduction.description.iter().for_each(note);
+            plan.env_info.description.iter().for_each(note);
             let plural = |count: usize| if count == 1 { "" } else { "s" };
             note(format_args!(
                 "model: {parameters} parameters, {} backend; {} worker{} x {} environment{}",
-                plan.kind.name(),
+                plan.backend.name(),
                 workers.count,
                 plural(workers.count),
                 workers.envs,
@@ -56,7 +56,7 @@ impl Progress {
     }
 
     pub fn update(&mut self, state: &State, evaluating: bool) {
-        let step = state.shared.step;
+        let step = state.step();
         if let Some(bar) = &self.bar {
             bar.set_position(step);
             bar.set_message(if evaluating { "evaluating".into() } else { self.describe(state) });
@@ -72,7 +72,7 @@ impl Progress {
     }
 
     fn describe(&self, state: &State) -> String {
-        let step = state.shared.step;
+        let step = state.step();
         let rate =
             ((step - self.origin.0) as f64 / (state.record.seconds - self.origin.1)).max(1e-3);
         let left =

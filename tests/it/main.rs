@@ -1,6 +1,7 @@
 //! The product as a user meets it. One binary, so that the suite links once.
 #![allow(clippy::disallowed_methods, reason = "tests set their scenes with raw writes")]
 
+mod architecture;
 mod as_written;
 mod config;
 mod devices;

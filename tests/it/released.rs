@@ -62,6 +62,21 @@ fn stored_runs_open_evaluate_export_and_resume() {
     }
 }
 
+#[test]
+fn a_stored_run_pools_with_a_new_seed_though_keys_have_been_added_since() {
+    let (sandbox, expected) = stored("discrete");
+    assert!(!sandbox.read("runs/discrete/log.yaml").contains("algorithm"));
+    let steps = format!("steps={}", expected["steps"]);
+    sandbox.json(&["train", "--rerun=discrete", "--id=new", "seed=77", &steps]);
+    assert!(sandbox.read("runs/new/log.yaml").contains("algorithm: ppo"));
+    let groups =
+        &sandbox.json(&["logs", "compare", "discrete", "new", "--metric=return"])["groups"];
+    assert_eq!(
+        (groups.as_array().unwrap().len(), &groups[0]["runs"]),
+        (1, &serde_json::json!(["discrete", "new"]))
+    );
+}
+
 /// Sines and logarithms come from the system's C library, so the bits are pinned for one system.
 #[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
 #[test]

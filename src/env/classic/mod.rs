@@ -33,7 +33,8 @@ pub(super) const ALL: &[(&str, Constructor)] = &[
     ("Recall-v0", open::<recall::Recall>),
 ];
 
-/// An environment's rules and state, without its step limit.
+/// An environment's rules and state, without its step limit. Checkpoints hold it by the names of its
+/// fields, which a test pins.
 trait Task: Clone + Send + Serialize + DeserializeOwned + 'static {
     type Observation: Element;
     const OBSERVATION: ObservationSpace;

@@ -108,3 +108,19 @@ fn both_mountain_cars_match_gymnasium() {
         |task: &mut mountain_car::MountainCarContinuous, state: &[f64]| set(&mut task.0, state);
     compare("MountainCarContinuous-v0", json!({}), BOTH, set);
 }
+
+#[test]
+fn saved_states_keep_their_names() {
+    fn names<T: Task>() -> String {
+        let saved = Limited::<T>::new(&Config::default()).unwrap().save().unwrap();
+        let state: Map<String, Value> = rmp_serde::from_slice(&saved).unwrap();
+        assert!(state.keys().eq(["task", "steps", "limit"]));
+        Vec::from_iter(state["task"].as_object().unwrap().keys().cloned()).join(" ")
+    }
+    assert_eq!(names::<pendulum::Pendulum>(), "gravity angle speed sin_cos");
+    assert_eq!(names::<cartpole::CartPole>(), "state sutton_barto_reward");
+    assert_eq!(names::<acrobot::Acrobot>(), "state");
+    assert_eq!(names::<mountain_car::MountainCarContinuous>(), "position velocity goal_velocity");
+    assert_eq!(names::<catch::Catch>(), "ball_row ball_column paddle");
+    assert_eq!(names::<recall::Recall>(), "delay cue time");
+}

@@ -10,17 +10,15 @@ use crate::math::random::episode_seed;
 const MAX_STEPS: usize = 100_000;
 const MAX_BYTES: usize = 16 << 20;
 
-/// One environment's episode so far. Checkpoints store it, and its actions apart from it.
+/// One environment's episode so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
 pub(super) struct Journal {
     /// Episodes started, this one included.
     episodes: u64,
-    /// Those that no save has taken yet: little-endian f32, a row for each step. A checkpoint
-    /// without an `actions` tensor has all of the episode's here.
-    #[serde(default, skip_serializing, with = "serde_bytes")]
+    /// Those that no save has taken yet: little-endian f32, a row for each step.
     pub actions: Vec<u8>,
     /// The bytes of this episode's actions that saves have taken.
-    #[serde(skip)]
     taken: usize,
     /// Whether the episode outgrew the limits, and its actions were dropped.
     pub too_long: bool,
@@ -28,7 +26,6 @@ pub(super) struct Journal {
     pub reward: f64,
     /// A checksum of the latest observation, which a replay must match.
     pub observation: u32,
-    #[serde(flatten)]
     pub marks: Marks,
 }
 
@@ -41,6 +38,46 @@ pub(super) struct Marks {
     /// python/bridge/generators.py.
     generators_at_start: Option<String>,
     pub generators: Option<String>,
+}
+
+/// A journal as checkpoints hold it. The names of its fields are the format.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    episodes: u64,
+    /// Only a checkpoint without an `actions` tensor has them here.
+    #[serde(default, skip_serializing, with = "serde_bytes")]
+    actions: Vec<u8>,
+    too_long: bool,
+    reward: f64,
+    observation: u32,
+    bookmark: Option<String>,
+    generators_at_start: Option<String>,
+    generators: Option<String>,
+}
+
+impl From<Journal> for Stored {
+    fn from(Journal { episodes, too_long, reward, observation, marks, .. }: Journal) -> Self {
+        let (Marks { bookmark, generators_at_start, generators }, actions) = (marks, vec![]);
+        Self {
+            episodes,
+            actions,
+            too_long,
+            reward,
+            observation,
+            bookmark,
+            generators_at_start,
+            generators,
+        }
+    }
+}
+
+impl From<Stored> for Journal {
+    fn from(stored: Stored) -> Self {
+        let Stored { episodes, actions, too_long, reward, observation, .. } = stored;
+        let Stored { bookmark, generators_at_start, generators, .. } = stored;
+        let marks = Marks { bookmark, generators_at_start, generators };
+        Self { episodes, actions, taken: 0, too_long, reward, observation, marks }
+    }
 }
 
 impl Journal {

@@ -167,9 +167,10 @@ impl Batch for Bridge {
         for index in 0..self.journals.len() {
             self.journals[index].observation = self.observation_checksum(index);
         }
+        let actions = self.journals.iter_mut().map(Journal::take_actions).collect();
         Ok(Saved {
             state: rmp_serde::to_vec_named(&self.journals).map_err(Error::failed)?,
-            actions: self.journals.iter_mut().map(Journal::take_actions).collect(),
+            actions,
         })
     }
 
@@ -196,6 +197,10 @@ impl Batch for Bridge {
         let (shape, rgb) = self.request(json!({"command": "render"}), &[]).map_err(|f| f.error)?;
         let shape: Option<(usize, usize)> = serde_json::from_value(shape).map_err(Error::failed)?;
         Ok(shape.map(|(height, width)| Frame::new(width, height, rgb)))
+    }
+
+    fn runs_in_python(&self) -> bool {
+        true
     }
 
     fn frame_rate(&self) -> Option<f64> {

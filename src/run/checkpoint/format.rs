@@ -6,16 +6,15 @@ use std::path::Path;
 
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensors};
-use serde::{Deserialize, Serialize};
 
-use crate::backend::{Architecture, Policy};
+use super::snapshot::Encode;
+use super::{Label, Owner, Record, Snapshot, stored};
 use crate::config::{Config, Draft};
 use crate::digest::{sha256, sha256_of};
-use crate::env::Spec;
 use crate::files::{self, Written};
 use crate::math::moments::Moments;
 use crate::math::packed;
-use crate::ppo::normalizer::Normalizer;
+use crate::policy::{Model, Normalizer, Policy};
 use crate::rope::Rope;
 use crate::{Error, Result};
 
@@ -24,41 +23,15 @@ const MAX_HEADER_BYTES: u64 = 16 << 20;
 /// What stands in the header while the checksum is computed.
 const UNSEALED: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
-/// The best policy of a run so far.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Best {
-    pub step: u64,
-    pub score: f64,
-    /// Whether the score is an evaluation's, rather than the mean of recent training returns.
-    pub evaluated: bool,
-}
-
-/// What can be known of a checkpoint from its header alone.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Label {
-    pub step: u64,
-    pub best: Option<Best>,
-    /// Whether it is kept for good.
-    pub milestone: bool,
-}
-
-/// The run that a checkpoint belongs to, as its log's header has it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Owner {
-    pub id: String,
-    pub started: Option<String>,
-}
-
 pub(crate) struct Checkpoint {
     pub label: Label,
     /// Not every checkpoint of format 1 has one.
     pub owner: Option<Owner>,
     pub config: Config,
     pub policy: Policy,
-    /// The trainer's own state, which only it reads.
-    pub training: Vec<u8>,
-    /// The actions of unfinished episodes, which `training` divides up. They can be many.
-    pub actions: Rope,
+    /// Reading leaves its segments out; only a resume needs them.
+    pub snapshot: Snapshot,
+    pub record: Record,
 }
 
 /// Why a checkpoint cannot be used.
@@ -92,17 +65,12 @@ pub(crate) fn safetensors(
 
 impl Checkpoint {
     pub fn write(self, path: &Path) -> Result<Written> {
-        let Policy { architecture, weights, normalizer } = &self.policy;
-        let mut tensors: Vec<Tensor> = (architecture.tensors.iter())
-            .map(|t| {
-                (
-                    t.name.clone(),
-                    Dtype::F32,
-                    t.shape.clone(),
-                    packed::to_bytes(&weights[t.range.clone()]),
-                )
-            })
-            .collect();
+        let Policy { model, weights, normalizer } = &self.policy;
+        let mut tensors: Vec<Tensor> = vec![];
+        for tensor in model.architecture.tensors() {
+            let bytes = packed::to_bytes(&weights[tensor.range.clone()]);
+            tensors.push((tensor.name.clone(), Dtype::F32, tensor.shape.clone(), bytes));
+        }
         if let Some(Normalizer { moments, epsilon, clip }) = normalizer {
             for (name, values) in [
                 ("mean", &moments.mean[..]),
@@ -115,13 +83,15 @@ impl Checkpoint {
                 tensors.push((format!("normalizer.{name}"), Dtype::F64, vec![values.len()], bytes));
             }
         }
-        let spaces = rmp_serde::to_vec_named(&architecture.spec).map_err(Error::failed)?;
-        for (name, bytes) in [("spaces", spaces), ("training", self.training)] {
+        let spaces = stored::Spaces::from(model.spec.clone()).encode()?;
+        let training = self.snapshot.training(&self.record)?;
+        for (name, bytes) in [("spaces", spaces), ("training", training)] {
             tensors.push((name.into(), Dtype::U8, vec![bytes.len()], bytes));
         }
         // Wider numbers come first, so that each is aligned.
         tensors.sort_by_key(|(_, dtype, ..)| std::cmp::Reverse(dtype.bitsize()));
-        let actions = self.actions.len();
+        let all_actions: Rope = self.snapshot.actions.iter().flatten().collect();
+        let actions = all_actions.len();
         let layout = (tensors.iter())
             .map(|(name, dtype, shape, bytes)| (name.as_str(), *dtype, shape.clone(), bytes.len()))
             .chain((actions > 0).then(|| ("actions", Dtype::U8, vec![actions], actions)));
@@ -130,10 +100,11 @@ impl Checkpoint {
             ("label", serde_json::to_string(&self.label).map_err(Error::failed)?),
             ("run", serde_json::to_string(&self.owner).map_err(Error::failed)?),
             ("config", self.config.to_json().to_string()),
+            ("model", serde_json::to_string(&stored::Model::of(model)).map_err(Error::failed)?),
             ("sha256", UNSEALED.into()),
         ];
         let mut header = header(layout, metadata.map(|(key, value)| (key.into(), value)).into())?;
-        let body = tensors.iter().map(|(.., bytes)| &bytes[..]).chain(self.actions.pieces());
+        let body = tensors.iter().map(|(.., bytes)| &bytes[..]).chain(all_actions.pieces());
         let body: Vec<&[u8]> = body.collect();
         let checksum = sha256_of([&[&header[..]], &body[..]].concat());
         let seal = seal_at(&header).expect("it was just written");
@@ -167,24 +138,27 @@ impl Checkpoint {
                 .and_then(|draft| draft.resolve(&[""; 0]))
                 .map_err(Unusable::Refused)?;
         let tensors = SafeTensors::deserialize(&file)?;
-        let spec: Spec = rmp_serde::from_slice(tensors.tensor("spaces")?.data())?;
-        let architecture = Architecture::new(&config.model, &spec, config.env.context);
+        let spec =
+            rmp_serde::from_slice::<stored::Spaces>(tensors.tensor("spaces")?.data())?.into();
+        let model = match entry("model") {
+            "" => Model::actor_critic(&config, &spec),
+            described => serde_json::from_str::<stored::Model>(described)?.on(spec),
+        };
         let mut weights = vec![];
-        for expected in &architecture.tensors {
+        for expected in model.architecture.tensors() {
             weights.extend(packed::from_bytes(tensors.tensor(&expected.name)?.data()));
             if weights.len() != expected.range.end {
-                return Err(damaged("its tensors do not fit its config"));
+                return Err(damaged("its tensors do not fit its model"));
             }
         }
         let normalizer = read_normalizer(&tensors);
-        Ok(Self {
-            label: serde_json::from_str(entry("label"))?,
-            owner: serde_json::from_str(entry("run")).ok(),
-            config,
-            policy: Policy { architecture, weights, normalizer },
-            training: tensors.tensor("training")?.data().to_vec(),
-            actions: tensors.tensor("actions").map_or(Rope::default(), |found| found.data().into()),
-        })
+        let label: Label = serde_json::from_str(entry("label"))?;
+        let actions = tensors.tensor("actions").map_or(&[][..], |found| found.data());
+        let (snapshot, record) =
+            Snapshot::read(label.step, tensors.tensor("training")?.data(), actions)?;
+        let policy = Policy { model: model.into(), weights, normalizer };
+        let owner = serde_json::from_str(entry("run")).ok();
+        Ok(Self { label, owner, config, policy, snapshot, record })
     }
 }
 

@@ -1,7 +1,13 @@
 //! Checkpoints: what one holds, and the folder of them.
 
 mod format;
+mod segment;
+mod snapshot;
 pub(crate) mod store;
+pub(crate) mod stored;
 
-pub(crate) use format::{Best, Checkpoint, Label, Owner, Tensor, safetensors};
+pub(crate) use format::{Checkpoint, Tensor, safetensors};
+pub(crate) use segment::Segment;
+pub(crate) use snapshot::Snapshot;
 pub(crate) use store::{Checkpoints, Keeper, Which};
+pub(crate) use stored::{Best, Label, Owner, Record};

@@ -1,10 +1,12 @@
 //! A run's checkpoints/ folder: which to read, and which to keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::format::{Checkpoint, Label, Unusable};
+use super::format::Unusable;
+use super::segment::Segments;
+use super::{Checkpoint, Label};
 use crate::files::Written;
 use crate::run::{Run, find_folder};
 use crate::terminal::warn;
@@ -66,8 +68,28 @@ impl Checkpoints {
 
     /// The newest one that is whole, with a warning for each that is not.
     pub fn last(&self) -> Result<Option<Checkpoint>> {
+        self.newest(Ok)
+    }
+
+    /// The same, with its segments, which must be whole too.
+    pub fn last_with_segments(&self) -> Result<Option<Checkpoint>> {
+        self.newest(|mut checkpoint| {
+            let segments = checkpoint.label.segments.iter().map(|name| self.segments().read(name));
+            checkpoint.snapshot.segments = segments.collect::<Result<_, _>>()?;
+            Ok(checkpoint)
+        })
+    }
+
+    fn segments(&self) -> Segments {
+        Segments::beside(&self.dir)
+    }
+
+    fn newest(
+        &self,
+        complete: impl Fn(Checkpoint) -> Result<Checkpoint, Unusable>,
+    ) -> Result<Option<Checkpoint>> {
         for step in self.steps()?.into_iter().rev() {
-            match Checkpoint::read(&self.path(step)) {
+            match Checkpoint::read(&self.path(step)).and_then(&complete) {
                 Ok(checkpoint) => return Ok(Some(checkpoint)),
                 Err(Unusable::Refused(error)) => return Err(error),
                 Err(Unusable::Damaged(why)) => {
@@ -161,8 +183,13 @@ impl Keeper {
     }
 
     /// The best one that its label names must be saved first.
-    pub fn save(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        let label = checkpoint.label;
+    pub fn save(&mut self, mut checkpoint: Checkpoint) -> Result<()> {
+        let (segments, on_disk) = (&checkpoint.snapshot.segments, self.segments_of_newest(1));
+        let new: Vec<_> =
+            segments.iter().filter(|segment| !on_disk.contains(&**segment.name())).collect();
+        self.folder.segments().write(&new)?;
+        checkpoint.label.segments = segments.iter().map(|segment| segment.name().clone()).collect();
+        let label = checkpoint.label.clone();
         let written = checkpoint.write(&self.folder.path(label.step))?;
         match (self.labels.insert(label.step, label), written) {
             // The same policy, saved before its evaluation was known.
@@ -171,7 +198,8 @@ impl Keeper {
         }
     }
 
-    /// Keeps the milestones, the newest few, and what each of those few calls the best.
+    /// Keeps the milestones, the newest few, and what each of those few calls the best. Only
+    /// the newest few keep their segments.
     pub fn prune(&mut self) -> Result<()> {
         let newest = self.labels.values().rev().take(self.keep);
         let wanted: Vec<u64> = newest
@@ -179,6 +207,74 @@ impl Keeper {
             .collect();
         let routine =
             self.labels.extract_if(.., |step, label| !label.milestone && !wanted.contains(step));
-        files::prune(&routine.map(|(step, _)| self.folder.path(step)).collect::<Vec<_>>())
+        files::prune(&routine.map(|(step, _)| self.folder.path(step)).collect::<Vec<_>>())?;
+        let wanted = self.segments_of_newest(self.keep);
+        self.folder.segments().prune(|name| wanted.contains(name))
+    }
+
+    fn segments_of_newest(&self, count: usize) -> HashSet<&str> {
+        let newest = self.labels.values().rev().take(count);
+        newest.flat_map(|label| &label.segments).map(String::as_str).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::env::{ActionSpace, ObservationSpace, Spec};
+    use crate::policy::{Model, Policy};
+    use crate::run::checkpoint::{Segment, Snapshot};
+
+    /// Its model is not the one that its config would give.
+    fn checkpoint(step: u64, segments: &[Segment]) -> Checkpoint {
+        let spec = Spec::new(ObservationSpace::Vector(2), ActionSpace::Discrete(2), false);
+        let model = Model::actor_critic(&Config::from_yaml("model: {hidden: [3]}").unwrap(), &spec);
+        let (config, state) = (Config::default(), Arc::new(serde_json::json!({"own": step})));
+        Checkpoint {
+            label: Label { step, best: None, milestone: step == 1, segments: vec![] },
+            owner: None,
+            policy: Policy::initial(model.into(), &config),
+            config,
+            snapshot: Snapshot { step, state, actions: vec![], segments: segments.into() },
+            record: Default::default(),
+        }
+    }
+
+    #[test]
+    fn a_segment_is_written_once_and_kept_while_a_recent_checkpoint_names_it() {
+        let run = tempfile::tempdir().unwrap();
+        let segments = [1, 2, 3, 4].map(|byte| Segment::new(vec![byte; 100_000]));
+        let path = |i: usize| run.path().join("checkpoints/segments").join(segments[i].name());
+        let inode = |i| path(i).metadata().ok().map(|file| (file.ino(), file.ctime_nsec()));
+        let save = |step: u64, held: &[Segment]| {
+            let mut keeper = Keeper::new(run.path(), 2, step).unwrap();
+            keeper.save(checkpoint(step, held)).and_then(|()| keeper.prune()).unwrap();
+        };
+        save(1, &segments[..2]);
+        let written = inode(1);
+        save(2, &segments[1..3]);
+        assert!(inode(0).is_some());
+        save(3, &segments[1..]);
+        assert!(inode(0).is_none() && written.is_some() && inode(1) == written);
+
+        let folder = Checkpoints::of(run.path());
+        assert!(folder.path(3).metadata().unwrap().len() < 10_000);
+        let resumed = || {
+            let snapshot = folder.last_with_segments().unwrap().unwrap().snapshot;
+            let firsts: Vec<u8> =
+                snapshot.segments.iter().map(|segment| segment.bytes()[0]).collect();
+            (snapshot.decode::<serde_json::Value>().unwrap().to_string(), firsts)
+        };
+        assert_eq!(resumed(), (r#"{"own":3}"#.into(), vec![2, 3, 4]));
+        files::write(path(3), "damage").unwrap();
+        assert_eq!(resumed(), (r#"{"own":2}"#.into(), vec![2, 3]));
+        // A policy needs no segments, and no algorithm to say what its layers are.
+        let first = folder.load(Which::Step(1)).unwrap().policy;
+        assert_eq!(first.weights, checkpoint(1, &[]).policy.weights);
+        assert_eq!(folder.last().unwrap().unwrap().label.step, 3);
     }
 }

@@ -1,0 +1,67 @@
+//! How to learn. Training, workers and checkpoints reach an algorithm only through this file.
+
+pub(crate) mod metrics;
+mod ppo;
+
+use std::sync::Arc;
+
+use rayon::ThreadPool;
+
+pub(crate) use metrics::Metrics;
+
+use crate::Result;
+use crate::config::{AlgorithmChoice, Config};
+use crate::policy::Policy;
+use crate::run::checkpoint::Snapshot;
+use crate::workers::ray::node::Node;
+use crate::workers::{Order, Plan, Setback};
+
+/// One run's learning, with its workers.
+pub(crate) trait Algorithm: Send {
+    /// Plays one round, and gives the steps that it took. After a setback `metrics` are as they
+    /// were, and only `restore` may follow.
+    fn advance(&mut self, metrics: &mut Metrics) -> Result<u64, Setback>;
+
+    fn policy(&mut self) -> Result<Policy>;
+
+    /// Everything but the policy, as of now: also before any round.
+    fn snapshot(&mut self) -> Result<Snapshot>;
+
+    /// Comes before the first round, and after a lost worker. Gives a warning if the run will differ
+    /// from an unbroken one.
+    fn restore(&mut self, policy: &Policy, from: &Snapshot) -> Result<Option<String>, Setback>;
+}
+
+/// What there is to know of an algorithm before it runs.
+pub(crate) struct Definition {
+    /// What it may add to a progress line.
+    pub metrics: &'static [&'static str],
+    /// The keys, or sections with their dot, that a resume may change beyond the
+    /// [adjustable](Config::is_adjustable) ones.
+    pub changeable: &'static [&'static str],
+    pub start: fn(Order) -> Result<Started>,
+    /// Runs one of its workers on a Ray node.
+    pub serve: fn(Node) -> Result<()>,
+}
+
+/// An algorithm at step 0, with its workers ready.
+pub(crate) struct Started {
+    pub algorithm: Box<dyn Algorithm>,
+    pub plan: Arc<Plan>,
+    /// Where its rounds are to run.
+    pub pool: ThreadPool,
+    /// Of what is unwise in its config.
+    pub warnings: Vec<String>,
+}
+
+pub(crate) fn of(config: &Config) -> &'static Definition {
+    match config.algorithm {
+        AlgorithmChoice::Ppo => &ppo::DEFINITION,
+    }
+}
+
+/// `rlkit ray-worker`.
+pub(crate) fn serve_on_ray() -> Result<()> {
+    let node = Node::connect()?;
+    (of(&node.config).serve)(node)
+}

@@ -1,0 +1,111 @@
+//! Proximal policy optimisation. `round.rs` has it top to bottom.
+
+mod actor_critic;
+mod advantage;
+mod epochs;
+mod learn;
+mod loss;
+mod messages;
+mod metrics;
+mod post_mortem;
+mod rollout;
+mod round;
+mod slopes;
+mod stored;
+#[cfg(test)]
+mod tests;
+#[cfg(feature = "torch")]
+mod torch;
+mod worker;
+
+use std::sync::Arc;
+
+use super::{Algorithm, Definition, Metrics, Started};
+use crate::Result;
+use crate::config::Merge;
+use crate::env::batch::NewActions;
+use crate::math::moments::Moments;
+use crate::policy::Policy;
+use crate::rope::Rope;
+use crate::run::checkpoint::Snapshot;
+use crate::workers::ray::node::Node;
+use crate::workers::{self, Order, Plan, Setback, Transport};
+use messages::{Command, Reply, Report, Shared, each};
+use worker::Worker;
+
+pub(super) const DEFINITION: Definition = Definition {
+    metrics: &metrics::NAMES,
+    changeable: &["ppo."],
+    start,
+    serve: Node::serve::<Worker>,
+};
+
+/// From this many workers on, averaging weights can learn clearly worse. See docs/scaling.md.
+const CROWD: usize = 8;
+
+struct Ppo {
+    plan: Arc<Plan>,
+    transport: Box<dyn Transport<Worker>>,
+    shared: Arc<Shared>,
+    /// Each worker as it last reported, and its unfinished episodes' actions. Empty until then.
+    workers: Arc<[stored::Worker]>,
+    actions: Vec<Vec<Rope>>,
+}
+
+fn start(order: Order) -> Result<Started> {
+    let (plan, transport, pool) = workers::assemble(order)?;
+    let (plan, mut warnings) = (Arc::new(plan), vec![]);
+    let Policy { weights, normalizer, .. } = Policy::initial(plan.model.clone(), &plan.config);
+    let shared =
+        Arc::new(Shared { step: 0, weights, normalizer, returns: Moments::new(1), kl_coef: 1.0 });
+    let workers = &plan.config.workers;
+    if workers.merge == Merge::Weights && workers.count >= CROWD {
+        warnings.push(format!(
+            "averaging the weights of {} workers is known to learn badly on some tasks; consider \
+             workers.merge=gradients",
+            workers.count
+        ));
+    }
+    let ppo = Ppo { plan: plan.clone(), transport, shared, workers: [].into(), actions: vec![] };
+    Ok(Started { algorithm: Box::new(ppo), plan, pool, warnings })
+}
+
+impl Ppo {
+    fn keep_workers(&mut self, reports: Vec<Report>) {
+        self.actions.resize(reports.len(), vec![]);
+        for (actions, report) in self.actions.iter_mut().zip(&reports) {
+            *actions = NewActions::after(&report.actions, actions);
+        }
+        self.workers = reports.into_iter().map(|report| report.state).collect();
+    }
+}
+
+impl Algorithm for Ppo {
+    fn advance(&mut self, metrics: &mut Metrics) -> Result<u64, Setback> {
+        self.round(metrics)
+    }
+
+    fn policy(&mut self) -> Result<Policy> {
+        let (weights, normalizer) = (self.shared.weights.clone(), self.shared.normalizer.clone());
+        Ok(Policy { model: self.plan.model.clone(), weights, normalizer })
+    }
+
+    fn snapshot(&mut self) -> Result<Snapshot> {
+        let Shared { step, ref returns, kl_coef, .. } = *self.shared;
+        let (returns, workers) = (returns.clone().into(), self.workers.clone());
+        let state = Arc::new(stored::State { returns, kl_coef, workers });
+        Ok(Snapshot { step, state, actions: self.actions.clone(), segments: [].into() })
+    }
+
+    fn restore(&mut self, policy: &Policy, from: &Snapshot) -> Result<Option<String>, Setback> {
+        let stored::State { returns, kl_coef, workers } = from.decode()?;
+        let (Policy { weights, normalizer, .. }, returns) = (policy.clone(), returns.into());
+        self.shared = Arc::new(Shared { step: from.step, weights, normalizer, returns, kl_coef });
+        let replies = self.transport.call(&|worker| {
+            let actions = from.actions.get(worker).cloned().unwrap_or_default();
+            Command::Restore(workers.get(worker).cloned().map(Box::new), actions)
+        })?;
+        (self.workers, self.actions) = (workers, from.actions.clone());
+        Ok(each!(replies, Reply::Ready(warning) => warning).flatten().next())
+    }
+}

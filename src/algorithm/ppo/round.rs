@@ -1,0 +1,62 @@
+//! One round: collect, learn, merge.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::loss::{Losses, adapt_kl_coef};
+use super::messages::{Command, Reply, Report, Shared, each};
+use super::{Ppo, epochs, metrics};
+use crate::algorithm::Metrics;
+use crate::config::{Config, KlMode, Merge, PpoConfig, Schedule};
+use crate::math::average;
+use crate::workers::Setback;
+
+impl Ppo {
+    /// Gives the steps that it took.
+    pub(super) fn round(&mut self, metrics: &mut Metrics) -> Result<u64, Setback> {
+        let (started, before) = (Instant::now(), self.shared.clone());
+        let (config, workers) = (&self.plan.config, &mut *self.transport);
+        let lr = learning_rate(config, before.step);
+        // Each worker collects, and then learns by itself or with all the others.
+        let replies = match config.workers.merge {
+            Merge::Weights => workers.call(&|_| Command::Round(before.clone(), lr as f32))?,
+            Merge::Gradients => epochs::together(workers, &config.ppo, &before, lr as f32)?,
+        };
+        let reports: Vec<Report> = each!(replies, Reply::Report(report) => *report).collect();
+        self.shared = Arc::new(merge(&config.ppo, &before, &reports));
+
+        let kl_coef = config.ppo.target_kl_by(KlMode::Penalty).map(|_| self.shared.kl_coef);
+        metrics::add(metrics, &reports, lr, kl_coef, started.elapsed().as_secs_f64());
+        self.keep_workers(reports);
+        Ok(self.shared.step - before.step)
+    }
+}
+
+fn learning_rate(config: &Config, step: u64) -> f64 {
+    match config.ppo.schedule {
+        Schedule::Linear => config.ppo.lr * (1.0 - step as f64 / config.total_steps() as f64),
+        Schedule::Constant => config.ppo.lr,
+    }
+}
+
+/// Averages the weights by samples, and merges the new moments in worker order.
+fn merge(ppo: &PpoConfig, before: &Shared, reports: &[Report]) -> Shared {
+    let (mut normalizer, mut returns) = (before.normalizer.clone(), before.returns.clone());
+    for Report { totals, .. } in reports {
+        if let Some(normalizer) = &mut normalizer {
+            normalizer.moments.merge(&totals.observations);
+        }
+        returns.merge(&totals.returns);
+    }
+    let losses: Losses = reports.iter().map(|report| report.totals.losses).sum();
+    let adapt = |target| adapt_kl_coef(before.kl_coef, losses.mean_kl(), target);
+    Shared {
+        step: before.step + reports.iter().map(|own| own.totals.samples as u64).sum::<u64>(),
+        weights: average::weighted(
+            reports.iter().map(|own| (&own.weights[..], own.totals.samples)),
+        ),
+        normalizer,
+        returns,
+        kl_coef: ppo.target_kl_by(KlMode::Penalty).map_or(before.kl_coef, adapt),
+    }
+}

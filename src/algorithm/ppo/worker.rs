@@ -1,0 +1,171 @@
+//! One worker: its environments, its copy of the network, and the commands that it obeys.
+
+use std::time::Instant;
+
+use super::epochs::{self, Minibatches};
+use super::learn::Learner;
+use super::messages::{Command, Reply, Report, Shared, Totals};
+use super::rollout::Rollout;
+use super::{actor_critic, post_mortem, stored};
+use crate::config::{Config, Device, Synchrony};
+use crate::env::Spec;
+use crate::env::batch::{Batch, Fault};
+use crate::math::moments::Moments;
+use crate::nn::Placement;
+use crate::policy::normalizer::scale_rewards;
+use crate::policy::{Model, all_finite};
+use crate::workers::episodes::discounted_returns;
+use crate::workers::{self, Claim, Collector, Failure, Plan, unless_it_panics};
+use crate::{Error, Result};
+
+/// For a network whose numbers have left the range of f32.
+const IF_DIVERGED: &str = "try a lower `ppo.lr`, a `ppo.max_grad_norm`, or the `normalize` keys";
+
+pub(super) struct Worker {
+    index: usize,
+    config: Config,
+    collector: Collector,
+    learner: Learner,
+    /// Of the round in progress: when it was called for, at which step, and how it has gone.
+    began: (Instant, u64),
+    totals: Totals,
+}
+
+impl workers::Worker for Worker {
+    type Command = Command;
+    type Reply = Reply;
+
+    fn model(config: &Config, spec: &Spec) -> Model {
+        Model::actor_critic(config, spec)
+    }
+
+    fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self> {
+        let (config, beside_python) = (&plan.config, batch.runs_in_python());
+        let placement =
+            Placement { backend: plan.backend, device, envs: config.workers.envs, beside_python };
+        let model = actor_critic::open(&plan.model, config.model.value_scale, placement)?;
+        let mut collector = Collector::new(index, plan, batch);
+        collector.actor.advice = Some(IF_DIVERGED);
+        let (learner, began) = (Learner::new(index, plan, model), (Instant::now(), 0));
+        Ok(Self {
+            index,
+            config: config.clone(),
+            collector,
+            learner,
+            began,
+            totals: Totals::default(),
+        })
+    }
+
+    fn obey(&mut self, command: Command, called: Instant, claim: Claim) -> Result<Reply, Failure> {
+        if let Command::Round(shared, _) | Command::Collect(shared) = &command {
+            self.began = (called, shared.step);
+        }
+        let result = unless_it_panics(|| self.execute(command, claim));
+        result.unwrap_or_else(|panic| Err(panic.into())).map_err(|fault| {
+            let (rollout, who) = (&self.learner.rollout, format!("worker {}", self.index));
+            // As if every worker had come as far as this one, which in lockstep they will.
+            let step = self.began.1 + (rollout.samples() * self.config.workers.count) as u64;
+            let batch = post_mortem::batch(rollout, &self.collector.stepped).ok();
+            Failure { error: fault.located(who, &self.config.env.id, Some(step)), batch }
+        })
+    }
+}
+
+impl Worker {
+    fn execute(&mut self, command: Command, claim: Claim) -> Result<Reply, Fault> {
+        let learner = &mut self.learner;
+        Ok(match command {
+            Command::Restore(None, _) => Reply::Ready(self.collector.reset().map(|()| None)?),
+            Command::Restore(Some(state), actions) => {
+                learner.model.network().set_state(&state.backend.into())?;
+                learner.shuffle = (&state.shuffle).into();
+                Reply::Ready(self.collector.restore(state.collector, &actions)?)
+            }
+            Command::Round(shared, lr) => {
+                self.collect(&shared, claim)?;
+                if self.totals.samples > 0 {
+                    epochs::run(&mut self.learner, &self.config.ppo, lr)?;
+                }
+                self.report()?
+            }
+            Command::Collect(shared) => {
+                self.collect(&shared, claim)?;
+                Reply::Spreads(self.learner.shuffle()?)
+            }
+            Command::Shuffle => Reply::Spreads(learner.shuffle()?),
+            Command::Differentiate { update, minibatch, advantages } => {
+                learner.apply(update.as_deref())?;
+                learner.differentiate(minibatch, advantages)?;
+                Reply::Gradient(learner.model.network().gradient()?, learner.losses()?)
+            }
+            Command::Finish(update) => {
+                learner.apply(update.as_deref())?;
+                self.report()?
+            }
+        })
+    }
+
+    /// Gathers the round's samples and estimates their advantages.
+    fn collect(&mut self, shared: &Shared, claim: Claim) -> Result<(), Fault> {
+        let Self { config, collector, learner, totals, began: (began, _), .. } = self;
+        totals.times[0] = began.elapsed().as_secs_f64();
+        let Learner { model, rollout, kl_coef, .. } = learner;
+        *kl_coef = shared.kl_coef;
+        rollout.clear();
+        model.network().set_weights(&shared.weights)?;
+        model.begin_rollout();
+        collector.begin_round(shared.normalizer.as_ref());
+        match config.workers.sync {
+            Synchrony::Lockstep => {
+                collector.collect(&mut **model, rollout, config.workers.rollout)?
+            }
+            Synchrony::Async => {
+                while let steps @ 1.. = claim() {
+                    collector.collect(&mut **model, rollout, steps)?;
+                }
+            }
+        }
+        rollout.finish(&collector.actor);
+        (totals.observations, totals.samples) = (collector.end_round(), rollout.samples());
+        totals.times[1] = began.elapsed().as_secs_f64();
+        if totals.samples == 0 {
+            return Ok(());
+        }
+
+        if config.normalize.rewards {
+            let Rollout { rewards, outcomes, returns: scratch, .. } = rollout;
+            let (episodes, gamma) = (&mut collector.episodes, config.ppo.gamma);
+            totals.returns = discounted_returns(episodes, rewards, outcomes, gamma, scratch);
+            // With this round's own returns counted in, so that the first round has a scale too.
+            let mut known = shared.returns.clone();
+            known.merge(&totals.returns);
+            scale_rewards(rewards, &known);
+        }
+        learner.estimate()?;
+        totals.advantages = Moments::of(&learner.rollout.advantages, 1);
+        totals.targets = Moments::of(&learner.rollout.returns, 1);
+        Ok(())
+    }
+
+    fn report(&mut self) -> Result<Reply> {
+        let Self { collector, learner, totals, .. } = self;
+        let diverged = |what: String| Err(Error::failed(what).hint(IF_DIVERGED));
+        learner.losses()?;
+        let losses = std::mem::take(&mut learner.losses);
+        if let Some((name, value)) = losses.sums().into_iter().find(|(_, sum)| !sum.is_finite()) {
+            return diverged(format!("{name} is {value}"));
+        }
+        let network = learner.model.network();
+        let (weights, optimiser) = (network.weights()?, network.state()?);
+        if !all_finite(&weights) || !all_finite(&optimiser.second_moments) {
+            return diverged("a weight or a gradient is NaN or infinite".into());
+        }
+        let ((saved, actions), shuffle) = (collector.save()?, (&learner.shuffle).into());
+        let state = stored::Worker { backend: optimiser.into(), shuffle, collector: saved };
+        (totals.episodes, totals.losses) = (std::mem::take(&mut collector.finished), losses);
+        totals.times[2] = self.began.0.elapsed().as_secs_f64();
+        let totals = std::mem::take(totals);
+        Ok(Reply::Report(Box::new(Report { state, actions, weights, totals })))
+    }
+}

@@ -1,0 +1,69 @@
+//! Memory for kernels: aligned to cache lines, with rows padded to whole vectors.
+
+use std::ops::{Deref, DerefMut};
+
+/// Floats in a cache line, and in the widest vector.
+pub(crate) const LINE: usize = 16;
+
+/// A row's width with its padding, which always holds zeros.
+pub(crate) fn padded(width: usize) -> usize {
+    width.next_multiple_of(LINE)
+}
+
+/// The distance between rows. Wide rows get an odd number of cache lines, or a walk down a column
+/// would land in the same few cache sets again and again.
+pub(super) fn stride(width: usize) -> usize {
+    let lines = width.div_ceil(LINE);
+    LINE * if lines > 4 { lines | 1 } else { lines }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct CacheLine([f32; LINE]);
+
+#[derive(Clone, Default)]
+pub(crate) struct Buffer(Vec<CacheLine>);
+
+impl Buffer {
+    pub fn zeros(floats: usize) -> Self {
+        Self(vec![CacheLine([0.0; LINE]); floats.div_ceil(LINE)])
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [f32];
+
+    #[inline(always)]
+    fn deref(&self) -> &[f32] {
+        // SAFETY: a `CacheLine` is exactly `LINE` initialised floats, with no padding.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() * LINE) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [f32] {
+        // SAFETY: as above, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), self.0.len() * LINE) }
+    }
+}
+
+/// The extent of a row-major matrix.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape {
+    pub rows: usize,
+    /// Without padding.
+    pub width: usize,
+}
+
+impl Shape {
+    #[inline(always)]
+    pub fn columns(self) -> usize {
+        padded(self.width)
+    }
+
+    #[inline(always)]
+    pub fn stride(self) -> usize {
+        stride(self.width)
+    }
+}

@@ -1,0 +1,110 @@
+//! Layer normalisation: `out = gain (y - mean) / sqrt(variance + ε) + shift`, row by row.
+
+use fearless_simd::prelude::*;
+
+use super::TILE;
+use super::buffer::{Buffer, Shape, padded, stride};
+use super::simd::{Isa, vectorized};
+use crate::config::Activation;
+use crate::nn::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
+
+/// One layer's results for a tile, kept for the backward pass.
+pub(super) struct Norm {
+    pub outputs: Buffer,
+    /// Each row's mean, and the reciprocal of its deviation.
+    statistics: Vec<(f32, f32)>,
+    /// 1 for each real column, 0 for padding.
+    real: Buffer,
+}
+
+impl Norm {
+    pub fn new(width: usize) -> Self {
+        let mut real = Buffer::zeros(padded(width));
+        real[..width].fill(1.0);
+        Self {
+            outputs: Buffer::zeros(TILE * stride(width)),
+            statistics: vec![(0.0, 0.0); TILE],
+            real,
+        }
+    }
+
+    /// `parameters` is a padded row of gains, then one of shifts.
+    pub fn forward<I: Isa>(&mut self, isa: I, inputs: &[f32], shape: Shape, parameters: &[f32]) {
+        let (columns, stride) = (shape.columns(), shape.stride());
+        let (gain, shift, real) =
+            (&parameters[..columns], &parameters[columns..][..columns], &self.real[..columns]);
+        let (statistics, outputs) = (&mut self.statistics[..shape.rows], &mut *self.outputs);
+        let share = 1.0 / shape.width as f32;
+        vectorized!(isa, {
+            // A pass of its own for each stage: rows then overlap in the CPU's pipeline.
+            for (row, (mean, _)) in inputs.chunks_exact(stride).zip(&mut *statistics) {
+                let mut sum = isa.splat(0.0);
+                for y in row[..columns].chunks_exact(I::LANES) {
+                    sum += isa.load(y, 0);
+                }
+                *mean = sum.reduce_sum() * share;
+            }
+            for (row, (mean, scale)) in inputs.chunks_exact(stride).zip(&mut *statistics) {
+                let mut squares = isa.splat(0.0);
+                for (y, real) in row.chunks_exact(I::LANES).zip(real.chunks_exact(I::LANES)) {
+                    let centred = isa.load(real, 0).mul_sub(isa.splat(*mean), isa.load(y, 0));
+                    squares = centred.mul_add(centred, squares);
+                }
+                *scale = (squares.reduce_sum() * share + LAYER_NORM_EPSILON).sqrt().recip();
+            }
+            let rows = inputs.chunks_exact(stride).zip(outputs.chunks_exact_mut(stride));
+            for ((row, out), &(mean, scale)) in rows.zip(&*statistics) {
+                for at in (0..columns).step_by(I::LANES) {
+                    let unit = (isa.load(row, at) - mean) * scale;
+                    isa.store(out, at, unit.mul_add(isa.load(gain, at), isa.load(shift, at)));
+                }
+            }
+        });
+    }
+
+    /// Turns `deltas` from the gradient at the outputs into the gradient before the activation
+    /// that gave `inputs`, and adds to the gradient of the parameters, if there is one.
+    pub fn backward<I: Isa>(
+        &self,
+        isa: I,
+        (inputs, activation): (&[f32], Activation),
+        shape: Shape,
+        (parameters, gradient): (&[f32], Option<&mut [f32]>),
+        deltas: &mut [f32],
+    ) {
+        let (columns, stride) = (shape.columns(), shape.stride());
+        let (gain, real) = (&parameters[..columns], &self.real[..columns]);
+        let mut gradient = gradient.map(|own| own[..2 * columns].split_at_mut(columns));
+        let (statistics, share) = (&self.statistics[..shape.rows], 1.0 / shape.width as f32);
+        let leak = if activation == Activation::LeakyRelu { LEAKY_SLOPE } else { 0.0 };
+        vectorized!(isa, {
+            let rows = inputs.chunks_exact(stride).zip(deltas.chunks_exact_mut(stride));
+            for ((row, deltas), &(mean, scale)) in rows.zip(statistics) {
+                let (mut sum, mut along) = (isa.splat(0.0), isa.splat(0.0));
+                for at in (0..columns).step_by(I::LANES) {
+                    let (delta, unit) = (isa.load(deltas, at), (isa.load(row, at) - mean) * scale);
+                    if let Some((by_gain, by_shift)) = &mut gradient {
+                        isa.store(by_gain, at, delta.mul_add(unit, isa.load(by_gain, at)));
+                        isa.store(by_shift, at, delta + isa.load(by_shift, at));
+                    }
+                    let scaled = delta * isa.load(gain, at);
+                    sum += scaled;
+                    along = scaled.mul_add(unit, along);
+                }
+                let (sum, along) = (sum.reduce_sum() * share, along.reduce_sum() * share * scale);
+                for at in (0..columns).step_by(I::LANES) {
+                    let y = isa.load(row, at);
+                    let removed = (y - mean).mul_add(isa.splat(along), isa.splat(sum));
+                    let delta = isa.load(deltas, at).mul_sub(isa.load(gain, at), removed) * scale;
+                    let slope = match activation {
+                        Activation::Tanh => (-y).mul_add(y, isa.load(real, at)),
+                        _ => y
+                            .simd_gt(isa.splat(0.0))
+                            .select(isa.splat(1.0), isa.load(real, at) * leak),
+                    };
+                    isa.store(deltas, at, delta * slope);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,147 @@
+//! Each kernel against a naive version, on each instruction set, at awkward sizes.
+
+use fearless_simd::prelude::*;
+use rand::RngExt;
+
+use super::buffer::{Buffer, Shape, padded, stride};
+use super::product::{Finish, Product, Start, Strided, multiply};
+use super::simd::{Isa, WithIsa, on_each};
+use super::{TILE, math, narrow};
+use crate::math::random::{Purpose, Stream, stream};
+
+macro_rules! kernel_test {
+    ($name:ident, |$isa:ident: $I:ident| $body:block) => {
+        #[test]
+        fn $name() {
+            #[derive(Clone)]
+            struct Test;
+            impl WithIsa for Test {
+                type Output = ();
+                fn run<$I: Isa>(self, $isa: $I) $body
+            }
+            on_each(Test);
+        }
+    };
+}
+
+fn matrix(random: &mut Stream, rows: usize, width: usize) -> Buffer {
+    let mut matrix = Buffer::zeros(padded(rows) * stride(width));
+    for row in matrix.chunks_mut(stride(width)).take(rows) {
+        row[..width].fill_with(|| random.random_range(-1.0..1.0));
+    }
+    matrix
+}
+
+const WIDTHS: [usize; 9] = [1, 7, 16, 17, 33, 64, 70, 112, 150];
+
+kernel_test!(products_match_three_loops, |isa: I| {
+    let mut random = stream(0, 0, Purpose::Weights);
+    for (rows, width) in (1..=15).chain([20, 37]).flat_map(|rows| WIDTHS.map(|width| (rows, width)))
+    {
+        let (depth, shape) = (random.random_range(1..20), Shape { rows, width });
+        let [b, bias, before, y] =
+            [depth, 1, rows, rows].map(|rows| matrix(&mut random, rows, width));
+        let (plain, turned) = (matrix(&mut random, rows, depth), matrix(&mut random, depth, rows));
+        let (plain, turned) = (
+            Strided::rows(&plain, stride(depth)),
+            Strided::rows(&turned, stride(rows)).transposed(),
+        );
+        for (a, start, finish) in [
+            (plain, Start::Bias(&bias), Finish::Relu),
+            (plain, Start::Bias(&bias), Finish::Leaky(0.25)),
+            (turned, Start::Accumulate, Finish::Nothing),
+            (plain, Start::Zero, Finish::ReluSlope(&y)),
+            (turned, Start::Zero, Finish::LeakySlope(&y, 0.25)),
+            (plain, Start::Zero, Finish::TanhSlope(&y)),
+        ] {
+            let mut c = before.clone();
+            multiply(isa, &Product { a, b: &b, depth, shape, start, finish }, &mut c);
+            for (at, &got) in c.iter().enumerate() {
+                let (row, column) = (at / shape.stride(), at % shape.stride());
+                if row >= rows || column >= width {
+                    assert_eq!(got, 0.0, "padding must stay zero");
+                    continue;
+                }
+                let term = |k| {
+                    a.values[row * a.row_step + k * a.depth_step] * b[k * shape.stride() + column]
+                };
+                let x = (0..depth).map(term).sum::<f32>()
+                    + match start {
+                        Start::Zero => 0.0,
+                        Start::Bias(_) => bias[column],
+                        Start::Accumulate => before[at],
+                    };
+                let expected = match finish {
+                    Finish::Relu if x < 0.0 => 0.0,
+                    Finish::Leaky(slope) if x < 0.0 => slope * x,
+                    Finish::ReluSlope(_) if y[at] <= 0.0 => 0.0,
+                    Finish::LeakySlope(_, slope) if y[at] <= 0.0 => slope * x,
+                    Finish::TanhSlope(_) => x * (1.0 - y[at] * y[at]),
+                    _ => x,
+                };
+                assert!(
+                    (got - expected).abs() < 1e-5,
+                    "{rows}x{depth}x{width}: {got} != {expected}"
+                );
+            }
+        }
+    }
+});
+
+kernel_test!(projections_sums_and_transposes_match_loops, |isa: I| {
+    let mut random = stream(0, 0, Purpose::Weights);
+    for (rows, width) in
+        [1, 2, 3, 7, 18, TILE].into_iter().flat_map(|rows| WIDTHS.map(|width| (rows, width)))
+    {
+        let (shape, step) = (Shape { rows, width }, stride(width));
+        let (x, weights, bias) =
+            (matrix(&mut random, rows, width), matrix(&mut random, 2, width), [0.5, -2.0]);
+        let (mut out, mut sums) = (vec![0.0; 2 * TILE], [1.0; 2]);
+        narrow::project(isa, &x, shape, &weights, &bias, &mut out);
+        narrow::add_row_sums(isa, &out, rows, &mut sums);
+        for (output, got) in out.chunks(TILE).enumerate() {
+            for row in 0..rows {
+                let dot: f32 =
+                    (0..width).map(|k| x[row * step + k] * weights[output * step + k]).sum();
+                assert!((got[row] - dot - bias[output]).abs() < 1e-4);
+            }
+            assert!((sums[output] - 1.0 - got.iter().sum::<f32>()).abs() < 1e-3);
+        }
+
+        let mut turned = Buffer::zeros(padded(width) * stride(rows));
+        narrow::transpose(isa, &x, shape, &mut turned);
+        assert!(
+            (0..rows).all(|r| (0..width).all(|c| turned[c * stride(rows) + r] == x[r * step + c]))
+        );
+    }
+});
+
+kernel_test!(approximations_keep_their_stated_error, |isa: I| {
+    let first = |vector: I::Vector| f64::from(vector.as_slice()[0]);
+    let points: Vec<f32> = (-8008..8008).map(|i| i as f32 * 0.01).collect();
+    for &point in &points {
+        let (x, exact) = (isa.splat(point), f64::from(point));
+        assert!(
+            (first(math::exp(isa, x)) / exact.exp() - 1.0).abs() < 3e-7 + 1e-7 * exact.abs(),
+            "{point}"
+        );
+        let above_one = 1.0 + point.powi(4);
+        let logarithm = f64::from(above_one).ln();
+        assert!(
+            (first(math::ln(isa, isa.splat(above_one))) - logarithm).abs()
+                < 2e-7 * (1.0 + logarithm)
+        );
+    }
+    for exponent in (-37_000..38_000).step_by(7) {
+        let x = 10f32.powf(exponent as f32 * 1e-3);
+        assert!((first(math::sqrt(isa, isa.splat(x))) / f64::from(x).sqrt() - 1.0).abs() < 2e-7);
+    }
+    assert_eq!(first(math::sqrt(isa, isa.splat(0.0))), 0.0);
+    let mut tanhs = points.clone();
+    math::tanh_in_place(isa, &mut tanhs);
+    assert!(
+        points.iter().zip(tanhs).all(|(&x, y)| (f64::from(x).tanh() - f64::from(y)).abs() < 3e-7)
+    );
+    assert_eq!(first(math::tanh(isa, isa.splat(0.0))), 0.0);
+    assert_eq!(first(math::exp(isa, isa.splat(-1e9))), 0.0);
+});

@@ -1,0 +1,224 @@
+//! Every layer written naively in f64, straight from its definition, and a trial that holds a
+//! backend to that.
+
+use std::ops::Range;
+
+use rand::RngExt;
+
+use super::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
+use super::{Architecture, Columns, Input, Layer, Network, Operation, Pass, Rows, Wanted};
+use crate::Result;
+use crate::config::Activation;
+use crate::env::{ObservationSpace, Observations, each_type};
+use crate::math::random::{Purpose, Stream, stream};
+
+pub(crate) struct Reference<'a> {
+    pub architecture: &'a Architecture,
+    pub weights: Vec<f64>,
+}
+
+pub(crate) fn widened<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
+    values.iter().map(|&x| x.into()).collect()
+}
+
+impl Reference<'_> {
+    /// A row of outputs for each row of `inputs`, which are whole steps of `envs` environments.
+    pub fn outputs(&self, inputs: &[f64], starts: &[bool], envs: usize) -> Vec<Vec<f64>> {
+        let layers = &self.architecture.layers;
+        // Of each environment and layer: an LSTM's hidden and cell value for each unit.
+        let mut memories = vec![vec![vec![]; layers.len()]; envs];
+        let row = |(index, row): (usize, &[f64])| {
+            let (input, mut results) = (self.arrange(row), Vec::<Vec<f64>>::new());
+            for (layer, memory) in layers.iter().zip(&mut memories[index % envs]) {
+                if starts.get(index) == Some(&true) {
+                    memory.clear();
+                }
+                let x = layer.source.map_or(&input, |source| &results[source]);
+                results.push(self.apply(layer, x, memory));
+            }
+            let outputs = layers.iter().zip(results).filter(|(layer, _)| !layer.columns.is_empty());
+            outputs.flat_map(|(_, values)| values).collect()
+        };
+        inputs.chunks(self.architecture.inputs()).enumerate().map(row).collect()
+    }
+
+    /// Pixels as channel, row, column, from 0 to 1.
+    fn arrange(&self, row: &[f64]) -> Vec<f64> {
+        let ObservationSpace::Image { height, width, channels, channels_first } =
+            self.architecture.input
+        else {
+            return row.to_vec();
+        };
+        let area = height * width;
+        let pixel = |index: usize| {
+            let (frame, channel, place) =
+                (index / area / channels, index / area % channels, index % area);
+            row[if channels_first { index } else { (frame * area + place) * channels + channel }]
+                / 255.0
+        };
+        (0..row.len()).map(pixel).collect()
+    }
+
+    fn apply(&self, layer: &Layer, x: &[f64], memory: &mut Vec<(f64, f64)>) -> Vec<f64> {
+        let tensor = |index: usize| &self.weights[layer.tensors[index].range.clone()];
+        let linear = || add_product(tensor(1).to_vec(), x, tensor(0));
+        match layer.operation {
+            Operation::Convolution { kernel, stride, .. } => {
+                let ([channels, height, width], [filters, rows, columns]) =
+                    (layer.input, layer.output);
+                let (taps, weight) = (channels * kernel * kernel, tensor(0));
+                let output = |index: usize| {
+                    let (filter, top, left) = (
+                        index / rows / columns,
+                        index / columns % rows * stride,
+                        index % columns * stride,
+                    );
+                    let tap = |tap: usize| {
+                        let (channel, down, right) =
+                            (tap / kernel / kernel, tap / kernel % kernel, tap % kernel);
+                        weight[filter * taps + tap]
+                            * x[(channel * height + top + down) * width + left + right]
+                    };
+                    (tensor(1)[filter] + (0..taps).map(tap).sum::<f64>()).max(0.0)
+                };
+                (0..filters * rows * columns).map(output).collect()
+            }
+            Operation::Dense { activation, .. } => {
+                let activate = |z: f64| match activation {
+                    Activation::Tanh => z.tanh(),
+                    Activation::Relu => z.max(0.0),
+                    Activation::LeakyRelu => z.max(f64::from(LEAKY_SLOPE) * z),
+                };
+                linear().into_iter().map(activate).collect()
+            }
+            Operation::Norm => {
+                let mean = x.iter().sum::<f64>() / x.len() as f64;
+                let variance = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / x.len() as f64;
+                let deviation = (variance + f64::from(LAYER_NORM_EPSILON)).sqrt();
+                (0..x.len())
+                    .map(|i| tensor(0)[i] * (x[i] - mean) / deviation + tensor(1)[i])
+                    .collect()
+            }
+            Operation::Lstm { units } => {
+                memory.resize(units, (0.0, 0.0));
+                let hidden: Vec<f64> = memory.iter().map(|unit| unit.0).collect();
+                let gates = add_product(linear(), &hidden, tensor(2));
+                for (unit, (hidden, cell)) in memory.iter_mut().enumerate() {
+                    let gate = |index: usize| 1.0 / (1.0 + (-gates[index * units + unit]).exp());
+                    *cell = gate(1) * *cell + gate(0) * gates[2 * units + unit].tanh();
+                    *hidden = gate(3) * cell.tanh();
+                }
+                memory.iter().map(|unit| unit.0).collect()
+            }
+            Operation::Head { .. } => linear(),
+            Operation::Constant { .. } => tensor(0).to_vec(),
+        }
+    }
+}
+
+fn add_product(mut sums: Vec<f64>, x: &[f64], matrix: &[f64]) -> Vec<f64> {
+    for (x, row) in x.iter().zip(matrix.chunks(sums.len())) {
+        sums.iter_mut().zip(row).for_each(|(sum, weight)| *sum += x * weight);
+    }
+    sums
+}
+
+/// Random weights and inputs, and a loss that is a random weighted sum of the outputs.
+pub(crate) struct Trial<'a> {
+    pub architecture: &'a Architecture,
+    pub weights: Vec<f32>,
+    pub inputs: Observations,
+    pub starts: Vec<bool>,
+    pub envs: usize,
+    pub slopes: Columns,
+}
+
+/// What a network made of a trial, row by row.
+pub(crate) struct Answers {
+    pub outputs: Vec<f32>,
+    /// By the weights and then, unless they are pixels, by the inputs.
+    pub gradient: Vec<f32>,
+}
+
+impl<'a> Trial<'a> {
+    /// The last environment also starts an episode at step 3.
+    pub fn new(architecture: &'a Architecture, envs: usize, steps: usize, seed: u64) -> Self {
+        let (rows, mut random) = (envs * steps, stream(seed, 1, Purpose::Weights));
+        // No bias or gain may be at a value that hides a mistake, nor a head close to zero.
+        let mut weights = super::initial_weights(architecture, seed);
+        for layer in &architecture.layers {
+            let is_plain = |shape: &[usize]| shape.len() == 1 || !layer.columns.is_empty();
+            for tensor in layer.tensors.iter().filter(|tensor| is_plain(&tensor.shape)) {
+                weights[tensor.range.clone()]
+                    .iter_mut()
+                    .for_each(|w| *w += random.random_range(-0.3..0.3));
+            }
+        }
+        let numbers = 0..rows * architecture.inputs();
+        let inputs = match architecture.input.is_image() {
+            true => Observations::Bytes(numbers.map(|_| random.random()).collect()),
+            false => {
+                Observations::Floats(numbers.map(|_| random.random_range(-2.0..2.0)).collect())
+            }
+        };
+        let mut slopes = Columns::zeros(architecture.outputs(), rows);
+        slopes.fill_with(|| random.random_range(-1.0..1.0));
+        let starts = (0..rows).map(|row| row < envs || row == 4 * envs - 1).collect();
+        Self { architecture, weights, inputs, starts, envs, slopes }
+    }
+
+    /// With the weights that `network` has.
+    pub fn run(&self, network: &mut dyn Network) -> Result<Answers> {
+        let (rows, inputs) = (self.starts.len(), self.inputs.floats().len() / self.starts.len());
+        let by_row = |all: &Columns, columns: usize| -> Vec<f32> {
+            (0..rows * columns).map(|at| all.column(at % columns)[at / columns]).collect()
+        };
+        let (values, starts) = (&self.inputs, &self.starts[..]);
+        let input = Input { values, rows: Rows::Range(0..rows), starts, pass: Pass::Learn };
+        let outputs = by_row(network.forward(input)?, self.architecture.outputs());
+        network.clear_gradient()?;
+        let wanted = Wanted { weights: true, inputs: 0..inputs };
+        let by_inputs = by_row(network.backward(&self.slopes, wanted)?, inputs);
+        Ok(Answers { outputs, gradient: [network.gradient()?, by_inputs].concat() })
+    }
+
+    /// The parts of [`Answers::gradient`]: each tensor's, and the inputs'.
+    pub fn parts(&self) -> Vec<Range<usize>> {
+        let inputs = self.weights.len()..self.weights.len() + self.inputs.floats().len();
+        let tensors = self.architecture.tensors().map(|tensor| tensor.range.clone());
+        tensors.chain([inputs]).filter(|part| !part.is_empty()).collect()
+    }
+
+    /// The right outputs, after adding `nudge` to the weights and inputs from `first` on.
+    pub fn outputs(&self, first: usize, nudge: &[f64]) -> Vec<Vec<f64>> {
+        let inputs = each_type!((values = &self.inputs) => widened(values));
+        let mut weights = [widened(&self.weights), inputs].concat();
+        weights[first..].iter_mut().zip(nudge).for_each(|(x, nudge)| *x += nudge);
+        let inputs = weights.split_off(self.weights.len());
+        Reference { architecture: self.architecture, weights }.outputs(
+            &inputs,
+            &self.starts,
+            self.envs,
+        )
+    }
+
+    /// How far `gradient` is from a finite difference along a random direction in `part`, relative
+    /// to its norm there.
+    pub fn slope_error(&self, gradient: &[f32], part: Range<usize>, random: &mut Stream) -> f64 {
+        const STEP: f64 = 1e-9;
+        let signs: Vec<f64> =
+            part.clone().map(|_| if random.random() { 1.0 } else { -1.0 }).collect();
+        let [above, below] = [STEP, -STEP].map(|step| {
+            let nudge: Vec<f64> = signs.iter().map(|sign| sign * step).collect();
+            let rows = self.outputs(part.start, &nudge).into_iter().enumerate();
+            let slope = |row: usize, column| f64::from(self.slopes.column(column)[row]);
+            let terms = rows
+                .flat_map(|(row, ys)| ys.into_iter().enumerate().map(move |(c, y)| (row, c, y)));
+            terms.map(|(row, column, y)| y * slope(row, column)).sum::<f64>()
+        });
+        let gradient = widened(&gradient[part]);
+        let claimed: f64 = gradient.iter().zip(&signs).map(|(g, sign)| g * sign).sum();
+        (claimed - (above - below) / (2.0 * STEP)).abs()
+            / gradient.iter().map(|g| g * g).sum::<f64>().sqrt()
+    }
+}

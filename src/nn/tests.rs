@@ -1,0 +1,194 @@
+//! One suite for every backend, with a naive f64 network and finite differences as its answers.
+
+use super::native::simd::{InstructionSet, on_each};
+use super::reference::{Trial, widened};
+use super::*;
+use crate::config::Activation::{LeakyRelu, Relu, Tanh};
+use crate::env::ObservationSpace::{self, Image, Vector};
+use crate::math::random::{Purpose, stream};
+
+/// libtorch on the CPU, and on every GPU that there is.
+#[cfg(feature = "torch")]
+pub(crate) fn torch_placements(envs: usize) -> Vec<Placement> {
+    let gpus = torch::survey().gpus().map(|gpu| gpu.device);
+    let place = |device| Placement { backend: Backend::Torch, device, envs, beside_python: false };
+    [crate::config::Device::Cpu].into_iter().chain(gpus).map(place).collect()
+}
+
+/// The trial's network on every backend, instruction set and device that can run it here.
+fn networks(trial: &Trial) -> Vec<Box<dyn Network>> {
+    let (architecture, mut all) = (trial.architecture, vec![]);
+    if native::can_run(architecture) {
+        all = on_each(native::Build { architecture, acting: None });
+        all.push(native::open(architecture, InstructionSet::available()[0], true));
+    }
+    #[cfg(feature = "torch")]
+    all.extend(torch_placements(trial.envs).into_iter().map(|at| open(architecture, at).unwrap()));
+    all.iter_mut().for_each(|network| network.set_weights(&trial.weights).unwrap());
+    all
+}
+
+/// Trunks of these layers, each with heads of these widths, and then a constant.
+fn network(
+    input: ObservationSpace,
+    frames: usize,
+    trunks: &[(&[Operation], &[usize])],
+) -> Architecture {
+    let mut all = Architecture::new(input, frames);
+    for (layers, heads) in trunks {
+        let top = layers.iter().fold(None, |below, &layer| all.push("layer", below, layer, 1.0));
+        heads.iter().for_each(|&width| _ = all.push("head", top, Operation::Head { width }, 1.0));
+    }
+    all.push("constant", None, Operation::Constant { width: 2 }, 0.5);
+    all
+}
+
+/// Between them they have every layer. Each comes with its environments and steps.
+fn architectures() -> Vec<(Architecture, usize, usize)> {
+    let dense = |width, activation| Operation::Dense { width, activation };
+    let convolution = |filters, kernel, stride| Operation::Convolution { filters, kernel, stride };
+    let image = |channels_first| Image { height: 13, width: 10, channels: 2, channels_first };
+    let (norm, lstm) = (Operation::Norm, Operation::Lstm { units: 3 });
+    let cnn = [convolution(4, 4, 2), convolution(5, 2, 1), dense(6, Relu)];
+    vec![
+        (network(Vector(3), 1, &[(&[dense(17, Tanh), dense(5, Tanh)], &[1])]), 1, 1),
+        (network(Vector(10), 2, &[(&[dense(70, Relu), dense(81, LeakyRelu)], &[2, 1])]), 48, 3),
+        (network(Vector(37), 1, &[(&[dense(19, Relu), norm, dense(9, Tanh), norm], &[1])]), 7, 5),
+        (
+            network(
+                Vector(5),
+                1,
+                &[(&[dense(8, LeakyRelu), norm], &[3]), (&[dense(33, Tanh)], &[1])],
+            ),
+            3,
+            6,
+        ),
+        (network(Vector(9), 1, &[(&[], &[4]), (&[dense(4, Relu)], &[19])]), 3, 7),
+        (network(Vector(3), 1, &[(&[dense(6, Tanh), lstm], &[3]), (&[lstm], &[1])]), 2, 5),
+        (network(image(false), 2, &[(&cnn, &[3, 1])]), 2, 2),
+        (network(image(true), 2, &[(&[&cnn[..], &[lstm]].concat(), &[2])]), 2, 5),
+    ]
+}
+
+#[track_caller]
+pub(crate) fn assert_close(got: &[f32], expected: &[f64], what: impl std::fmt::Debug) {
+    assert_eq!(got.len(), expected.len(), "{what:?}");
+    for (index, (&got, expected)) in got.iter().zip(expected).enumerate() {
+        let close = (f64::from(got) - expected).abs() <= 2e-5 * (1.0 + expected.abs());
+        assert!(close, "entry {index} is {got}, not {expected}, for {what:?}");
+    }
+}
+
+#[track_caller]
+fn assert_right(trial: &Trial, network: &mut dyn Network) {
+    let (answers, mut random) = (trial.run(network).unwrap(), stream(0, 0, Purpose::Weights));
+    assert_close(&answers.outputs, &trial.outputs(0, &[]).concat(), trial.architecture);
+    for part in trial.parts() {
+        let error = trial.slope_error(&answers.gradient, part.clone(), &mut random);
+        assert!(error < 1e-4, "{part:?} is off by {error} in {:?}", trial.architecture);
+    }
+}
+
+#[test]
+fn outputs_and_gradients_by_weights_and_inputs_are_right_also_after_blending() {
+    for (architecture, envs, steps) in &architectures() {
+        let [mut trial, other] = [0, 1].map(|seed| Trial::new(architecture, *envs, *steps, seed));
+        let (before, pairs) =
+            (trial.weights.clone(), networks(&trial).into_iter().zip(networks(&other)));
+        let blend = |(&own, &other): (&f32, &f32)| 0.75 * f64::from(own) + 0.25 * f64::from(other);
+        let blended: Vec<f64> = before.iter().zip(&other.weights).map(blend).collect();
+        for (mut network, mut target) in pairs {
+            trial.weights.clone_from(&before);
+            assert_right(&trial, &mut *network);
+            network.blend_towards(&*target, 0.25).unwrap();
+            trial.weights = network.weights().unwrap();
+            assert_close(&trial.weights, &blended, architecture);
+            assert_right(&trial, &mut *network);
+            assert_eq!(target.weights().unwrap(), other.weights);
+        }
+    }
+}
+
+#[test]
+fn a_backward_pass_does_only_what_is_wanted_and_gradients_add_up() {
+    for (architecture, envs, steps) in &architectures()[..6] {
+        let trial = Trial::new(architecture, *envs, *steps, 0);
+        for mut network in networks(&trial) {
+            let mut once = trial.run(&mut *network).unwrap().gradient;
+            let by_inputs = widened(&once.split_off(trial.weights.len()));
+            let some =
+                network.backward(&trial.slopes, Wanted { weights: false, inputs: 1..3 }).unwrap();
+            let last: Vec<f64> =
+                by_inputs.chunks(architecture.inputs()).map(|row| row[2]).collect();
+            assert_close(&some.column(1)[..last.len()], &last, architecture);
+            assert_eq!(network.gradient().unwrap(), once);
+            network.backward(&trial.slopes, Wanted::WEIGHTS).unwrap();
+            let twice: Vec<f64> = once.iter().map(|&g| 2.0 * f64::from(g)).collect();
+            assert_close(&network.gradient().unwrap(), &twice, architecture);
+        }
+    }
+}
+
+#[test]
+fn acting_a_step_at_a_time_gives_the_same_outputs_also_after_a_restore() {
+    for (architecture, envs, steps) in &architectures() {
+        let trial = Trial::new(architecture, *envs, *steps, 0);
+        let expected = trial.outputs(0, &[]);
+        for (first, second) in networks(&trial).into_iter().zip(networks(&trial)) {
+            let (mut network, mut spare) = (first, second);
+            for rows in (0..*steps).map(|step| step * envs..(step + 1) * envs) {
+                let chosen: Vec<u32> = rows.clone().map(|row| row as u32).collect();
+                let (values, starts) = (&trial.inputs, &trial.starts[rows.clone()]);
+                // An estimate must leave an LSTM where it was.
+                for (pass, these) in [
+                    (Pass::Estimate(0), Rows::Chosen(&chosen)),
+                    (Pass::Act(0), Rows::Range(rows.clone())),
+                ] {
+                    let outputs =
+                        network.forward(Input { values, rows: these, starts, pass }).unwrap();
+                    for column in [0, architecture.outputs() - 1] {
+                        let right: Vec<f64> =
+                            rows.clone().map(|row| expected[row][column]).collect();
+                        assert_close(&outputs.column(column)[..*envs], &right, architecture);
+                    }
+                }
+                spare.set_state(&network.state().unwrap()).unwrap();
+                std::mem::swap(&mut network, &mut spare);
+            }
+        }
+    }
+}
+
+#[test]
+fn steps_follow_adam_with_clipping_also_after_a_restore() {
+    let (beta1, beta2) = (f64::from(Adam::BETAS.0), f64::from(Adam::BETAS.1));
+    for (architecture, envs, steps) in &architectures() {
+        let trial = Trial::new(architecture, *envs, *steps, 0);
+        for (mut network, mut spare) in networks(&trial).into_iter().zip(networks(&trial)) {
+            let mut weights = widened(&trial.weights);
+            let mut moments = vec![(0.0, 0.0); weights.len()];
+            for (step, max_grad_norm) in [(1, Some(0.05)), (2, None), (3, Some(1e3))] {
+                trial.run(&mut *network).unwrap();
+                let gradient = network.gradient().unwrap();
+                spare.set_weights(&network.weights().unwrap()).unwrap();
+                spare.set_state(&network.state().unwrap()).unwrap();
+                spare.set_gradient(&gradient).unwrap();
+                let adam = Adam { lr: 0.01, epsilon: 1e-5, max_grad_norm };
+                network.step(&adam).and(spare.step(&adam)).unwrap();
+
+                let norm = gradient.iter().map(|&g| f64::from(g).powi(2)).sum::<f64>().sqrt();
+                let scale =
+                    max_grad_norm.map_or(1.0, |max| (f64::from(max) / (norm + 1e-6)).min(1.0));
+                for ((weight, (m, v)), &g) in weights.iter_mut().zip(&mut moments).zip(&gradient) {
+                    let g = f64::from(g) * scale;
+                    (*m, *v) = (beta1 * *m + (1.0 - beta1) * g, beta2 * *v + (1.0 - beta2) * g * g);
+                    let (m, v) = (*m / (1.0 - beta1.powi(step)), *v / (1.0 - beta2.powi(step)));
+                    *weight -= 0.01 * m / (v.sqrt() + 1e-5);
+                }
+                assert_close(&network.weights().unwrap(), &weights, architecture);
+                // Equal bits also show that no gradient hides in padding, where a restore loses it.
+                assert_eq!(spare.weights().unwrap(), network.weights().unwrap());
+            }
+        }
+    }
+}

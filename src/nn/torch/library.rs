@@ -1,0 +1,180 @@
+//! libtorch as a whole: its threads, its CUDA half, and the GPUs that it can reach.
+
+use std::cell::Cell;
+use std::ffi::{CStr, CString, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Once, OnceLock};
+
+use tch::{Kind, Tensor};
+
+use super::driver::{self, Card, cuda_name};
+use crate::config::Device;
+use crate::nn::{Gpu, TorchSurvey};
+use crate::{Error, Result};
+
+/// Where calls into libtorch go.
+#[derive(Clone, Copy)]
+pub(crate) struct Site {
+    pub device: Device,
+    /// The advice for when its memory runs out.
+    pub smaller: &'static str,
+}
+
+impl Site {
+    pub fn target(self) -> tch::Device {
+        match self.device {
+            Device::Cpu => tch::Device::Cpu,
+            Device::Cuda(index) => tch::Device::Cuda(index),
+        }
+    }
+
+    /// Every call comes through here, since a worker may be on another thread each time.
+    pub fn enter<T>(self, work: impl FnOnce() -> super::Result<T>) -> Result<T> {
+        limit_threads();
+        work().map_err(|error| {
+            // The rest of the message is a C++ backtrace.
+            let text = error.to_string();
+            let cause = text.lines().next().unwrap_or_default();
+            let error = Error::failed(format!("libtorch failed on {}: {cause}", self.device));
+            if cause.contains("out of memory") || cause.contains("allocate memory") {
+                error.hint(self.smaller)
+            } else if cause.contains("no kernel image") {
+                error.hint(
+                    "this PyTorch was not compiled for this card; docs/torch.md says which are",
+                )
+            } else {
+                error
+            }
+        })
+    }
+}
+
+/// Checks that every one of `devices` can be used.
+pub(crate) fn prepare(devices: &[Device]) -> Result<()> {
+    for &device in devices {
+        let Device::Cuda(index) = device else { continue };
+        let problem = match &survey().cards {
+            Err(problem) => Some(problem.clone()),
+            Ok(cards) => match cards.get(index) {
+                Some(card) => card.unusable_because.clone(),
+                None => Some(format!(
+                    "there is no such index; the last GPU is cuda:{}",
+                    cards.len() - 1
+                )),
+            },
+        };
+        if let Some(problem) = problem {
+            return Err(Error::input(format!(
+                "`devices` has {device}, which cannot be used: {problem}"
+            ))
+            .hint("`rlkit devices` lists what there is; devices=[cpu] trains without a GPU"));
+        }
+    }
+    Ok(())
+}
+
+/// Loads CUDA, and looks for GPUs. It must come before any other use of libtorch.
+pub(crate) fn survey() -> &'static TorchSurvey {
+    static SURVEY: OnceLock<TorchSurvey> = OnceLock::new();
+    SURVEY.get_or_init(|| {
+        let libraries = libraries().unwrap_or_default();
+        let linked = link_cuda(&libraries);
+        let cuda = linked.map(|()| tch::utils::version_cudart());
+        TorchSurvey {
+            version: env!("RLKIT_LIBTORCH_VERSION"),
+            folder: libraries.parent().unwrap_or(&libraries).into(),
+            cuda: cuda.as_ref().ok().copied().map(cuda_name),
+            cards: cuda.and_then(gpus),
+        }
+    })
+}
+
+/// The folder that libtorch was loaded from, which need not be the one that it was built in.
+fn libraries() -> Option<PathBuf> {
+    // SAFETY: `Dl_info` is plain data, and on success its file name is a C string.
+    let file = unsafe {
+        let (symbol, mut info) =
+            (c"_ZN2at15get_num_threadsEv", std::mem::zeroed::<libc::Dl_info>());
+        let address = libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr());
+        (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    Path::new(OsStr::from_bytes(file.to_bytes())).parent().map(PathBuf::from)
+}
+
+/// The linker drops libtorch_cuda, since nothing names a symbol of it. That suits runs on the CPU,
+/// which are spared its 300 MB.
+fn link_cuda(libraries: &Path) -> Result<(), String> {
+    const REMEDY: &str = "install one with CUDA, as `scripts/build-torch --cuda` does";
+    let library = libraries.join("libtorch_cuda.so");
+    if !library.exists() {
+        return Err(format!("this PyTorch is a CPU-only wheel; {REMEDY}"));
+    }
+    load(library).map_err(|cause| {
+        format!("this PyTorch is CPU-only, since part of CUDA is missing ({cause}); {REMEDY}")
+    })?;
+    let in_time = tch::utils::has_cudart().then_some(());
+    in_time.ok_or("libtorch had already started without CUDA in this process".into())
+}
+
+pub(super) fn load(library: impl AsRef<OsStr>) -> Result<*mut c_void, String> {
+    let name = CString::new(library.as_ref().as_bytes()).map_err(|error| error.to_string())?;
+    // SAFETY: the name is a C string, and `dlerror` has a message after a failed `dlopen`.
+    unsafe {
+        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL);
+        match handle.is_null() {
+            true => Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into()),
+            false => Ok(handle),
+        }
+    }
+}
+
+/// At least one card, or why there is none.
+fn gpus(cuda: i64) -> Result<Vec<Gpu>, String> {
+    // What PyTorch's own builds are compiled for. Others may go lower, so such a card gets a trial.
+    let least = if cuda >= 12_080 { (7, 5) } else { (5, 0) };
+    let gpu = |(index, Card { name, capability }): (usize, Card)| {
+        let [has, needs] = [capability, least].map(|(major, minor)| format!("{major}.{minor}"));
+        let too_old = capability < least
+            && Tensor::f_ones([1], (Kind::Float, tch::Device::Cuda(index))).is_err();
+        let unusable_because = too_old.then(|| {
+            let remedy = if capability >= (5, 0) { "; one for CUDA 12.6 runs on it" } else { "" };
+            format!(
+                "the {} is too old for this PyTorch: its compute capability is {has}, and a \
+                 PyTorch for CUDA {} needs {needs}{remedy}",
+                name.as_deref().unwrap_or("card"),
+                cuda_name(cuda)
+            )
+        });
+        Gpu { device: Device::Cuda(index), name, compute_capability: has, unusable_because }
+    };
+    Ok(driver::cards(cuda)?.into_iter().enumerate().map(gpu).collect())
+}
+
+/// Holds libtorch to the calling thread, unless `OMP_NUM_THREADS` says otherwise. The workers use
+/// the cores already, and results would depend on the number of threads.
+fn limit_threads() {
+    static PROCESS: Once = Once::new();
+    thread_local!(static DONE: Cell<bool> = const { Cell::new(false) });
+    if DONE.replace(true) {
+        return;
+    }
+    PROCESS.call_once(|| {
+        let asked = std::env::var("OMP_NUM_THREADS").ok().and_then(|count| count.parse().ok());
+        tch::set_num_threads(asked.filter(|count| *count > 0).unwrap_or(1));
+        keep_freed_memory();
+    });
+    // Asking is what passes the setting on to this thread's OpenMP and MKL.
+    tch::get_num_threads();
+}
+
+/// Left alone, glibc hands each minibatch's tensors back to the kernel and faults them in again.
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes plain numbers, and locks the allocator itself.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 512 << 20);
+        libc::mallopt(libc::M_TOP_PAD, 64 << 20);
+    }
+}

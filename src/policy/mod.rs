@@ -1,0 +1,49 @@
+//! Plain data that acts: layers, weights, a normaliser and a rule for actions. Evaluation and export
+//! need nothing else.
+
+mod actor;
+mod model;
+pub(crate) mod normalizer;
+pub(crate) mod onnx;
+mod rule;
+mod runner;
+
+use std::sync::Arc;
+
+pub(crate) use actor::{Act, Actor, ActorState, all_finite};
+pub(crate) use model::{MIN_IMAGE_SIDE, Model, check_fit};
+pub(crate) use normalizer::Normalizer;
+pub(crate) use rule::{ActionRule, Deviation};
+pub(crate) use runner::Runner;
+
+use crate::config::Config;
+use crate::digest::sha256;
+use crate::math::packed;
+use crate::nn::initial_weights;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub model: Arc<Model>,
+    /// Flat, as the architecture lays them out.
+    pub weights: Vec<f32>,
+    /// None for images, and with `normalize.observations` off.
+    pub normalizer: Option<Normalizer>,
+}
+
+impl Policy {
+    /// Before any learning.
+    pub fn initial(model: Arc<Model>, config: &Config) -> Self {
+        let observation = model.spec.observation;
+        let normalizes = config.normalize.observations && !observation.is_image();
+        Self {
+            weights: initial_weights(&model.architecture, config.seed),
+            normalizer: normalizes.then(|| Normalizer::new(observation.size())),
+            model,
+        }
+    }
+
+    /// The SHA-256 of the weights as little-endian f32, in hexadecimal.
+    pub fn weights_sha256(&self) -> String {
+        sha256(&packed::to_bytes(&self.weights))
+    }
+}

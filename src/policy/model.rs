@@ -1,0 +1,117 @@
+//! A policy without its numbers, and the layers that the `model` keys stand for.
+
+use std::f32::consts::SQRT_2;
+
+use super::{ActionRule, Deviation};
+use crate::config::{Activation, Config, ModelConfig, StdKind};
+use crate::env::{ActionSpace, Spec};
+use crate::math::distribution::Distribution;
+use crate::nn::{Architecture, Operation};
+use crate::{Error, Result};
+
+/// Filters, kernel size and stride.
+const NATURE_CNN: [(usize, usize, usize); 3] = [(32, 8, 4), (64, 4, 2), (64, 3, 1)];
+const CNN_FEATURES: usize = 512;
+/// The least height and width that leave the last convolution a pixel.
+pub(crate) const MIN_IMAGE_SIDE: usize = 36;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Model {
+    /// Its first head is the policy's. Any others are its algorithm's own.
+    pub architecture: Architecture,
+    pub spec: Spec,
+    pub rule: ActionRule,
+}
+
+impl Model {
+    /// A policy head and a value head, on a trunk each or on one; then any free log deviations.
+    /// It is also the model of every checkpoint that does not describe its own.
+    pub fn actor_critic(Config { model, env, .. }: &Config, spec: &Spec) -> Self {
+        let mut layers = Architecture::new(spec.observation, env.context);
+        let names: &[&str] = if model.shared { &["shared"] } else { &["policy", "value"] };
+        let tops: Vec<_> = names.iter().map(|name| add_trunk(&mut layers, name, model)).collect();
+        let (width, deviation) = match (spec.action.distribution(), model.std) {
+            (Distribution::Gaussian(size), StdKind::Free) => {
+                (size, Deviation::Log { column: size + 1 })
+            }
+            (Distribution::Gaussian(size), StdKind::State) => {
+                (2 * size, Deviation::Sigmoid { most: 2.0 * model.init_std })
+            }
+            (choices, _) => (choices.outputs(), Deviation::None),
+        };
+        layers.push("policy.head", tops[0], Operation::Head { width }, 0.01);
+        let gain = 1.0 / model.value_scale.max(1.0) as f32;
+        layers.push("value.head", tops[tops.len() - 1], Operation::Head { width: 1 }, gain);
+        if let Deviation::Log { .. } = deviation {
+            layers.push(
+                "policy.log_std",
+                None,
+                Operation::Constant { width },
+                model.init_std.ln() as f32,
+            );
+        }
+        let rule = ActionRule { squash: squash(&spec.action, model.squash), deviation };
+        Self { architecture: layers, spec: spec.clone(), rule }
+    }
+}
+
+/// For images the Nature CNN, then the hidden layers, then the LSTM. Returns the last of them.
+fn add_trunk(layers: &mut Architecture, trunk: &str, model: &ModelConfig) -> Option<usize> {
+    let (mut top, is_image) = (None, layers.input.is_image());
+    let mut add = |name: &str, operation, scale| {
+        top = layers.push(&format!("{trunk}.{name}"), top, operation, scale);
+    };
+    if is_image {
+        for (index, (filters, kernel, stride)) in NATURE_CNN.into_iter().enumerate() {
+            add(
+                &format!("conv{index}"),
+                Operation::Convolution { filters, kernel, stride },
+                SQRT_2,
+            );
+        }
+        add(
+            "features",
+            Operation::Dense { width: CNN_FEATURES, activation: Activation::Relu },
+            SQRT_2,
+        );
+    }
+    for (index, &width) in model.hidden.iter().enumerate() {
+        add(
+            &format!("hidden{index}"),
+            Operation::Dense { width, activation: model.activation },
+            SQRT_2,
+        );
+        if model.layer_norm {
+            add(&format!("norm{index}"), Operation::Norm, 1.0);
+        }
+    }
+    if model.lstm > 0 {
+        add("lstm", Operation::Lstm { units: model.lstm }, 1.0);
+    }
+    top
+}
+
+/// A dimension with an infinite bound is never squashed.
+fn squash(space: &ActionSpace, wanted: bool) -> Vec<Option<(f32, f32)>> {
+    let ActionSpace::Continuous { low, high } = space else { return vec![] };
+    let squash = |(&low, &high): (&f32, &f32)| {
+        // Gymnasium users also write the largest float for "no bound".
+        let bounded = low > f32::MIN && high < f32::MAX;
+        (wanted && bounded).then(|| (low / 2.0 + high / 2.0, high / 2.0 - low / 2.0))
+    };
+    low.iter().zip(high).map(squash).collect()
+}
+
+/// Refuses an environment whose spaces are not those that a policy was trained on.
+pub(crate) fn check_fit(trained: &Spec, offered: &Spec) -> Result<()> {
+    let (what, trained, offered) = if trained.observation != offered.observation {
+        ("observations", format!("{:?}", trained.observation), format!("{:?}", offered.observation))
+    } else if trained.action.distribution() != offered.action.distribution() {
+        ("actions", format!("{:?}", trained.action), format!("{:?}", offered.action))
+    } else {
+        return Ok(());
+    };
+    Err(Error::input(format!(
+        "the policy's {what} are {trained}, but this environment's are {offered}"
+    )))
+}

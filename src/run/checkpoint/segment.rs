@@ -1,0 +1,68 @@
+//! Large, immutable parts of a run's state, in files of their own that checkpoints name.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use super::format::Unusable;
+use crate::digest::sha256;
+use crate::{Error, Result, files};
+
+/// Clones share their bytes.
+#[derive(Clone)]
+pub(crate) struct Segment(Arc<(Vec<u8>, OnceLock<String>)>);
+
+impl Segment {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self(Arc::new((bytes, OnceLock::new())))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0.0
+    }
+
+    /// Its SHA-256, which the first save works out.
+    pub(super) fn name(&self) -> &String {
+        self.0.1.get_or_init(|| sha256(self.bytes()))
+    }
+}
+
+/// checkpoints/segments/.
+pub(super) struct Segments(PathBuf);
+
+impl Segments {
+    pub fn beside(checkpoints: &Path) -> Self {
+        Self(checkpoints.join("segments"))
+    }
+
+    pub fn read(&self, name: &str) -> Result<Segment, Unusable> {
+        let path = self.0.join(name);
+        let flawed = |what| Unusable::Damaged(format!("its segment {} {what}", path.display()));
+        match std::fs::read(&path).map(Segment::new) {
+            Ok(segment) if segment.name() == name => Ok(segment),
+            Ok(_) => Err(flawed("does not match its checksum")),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(flawed("is missing")),
+            Err(error) => Err(Unusable::Refused(Error::reading(&path, error))),
+        }
+    }
+
+    /// They are on the disk for good when this returns.
+    pub fn write(&self, segments: &[&Segment]) -> Result<()> {
+        if !segments.is_empty() {
+            files::create_folder(&self.0)?;
+            for segment in segments {
+                files::write(self.0.join(segment.name()), segment.bytes())?;
+            }
+            files::sync_folder(&self.0);
+        }
+        Ok(())
+    }
+
+    /// Files that rlkit would not have named so are not its own.
+    pub fn prune(&self, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let is_own = |name: &str| name.len() == 64 && name.bytes().all(|c| c.is_ascii_hexdigit());
+        let all = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let unwanted = all
+            .filter(|file| file.file_name().to_str().is_some_and(|n| is_own(n) && !is_wanted(n)));
+        files::prune(&unwanted.map(|file| file.path()).collect::<Vec<_>>())
+    }
+}

@@ -1,0 +1,281 @@
+//! What checkpoints hold, as types of their own. **Their names of fields and variants are the
+//! format**: never change one, and give a new field a default. An algorithm's part is in its own
+//! `stored.rs`, and an environment's beside it.
+
+use std::collections::VecDeque;
+
+use rand::SeedableRng;
+use serde::{Deserialize, Serialize};
+
+use crate::math::{moments, packed, random};
+use crate::{config, env, nn, policy};
+
+/// Declares stored types.
+macro_rules! stored {
+    ($($item:item)*) => { $(#[derive(Clone, Debug, Serialize, Deserialize)] $item)* };
+}
+
+/// Converts both ways between two enums whose variants correspond.
+macro_rules! mirror {
+    ($stored:ty, $own:ty: $(($($ours:tt)*) = ($($theirs:tt)*),)*) => {
+        impl From<$own> for $stored {
+            fn from(own: $own) -> Self {
+                type T = $own;
+                match own { $(T::$($theirs)* => Self::$($ours)*,)* }
+            }
+        }
+
+        impl From<$stored> for $own {
+            fn from(stored: $stored) -> Self {
+                type T = $stored;
+                match stored { $(T::$($ours)* => Self::$($theirs)*,)* }
+            }
+        }
+    };
+}
+
+stored! {
+    /// What can be known of a checkpoint from its header alone.
+    pub struct Label {
+        pub step: u64,
+        pub best: Option<Best>,
+        /// Whether it is kept for good.
+        pub milestone: bool,
+        /// The names of its snapshot's segments.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub segments: Vec<String>,
+    }
+
+    /// The best policy of a run so far.
+    #[derive(Copy)]
+    pub struct Best {
+        pub step: u64,
+        pub score: f64,
+        /// Whether the score is an evaluation's, rather than the mean of recent training returns.
+        pub evaluated: bool,
+    }
+
+    /// The run that a checkpoint belongs to, as its log's header has it.
+    pub struct Owner {
+        pub id: String,
+        pub started: Option<String>,
+    }
+
+    /// The entries of the `training` tensor that are not the algorithm's.
+    pub struct Trainer {
+        pub record: Record,
+        /// How the `actions` tensor divides among workers and environments.
+        #[serde(default)]
+        pub action_bytes: Vec<Vec<usize>>,
+    }
+
+    /// How the run has been doing.
+    #[derive(Default)]
+    pub struct Record {
+        /// Time spent training, over all resumes.
+        pub seconds: f64,
+        /// The returns of the latest episodes, oldest first.
+        pub recent: VecDeque<f64>,
+        pub best: Option<Best>,
+        /// The step of the last evaluation.
+        pub evaluated: u64,
+    }
+
+    pub struct Spaces {
+        observation: ObservationSpace,
+        action: ActionSpace,
+        action_shape: Vec<usize>,
+        action_start: Vec<i64>,
+        action_whole: bool,
+        masked: bool,
+    }
+
+    enum ObservationSpace {
+        Vector(usize),
+        Image { height: usize, width: usize, channels: usize, channels_first: bool },
+    }
+
+    enum ActionSpace {
+        Continuous { low: Vec<f32>, high: Vec<f32> },
+        Discrete(usize),
+        MultiDiscrete(Vec<usize>),
+        MultiBinary(usize),
+    }
+
+    pub struct Model {
+        frames: usize,
+        layers: Vec<Layer>,
+        squash: Vec<Option<(f32, f32)>>,
+        deviation: Deviation,
+    }
+
+    struct Layer {
+        name: String,
+        source: Option<usize>,
+        #[serde(flatten)]
+        operation: Operation,
+    }
+
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    enum Operation {
+        Convolution { filters: usize, kernel: usize, stride: usize },
+        /// The activation is spelt as in a config.
+        Dense { width: usize, activation: config::Activation },
+        Norm,
+        Lstm { units: usize },
+        Head { width: usize },
+        Constant { width: usize },
+    }
+
+    #[serde(tag = "kind", rename_all = "snake_case")]
+    enum Deviation {
+        None,
+        Log { column: usize },
+        Sigmoid { most: f64 },
+    }
+
+    /// A network's optimiser and recurrent state.
+    pub struct Network {
+        adam_steps: u64,
+        #[serde(with = "packed")]
+        first_moments: Vec<f32>,
+        #[serde(with = "packed")]
+        second_moments: Vec<f32>,
+        #[serde(with = "packed")]
+        recurrent: Vec<f32>,
+    }
+
+    /// A worker's environments, and where it stands in them.
+    pub struct Collector {
+        pub noise: Stream,
+        #[serde(with = "serde_bytes")]
+        pub environments: Vec<u8>,
+        pub situation: Actor,
+        pub episodes: Vec<Episode>,
+    }
+
+    pub struct Actor {
+        context: Context,
+        starts: Vec<bool>,
+        masks: Vec<bool>,
+    }
+
+    struct Context {
+        windows: Observations,
+        size: usize,
+        length: usize,
+    }
+
+    enum Observations {
+        Floats(Vec<f32>),
+        Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
+    }
+
+    pub struct Episode {
+        pub total: f64,
+        pub length: u64,
+        pub discounted: f64,
+    }
+
+    pub struct Moments {
+        count: u64,
+        mean: Vec<f64>,
+        m2: Vec<f64>,
+    }
+
+    /// The state of xoshiro256++.
+    pub struct Stream {
+        s: [u64; 4],
+    }
+}
+
+impl Trainer {
+    pub const KEYS: [&str; 2] = ["record", "action_bytes"];
+}
+
+/// Converts both ways between two structs whose fields correspond.
+macro_rules! fields {
+    ($stored:ty, $own:ty: $($ours:ident = $theirs:ident),*) => {
+        impl From<$own> for $stored {
+            fn from(own: $own) -> Self {
+                Self { $($ours: own.$theirs.into()),* }
+            }
+        }
+
+        impl From<$stored> for $own {
+            fn from(stored: $stored) -> Self {
+                Self { $($theirs: stored.$ours.into()),* }
+            }
+        }
+    };
+}
+
+fields!(Spaces, env::Spec: observation = observation, action = action, action_shape = action_shape,
+    action_start = action_start, action_whole = action_whole, masked = masked);
+fields!(Network, nn::NetworkState: adam_steps = adam_steps, first_moments = first_moments,
+    second_moments = second_moments, recurrent = recurrent);
+fields!(Actor, policy::ActorState: context = context, starts = starts, masks = masks);
+fields!(Context, env::context::Context: windows = windows, size = size, length = length);
+fields!(Moments, moments::Moments: count = count, mean = mean, m2 = m2);
+mirror! { ObservationSpace, env::ObservationSpace:
+    (Vector(size)) = (Vector(size)),
+    (Image { height, width, channels, channels_first }) = (Image { height, width, channels, channels_first }),
+}
+mirror! { ActionSpace, env::ActionSpace:
+    (Continuous { low, high }) = (Continuous { low, high }),
+    (Discrete(count)) = (Discrete(count)),
+    (MultiDiscrete(counts)) = (MultiDiscrete(counts)),
+    (MultiBinary(count)) = (MultiBinary(count)),
+}
+mirror! { Operation, nn::Operation:
+    (Convolution { filters, kernel, stride }) = (Convolution { filters, kernel, stride }),
+    (Dense { width, activation }) = (Dense { width, activation }),
+    (Norm) = (Norm),
+    (Lstm { units }) = (Lstm { units }),
+    (Head { width }) = (Head { width }),
+    (Constant { width }) = (Constant { width }),
+}
+mirror! { Deviation, policy::Deviation:
+    (None) = (None),
+    (Log { column }) = (Log { column }),
+    (Sigmoid { most }) = (Sigmoid { most }),
+}
+mirror! { Observations, env::Observations:
+    (Floats(values)) = (Floats(values)),
+    (Bytes(values)) = (Bytes(values)),
+}
+
+impl From<&random::Stream> for Stream {
+    fn from(stream: &random::Stream) -> Self {
+        let state = stream.state();
+        Self { s: std::array::from_fn(|word| u64::from_le_bytes(state.as_chunks().0[word])) }
+    }
+}
+
+impl From<&Stream> for random::Stream {
+    fn from(Stream { s }: &Stream) -> Self {
+        Self::from_seed(std::array::from_fn(|byte| s[byte / 8].to_le_bytes()[byte % 8]))
+    }
+}
+
+impl Model {
+    pub fn of(policy::Model { architecture, rule, .. }: &policy::Model) -> Self {
+        let layer = |nn::Layer { name, source, operation, .. }: &nn::Layer| Layer {
+            name: name.clone(),
+            source: *source,
+            operation: (*operation).into(),
+        };
+        let (frames, layers) =
+            (architecture.frames, architecture.layers.iter().map(layer).collect());
+        Self { frames, layers, squash: rule.squash.clone(), deviation: rule.deviation.into() }
+    }
+
+    pub fn on(self, spec: env::Spec) -> policy::Model {
+        let mut architecture = nn::Architecture::new(spec.observation, self.frames);
+        for Layer { name, source, operation } in self.layers {
+            architecture.push(&name, source, operation.into(), 1.0);
+        }
+        let rule = policy::ActionRule { squash: self.squash, deviation: self.deviation.into() };
+        policy::Model { architecture, spec, rule }
+    }
+}

@@ -1,0 +1,48 @@
+//! Setting the two threads of a run going.
+
+use std::sync::Arc;
+
+use super::driver::Driver;
+use super::mailbox::Mailbox;
+use super::signals::Listener;
+use super::state::State;
+use super::writer::Writer;
+use super::{Options, Summary};
+use crate::Result;
+use crate::algorithm::{self, Started};
+use crate::config::Config;
+use crate::run::Logger;
+use crate::workers::Order;
+
+/// Makes the algorithm and its workers.
+pub(super) fn prepare(options: &Options, config: Config) -> Result<Started> {
+    let start = algorithm::of(&config).start;
+    start(Order { config, source: options.source.clone(), ray: options.ray.as_deref() })
+}
+
+/// Training begins at once; the log is opened meanwhile, since that waits for git and the disk.
+/// `logged_evaluation` is as in [`Driver`].
+pub(super) fn launch(
+    options: &Options,
+    Started { algorithm, plan, pool, warnings }: Started,
+    (state, logged_evaluation): (State, Option<u64>),
+    open_log: impl FnOnce() -> Result<Logger>,
+) -> Result<Summary> {
+    let listener = options.signals.then(Listener::start);
+    let mailbox = Arc::new(Mailbox::new(listener.as_ref().map(|listener| listener.watch)));
+    mailbox.post(|mail| mail.warnings = warnings);
+    let state = Arc::new(state);
+    let driver = Driver {
+        plan: plan.clone(),
+        algorithm: Some(algorithm),
+        mailbox: mailbox.clone(),
+        state: state.clone(),
+        pending: Default::default(),
+        trace: options.trace,
+        logged_evaluation,
+    };
+    pool.spawn(|| driver.run());
+    let writer = open_log()
+        .and_then(|logger| Writer::new(plan.clone(), logger, state, options.trace, options.quiet));
+    Ok(writer.inspect_err(|_| mailbox.give_up(&plan.halt))?.run(&mailbox))
+}

@@ -1,0 +1,89 @@
+//! The log's `progress` and `eval` lines.
+
+use super::state::State;
+use crate::algorithm::metrics::{Metrics, Span};
+use crate::config::Config;
+use crate::eval::Evaluation;
+
+/// What every run logs, apart from `info/NAME` and its algorithm's metrics.
+pub(crate) const PROGRESS_KEYS: [&str; 5] =
+    ["seconds", "return", "episodes", "length", "steps_per_second"];
+pub(crate) const EVALUATION_KEYS: [&str; 3] = ["return_mean", "return_std", "length_mean"];
+
+/// A line is written once it covers this share of the run, or this many seconds.
+const LINE_SHARE: f64 = 0.005;
+const LINE_SECONDS: f64 = 2.0;
+
+/// An event that is all numbers.
+pub(super) struct MetricsEvent {
+    pub name: &'static str,
+    pub step: u64,
+    pub values: Vec<(String, f64)>,
+}
+
+/// The rounds since the last progress line.
+#[derive(Default)]
+pub(super) struct Pending {
+    pub metrics: Metrics,
+    steps: u64,
+    seconds: f64,
+    /// The time in each phase; for the workers' phases, that of an average worker.
+    phases: Vec<(&'static str, f64)>,
+}
+
+/// Further digits of a loss or a timing are noise, and would double the size of the log.
+fn six_digits(x: f64) -> f64 {
+    format!("{x:.5e}").parse().unwrap_or(x)
+}
+
+impl Pending {
+    /// Counts the round that has just been added to `metrics`, and gives its spans.
+    pub fn end_round(&mut self, steps: u64, seconds: f64, workers: usize) -> Vec<Span> {
+        (self.steps, self.seconds) = (self.steps + steps, self.seconds + seconds);
+        for span in &self.metrics.spans {
+            let seconds = span.seconds / span.worker.map_or(1.0, |_| workers as f64);
+            match self.phases.iter_mut().find(|(name, _)| *name == span.name) {
+                Some((_, total)) => *total += seconds,
+                None => self.phases.push((span.name, seconds)),
+            }
+        }
+        std::mem::take(&mut self.metrics.spans)
+    }
+
+    pub fn is_due(&self, config: &Config) -> bool {
+        self.steps as f64 >= LINE_SHARE * config.total_steps() as f64
+            || self.seconds >= LINE_SECONDS
+    }
+
+    /// Empties it into a line, unless it is empty already.
+    pub fn take(&mut self, config: &Config, state: &State) -> Option<MetricsEvent> {
+        let Self { metrics, steps, seconds, phases } = std::mem::take(self);
+        let (finished, episodes) = (&metrics.episodes, metrics.episodes.returns.len() as f64);
+        let per_episode = |total: f64| (episodes > 0.0).then_some(total / episodes);
+        let [clock, mean_return, count, length, speed] = PROGRESS_KEYS;
+        let exact = [
+            (clock, Some(state.record.seconds)),
+            (mean_return, per_episode(finished.returns.iter().sum())),
+            (count, Some(episodes)),
+            (length, per_episode(finished.steps as f64)),
+        ];
+        let exact = exact.into_iter().filter_map(|(name, x)| Some((name.to_owned(), x?)));
+        let own = metrics.columns().chain([(speed, (steps as f64 / seconds).round())]);
+        let rounded = (own.map(|(name, x)| (name.to_owned(), x)))
+            .chain(phases.into_iter().map(|(name, x)| (format!("{name}_seconds"), x)))
+            .map(|(name, x)| (name, six_digits(x)));
+        let info = config.log.info.keys().zip(&finished.info).filter(|(_, (_, count))| *count > 0);
+        let info = info.map(|(key, (sum, count))| (format!("info/{key}"), sum / *count as f64));
+        let values = exact.chain(rounded).chain(info).collect();
+        (steps > 0).then_some(MetricsEvent { name: "progress", step: state.step(), values })
+    }
+}
+
+pub(super) fn of_evaluation(evaluation: &Evaluation, state: &State) -> MetricsEvent {
+    let Evaluation { episodes, return_mean, return_std, length_mean, ref info } = *evaluation;
+    let own = [("seconds", state.record.seconds), ("episodes", episodes as f64)].into_iter();
+    let own = own.chain(EVALUATION_KEYS.into_iter().zip([return_mean, return_std, length_mean]));
+    let info = info.iter().map(|(key, mean)| (format!("info/{key}"), *mean));
+    let values = own.map(|(name, x)| (name.to_owned(), x)).chain(info).collect();
+    MetricsEvent { name: "eval", step: state.step(), values }
+}

@@ -1,0 +1,124 @@
+//! Taking over a run that has stopped.
+
+use std::path::Path;
+
+use super::launch::{launch, prepare};
+use super::lineage::{code_warning, logged_config};
+use super::parent::Parent;
+use super::state::State;
+use super::{Options, Summary, evaluation, resume_checks};
+use crate::nn::Backend;
+use crate::policy::Policy;
+use crate::run::checkpoint::{Checkpoint, Checkpoints, Which};
+use crate::run::{self, LOG_FILE, Log, Logger, Status};
+use crate::terminal::{grouped, note, warn};
+use crate::{Error, Result};
+
+/// Gives a folder that has lost its log a new one, with what its last checkpoint knows.
+fn replace_log(dir: &Path) -> Result<()> {
+    let last = Checkpoints::of(dir).load(Which::Last)?;
+    let (config, step) = (&last.config, last.label.step);
+    let log = Logger::builder(&config.name).config(config).env_vars(&config.log.env_vars);
+    let Some(mut log) = log.start_in_place(dir, last.owner.as_ref())? else { return Ok(()) };
+    let message = format!("{} had no {LOG_FILE}; the new one starts at step {step}", dir.display());
+    warn(&message);
+    log.warning(step, &message)?;
+    log.interrupted(step)
+}
+
+pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Result<Summary> {
+    if !dir.join(LOG_FILE).exists() {
+        replace_log(dir)?;
+    }
+    let (mut logger, overview) = Logger::resume(dir, options.force)?;
+    let logged = logged_config(&overview)?.resolve(&[""; 0])?;
+    let config = logged_config(&overview)?.resolve(overrides)?;
+    let checkpoints = Checkpoints::of(dir);
+    let last = checkpoints.last_with_segments()?;
+    let step = last.as_ref().map_or(0, |checkpoint| checkpoint.label.step);
+    last.iter().try_for_each(|last| resume_checks::check_checkpoint(&overview, &logged, last))?;
+    let changes = resume_checks::changes(&logged, &config, step)?;
+    if let Some(last) = last
+        .as_ref()
+        .filter(|_| overview.status == Status::Finished && step >= config.total_steps())
+    {
+        if !options.quiet {
+            let unused = if changes.is_empty() { "" } else { ", so nothing was changed" };
+            note(format_args!(
+                "run {} has finished already{unused}; to go on, resume it with a larger `steps=`",
+                logger.id()
+            ));
+        }
+        if logged.log.curve && !dir.join(run::curve::FILE).exists() {
+            run::curve::write_or_warn(dir);
+        }
+        return Ok(Summary {
+            id: logger.id().into(),
+            dir: dir.into(),
+            status: Status::Finished,
+            steps: step,
+            seconds: last.record.seconds,
+            backend: Backend::for_training(&logged, &last.policy.model.architecture)?.name(),
+            weights_sha256: last.policy.weights_sha256(),
+            evaluation: None,
+            error: None,
+            signal: None,
+            saved: Some(step),
+        });
+    }
+
+    if last.is_none() && overview.steps > 0 {
+        let problem = format!("run {} has no usable checkpoint", logger.id());
+        if overview.status == Status::Finished && checkpoints.steps()?.is_empty() {
+            return Err(Error::input(format!("{problem}, though it has finished"))
+                .hint("--rerun trains it again as a new run"));
+        }
+        warn(format_args!(
+            "{problem}, so it starts over and retraces its first {} steps",
+            grouped(overview.steps)
+        ));
+    }
+
+    let mut started = prepare(options, config)?;
+    let plan = started.plan.clone();
+    let mut state = match last {
+        Some(Checkpoint { policy, snapshot, record, .. }) => {
+            resume_checks::check_spaces(&policy.model.spec, &plan.model.spec)?;
+            State { policy: Policy { model: plan.model.clone(), ..policy }, snapshot, record }
+        }
+        // Killed before its first checkpoint. The same seed gives the same run again.
+        None => {
+            let parent = plan.config.init_from.as_ref().map(|_| {
+                Parent::of(&options.runs_dir, &overview.run)
+                    .and_then(|parent| parent.fitting(&plan))
+            });
+            let policy = parent.transpose()?.map(|parent| parent.checkpoint.policy);
+            State::initial(&mut *started.algorithm, policy)?
+        }
+    };
+    state.record.best.take_if(|best| !checkpoints.path(best.step).exists());
+
+    let (code, is_due) = (plan.env_info.code.as_ref(), evaluation::is_due(&plan.config, &state));
+    let log = (code.is_some() || is_due).then(|| Log::read(&overview.run)).transpose()?;
+    let mut unlogged = None;
+    if let Some((code, log)) = code.zip(log.as_ref()) {
+        started.warnings.extend(code_warning(code, log));
+        let latest = log.overview.environment_hashes().last();
+        unlogged = latest.is_none_or(|hash| code["hash"] != hash).then_some(code);
+    }
+    // A kill can come between logging an evaluation and saving the state that has had it.
+    let mut logged_evaluation = None;
+    if let Some(log) =
+        log.filter(|_| is_due && unlogged.is_none() && !changes.contains_key("eval.episodes"))
+    {
+        log.events_named("eval", |event| {
+            logged_evaluation = event.step().filter(|&at| at == step).or(logged_evaluation);
+            Ok(())
+        })?;
+    }
+    launch(options, started, (state, logged_evaluation), || {
+        logger.resumed(step, changes)?;
+        unlogged.iter().try_for_each(|code| logger.event(run::NEW_CODE, step, code))?;
+        Ok(logger)
+    })
+}

@@ -1,0 +1,102 @@
+//! What must agree when a run is taken up again, and what may change.
+
+use serde_json::{Map, Value};
+
+use super::lineage::logged_config;
+use crate::config::{Config, Difference, Draft};
+use crate::env::Spec;
+use crate::policy::check_fit;
+use crate::run::checkpoint::{Checkpoint, Checkpoints};
+use crate::yaml::flow;
+use crate::{Error, Result, algorithm, run};
+
+/// The keys that may be edited in a log, since no checkpoint depends on them.
+const LABELS: [&str; 4] = ["name", "log.curve", "log.tensorboard", "log.env_vars"];
+
+pub(super) fn describe(Difference { key, before, after }: &Difference) -> String {
+    format!("`{key}` from {} to {}", flow(before), flow(after))
+}
+
+/// The changes that a resume from `step` makes, if all of them can apply.
+pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map<String, Value>> {
+    let differences = logged.differences(wanted);
+    let own = algorithm::of(logged).changeable;
+    let may_change =
+        |key: &str| Config::is_adjustable(key) || own.iter().any(|own| key.starts_with(own));
+    if let Some(fixed) = differences.iter().find(|difference| !may_change(&difference.key)) {
+        let problem = format!("a resumed run cannot change {}", describe(fixed));
+        return Err(wanted
+            .refuse(&[&fixed.key], problem)
+            .hint("start a new run with --rerun, or fine-tune with init_from=RUN"));
+    }
+    if wanted.total_steps() < step {
+        return Err(wanted.refuse(
+            &["steps"],
+            format!("`steps` is {}, but the run is at step {step} already", wanted.steps),
+        ));
+    }
+    Ok(differences.into_iter().map(|difference| (difference.key, difference.after)).collect())
+}
+
+/// Refuses a checkpoint that the run which this log describes did not write.
+pub(super) fn check_checkpoint(
+    overview: &run::Overview,
+    logged: &Config,
+    checkpoint: &Checkpoint,
+) -> Result<()> {
+    let mut differences = checkpoint.config.differences(logged);
+    // A resume logs its changes before any checkpoint has them.
+    differences.retain(|d| !LABELS.contains(&&*d.key) && !overview.changes.contains_key(&d.key));
+    let spell = |Difference { key, before, after }: &Difference| {
+        format!("`{key}` is {} there, and {} in the log", flow(before), flow(after))
+    };
+    let stranger = checkpoint.owner.as_ref().filter(|run| run.started != overview.header.started);
+    let why = match stranger {
+        _ if !differences.is_empty() => Vec::from_iter(differences.iter().map(spell)).join("; "),
+        Some(run) => {
+            format!("it is of run {}, started {}", run.id, run.started.as_deref().unwrap_or("-"))
+        }
+        None => return Ok(()),
+    };
+    let path = Checkpoints::of(overview.run.dir()).path(checkpoint.label.step);
+    Err(Error::input(format!("{} does not belong to its log: {why}", path.display()))
+        .hint("undo the edit, or move that checkpoint away")
+        .hint(
+            "KEY=VALUE changes a run as it resumes, and init_from=FILE starts from any checkpoint",
+        ))
+}
+
+/// Refuses an environment that is not the one that a run's saved episodes were played in.
+pub(super) fn check_spaces(saved: &Spec, offered: &Spec) -> Result<()> {
+    check_fit(saved, offered)?;
+    let facts = |spec: &Spec| {
+        let whether = |holds: bool| if holds { "an" } else { "no" };
+        [
+            format!("{} action mask", whether(spec.masked)),
+            format!("the actions {:?}", spec.action),
+            format!("actions of shape {:?}", spec.action_shape),
+            format!("actions that start at {:?}", spec.action_start),
+            format!("{} integer type of action", whether(spec.action_whole)),
+        ]
+    };
+    let mut pairs = facts(saved).into_iter().zip(facts(offered));
+    let Some((then, now)) = pairs.find(|(then, now)| then != now) else { return Ok(()) };
+    Err(Error::input(format!("the run's environment had {then}, but this one has {now}"))
+        .hint("change it back, or start a new run from this policy with init_from=RUN"))
+}
+
+/// Refuses to take `--id` for a run that is not the one asked for. What resumes have changed on
+/// purpose since then does not count.
+pub(super) fn check_same(overview: &run::Overview, asked: &Config) -> Result<()> {
+    let current = logged_config(overview)?.resolve(&[""; 0])?;
+    let original =
+        Draft::from_json(&overview.run.first_header()?.config, "the log")?.resolve(&[""; 0])?;
+    let differences = current.differences(asked);
+    if differences.is_empty() || original.differences(asked).is_empty() {
+        return Ok(());
+    }
+    let (id, listed) = (&overview.header.id, differences.iter().map(describe).collect::<Vec<_>>());
+    let problem =
+        format!("run {id} exists with another config; this one would change {}", listed.join(", "));
+    Err(Error::input(problem).hint("choose another --id, or change that run with --resume"))
+}

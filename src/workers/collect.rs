@@ -1,0 +1,135 @@
+//! Stepping a worker's environments with the policy.
+
+use super::Plan;
+use super::episodes::{Finished, Unfinished};
+use crate::Result;
+use crate::env::batch::{Batch, Fault, NewActions, Restored, Stepped};
+use crate::halt::Halt;
+use crate::math::moments::Moments;
+use crate::math::random::{Purpose, Stream, stream};
+use crate::policy::{Act, Actor, Normalizer};
+use crate::rope::Rope;
+use crate::run::checkpoint::stored;
+
+/// Raw observations wait, up to this many numbers, to be summarised together.
+const PENDING_NUMBERS: usize = 4096;
+
+/// What keeps the steps that an algorithm learns from.
+pub(crate) trait Recorder {
+    /// The actor has chosen every environment's action.
+    fn acted(&mut self, actor: &Actor);
+
+    /// They have been taken. The actor has not seen the result yet, and may refuse it.
+    fn stepped(&mut self, actor: &Actor, stepped: &Stepped);
+}
+
+pub(crate) struct Collector {
+    batch: Box<dyn Batch>,
+    pub actor: Actor,
+    noise: Stream,
+    pub episodes: Vec<Unfinished>,
+    pub stepped: Stepped,
+    pub finished: Finished,
+    /// Of this round's raw observations, apart from those still `pending`.
+    moments: Option<Moments>,
+    pending: Vec<f32>,
+    halt: Halt,
+}
+
+impl Collector {
+    pub fn new(worker: usize, Plan { config, halt, .. }: &Plan, batch: Box<dyn Batch>) -> Self {
+        let envs = config.workers.envs;
+        Self {
+            actor: Actor::new(batch.spec(), config.env.context, envs),
+            noise: stream(config.seed, worker, Purpose::Actions),
+            episodes: vec![Unfinished::default(); envs],
+            stepped: Stepped::new(batch.spec(), envs, config.log.info.len()),
+            finished: Finished::default(),
+            moments: None,
+            pending: vec![],
+            batch,
+            halt: halt.clone(),
+        }
+    }
+
+    /// Starts a new episode in every environment.
+    pub fn reset(&mut self) -> Result<(), Fault> {
+        self.episodes.fill(Unfinished::default());
+        self.batch.reset(&mut self.stepped)?;
+        self.actor.begin(&mut self.stepped)
+    }
+
+    /// Where it stands, and the actions since the last save.
+    pub fn save(&mut self) -> Result<(stored::Collector, Vec<NewActions>)> {
+        let saved = self.batch.save()?;
+        let state = stored::Collector {
+            noise: (&self.noise).into(),
+            environments: saved.state,
+            situation: self.actor.state.clone().into(),
+            episodes: self.episodes.iter().map(Into::into).collect(),
+        };
+        Ok((state, saved.actions))
+    }
+
+    /// Gives a warning if the environments had to start new episodes.
+    pub fn restore(
+        &mut self,
+        state: stored::Collector,
+        actions: &[Rope],
+    ) -> Result<Option<String>, Fault> {
+        self.noise = (&state.noise).into();
+        if let Restored::No(why) = self.batch.restore(&state.environments, actions)? {
+            self.reset()?;
+            return Ok(Some(format!(
+                "the environments start new episodes, so this run will differ from an unbroken one: {why}"
+            )));
+        }
+        self.actor.state = state.situation.into();
+        self.episodes = state.episodes.into_iter().map(Into::into).collect();
+        Ok(None)
+    }
+
+    pub fn begin_round(&mut self, normalizer: Option<&Normalizer>) {
+        self.actor.set_normalizer(normalizer);
+        self.moments = normalizer.map(|normalizer| Moments::new(normalizer.moments.mean.len()));
+    }
+
+    /// Takes `steps` steps in every environment.
+    pub fn collect(
+        &mut self,
+        policy: &mut dyn Act,
+        recorder: &mut impl Recorder,
+        steps: usize,
+    ) -> Result<(), Fault> {
+        for _ in 0..steps {
+            self.halt.check()?;
+            let (actor, stepped) = (&mut self.actor, &mut self.stepped);
+            actor.act(policy, Some(&mut self.noise))?;
+            recorder.acted(actor);
+            self.batch.step(&actor.clipped, stepped)?;
+            recorder.stepped(actor, stepped);
+            actor.observe(stepped)?;
+            self.finished.count(&mut self.episodes, stepped);
+            if self.moments.is_some() {
+                self.pending.extend_from_slice(stepped.observations.floats());
+                if self.pending.len() >= PENDING_NUMBERS {
+                    self.summarise();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the moments of the round's raw observations.
+    pub fn end_round(&mut self) -> Moments {
+        self.summarise();
+        self.moments.take().unwrap_or_else(|| Moments::new(0))
+    }
+
+    fn summarise(&mut self) {
+        if let Some(moments) = &mut self.moments {
+            moments.merge(&Moments::of(&self.pending, moments.mean.len()));
+        }
+        self.pending.clear();
+    }
+}

@@ -1,0 +1,100 @@
+//! Whether a run can fit in memory, judged before anything large is allocated.
+
+use std::sync::LazyLock;
+
+use indicatif::HumanBytes;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+use super::Worker;
+use crate::Result;
+use crate::config::{Config, Synchrony};
+use crate::env::{ActionSpace, ObservationSpace, Spec};
+use crate::nn::native;
+use crate::policy::Model;
+use crate::terminal::grouped;
+
+/// Copies of the parameters for each worker: weights, their transpose, gradient and two moments in
+/// the backend, and the states that are being merged, kept as the best and written out.
+const PARAMETER_COPIES: f64 = 16.0;
+/// A sample's reward, value, advantage, return and so on.
+const SAMPLE_BYTES: f64 = 32.0;
+/// A small environment with its saved states.
+const ENVIRONMENT_BYTES: f64 = 600.0;
+/// From this many numbers on, an observation is the likeliest cause of a run's size.
+const LARGE_OBSERVATION: usize = 20_000;
+
+/// Like [`check`], before the actions are known.
+pub(super) fn check_early<W: Worker>(
+    config: &Config,
+    observation: ObservationSpace,
+    resident: usize,
+) -> Result<()> {
+    let spec = Spec::new(observation, ActionSpace::Discrete(1), false);
+    check(config, &W::model(config, &spec), resident)
+}
+
+/// `resident` is how many of the workers live in this process.
+pub(super) fn check(
+    config: &Config,
+    Model { architecture, spec, .. }: &Model,
+    resident: usize,
+) -> Result<()> {
+    let (workers, resident) = (&config.workers, resident as f64);
+    let element = if spec.observation.is_image() { 1.0 } else { 4.0 };
+    let window = element * architecture.inputs() as f64;
+    let sample =
+        window + SAMPLE_BYTES + (4 * spec.action.distribution().width() + spec.mask_width()) as f64;
+    // An asynchronous worker's buffers grow to the most that it ever claimed.
+    let slack = if workers.sync == Synchrony::Async { 2.0 } else { 1.0 };
+    let each_environment =
+        slack * workers.rollout as f64 * sample + 8.0 * window + ENVIRONMENT_BYTES;
+    let rollout = resident * workers.envs as f64 * each_environment;
+    let model = resident
+        * (4.0 * PARAMETER_COPIES * architecture.parameters() as f64
+            + native::workspace_bytes(architecture));
+
+    let Some(limit) = limit().filter(|&limit| model + rollout > limit as f64) else {
+        return Ok(());
+    };
+    let (what, keys): (_, &[&str]) = match model > rollout {
+        true => ("the model", &["model.hidden", "model.lstm", "env.context", "workers.count"]),
+        false => (
+            "a round's samples",
+            &["workers.rollout", "workers.envs", "env.context", "workers.count"],
+        ),
+    };
+    let (needed, limit) = (HumanBytes((model + rollout) as u64), HumanBytes(limit));
+    let problem =
+        format!("{what} cannot fit in memory: the run needs about {needed}, and there is {limit}");
+    let lower = format!("lower `{}`", keys.join("`, `"));
+    let size = spec.observation.size();
+    if size < LARGE_OBSERVATION {
+        return Err(config.refuse(keys, problem).hint(lower));
+    }
+    let problem = format!("with an observation of {} numbers, {problem}", grouped(size as u64));
+    let advice = match spec.observation.is_image() {
+        true => "make the image smaller, with ResizeObservation in `env.wrappers` for one",
+        false => "make the observation smaller; if it is a picture, a Box of uint8 gets a CNN",
+    };
+    Err(config.refuse(&["env.id"], problem).hint(advice).hint(format!("or else {lower}")))
+}
+
+/// The least of the machine's memory, a container's or a cluster job's share of it, and `ulimit -v`.
+fn limit() -> Option<u64> {
+    let mut address_space = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: these only report numbers, one of them into a valid `rlimit`.
+    let (pages, page) = unsafe {
+        libc::getrlimit(libc::RLIMIT_AS, &mut address_space);
+        (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE))
+    };
+    let machine = u64::try_from(pages).ok()?.checked_mul(u64::try_from(page).ok()?)?;
+    static CGROUP: LazyLock<Option<u64>> = LazyLock::new(cgroup_limit);
+    CGROUP.into_iter().chain([machine, address_space.rlim_cur]).min()
+}
+
+fn cgroup_limit() -> Option<u64> {
+    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let nothing = ProcessRefreshKind::nothing().without_tasks();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
+    Some(system.process(pid)?.cgroup_limits()?.total_memory)
+}

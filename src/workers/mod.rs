@@ -1,0 +1,79 @@
+//! Collecting steps, and carrying an algorithm's commands to its workers, on threads or on Ray.
+
+mod collect;
+pub(crate) mod episodes;
+mod memory;
+mod plan;
+pub(crate) mod ray;
+mod threads;
+mod transport;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
+
+use rayon::ThreadPool;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) use collect::{Collector, Recorder};
+pub(crate) use plan::Plan;
+pub(crate) use transport::{Failure, Setback, Transport};
+
+use crate::config::{Config, Device};
+use crate::env::batch::Batch;
+use crate::env::{Source, Spec};
+use crate::policy::Model;
+use crate::{Error, Result};
+
+/// Gives an asynchronous worker its next slice of the round's steps, or 0 when they are spent.
+pub(crate) type Claim<'a> = &'a mut dyn FnMut() -> usize;
+
+/// The part of an algorithm that runs beside each batch of environments.
+pub(crate) trait Worker: Sized + Send + 'static {
+    type Command: Serialize + DeserializeOwned;
+    type Reply: Serialize + DeserializeOwned + Send;
+
+    /// The policy that it acts with, in an environment of these spaces.
+    fn model(config: &Config, spec: &Spec) -> Model;
+
+    fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self>;
+
+    /// `called` is when the command was given.
+    fn obey(
+        &mut self,
+        command: Self::Command,
+        called: Instant,
+        claim: Claim,
+    ) -> Result<Self::Reply, Failure>;
+}
+
+/// What to make workers for.
+pub(crate) struct Order<'a> {
+    pub config: Config,
+    pub source: Source,
+    /// The address of the Ray cluster that they run on, if not on threads.
+    pub ray: Option<&'a str>,
+}
+
+/// A plan, its workers, and the threads that its rounds run on.
+pub(crate) type Assembled<W> = (Plan, Box<dyn Transport<W>>, ThreadPool);
+
+/// Makes workers that are ready, refusing what cannot work before any file exists.
+pub(crate) fn assemble<W: Worker>(Order { config, source, ray }: Order) -> Result<Assembled<W>> {
+    config.require_env()?;
+    match ray {
+        Some(address) => ray::assemble(config, address),
+        None => threads::assemble(config, source),
+    }
+}
+
+/// Turns a panic into an error, so that the run can still be saved.
+pub(crate) fn unless_it_panics<T>(work: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        Error::failed(format!(
+            "panicked: {}",
+            text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+        ))
+    })
+}

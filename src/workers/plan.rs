@@ -1,0 +1,128 @@
+//! What follows from a config and its environment's spaces.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Worker, memory, unless_it_panics};
+use crate::config::{Config, Device};
+use crate::env::batch::{Batch, Request};
+use crate::env::{ObservationSpace, Source, Spec};
+use crate::halt::Halt;
+use crate::math::random::{Purpose, environment_seeds};
+use crate::nn::Backend;
+use crate::policy::{MIN_IMAGE_SIDE, Model};
+use crate::{Error, Result};
+
+/// What a worker says once its environments are open.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct EnvInfo {
+    pub spec: Spec,
+    pub code: Option<serde_json::Value>,
+    pub description: Option<String>,
+}
+
+/// What is fixed for the length of a run.
+pub(crate) struct Plan {
+    pub config: Config,
+    pub source: Source,
+    pub model: Arc<Model>,
+    pub backend: Backend,
+    pub env_info: EnvInfo,
+    pub halt: Halt,
+}
+
+impl Plan {
+    /// `resident` is how many of the workers live in this process.
+    pub(super) fn new<W: Worker>(
+        mut config: Config,
+        source: Source,
+        env_info: EnvInfo,
+        resident: usize,
+        halt: Halt,
+    ) -> Result<Self> {
+        if let ObservationSpace::Image { height, width, .. } = env_info.spec.observation
+            && height.min(width) < MIN_IMAGE_SIDE
+        {
+            let problem = format!(
+                "the CNN needs images of at least {MIN_IMAGE_SIDE} pixels a side, found {width}x{height}"
+            );
+            return Err(config.refuse(&["env.id"], problem));
+        }
+        let model = Arc::new(W::model(&config, &env_info.spec));
+        memory::check(&config, &model, resident)?;
+        let backend = Backend::for_training(&config, &model.architecture)?;
+        if let Some(code) = &env_info.code {
+            config.origin.pinned = Some(code["files"].clone().into());
+            config.origin.folders =
+                serde_json::from_value(code["folders"].clone()).unwrap_or_default();
+        }
+        Ok(Self { config, source, model, backend, env_info, halt })
+    }
+
+    /// Readies the backend for these devices.
+    pub(super) fn prepare(&self, devices: &[Device]) -> Result<()> {
+        let keys = ["devices", "backend", "model.lstm", "env.id"];
+        let blamed = if devices.iter().all(|device| *device == Device::Cpu) {
+            &keys[1..]
+        } else {
+            &keys[..]
+        };
+        self.backend.prepare(devices).map_err(|error| match self.backend {
+            Backend::Torch => self.config.locate(blamed, error),
+            Backend::Native => error,
+        })
+    }
+}
+
+/// A worker's environments, which come first because the network's shape follows from them.
+/// `resident` is how many of the workers live in this process.
+pub(super) fn open_environments<W: Worker>(
+    index: usize,
+    config: &Config,
+    source: &Source,
+    resident: usize,
+    halt: &Halt,
+) -> Result<(Box<dyn Batch>, EnvInfo)> {
+    let seeds = environment_seeds(config.seed, index, Purpose::Environments, config.workers.envs);
+    let admit = &|observation| memory::check_early::<W>(config, observation, resident);
+    let request = Request { halt: halt.clone(), admit, ..Request::new(config, &seeds) };
+    let batch = unless_it_panics(|| source.open(&request))??;
+    let env_info =
+        EnvInfo { spec: batch.spec().clone(), code: batch.code(), description: batch.describe() };
+    Ok((batch, env_info))
+}
+
+/// Refuses, before a single environment is made, a config too large for even the smallest one.
+pub(super) fn check_size<W: Worker>(config: &Config, resident: usize) -> Result<()> {
+    memory::check_early::<W>(config, ObservationSpace::Vector(1), resident)
+}
+
+/// Workers are dealt out over the devices like cards.
+pub(super) fn device_of(worker: usize, devices: &[Device]) -> Device {
+    devices[worker % devices.len()]
+}
+
+/// The first worker's, if all have the same spaces.
+pub(super) fn agree(mut env_infos: Vec<EnvInfo>) -> Result<EnvInfo> {
+    match env_infos.iter().position(|other| other.spec != env_infos[0].spec) {
+        Some(worker) => Err(Error::input(format!(
+            "worker {worker}'s environment has other spaces than worker 0's"
+        ))),
+        None => Ok(env_infos.swap_remove(0)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn workers_are_dealt_out_over_the_devices() {
+        let config = Config::from_yaml("devices: [cuda:1, cuda:0, cpu]").unwrap();
+        let devices = config.parsed_devices().unwrap();
+        let dealt: Vec<String> =
+            (0..5).map(|worker| device_of(worker, &devices).to_string()).collect();
+        assert_eq!(dealt, ["cuda:1", "cuda:0", "cpu", "cuda:1", "cuda:0"]);
+    }
+}
