@@ -160,6 +160,11 @@ mod with_libtorch {
                 && devices["cuda_linked"] == has_cudnn,
             "{devices}"
         );
+        // cuDNN needs this to compile kernels, and cannot find it in a wheel by itself.
+        let loaded =
+            Sandbox::new().command(&["devices"]).env("LD_DEBUG", "files").output().unwrap();
+        let has_builtins = crate::sandbox::stderr(&loaded).contains("libnvrtc-builtins.so");
+        assert!(has_builtins || !folder.join("../nvidia/cudnn").exists());
     }
 
     #[test]

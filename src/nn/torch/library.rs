@@ -110,11 +110,26 @@ fn link_cuda(libraries: &Path) -> Result<(), String> {
     if !library.exists() {
         return Err(format!("this PyTorch is a CPU-only wheel; {REMEDY}"));
     }
+    preload_from_wheels(&libraries.join("../../nvidia"));
     load(library).map_err(|cause| {
         format!("this PyTorch is CPU-only, since part of CUDA is missing ({cause}); {REMEDY}")
     })?;
     let in_time = tch::utils::has_cudart().then_some(());
     in_time.ok_or("libtorch had already started without CUDA in this process".into())
+}
+
+/// Does what `import torch` does. NVIDIA's wheels look for these by name alone, and would find none,
+/// or those of another CUDA on `LD_LIBRARY_PATH`.
+fn preload_from_wheels(nvidia: &Path) {
+    let entries = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let files: Vec<_> =
+        entries(nvidia).flat_map(|wheel| entries(&wheel.path().join("lib"))).collect();
+    for name in ["libcublasLt.so.", "libnvJitLink.so.", "libnvrtc-builtins.so.", "libnvrtc.so."] {
+        let found =
+            files.iter().find(|file| file.file_name().as_bytes().starts_with(name.as_bytes()));
+        // If one that is needed fails, so will libtorch_cuda, which then says why.
+        let _ = found.map(|file| load(file.path()));
+    }
 }
 
 pub(super) fn load(library: impl AsRef<OsStr>) -> Result<*mut c_void, String> {
