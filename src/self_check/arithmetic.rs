@@ -1,6 +1,6 @@
 //! A forward pass, its gradients and an Adam step, against answers that the CPU works out.
 
-use super::{Check, Model, Subject, relative_error};
+use super::{Check, Family, Subject, relative_error};
 use crate::config::Device;
 use crate::env::{ActionSpace, ObservationSpace, Spec};
 use crate::math::random::{Purpose, stream};
@@ -13,7 +13,7 @@ const ENVS: usize = 2;
 const STEPS: usize = 5;
 
 pub(super) fn checks(subject: Subject) -> Vec<Check> {
-    let errors = architecture(subject.model).and_then(|network| errors(subject, &network));
+    let errors = architecture(subject.family).and_then(|network| errors(subject, &network));
     let check = |(index, (what, limit)): (usize, (&str, f64))| {
         let outcome = errors.as_ref().map_err(ToString::to_string).and_then(|errors| {
             let text = format!("relative error {:.1e}, limit {limit:.1e}", errors[index]);
@@ -31,21 +31,23 @@ pub(super) fn checks(subject: Subject) -> Vec<Check> {
 
 /// A GPU may round a product's inputs to TF32's ten bits, and cuDNN does. That also flips the few
 /// ReLUs that are close to zero, and with them their whole part of the gradient.
-fn limits(Subject { model, device, .. }: Subject) -> [f64; 3] {
-    match (device, model) {
+fn limits(Subject { family, device, .. }: Subject) -> [f64; 3] {
+    match (device, family) {
         (Device::Cpu, _) => [1e-4, 1e-3, 1e-3],
-        (_, Model::Cnn) => [1e-2, 0.15, 1e-3],
+        (_, Family::Cnn) => [1e-2, 0.15, 1e-3],
         _ => [1e-2, 1e-2, 1e-3],
     }
 }
 
-fn architecture(model: Model) -> Result<Architecture> {
+fn architecture(family: Family) -> Result<Architecture> {
     let image =
         ObservationSpace::Image { height: 45, width: 37, channels: 4, channels_first: true };
-    let (keys, observation) = match model {
-        Model::Mlp => ("model: {hidden: [70, 33], layer_norm: true}", ObservationSpace::Vector(19)),
-        Model::Cnn => ("model: {hidden: [16], shared: true}", image),
-        Model::Lstm => ("model: {hidden: [24], lstm: 16}", ObservationSpace::Vector(5)),
+    let (keys, observation) = match family {
+        Family::Mlp => {
+            ("model: {hidden: [70, 33], layer_norm: true}", ObservationSpace::Vector(19))
+        }
+        Family::Cnn => ("model: {hidden: [16], shared: true}", image),
+        Family::Lstm => ("model: {hidden: [24], lstm: 16}", ObservationSpace::Vector(5)),
     };
     let spec = Spec::new(observation, ActionSpace::symmetric(3, 1.0), false);
     Ok(policy::Model::actor_critic(&Config::from_yaml(keys)?, &spec).architecture)
@@ -102,10 +104,10 @@ mod tests {
     #[test]
     fn a_gpus_limits_allow_tf32_but_not_much_worse() {
         nn::survey_torch();
-        for model in [Model::Mlp, Model::Cnn, Model::Lstm] {
-            let subject = Subject { model, backend: Backend::Torch, device: Device::Cpu };
+        for family in [Family::Mlp, Family::Cnn, Family::Lstm] {
+            let subject = Subject { family, backend: Backend::Torch, device: Device::Cpu };
             let [outputs, gradients, _] = limits(Subject { device: Device::Cuda(0), ..subject });
-            let architecture = architecture(model).unwrap();
+            let architecture = architecture(family).unwrap();
             let mut trial = Trial::new(&architecture, ENVS, STEPS, 0);
             let (exact, weights) = (run(subject, &trial).unwrap().0, trial.weights.clone());
             // TF32 keeps ten bits of both factors, which is less harm than nine bits of one.

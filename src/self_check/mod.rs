@@ -21,30 +21,30 @@ pub(crate) struct Check {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Model {
+enum Family {
     Mlp,
     Cnn,
     Lstm,
 }
 
-/// A model on a backend on a device.
+/// A kind of network on a backend on a device.
 #[derive(Clone, Copy)]
 struct Subject {
-    model: Model,
+    family: Family,
     backend: Backend,
     device: Device,
 }
 
 impl Subject {
     fn check(self, what: &str, outcome: Result<String, String>) -> Check {
-        let model = match self.model {
-            Model::Mlp => "mlp",
-            Model::Cnn => "cnn",
-            Model::Lstm => "lstm",
+        let family = match self.family {
+            Family::Mlp => "mlp",
+            Family::Cnn => "cnn",
+            Family::Lstm => "lstm",
         };
         Check {
             device: self.device.to_string(),
-            name: format!("{} {model} {what}", self.backend.name()),
+            name: format!("{} {family} {what}", self.backend.name()),
             passed: outcome.is_ok(),
             detail: outcome.unwrap_or_else(|problem| problem),
             steps_per_second: None,
@@ -55,11 +55,11 @@ impl Subject {
 /// Every check that this build and machine allow, made as it is asked for.
 pub(crate) fn run(torch: Option<&TorchSurvey>) -> impl Iterator<Item = Check> {
     let mut subjects =
-        vec![Subject { model: Model::Mlp, backend: Backend::Native, device: Device::Cpu }];
+        vec![Subject { family: Family::Mlp, backend: Backend::Native, device: Device::Cpu }];
     if let Some(torch) = torch {
         for device in [Device::Cpu].into_iter().chain(torch.gpus().map(|gpu| gpu.device)) {
-            let models = [Model::Mlp, Model::Cnn, Model::Lstm];
-            subjects.extend(models.map(|model| Subject { model, backend: Backend::Torch, device }));
+            let subject = |family| Subject { family, backend: Backend::Torch, device };
+            subjects.extend([Family::Mlp, Family::Cnn, Family::Lstm].map(subject));
         }
     }
     subjects.into_iter().flat_map(|subject| {

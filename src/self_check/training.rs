@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Check, Model, Subject, relative_error};
+use super::{Check, Family, Subject, relative_error};
 use crate::config::{Device, presets};
 use crate::nn::reference::widened;
 use crate::run::checkpoint::{Checkpoints, Which};
@@ -50,12 +50,12 @@ pub(super) fn checks(subject: Subject) -> Vec<Check> {
     ]
 }
 
-fn train(Subject { model, backend, device }: Subject) -> Result<Runs> {
+fn train(Subject { family, backend, device }: Subject) -> Result<Runs> {
     let runs = tempfile::tempdir().map_err(|error| Error::writing(&std::env::temp_dir(), error))?;
-    let preset = match model {
-        Model::Mlp => "pendulum",
-        Model::Cnn => "catch",
-        Model::Lstm => "recall",
+    let preset = match family {
+        Family::Mlp => "pendulum",
+        Family::Cnn => "catch",
+        Family::Lstm => "recall",
     };
     let (_, text) = presets::find(preset).expect("it is built in");
     let config = Config::from_yaml(text)?.with(&[

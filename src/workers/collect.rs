@@ -65,7 +65,7 @@ impl Collector {
         let state = stored::Collector {
             noise: (&self.noise).into(),
             environments: saved.state,
-            situation: self.actor.state.clone().into(),
+            actor: self.actor.state.clone().into(),
             episodes: self.episodes.iter().map(Into::into).collect(),
         };
         Ok((state, saved.actions))
@@ -84,7 +84,7 @@ impl Collector {
                 "the environments start new episodes, so this run will differ from an unbroken one: {why}"
             )));
         }
-        self.actor.state = state.situation.into();
+        self.actor.state = state.actor.into();
         self.episodes = state.episodes.into_iter().map(Into::into).collect();
         Ok(None)
     }

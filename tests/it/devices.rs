@@ -1,16 +1,20 @@
 //! `rlkit devices`: its check, its reasons for finding no GPU, and finding a PyTorch that has moved.
 
-use std::process::Command;
+use std::process::{Command, Output};
 
 use serde_json::Value;
 
 use crate::gymnasium::assert_says;
 use crate::sandbox::{Sandbox, stderr};
 
+fn answer(output: &Output) -> Value {
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", stderr(output)))
+}
+
 /// The exit code of `devices --check`, and the names of the checks that passed and that failed.
 fn check(mut devices: Command) -> (Option<i32>, Vec<String>, Vec<String>) {
     let output = devices.args(["--check", "--json"]).output().unwrap();
-    let answer: Value = serde_json::from_slice(&output.stdout).expect(&stderr(&output));
+    let answer = answer(&output);
     let named = |passed: bool| {
         let checks = answer["checks"].as_array().unwrap().iter();
         let name =
@@ -83,9 +87,7 @@ mod with_libtorch {
             let mut command = sandbox.command(arguments);
             command.env("LD_LIBRARY_PATH", sandbox.path("")).env(name, value).output().unwrap()
         };
-        let survey = |setting| -> Value {
-            serde_json::from_slice(&with_driver(&["devices", "--json"], setting).stdout).unwrap()
-        };
+        let survey = |setting| answer(&with_driver(&["devices", "--json"], setting));
         for (setting, words) in [
             (("DRIVER_CUDA", "12080"), &["driver is too old", "up to CUDA 12.8", "driver 580"][..]),
             (("DRIVER_CAPABILITY", "70"), &["Mock 100 is too old", "is 7.0", "needs 7.5", "12.6"]),
@@ -126,7 +128,7 @@ mod with_libtorch {
         }
         let output =
             sandbox.command(&["devices", "--json"]).env("LIBTORCH", &wheel).output().unwrap();
-        let survey: Value = serde_json::from_slice(&output.stdout).expect(&stderr(&output));
+        let survey = answer(&output);
         assert_eq!(survey["libtorch_folder"].as_str(), wheel.to_str());
         assert_says(survey["no_gpu_because"].as_str().unwrap(), &["CPU-only wheel"]);
     }

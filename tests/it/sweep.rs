@@ -218,3 +218,21 @@ for group in groups:
     assert narrow.high - 1e-9 <= group['ci_high'] <= wide.high + 1e-9, (group, narrow, wide)";
     sandbox.python(&["-c", script, &sandbox.json(&arguments).to_string()]);
 }
+
+#[test]
+fn the_metrics_on_offer_are_those_that_the_algorithm_logs() {
+    let sandbox = Sandbox::new();
+    let config = ["--config=cartpole", "steps=4096", "ppo.target_kl=0.01", "ppo.kl_mode=penalty"];
+    sandbox.json(&[&["train"], &config[..]].concat());
+    let shown = sandbox.json(&["logs", "show", "latest"]);
+    let mut logged: Vec<&str> =
+        shown["progress"][0].as_object().unwrap().keys().map(|key| &**key).collect();
+    logged.retain(|key| !["event", "step", "time"].contains(key));
+    logged.extend(["return_mean", "return_std", "length_mean", "info/NAME"]);
+    let refusal = sandbox.refusal(&[&["sweep", "--metric=zzzzzzzzzz"], &config[..]].concat());
+    let mut offered: Vec<&str> =
+        refusal.trim().split_once("there is: ").unwrap().1.split(", ").collect();
+    offered.sort();
+    logged.sort();
+    assert_eq!(offered, logged);
+}

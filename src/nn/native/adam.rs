@@ -11,13 +11,13 @@ use crate::nn::Adam;
 /// take a hundred times as long over subnormal numbers.
 const NEGLIGIBLE: f32 = 1e-30;
 
-pub(super) struct Moments {
+pub(super) struct AdamState {
     pub steps: u64,
     pub first: Buffer,
     pub second: Buffer,
 }
 
-impl Moments {
+impl AdamState {
     pub fn new(size: usize) -> Self {
         Self { steps: 0, first: Buffer::zeros(size), second: Buffer::zeros(size) }
     }

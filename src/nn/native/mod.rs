@@ -25,7 +25,7 @@ use super::{
     Adam, Architecture, Columns, Input, Network, NetworkState, Operation, Pass, Rows, TILE, Wanted,
 };
 use crate::Result;
-use adam::Moments;
+use adam::AdamState;
 use buffer::{Buffer, stride};
 use layout::Layout;
 use product::Strided;
@@ -76,7 +76,7 @@ impl WithIsa for Build<'_> {
             acting,
             parameters: Buffer::zeros(layout.size),
             gradient: Buffer::zeros(layout.size),
-            moments: Moments::new(layout.size),
+            optimiser: AdamState::new(layout.size),
             layout,
             trunks,
             constants,
@@ -96,7 +96,7 @@ struct Native<I> {
     layout: Layout,
     parameters: Buffer,
     gradient: Buffer,
-    moments: Moments,
+    optimiser: AdamState,
     trunks: Vec<Trunk>,
     /// Where each constant layer is in the parameters, and in the outputs.
     constants: Vec<(usize, Range<usize>)>,
@@ -206,7 +206,7 @@ impl<I: Isa> Network for Native<I> {
     }
 
     fn step(&mut self, adam: &Adam) -> Result<()> {
-        self.moments.step(self.isa, &mut self.parameters, &self.gradient, adam);
+        self.optimiser.step(self.isa, &mut self.parameters, &self.gradient, adam);
         self.transpose_weights();
         Ok(())
     }
@@ -240,17 +240,17 @@ impl<I: Isa> Network for Native<I> {
 
     fn state(&mut self) -> Result<NetworkState> {
         Ok(NetworkState {
-            adam_steps: self.moments.steps,
-            first_moments: self.layout.export(&self.moments.first),
-            second_moments: self.layout.export(&self.moments.second),
+            adam_steps: self.optimiser.steps,
+            first_moments: self.layout.export(&self.optimiser.first),
+            second_moments: self.layout.export(&self.optimiser.second),
             recurrent: vec![],
         })
     }
 
     fn set_state(&mut self, state: &NetworkState) -> Result<()> {
-        self.moments.steps = state.adam_steps;
-        self.layout.import(&state.first_moments, &mut self.moments.first);
-        self.layout.import(&state.second_moments, &mut self.moments.second);
+        self.optimiser.steps = state.adam_steps;
+        self.layout.import(&state.first_moments, &mut self.optimiser.first);
+        self.layout.import(&state.second_moments, &mut self.optimiser.second);
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use crate::config::Activation;
 use crate::nn::architecture::{self, LEAKY_SLOPE, Operation};
 
 /// A dense layer, and the norm after it.
-struct Layer {
+struct Dense {
     inputs: usize,
     width: usize,
     activation: Activation,
@@ -28,14 +28,14 @@ struct Layer {
     norm: Option<(Norm, usize)>,
 }
 
-impl Layer {
+impl Dense {
     fn outputs(&self) -> &[f32] {
         self.norm.as_ref().map_or(&self.activations, |(norm, _)| &norm.outputs)
     }
 }
 
 pub(super) struct Trunk {
-    layers: Vec<Layer>,
+    layers: Vec<Dense>,
     /// The trunk's output width.
     features: usize,
     /// Which of the network's outputs it gives. Its heads form one matrix, a row to an output.
@@ -49,7 +49,7 @@ pub(super) type Deltas = [Buffer; 2];
 
 impl Trunk {
     pub fn new(trunk: &architecture::Trunk, layout: &mut Layout) -> Self {
-        let mut layers: Vec<Layer> = vec![];
+        let mut layers: Vec<Dense> = vec![];
         for layer in &trunk.layers {
             let (inputs, width, first) =
                 (layer.input[0], layer.output[0], layout.add(&layer.tensors[0]));
@@ -61,7 +61,7 @@ impl Trunk {
                         layout.reserve((padded(inputs) - inputs) * stride(width));
                         transposed = padded(width) * stride(inputs);
                     }
-                    layers.push(Layer {
+                    layers.push(Dense {
                         inputs,
                         width,
                         activation,
@@ -157,7 +157,7 @@ impl Trunk {
         let count = self.outputs.len();
         let by_output = Strided::rows(&slopes[self.outputs.start * TILE..], TILE);
         if let Some(gradient) = &mut gradient {
-            let features = self.layers.last().map_or(input.values, Layer::outputs);
+            let features = self.layers.last().map_or(input.values, Dense::outputs);
             let shape = Shape { rows: count, width: self.features };
             accumulate(isa, by_output, features, rows, shape, &mut gradient[self.head_weight..]);
             add_row_sums(isa, by_output.values, rows, &mut gradient[self.head_bias..][..count]);
@@ -205,7 +205,7 @@ impl Trunk {
 
         let mut own = [0.0; TILE];
         for (index, slopes) in wanted.zip(input_slopes.chunks_exact_mut(TILE)) {
-            if let Some(Layer { width, weight, .. }) = self.layers.first() {
+            if let Some(Dense { width, weight, .. }) = self.layers.first() {
                 // An input's weights are a row, as a head's are for an output.
                 let weights = &parameters[weight + index * stride(*width)..];
                 project(isa, deltas, Shape { rows, width: *width }, weights, &[0.0], &mut own);

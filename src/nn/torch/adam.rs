@@ -6,13 +6,13 @@ use tch::Tensor;
 use super::Result;
 use crate::nn::Adam;
 
-pub(super) struct Moments {
+pub(super) struct AdamState {
     pub steps: u64,
     pub first: Tensor,
     pub second: Tensor,
 }
 
-impl Moments {
+impl AdamState {
     pub fn new(weights: &Tensor) -> Result<Self> {
         Ok(Self { steps: 0, first: weights.f_zeros_like()?, second: weights.f_zeros_like()? })
     }

@@ -22,7 +22,7 @@ use super::{
     Adam, Architecture, Columns, Input, Network, NetworkState, Pass, Placement, Rows, Wanted,
 };
 use crate::env::Observations;
-use adam::Moments;
+use adam::AdamState;
 use sequences::Timeline;
 use transfer::{Staging, download, overwrite, upload};
 
@@ -36,7 +36,7 @@ pub(crate) struct Torch {
     /// The LSTMs' state: `[trunks, 2, envs, units]`.
     pub memory: Option<Tensor>,
     weights: Tensor,
-    moments: Moments,
+    optimiser: AdamState,
     envs: usize,
     /// The last pass's rows: gathered, and as a tensor.
     gathered: Observations,
@@ -69,7 +69,7 @@ impl Torch {
                 graph: Graph::new(architecture, &weights)?,
                 gradient: weights.f_zeros_like()?,
                 memory: memory.transpose()?,
-                moments: Moments::new(&weights)?,
+                optimiser: AdamState::new(&weights)?,
                 weights,
                 envs,
                 gathered: Observations::zeros(architecture.input, 0),
@@ -194,7 +194,7 @@ impl Network for Torch {
     }
 
     fn step(&mut self, adam: &Adam) -> crate::Result<()> {
-        self.site.enter(|| self.moments.step(&mut self.weights, &self.gradient, adam))
+        self.site.enter(|| self.optimiser.step(&mut self.weights, &self.gradient, adam))
     }
 
     fn blend_towards(&mut self, other: &dyn Network, share: f32) -> crate::Result<()> {
@@ -221,9 +221,9 @@ impl Network for Torch {
     fn state(&mut self) -> crate::Result<NetworkState> {
         self.site.enter(|| {
             Ok(NetworkState {
-                adam_steps: self.moments.steps,
-                first_moments: download(&self.moments.first)?,
-                second_moments: download(&self.moments.second)?,
+                adam_steps: self.optimiser.steps,
+                first_moments: download(&self.optimiser.first)?,
+                second_moments: download(&self.optimiser.second)?,
                 recurrent: self.memory.as_ref().map(download).transpose()?.unwrap_or_default(),
             })
         })
@@ -231,9 +231,9 @@ impl Network for Torch {
 
     fn set_state(&mut self, state: &NetworkState) -> crate::Result<()> {
         self.site.enter(|| {
-            self.moments.steps = state.adam_steps;
-            overwrite(&mut self.moments.first, &state.first_moments)?;
-            overwrite(&mut self.moments.second, &state.second_moments)?;
+            self.optimiser.steps = state.adam_steps;
+            overwrite(&mut self.optimiser.first, &state.first_moments)?;
+            overwrite(&mut self.optimiser.second, &state.second_moments)?;
             self.memory.as_mut().map_or(Ok(()), |memory| overwrite(memory, &state.recurrent))
         })
     }

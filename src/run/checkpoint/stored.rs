@@ -150,7 +150,8 @@ stored! {
         pub noise: Stream,
         #[serde(with = "serde_bytes")]
         pub environments: Vec<u8>,
-        pub situation: Actor,
+        #[serde(rename = "situation")]
+        pub actor: Actor,
         pub episodes: Vec<Episode>,
     }
 

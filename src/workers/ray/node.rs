@@ -17,12 +17,12 @@ use crate::workers::Worker;
 use crate::workers::plan::{EnvInfo, Plan, check_size, open_environments};
 use crate::{Error, Result};
 
-struct Driver {
+struct Link {
     socket: UnixStream,
     requests: Receiver<Vec<u8>>,
 }
 
-impl Driver {
+impl Link {
     fn connect() -> Result<Self> {
         let stdin = || {
             std::io::stdin()
@@ -61,7 +61,7 @@ impl Driver {
 /// A process that the driver has told what to train.
 pub(crate) struct Node {
     pub config: Config,
-    driver: Driver,
+    link: Link,
     first: Opening,
 }
 
@@ -71,14 +71,14 @@ fn out_of_turn() -> Error {
 
 impl Node {
     pub fn connect() -> Result<Self> {
-        let driver = Driver::connect()?;
-        let Request::<()>::Open(first) = driver.receive()? else { return Err(out_of_turn()) };
+        let link = Link::connect()?;
+        let Request::<()>::Open(first) = link.receive()? else { return Err(out_of_turn()) };
         let config = Draft::from_json(&first.config, "the config")?.resolve(&[""; 0])?;
-        Ok(Self { config, driver, first })
+        Ok(Self { config, link, first })
     }
 
     pub fn serve<W: Worker>(self) -> Result<()> {
-        let Self { config, driver, first } = self;
+        let Self { config, link, first } = self;
         let (mut request, mut worker) = (Request::Open(first), None);
         loop {
             let response = match (request, &mut worker) {
@@ -92,12 +92,12 @@ impl Node {
                     ))
                 }
                 (Request::Obey(command), Some(worker)) => {
-                    Response::Obeyed(worker.obey(command, Instant::now(), &mut || driver.claim()))
+                    Response::Obeyed(worker.obey(command, Instant::now(), &mut || link.claim()))
                 }
                 _ => return Err(out_of_turn()),
             };
-            driver.send(&response)?;
-            request = driver.receive()?;
+            link.send(&response)?;
+            request = link.receive()?;
         }
     }
 }
