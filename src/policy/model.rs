@@ -35,7 +35,7 @@ impl Model {
                 (size, Deviation::Log { column: size + 1 })
             }
             (Distribution::Gaussian(size), StdKind::State) => {
-                (2 * size, Deviation::Sigmoid { most: 2.0 * model.init_std })
+                (2 * size, Deviation::Sigmoid { log_max: (2.0 * model.init_std).ln() })
             }
             (choices, _) => (choices.outputs(), Deviation::None),
         };

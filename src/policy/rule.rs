@@ -17,8 +17,8 @@ pub(crate) enum Deviation {
     None,
     /// Their logarithms are the outputs from `column` on.
     Log { column: usize },
-    /// `most sigmoid(z)`, for the outputs `z` that follow the means.
-    Sigmoid { most: f64 },
+    /// `exp(log_max) sigmoid(z)`, for the outputs `z` that follow the means.
+    Sigmoid { log_max: f64 },
 }
 
 impl ActionRule {
@@ -27,18 +27,20 @@ impl ActionRule {
     #[inline]
     pub fn apply(&self, outputs: &Columns, rows: &mut [f32], width: usize) {
         let size = self.squash.len();
-        for (sample, row) in rows.chunks_exact_mut(width).enumerate() {
-            for (index, number) in row.iter_mut().enumerate() {
-                let output = |column| outputs.column(column)[sample];
-                *number = match (self.squash.get(index), self.deviation) {
-                    (Some(Some((centre, radius))), _) => centre + radius * output(index).tanh(),
-                    (None, Deviation::Log { column }) => output(column + index - size),
-                    (None, Deviation::Sigmoid { most }) => {
-                        let z = output(index);
-                        most.ln() as f32 + z.min(0.0) - (-z.abs()).exp().ln_1p()
-                    }
-                    _ => output(index),
-                };
+        for index in 0..width {
+            let (numbers, own) = (&mut rows[index..], || outputs.column(index));
+            match (self.squash.get(index), self.deviation) {
+                (Some(&Some((centre, radius))), _) => {
+                    fill(numbers, width, own(), |z| centre + radius * z.tanh())
+                }
+                (None, Deviation::Log { column }) => {
+                    fill(numbers, width, outputs.column(column + index - size), |z| z)
+                }
+                (None, Deviation::Sigmoid { log_max }) => {
+                    let log_std = |z: f32| log_max as f32 + z.min(0.0) - (-z.abs()).exp().ln_1p();
+                    fill(numbers, width, own(), log_std)
+                }
+                _ => fill(numbers, width, own(), |z| z),
             }
         }
     }
@@ -48,5 +50,16 @@ impl ActionRule {
         let each = self.squash.iter().map(|bounds| (bounds.is_some(), bounds.unwrap_or_default()));
         let (squashed, (centres, radii)): (Vec<bool>, _) = each.unzip();
         squashed.contains(&true).then_some((squashed, centres, radii))
+    }
+}
+
+/// Sets every `step`th number by `rule`, from a column.
+#[inline]
+fn fill(numbers: &mut [f32], step: usize, column: &[f32], rule: impl Fn(f32) -> f32) {
+    let (mut at, mut row) = (0, 0);
+    // `step_by` would divide, which costs more than a few rows do.
+    while at < numbers.len() {
+        numbers[at] = rule(column[row]);
+        (at, row) = (at + step, row + 1);
     }
 }

@@ -42,7 +42,7 @@ impl Slopes {
         Self {
             squash: rule.squash.clone(),
             log_max_std: match rule.deviation {
-                Deviation::Sigmoid { most } => Some(most.ln() as f32),
+                Deviation::Sigmoid { log_max } => Some(log_max as f32),
                 _ => None,
             },
             value_scale,

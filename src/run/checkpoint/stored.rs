@@ -131,7 +131,7 @@ stored! {
     enum Deviation {
         None,
         Log { column: usize },
-        Sigmoid { most: f64 },
+        Sigmoid { log_max: f64 },
     }
 
     /// A network's optimiser and recurrent state.
@@ -239,7 +239,7 @@ mirror! { Operation, nn::Operation:
 mirror! { Deviation, policy::Deviation:
     (None) = (None),
     (Log { column }) = (Log { column }),
-    (Sigmoid { most }) = (Sigmoid { most }),
+    (Sigmoid { log_max }) = (Sigmoid { log_max }),
 }
 mirror! { Observations, env::Observations:
     (Floats(values)) = (Floats(values)),

@@ -25,9 +25,9 @@ impl Heads {
     /// The logits, or the means. With `std: state`, also the log deviations.
     pub fn policy(&self, graph: &Graph, features: &Tensor) -> Result<(Tensor, Option<Tensor>)> {
         let (mut means, mut log_stds) = (graph.head(0, features)?, None);
-        if let Deviation::Sigmoid { most } = self.deviation {
+        if let Deviation::Sigmoid { log_max } = self.deviation {
             let halves = means.f_chunk(2, 1)?;
-            log_stds = Some(halves[1].f_log_sigmoid()?.f_add_scalar(most.ln())?);
+            log_stds = Some(halves[1].f_log_sigmoid()?.f_add_scalar(log_max)?);
             means = halves[0].shallow_clone();
         }
         if let Some([squashed, centre, radius]) = &self.squash {
