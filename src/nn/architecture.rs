@@ -21,8 +21,9 @@ pub(crate) enum Operation {
     /// A weight, a bias and a recurrent weight, with the gates in PyTorch's order: input, forget,
     /// cell, output. A network has one of the same size in every trunk, or none.
     Lstm { units: usize },
-    /// Outputs of the network: `x W + b`.
-    Head { width: usize },
+    /// Outputs of the network: `x W + b`. A `shared` one directly follows another head of the same
+    /// source, and is computed along with it; any other has a trunk of its own.
+    Head { width: usize, shared: bool },
     /// Outputs of the network that are learnt, but are the same for every input.
     Constant { width: usize },
 }
@@ -103,7 +104,7 @@ impl Architecture {
                 let parts = affine(vec![filters, input[0], kernel, kernel], filters);
                 ([filters, shrink(input[1]), shrink(input[2])], parts)
             }
-            Operation::Dense { width, .. } | Operation::Head { width } => {
+            Operation::Dense { width, .. } | Operation::Head { width, .. } => {
                 ([width, 1, 1], linear(width))
             }
             Operation::Norm => {
@@ -161,8 +162,8 @@ impl Architecture {
         let is_head = |layer: &&Layer| matches!(layer.operation, Operation::Head { .. });
         let heads: Vec<&Layer> = self.layers.iter().filter(is_head).collect();
         let below = |layer: &Layer| layer.source.map(|source| &self.layers[source]);
-        let trunks =
-            heads.chunk_by(|a, b| a.source == b.source && a.columns.end == b.columns.start);
+        let trunks = heads
+            .chunk_by(|_, next| matches!(next.operation, Operation::Head { shared: true, .. }));
         let trunks = trunks.map(|heads| {
             let mut layers: Vec<&Layer> =
                 std::iter::successors(below(heads[0]), |layer| below(layer)).collect();

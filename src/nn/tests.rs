@@ -37,7 +37,9 @@ fn network(
     let mut all = Architecture::new(input, frames);
     for (layers, heads) in trunks {
         let top = layers.iter().fold(None, |below, &layer| all.push("layer", below, layer, 1.0));
-        heads.iter().for_each(|&width| _ = all.push("head", top, Operation::Head { width }, 1.0));
+        for (index, &width) in heads.iter().enumerate() {
+            all.push("head", top, Operation::Head { width, shared: index > 0 }, 1.0);
+        }
     }
     all.push("constant", None, Operation::Constant { width: 2 }, 0.5);
     all

@@ -39,9 +39,10 @@ impl Model {
             }
             (choices, _) => (choices.outputs(), Deviation::None),
         };
-        layers.push("policy.head", tops[0], Operation::Head { width }, 0.01);
+        layers.push("policy.head", tops[0], Operation::Head { width, shared: false }, 0.01);
+        let value = Operation::Head { width: 1, shared: model.shared };
         let gain = 1.0 / model.value_scale.max(1.0) as f32;
-        layers.push("value.head", tops[tops.len() - 1], Operation::Head { width: 1 }, gain);
+        layers.push("value.head", tops[tops.len() - 1], value, gain);
         if let Deviation::Log { .. } = deviation {
             layers.push(
                 "policy.log_std",

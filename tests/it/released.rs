@@ -100,3 +100,20 @@ fn new_and_resumed_runs_give_the_released_bits_on_each_instruction_set() {
         }
     }
 }
+
+/// With no hidden layer, a trunk each and a shared one are the same layers, but not the same bits.
+#[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
+#[test]
+fn linear_policies_give_the_released_bits() {
+    let sandbox = Sandbox::new();
+    let best = sandbox.json(&["devices"])["simd"].clone();
+    let set = ["avx512", "avx2", "portable"].iter().position(|set| best == *set).unwrap();
+    for (shared, released) in [
+        ("model.shared=false", ["e0d1ba686870", "79bdcb0f842d", "58a00cb96ef9"]),
+        ("model.shared=true", ["030d09c7969e", "eb788173b395", "d3e8b8ceb859"]),
+    ] {
+        let run =
+            sandbox.json(&["train", "--env=CartPole-v1", "steps=4096", "model.hidden=[]", shared]);
+        assert_eq!(&run["weights_sha256"].as_str().unwrap()[..12], released[set], "{shared}");
+    }
+}

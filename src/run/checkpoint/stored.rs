@@ -123,7 +123,7 @@ stored! {
         Dense { width: usize, activation: config::Activation },
         Norm,
         Lstm { units: usize },
-        Head { width: usize },
+        Head { width: usize, shared: bool },
         Constant { width: usize },
     }
 
@@ -233,7 +233,7 @@ mirror! { Operation, nn::Operation:
     (Dense { width, activation }) = (Dense { width, activation }),
     (Norm) = (Norm),
     (Lstm { units }) = (Lstm { units }),
-    (Head { width }) = (Head { width }),
+    (Head { width, shared }) = (Head { width, shared }),
     (Constant { width }) = (Constant { width }),
 }
 mirror! { Deviation, policy::Deviation:
