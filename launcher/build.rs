@@ -1,7 +1,7 @@
 //! Refuses a libtorch that the pinned tch cannot compile against.
 //!
 //! rlkit's own build script would be too late: it waits for torch-sys, which fails in C++. This one
-//! waits for nothing and has more waiting for it, so cargo starts it first.
+//! waits for nothing, so its error comes first, though cargo lets the C++ finish if that has begun.
 
 #[path = "src/version.rs"]
 mod version;

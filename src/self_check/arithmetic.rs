@@ -121,7 +121,6 @@ mod tests {
                     relative_error(&rough.outputs, &widened(&exact.outputs)),
                     distance(&trial, &rough.gradient, &exact.gradient),
                 ];
-                println!("{errors:?}");
                 assert_eq!([errors[0] < outputs, errors[1] < gradients], [passes; 2], "{errors:?}");
             }
         }
