@@ -18,7 +18,7 @@ Array = NDArray[Any]
 # Writes a value into the row with this index.
 Writer = Callable[[int, Any], None]
 
-# The least that the CNN can take, as in src/backend/architecture.rs.
+# The least that the CNN can take, as in src/policy/model.rs.
 MIN_IMAGE_SIDE = 36
 MATCH_SPACE = "return what `observation_space` declares, or declare what is returned"
 

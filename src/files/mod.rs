@@ -34,7 +34,7 @@ pub(crate) use replace::{keep_copy, set_aside};
 
 use crate::{Error, Result};
 
-/// Deletes rlkit's own routine checkpoints, the only files that it ever deletes.
+/// Deletes rlkit's own routine checkpoints and segments, the only files that it ever deletes.
 ///
 /// Their folder is flushed first, so that a power cut cannot keep a deletion and lose the newer
 /// file that justified it.
