@@ -229,7 +229,8 @@ fn the_metrics_on_offer_are_those_that_the_algorithm_logs() {
         shown["progress"][0].as_object().unwrap().keys().map(|key| &**key).collect();
     logged.retain(|key| !["event", "step", "time"].contains(key));
     logged.extend(["return_mean", "return_std", "length_mean", "info/NAME"]);
-    let refusal = sandbox.refusal(&[&["sweep", "--metric=zzzzzzzzzz"], &config[..]].concat());
+    let refusal =
+        sandbox.refusal(&[&["sweep", "--seeds=1", "--metric=zzzzzz"], &config[..]].concat());
     let mut offered: Vec<&str> =
         refusal.trim().split_once("there is: ").unwrap().1.split(", ").collect();
     offered.sort();
