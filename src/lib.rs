@@ -1,4 +1,4 @@
-//! Fast PPO training that never loses an experiment.
+//! Fast reinforcement learning that never loses an experiment.
 
 #![warn(missing_docs)]
 
@@ -14,10 +14,12 @@ pub mod files;
 mod halt;
 mod math;
 mod nn;
+mod pair;
 mod parallel;
 pub mod plot;
 mod policy;
 mod python;
+mod replay;
 mod rope;
 mod run;
 mod self_check;

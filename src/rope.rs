@@ -31,6 +31,20 @@ impl Rope {
     pub fn to_vec(&self) -> Vec<u8> {
         self.0.concat()
     }
+
+    /// All of it in one piece, which is no copy if it is in one already.
+    pub fn joined(&self) -> Arc<[u8]> {
+        match &self.0[..] {
+            [whole] => whole.clone(),
+            _ => self.to_vec().into(),
+        }
+    }
+}
+
+impl From<Arc<[u8]>> for Rope {
+    fn from(bytes: Arc<[u8]>) -> Self {
+        Self(vec![bytes])
+    }
 }
 
 impl From<&[u8]> for Rope {

@@ -15,7 +15,7 @@ from . import atari
 from .generators import Generators, Search, encode
 from .metrics import Metrics
 from .problems import NEW_RESET, Problem, malformed_step
-from .spaces import Actions, Array, describe_observations, flat_size, writer
+from .spaces import Actions, Array, describe_observations, flat_size, is_bytes, writer
 from .streams import Switch
 
 RUNNING, TERMINATED, TRUNCATED = range(3)
@@ -71,9 +71,11 @@ class Batch:
         offers_mask = self.mask_methods[0] is not None or "action_mask" in info
         self.masked = offers_mask and bool(self.action.counts)
         self.expects_no_mask = not offers_mask and bool(self.action.counts)
+        self.wants_final_masks = False
 
         element = np.uint8 if "Image" in self.observation else np.float32
         size = flat_size(first.observation_space)
+        masks = (np.uint8, (len(envs), sum(self.action.counts) * self.masked))
         self.offsets, arrays = share(
             memory,
             {
@@ -84,11 +86,13 @@ class Batch:
                 "finals": (element, (len(envs), size)),
                 "rewards": (np.float64, (len(envs),)),
                 "outcomes": (np.uint8, (len(envs),)),
-                "masks": (np.uint8, (len(envs), sum(self.action.counts) * self.masked)),
+                "masks": masks,
+                "final_masks": masks,
                 "info": (np.float64, (len(envs), len(reductions))),
             },
         )
         self.actions, self.masks, self.info = arrays["actions"], arrays["masks"], arrays["info"]
+        self.final_masks = arrays["final_masks"]
         # Single numbers go quicker through a memoryview than through NumPy.
         self.seeds, self.outcomes = arrays["seeds"].data, arrays["outcomes"].data
         self.rewards: Any = arrays["rewards"].data
@@ -114,6 +118,7 @@ class Batch:
             "action_start": start.ravel().tolist() if start.any() else [],
             "action_whole": not self.action.counts and self.action.space.dtype.kind != "f",
             "masked": self.masked,
+            "observes_bytes": is_bytes(self.envs[0].observation_space),
             "bookmarks": self.is_atari or self.switch is not None,
             "offsets": self.offsets,
         }
@@ -142,6 +147,8 @@ class Batch:
             if ended:
                 outcomes[index] = TERMINATED if terminated else TRUNCATED
                 self.write_final(index, observation)
+                if self.wants_final_masks and not terminated:
+                    self.write_final_mask(index, info)
                 if metrics:
                     self.info[index] = metrics[index].result()
                 self.begin_episode(index, self.seeds[index], seeded=not self.is_atari)
@@ -242,6 +249,14 @@ class Batch:
         method = self.mask_methods[index]
         mask = method() if method is not None else info.get("action_mask")
         self.masks[index] = True if mask is None else self.action.flat_mask(mask)
+
+    def write_final_mask(self, index: int, info: Any) -> None:
+        """Nobody acts on it, so one that allows nothing is no fault, and counts as none."""
+        try:
+            self.write_mask(index, info)
+        except Problem:
+            self.masks[index] = True
+        self.final_masks[index] = self.masks[index]
 
 
 def share(

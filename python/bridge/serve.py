@@ -156,6 +156,7 @@ class Server:
         first = self.envs[0]
         switch = None if self.maker.is_stock else self.switch
         self.batch = Batch(self.envs, request["info"], request["seed"], self.memory, switch)
+        self.batch.wants_final_masks = request["final_masks"] and self.batch.masked
         self.batch.take_over_generators(own_modules(self.not_the_users))
         spaces = (first.observation_space, first.action_space)
         rate = getattr(first, "metadata", {}).get("render_fps")

@@ -59,6 +59,13 @@ def flat_size(space: Any) -> int:
     raise unsupported("observation", space, remedy)
 
 
+def is_bytes(space: Any) -> bool:
+    """Whether each number of a flattened observation is a whole one from 0 to 255."""
+    if (inner := parts(space)) is not None:
+        return all(is_bytes(part) for _, part in inner)
+    return not isinstance(space, spaces.Box) or space.dtype in (np.uint8, np.bool_)
+
+
 def shaped(value: Any, shape: tuple[int, ...], name: str) -> Array:
     """`value` as an array of numbers of exactly this shape. NumPy alone would broadcast it."""
     try:

@@ -54,6 +54,12 @@ impl Metrics {
         }
     }
 
+    pub fn merge(&mut self, later: Self) {
+        self.episodes.merge(&later.episodes);
+        self.spans.extend(later.spans);
+        later.columns.into_iter().for_each(|(name, metric)| self.add(name, metric));
+    }
+
     /// The algorithm's own, without those that have no value.
     pub fn columns(&self) -> impl Iterator<Item = (&'static str, f64)> {
         let value = |metric: &Metric| match metric {

@@ -1,6 +1,8 @@
 //! How to learn. Training, workers and checkpoints reach an algorithm only through this file.
 
 pub(crate) mod metrics;
+mod off_policy;
+mod post_mortem;
 mod ppo;
 
 use std::sync::Arc;
@@ -30,6 +32,11 @@ pub(crate) trait Algorithm: Send {
     /// Comes before the first round, and after a lost worker. Gives a warning if the run will differ
     /// from an unbroken one.
     fn restore(&mut self, policy: &Policy, from: &Snapshot) -> Result<Option<String>, Setback>;
+
+    /// At step 0 of fine-tuning: takes over what its parent has learnt besides the policy.
+    fn inherit(&mut self, _policy: &Policy, _parent: &Snapshot) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// What there is to know of an algorithm before it runs.
@@ -39,6 +46,8 @@ pub(crate) struct Definition {
     /// The keys, or sections with their dot, that a resume may change beyond the
     /// [adjustable](Config::is_adjustable) ones.
     pub changeable: &'static [&'static str],
+    /// Those of its keys that decide its layers, which neither a resume nor fine-tuning may change.
+    pub shaping: &'static [&'static str],
     pub start: fn(Order) -> Result<Started>,
     /// Runs one of its workers on a Ray node.
     pub serve: fn(Node) -> Result<()>,
@@ -57,6 +66,9 @@ pub(crate) struct Started {
 pub(crate) fn of(config: &Config) -> &'static Definition {
     match config.algorithm {
         AlgorithmChoice::Ppo => &ppo::DEFINITION,
+        AlgorithmChoice::Sac => &off_policy::sac::DEFINITION,
+        AlgorithmChoice::Td3 => &off_policy::td3::DEFINITION,
+        AlgorithmChoice::Dqn => &off_policy::dqn::DEFINITION,
     }
 }
 

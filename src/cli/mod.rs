@@ -23,7 +23,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::terminal::{is_unsafe, note};
 use crate::{ErrorKind, Result};
 
-/// Fast PPO training that never loses an experiment
+/// Fast reinforcement learning that never loses an experiment
 #[derive(Parser)]
 #[command(name = "rlkit", version)]
 struct Cli {
@@ -47,7 +47,7 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Train a PPO agent, or go on with a stopped run
+    /// Train an agent, or go on with a stopped run
     Train(train::Arguments),
     /// Play a trained policy and report its return
     Eval(eval::Arguments),

@@ -48,6 +48,11 @@ impl Config {
         self.require((0.0..=1.0).contains(&value), key, "from 0 to 1", format_args!("{value:?}"))
     }
 
+    pub(super) fn check_share(&self, key: &str, value: f64) -> Result<()> {
+        let holds = value as f32 > 0.0 && value <= 1.0;
+        self.require(holds, key, "above 0 and at most 1", format_args!("{value:?}"))
+    }
+
     pub(super) fn check_not_negative(&self, key: &str, value: f64) -> Result<()> {
         let holds = (0.0..=MAX_SETTING).contains(&value);
         self.require(holds, key, "from 0 to 1e9", format_args!("{value:?}"))

@@ -4,9 +4,15 @@ use std::sync::LazyLock;
 
 use serde_json::{Map, Value};
 
-use super::Config;
+use super::{AlgorithmChoice, Config};
 
-static DEFAULTS: LazyLock<Value> = LazyLock::new(|| Config::default().to_json());
+fn defaults(algorithm: AlgorithmChoice) -> &'static Value {
+    static ALL: LazyLock<[Value; 4]> = LazyLock::new(|| {
+        let config = |own: AlgorithmChoice| Config::from_yaml(&format!("algorithm: {}", own.name()));
+        AlgorithmChoice::ALL.map(|own| config(own).expect("the defaults are valid").to_json())
+    });
+    &ALL[algorithm as usize]
+}
 
 pub(crate) struct Difference {
     pub key: String,
@@ -40,8 +46,10 @@ pub(crate) fn with_newer_keys(logged: &Value) -> Value {
     let is_trainers = ["env", "workers", "model", "normalize", "eval", "checkpoint", "log"]
         .iter()
         .all(|section| logged[section].is_object());
-    if is_trainers {
-        add_missing(&mut config, &DEFAULTS);
+    let named = logged["algorithm"].as_str().unwrap_or(AlgorithmChoice::Ppo.name());
+    let algorithm = AlgorithmChoice::ALL.into_iter().find(|known| known.name() == named);
+    if let Some(algorithm) = algorithm.filter(|_| is_trainers) {
+        add_missing(&mut config, defaults(algorithm));
     }
     config
 }
@@ -73,8 +81,8 @@ fn flatten(config: Value) -> Map<String, Value> {
     flat
 }
 
-pub(super) fn dotted_keys() -> Vec<String> {
-    flatten(DEFAULTS.clone()).into_iter().map(|(key, _)| key).collect()
+pub(super) fn dotted_keys(algorithm: AlgorithmChoice) -> Vec<String> {
+    flatten(defaults(algorithm).clone()).into_iter().map(|(key, _)| key).collect()
 }
 
 #[cfg(test)]

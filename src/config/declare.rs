@@ -2,9 +2,12 @@
 
 /// Declares a section: each field with its documentation, type and default.
 macro_rules! section {
-    ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty = $default:expr,)* }) => {
+    ($(#[$about:meta])* $name:ident { $($fields:tt)* }) => {
+        section! { @read_only $(#[$about])* #[derive(serde::Serialize)] $name { $($fields)* } }
+    };
+    (@read_only $(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty = $default:expr,)* }) => {
         $(#[$about])*
-        #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Debug, serde::Deserialize)]
         #[serde(default)]
         #[non_exhaustive]
         pub struct $name { $($(#[$doc])* pub $field: $type,)* }

@@ -3,6 +3,7 @@
 #[macro_use]
 mod declare;
 
+mod algorithm;
 mod check;
 mod checkpoint;
 mod compare;
@@ -11,9 +12,11 @@ mod eval;
 mod log;
 mod model;
 mod normalize;
+mod off_policy;
 mod overrides;
 mod ppo;
 pub(crate) mod presets;
+mod replay;
 mod top;
 mod typed;
 mod workers;
@@ -25,6 +28,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use algorithm::*;
 pub use checkpoint::*;
 pub(crate) use compare::{Difference, with_newer_keys};
 pub use env::*;
@@ -32,8 +36,10 @@ pub use eval::*;
 pub use log::*;
 pub use model::*;
 pub use normalize::*;
+pub use off_policy::*;
 pub use ppo::*;
 pub(crate) use presets::PRESETS;
+pub use replay::*;
 pub use top::*;
 pub(crate) use typed::count;
 pub use workers::*;
@@ -167,7 +173,9 @@ impl Draft {
 
 /// What is written, and a default for each key that is not.
 fn with_defaults(written: &Node) -> Result<Config> {
-    let mut config: Config = typed::from_node(written)?;
+    let algorithm = AlgorithmChoice::of(written)?;
+    algorithm.check_keys(written)?;
+    let mut config: Config = typed::from_node(&algorithm.add_defaults(written)?, "", algorithm)?;
     if config.name.is_empty() {
         config.name.clone_from(&config.env.id);
     }
@@ -190,15 +198,14 @@ impl Config {
     pub fn with(&self, overrides: &[impl AsRef<str>]) -> Result<Self> {
         let unwritten = || Node::new(yaml::Value::Map(vec![]), Place::whole("config"));
         let mut tree = self.origin.tree.as_deref().cloned().unwrap_or_else(unwritten);
-        // A program may have set fields since this was read.
+        // A program may have set fields since this was read, `algorithm` among them.
+        if AlgorithmChoice::of(&tree)? != self.algorithm {
+            tree = overrides::tree_of(&self.to_json(), "config")?;
+        }
         for Difference { key, after, .. } in with_defaults(&tree)?.differences(self) {
             overrides::set(&mut tree, &key, overrides::tree_of(&after, "config")?)?;
         }
         Draft { tree, origin: self.origin.clone() }.resolve(overrides)
-    }
-
-    pub(crate) fn to_json(&self) -> Value {
-        serde_json::to_value(self).expect("a config is plain data")
     }
 
     /// An input error at the place where one of `keys` was written: the first that was given as an
@@ -210,8 +217,7 @@ impl Config {
     /// Puts that same place in front of `error`.
     pub(crate) fn locate(&self, keys: &[&str], error: Error) -> Error {
         let Some(tree) = &self.origin.tree else { return error };
-        let written = |key: &&str| key.split('.').try_fold(&**tree, |node, name| node.get(name));
-        let places = keys.iter().filter_map(written).map(|node| &node.place);
+        let places = keys.iter().filter_map(|key| tree.at(key)).map(|node| &node.place);
         match places.min_by_key(|place| place.source == tree.place.source) {
             Some(place) => error.at(place),
             None => error.at(&tree.place.source),

@@ -25,6 +25,18 @@ section! {
         value_scale: f64 = 1.0,
         /// LSTM units; 0 for none.
         lstm: usize = 0,
+        /// Where the critics differ from the policy.
+        critic: CriticConfig = CriticConfig::default(),
+    }
+}
+
+section! {
+    /// The `model.critic` keys. `None` is as the policy has it.
+    CriticConfig {
+        /// The width of each hidden layer.
+        hidden: Option<Vec<usize>> = None,
+        /// Layer normalisation after each activation.
+        layer_norm: Option<bool> = None,
     }
 }
 
@@ -51,11 +63,19 @@ choice! {
 }
 
 impl ModelConfig {
+    /// These keys, as they apply to a critic.
+    pub(crate) fn of_critic(&self) -> Self {
+        let CriticConfig { hidden, layer_norm } = self.critic.clone();
+        let (hidden, layer_norm) =
+            (hidden.unwrap_or_else(|| self.hidden.clone()), layer_norm.unwrap_or(self.layer_norm));
+        Self { hidden, layer_norm, ..self.clone() }
+    }
+
     pub(super) fn check(&self, config: &Config) -> Result<()> {
-        let layers = self.hidden.len();
-        config.require(layers <= 256, "model.hidden", "at most 256 layers", layers)?;
-        for &width in &self.hidden {
-            config.check_count("model.hidden", width, 1..=MILLION)?;
+        let critic = self.critic.hidden.as_deref().unwrap_or_default();
+        for (key, widths) in [("model.hidden", &self.hidden[..]), ("model.critic.hidden", critic)] {
+            config.require(widths.len() <= 256, key, "at most 256 layers", widths.len())?;
+            widths.iter().try_for_each(|&width| config.check_count(key, width, 1..=MILLION))?;
         }
         config.check_count("model.lstm", self.lstm, 0..=MILLION)?;
         config.check_positive("model.init_std", self.init_std)?;

@@ -1,6 +1,6 @@
 //! PPO's settings.
 
-use super::Config;
+use super::{Config, Schedule};
 use super::check::MILLION;
 use super::workers::{MAX_ROUND, ROUND_KEYS};
 use crate::Result;
@@ -36,16 +36,6 @@ section! {
         kl_mode: KlMode = KlMode::Stop,
         /// Steps in each sequence that an LSTM is trained on.
         sequence: usize = 32,
-    }
-}
-
-choice! {
-    /// `ppo.schedule`.
-    Schedule {
-        /// From `lr` at the first step to zero at the last.
-        Linear,
-        /// `lr` throughout.
-        Constant,
     }
 }
 

@@ -3,7 +3,8 @@
 use super::*;
 
 section! {
-    /// Everything that decides a run.
+    @read_only
+    /// Everything that decides a run. Only the sections of its `algorithm` count, or are written out.
     Config {
         /// A label for lists and figures. Left empty in a file, it becomes `env.id`.
         name: String = String::new(),
@@ -27,6 +28,14 @@ section! {
         model: ModelConfig = ModelConfig::default(),
         /// PPO.
         ppo: PpoConfig = PpoConfig::default(),
+        /// The replay buffer of SAC, TD3 and DQN.
+        replay: ReplayConfig = ReplayConfig::default(),
+        /// SAC.
+        sac: SacConfig = SacConfig::default(),
+        /// TD3.
+        td3: Td3Config = Td3Config::default(),
+        /// DQN.
+        dqn: DqnConfig = DqnConfig::default(),
         /// The running normalisers.
         normalize: NormalizeConfig = NormalizeConfig::default(),
         /// Evaluation during and after training.
@@ -41,11 +50,9 @@ section! {
     }
 }
 
-choice! {
-    /// `algorithm`.
-    AlgorithmChoice {
-        /// Proximal policy optimisation.
-        Ppo,
+impl serde::Serialize for Config {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.to_json().serialize(serializer)
     }
 }
 
@@ -67,13 +74,35 @@ const ADJUSTABLE: [&str; 7] =
     ["steps", "backend", "devices", "env.timeout", "eval.", "checkpoint.", "log.curve"];
 
 impl Config {
+    /// With the keys that its algorithm has.
+    pub(crate) fn to_json(&self) -> Value {
+        macro_rules! fields {
+            ($($field:ident),*) => {{
+                let Self { $($field,)* origin: _ } = self;
+                serde_json::json!({$(stringify!($field): $field),*})
+            }};
+        }
+        let mut all = fields! {
+            name, seed, steps, algorithm, backend, devices, init_from, env, workers, model, ppo,
+            replay, sac, td3, dqn, normalize, eval, checkpoint, log
+        };
+        for key in self.algorithm.foreign_keys() {
+            let (section, name) = match key.split_once('.') {
+                Some((section, name)) => (&mut all[section], name),
+                None => (&mut all, key),
+            };
+            section.as_object_mut().expect("it is a section").shift_remove(name);
+        }
+        all
+    }
+
     /// Refuses what no environment could make work.
     pub(crate) fn check(&self) -> Result<()> {
         self.check_steps("steps", Some(self.steps))?;
         self.env.check(self)?;
         self.workers.check(self)?;
         self.model.check(self)?;
-        self.ppo.check(self)?;
+        self.check_algorithm()?;
         self.eval.check(self)?;
         self.checkpoint.check(self)?;
         let on_gpu = self.parsed_devices()?.iter().any(|device| *device != Device::Cpu);

@@ -5,12 +5,14 @@ use std::fmt::Display;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Visitor};
 
+use super::AlgorithmChoice;
 use crate::Error;
 use crate::terminal::closest;
 use crate::yaml::{self, Node, Value};
 
-/// What Stable-Baselines3 and CleanRL call some of our keys.
-const FOREIGN_NAMES: [(&str, &str); 15] = [
+/// What Stable-Baselines3 and CleanRL call some of our keys. One that starts with a dot is in the
+/// algorithm's own.
+const FOREIGN_NAMES: [(&str, &str); 28] = [
     ("total_timesteps", "steps"),
     ("n_envs", "workers.envs"),
     ("num_envs", "workers.envs"),
@@ -19,17 +21,31 @@ const FOREIGN_NAMES: [(&str, &str); 15] = [
     ("batch_size", "ppo.minibatch"),
     ("n_epochs", "ppo.epochs"),
     ("update_epochs", "ppo.epochs"),
-    ("learning_rate", "ppo.lr"),
+    ("learning_rate", ".lr"),
     ("gae_lambda", "ppo.lambda"),
     ("clip_range", "ppo.clip"),
     ("clip_coef", "ppo.clip"),
     ("ent_coef", "ppo.entropy"),
     ("vf_coef", "ppo.value_coef"),
     ("net_arch", "model.hidden"),
+    ("batch_size", ".batch"),
+    ("buffer_size", "replay.capacity"),
+    ("learning_starts", "replay.warmup"),
+    ("train_freq", ".updates_per_step"),
+    ("train_frequency", ".updates_per_step"),
+    ("gradient_steps", ".updates_per_step"),
+    ("ent_coef", "sac.alpha"),
+    ("policy_frequency", ".policy_delay"),
+    ("target_policy_noise", "td3.target_noise"),
+    ("target_noise_clip", "td3.noise_clip"),
+    ("target_update_interval", "dqn.target_every"),
+    ("exploration_fraction", "dqn.anneal"),
+    ("exploration_final_eps", "dqn.epsilon"),
 ];
 
-pub(super) fn from_node<T: DeserializeOwned>(node: &Node) -> crate::Result<T> {
-    T::deserialize(Reader { node, key: String::new() }).map_err(|Problem(error)| error)
+/// `key` is that of `node`. Hints name the keys of `algorithm`.
+pub(super) fn from_node<T: DeserializeOwned>(node: &Node, key: &str, algorithm: AlgorithmChoice) -> crate::Result<T> {
+    T::deserialize(Reader { node, key: key.into(), algorithm }).map_err(|Problem(error)| error)
 }
 
 #[derive(Debug)]
@@ -54,6 +70,7 @@ type Result<T> = std::result::Result<T, Problem>;
 struct Reader<'a> {
     node: &'a Node,
     key: String,
+    algorithm: AlgorithmChoice,
 }
 
 fn child_key(parent: &str, name: &str) -> String {
@@ -98,7 +115,7 @@ impl<'a> Reader<'a> {
 
     /// A value of `env.kwargs` or `env.wrappers`, which Python will receive.
     fn free_form(&self) -> Result<serde_json::Value> {
-        let inner = |node| Reader { node, key: self.key.clone() };
+        let inner = |node| Reader { node, key: self.key.clone(), ..*self };
         let entry = |(key, value): &'a (Node, Node)| match key.to_json() {
             serde_json::Value::String(name) => Ok((name, inner(value).free_form()?)),
             _ => Err(inner(key).expected("keyed by text; quote the key")),
@@ -114,13 +131,20 @@ impl<'a> Reader<'a> {
     fn unknown_key(&self, key: &Node, fields: &[&str]) -> Problem {
         let name = key.text().unwrap_or("?");
         let full = child_key(&self.key, &excerpt(name));
-        let known = super::compare::dotted_keys();
+        let known = super::compare::dotted_keys(self.algorithm);
+        let applies =
+            |field: &&str| self.algorithm.foreign_keys().all(|key| key != child_key(&self.key, field));
+        let fields: Vec<&str> = fields.iter().copied().filter(applies).collect();
         let elsewhere = known.iter().find(|known| known.rsplit('.').next() == Some(name));
         let sibling = closest(name, fields.iter().copied()).map(|name| child_key(&self.key, name));
         let foreign = FOREIGN_NAMES
             .iter()
-            .find(|(theirs, _)| *theirs == name)
-            .map(|(_, ours)| ours.to_string());
+            .filter(|(theirs, _)| *theirs == name)
+            .map(|(_, ours)| match ours.starts_with('.') {
+                true => format!("{}{ours}", self.algorithm.name()),
+                false => ours.to_string(),
+            })
+            .find(|ours| known.contains(ours));
         let hint = match elsewhere.cloned().or(foreign).or(sibling) {
             _ if known.contains(&full) => "in a file, write a dotted key as nested keys".into(),
             Some(meant) => format!("did you mean `{meant}`?"),
@@ -189,11 +213,11 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
             }
             Value::Map(_) => return Err(self.expected("a list")),
         };
-        visitor.visit_seq(Items { items: items.iter().enumerate(), key: &self.key })
+        visitor.visit_seq(Items { items: items.iter().enumerate(), key: &self.key, algorithm: self.algorithm })
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_map(Entries { rest: self.entries("a mapping")?, key: &self.key })
+        visitor.visit_map(Entries { rest: self.entries("a mapping")?, key: &self.key, algorithm: self.algorithm })
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -206,7 +230,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         let unknown = |key: &&Node| key.text().is_none_or(|name| !fields.contains(&name));
         match entries.iter().map(|(key, _)| key).find(unknown) {
             Some(key) => Err(self.unknown_key(key, fields)),
-            None => visitor.visit_map(Entries { rest: entries, key: &self.key }),
+            None => visitor.visit_map(Entries { rest: entries, key: &self.key, algorithm: self.algorithm }),
         }
     }
 
@@ -230,6 +254,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
 struct Items<'a, I> {
     items: I,
     key: &'a str,
+    algorithm: AlgorithmChoice,
 }
 
 impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Items<'_, I> {
@@ -237,13 +262,14 @@ impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Item
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some((index, node)) = self.items.next() else { return Ok(None) };
-        seed.deserialize(Reader { node, key: format!("{}[{index}]", self.key) }).map(Some)
+        seed.deserialize(Reader { node, key: format!("{}[{index}]", self.key), algorithm: self.algorithm }).map(Some)
     }
 }
 
 struct Entries<'a> {
     rest: &'a [(Node, Node)],
     key: &'a str,
+    algorithm: AlgorithmChoice,
 }
 
 impl<'de> de::MapAccess<'de> for Entries<'_> {
@@ -251,12 +277,12 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some((node, _)) = self.rest.first() else { return Ok(None) };
-        let not_text = || Reader { node, key: self.key.into() }.expected("keyed by text");
+        let not_text = || Reader { node, key: self.key.into(), algorithm: self.algorithm }.expected("keyed by text");
         seed.deserialize(StrDeserializer::new(node.text().ok_or_else(not_text)?)).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
         let (name, node) = self.rest.split_off_first().expect("serde asks for the key first");
-        seed.deserialize(Reader { node, key: child_key(self.key, name.text().unwrap_or("")) })
+        seed.deserialize(Reader { node, key: child_key(self.key, name.text().unwrap_or("")), algorithm: self.algorithm })
     }
 }

@@ -40,6 +40,9 @@ pub(crate) struct Stepped {
     pub outcomes: Vec<Outcome>,
     /// The actions allowed next, [`Spec::mask_width`] to a row.
     pub masks: Vec<bool>,
+    /// Those that were allowed at the end of each episode that has just been truncated, for an
+    /// algorithm with a replay buffer. Other rows are stale.
+    pub final_masks: Vec<bool>,
     /// For each episode that has just ended, its metric for each key of `log.info`, in key order;
     /// NaN if it never reported the key. Other rows are stale.
     pub info: Vec<f64>,
@@ -53,6 +56,7 @@ impl Stepped {
             rewards: vec![0.0; envs],
             outcomes: vec![Outcome::Running; envs],
             masks: vec![true; envs * spec.mask_width()],
+            final_masks: vec![true; envs * spec.mask_width()],
             info: vec![f64::NAN; envs * info_keys],
         }
     }
@@ -151,6 +155,16 @@ pub(crate) trait Batch: Send {
     /// Whether a Python process steps them, and so has the core between any two actions.
     fn runs_in_python(&self) -> bool {
         false
+    }
+
+    /// Whether the process that stepped them has ended.
+    fn has_died(&mut self) -> bool {
+        false
+    }
+
+    /// Whether they observe bytes, also where those arrive as floats.
+    fn observes_bytes(&self) -> bool {
+        self.spec().observation.is_image()
     }
 
     /// A line for the user on where these run.

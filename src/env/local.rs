@@ -120,6 +120,11 @@ impl<E: Env> Local<E> {
             super::each_type!((to = &mut out.finals, from = &out.observations) => {
                 to[row.clone()].copy_from_slice(&from[row]);
             });
+            let (mask, width) = (self.slots[index].env.action_mask(), self.mask_width);
+            match mask.filter(|mask| mask.len() == width) {
+                Some(mask) => out.final_masks[index * width..][..width].copy_from_slice(mask),
+                None => out.final_masks[index * width..][..width].fill(true),
+            }
             self.begin_episode(index, out)?;
         }
         self.copy_mask(index, out)
@@ -173,6 +178,10 @@ impl<E: Env> Batch for Local<E> {
 
     fn render(&mut self) -> Result<Option<Frame>> {
         Ok(self.slots[0].env.render())
+    }
+
+    fn observes_bytes(&self) -> bool {
+        size_of::<E::Observation>() == 1
     }
 
     fn frame_rate(&self) -> Option<f64> {

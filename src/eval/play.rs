@@ -106,7 +106,7 @@ pub(crate) fn play(
     runner.network.set_weights(&policy.weights)?;
     // Bounds and masks are this environment's own, whatever they were in training.
     let mut stepped = Stepped::new(batch.spec(), envs, config.log.info.len());
-    let mut actor = Actor::new(batch.spec(), model.architecture.frames, envs);
+    let mut actor = Actor::new(batch.spec(), &model.rule, model.architecture.frames, envs);
     actor.set_normalizer(policy.normalizer.as_ref());
     let mut noise = game.stochastic.then(|| stream(seed, 0, Purpose::EvalActions));
 

@@ -88,7 +88,7 @@ pub(crate) fn groups<'a, T>(mut row: &'a [T], choices: &[usize]) -> impl Iterato
     choices.iter().map_while(move |&count| row.split_off(..count))
 }
 
-fn likeliest(logits: &[f32]) -> usize {
+pub(crate) fn likeliest(logits: &[f32]) -> usize {
     (1..logits.len()).fold(0, |best, i| if logits[i] > logits[best] { i } else { best })
 }
 

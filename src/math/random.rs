@@ -15,6 +15,8 @@ pub(crate) enum Purpose {
     Environments = 3,
     EvalEnvironments = 4,
     EvalActions = 5,
+    Replay = 6,
+    Critics = 7,
 }
 
 pub(crate) fn stream(seed: u64, worker: usize, purpose: Purpose) -> Stream {

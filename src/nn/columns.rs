@@ -1,6 +1,6 @@
 //! A network's outputs, and slopes, laid out so that a loss has a sample in each SIMD lane.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use super::native::buffer::{Buffer, padded};
 
@@ -36,6 +36,14 @@ impl Columns {
     #[inline]
     pub fn column_mut(&mut self, index: usize) -> &mut [f32] {
         &mut self.values[index * self.stride..][..self.stride]
+    }
+
+    /// Copies `rows` of each column of `other`, to its own rows from `first` on.
+    pub fn copy_rows(&mut self, first: usize, other: &Self, rows: Range<usize>) {
+        let columns = self.values.chunks_exact_mut(self.stride);
+        for (to, from) in columns.zip(other.values.chunks_exact(other.stride)) {
+            to[first..][..rows.len()].copy_from_slice(&from[rows.clone()]);
+        }
     }
 }
 

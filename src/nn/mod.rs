@@ -44,8 +44,10 @@ pub(crate) trait Network: Any + Send {
     /// Clips the gradient and takes one step.
     fn step(&mut self, adam: &Adam) -> Result<()>;
 
-    /// `w += share (w_other - w)`, for another of the same architecture and placement.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no algorithm has a target network yet"))]
+    /// Adds the gradient of another of the same architecture and placement to its own.
+    fn add_gradient(&mut self, other: &dyn Network) -> Result<()>;
+
+    /// `w += share (w_other - w)`, for such another. A share of 1 makes an exact copy.
     fn blend_towards(&mut self, other: &dyn Network, share: f32) -> Result<()>;
 
     fn weights(&mut self) -> Result<Vec<f32>>;

@@ -1,6 +1,7 @@
 //! From raw observations to actions, the same way in training and in evaluation.
 
 use super::normalizer::{Frozen, Normalizer};
+use super::{ActionRule, Explorer};
 use crate::env::batch::{Fault, Stepped};
 use crate::env::context::Context;
 use crate::env::{ActionSpace, Observations, Outcome, Spec};
@@ -34,7 +35,9 @@ pub(crate) struct Actor {
     pub clipped: Vec<f32>,
     pub log_probs: Vec<f32>,
     /// What to try if the policy gives a NaN.
-    pub advice: Option<&'static str>,
+    pub advice: Option<String>,
+    /// Chooses the actions, where the outputs are no distribution.
+    pub explorer: Option<Explorer>,
     outputs: Vec<f32>,
     normalizer: Option<Frozen>,
     frames: usize,
@@ -43,7 +46,7 @@ pub(crate) struct Actor {
 }
 
 impl Actor {
-    pub fn new(spec: &Spec, context: usize, envs: usize) -> Self {
+    pub fn new(spec: &Spec, rule: &ActionRule, context: usize, envs: usize) -> Self {
         let (frames, distribution) = (envs * context, spec.action.distribution());
         Self {
             state: ActorState {
@@ -57,6 +60,7 @@ impl Actor {
             log_probs: vec![0.0; envs],
             outputs: vec![0.0; envs * distribution.outputs()],
             advice: None,
+            explorer: Explorer::new(rule, envs),
             normalizer: None,
             frames,
             space: spec.action.clone(),
@@ -105,7 +109,7 @@ impl Actor {
         policy.act(&self.seen, starts, &mut self.outputs)?;
         if !all_finite(&self.outputs) {
             let error = Error::failed("the policy's output is NaN or infinite");
-            return Err(self.advice.into_iter().fold(error, Error::hint));
+            return Err(self.advice.iter().fold(error, Error::hint));
         }
         mask(&mut self.outputs, masks);
         let (outputs, width) = (self.distribution.outputs(), self.distribution.width());
@@ -114,9 +118,10 @@ impl Actor {
                 &self.outputs[index * outputs..][..outputs],
                 &mut self.actions[index * width..][..width],
             );
-            match &mut noise {
-                Some(noise) => *log_prob = self.distribution.sample(row, noise, action),
-                None => self.distribution.mode(row, action),
+            match (&self.explorer, &mut noise) {
+                (Some(explorer), noise) => explorer.choose(index, row, noise.as_deref_mut(), action),
+                (None, Some(noise)) => *log_prob = self.distribution.sample(row, noise, action),
+                (None, None) => self.distribution.mode(row, action),
             }
         }
         self.space.clip(&self.actions, &mut self.clipped);

@@ -2,6 +2,7 @@
 //! need nothing else.
 
 mod actor;
+mod explorer;
 mod model;
 pub(crate) mod normalizer;
 pub(crate) mod onnx;
@@ -11,7 +12,8 @@ mod runner;
 use std::sync::Arc;
 
 pub(crate) use actor::{Act, Actor, ActorState, all_finite};
-pub(crate) use model::{MIN_IMAGE_SIDE, Model, check_fit};
+pub(crate) use explorer::Explorer;
+pub(crate) use model::{MIN_IMAGE_SIDE, Model, add_trunk, check_fit, squash};
 pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};
 pub(crate) use runner::Runner;
@@ -33,11 +35,9 @@ pub(crate) struct Policy {
 impl Policy {
     /// Before any learning.
     pub fn initial(model: Arc<Model>, config: &Config) -> Self {
-        let observation = model.spec.observation;
-        let normalizes = config.normalize.observations && !observation.is_image();
         Self {
             weights: initial_weights(&model.architecture, config.seed),
-            normalizer: normalizes.then(|| Normalizer::new(observation.size())),
+            normalizer: Normalizer::of(config, &model.spec),
             model,
         }
     }

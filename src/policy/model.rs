@@ -57,7 +57,7 @@ impl Model {
 }
 
 /// For images the Nature CNN, then the hidden layers, then the LSTM. Returns the last of them.
-fn add_trunk(layers: &mut Architecture, trunk: &str, model: &ModelConfig) -> Option<usize> {
+pub(crate) fn add_trunk(layers: &mut Architecture, trunk: &str, model: &ModelConfig) -> Option<usize> {
     let (mut top, is_image) = (None, layers.input.is_image());
     let mut add = |name: &str, operation, scale| {
         top = layers.push(&format!("{trunk}.{name}"), top, operation, scale);
@@ -93,7 +93,7 @@ fn add_trunk(layers: &mut Architecture, trunk: &str, model: &ModelConfig) -> Opt
 }
 
 /// A dimension with an infinite bound is never squashed.
-fn squash(space: &ActionSpace, wanted: bool) -> Vec<Option<(f32, f32)>> {
+pub(crate) fn squash(space: &ActionSpace, wanted: bool) -> Vec<Option<(f32, f32)>> {
     let ActionSpace::Continuous { low, high } = space else { return vec![] };
     let squash = |(&low, &high): (&f32, &f32)| {
         // Gymnasium users also write the largest float for "no bound".

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Config;
+use crate::env::Spec;
 use crate::math::moments::Moments;
 
 const EPSILON: f64 = 1e-8;
@@ -28,6 +30,11 @@ impl Normalizer {
         Self { moments: Moments::new(size), epsilon: EPSILON, clip: CLIP }
     }
 
+    /// A new one, unless observations are images or `config` wants none.
+    pub fn of(config: &Config, Spec { observation, .. }: &Spec) -> Option<Self> {
+        (config.normalize.observations && !observation.is_image()).then(|| Self::new(observation.size()))
+    }
+
     /// For runs of `frames` observations at a time.
     pub fn freeze(&self, frames: usize) -> Frozen {
         let columns = 0..self.moments.mean.len();
@@ -51,10 +58,25 @@ impl Frozen {
     }
 }
 
-/// `r ← clamp(r / sqrt(Var[discounted return] + epsilon), -clip, clip)`.
-pub(crate) fn scale_rewards(rewards: &mut [f32], returns: &Moments) {
-    let scale = (returns.variance(0) + EPSILON).sqrt().recip() as f32;
-    rewards.iter_mut().for_each(|reward| *reward = (*reward * scale).clamp(-CLIP, CLIP));
+/// `r ← clamp(r factor, -clip, clip)`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct RewardScale {
+    pub factor: f32,
+    clip: f32,
+}
+
+impl RewardScale {
+    pub const NONE: Self = Self { factor: 1.0, clip: f32::INFINITY };
+
+    /// By `1 / sqrt(Var[discounted return] + epsilon)`.
+    pub fn of(returns: &Moments) -> Self {
+        Self { factor: (returns.variance(0) + EPSILON).sqrt().recip() as f32, clip: CLIP }
+    }
+
+    #[inline]
+    pub fn apply(self, reward: f32) -> f32 {
+        (reward * self.factor).clamp(-self.clip, self.clip)
+    }
 }
 
 #[cfg(test)]
@@ -71,8 +93,7 @@ mod tests {
 
     #[test]
     fn rewards_are_scaled_but_not_centred() {
-        let mut rewards = [1.0, -100.0];
-        scale_rewards(&mut rewards, &Moments::of(&[8.0f32, 12.0], 1));
-        assert_eq!(rewards, [0.5, -10.0]);
+        let scale = RewardScale::of(&Moments::of(&[8.0f32, 12.0], 1));
+        assert_eq!([1.0, -100.0].map(|reward| scale.apply(reward)), [0.5, -10.0]);
     }
 }

@@ -10,26 +10,42 @@ pub(crate) struct ActionRule {
     pub deviation: Deviation,
 }
 
-/// Where the standard deviations of continuous actions come from.
+/// How far actions stray from the likeliest.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Deviation {
-    /// The actions are choices.
+    /// The actions are choices, drawn from a softmax.
     None,
     /// Their logarithms are the outputs from `column` on.
     Log { column: usize },
     /// `exp(log_max) sigmoid(z)`, for the outputs `z` that follow the means.
     Sigmoid { log_max: f64 },
+    /// As `Sigmoid`, but the noise is added before the tanh.
+    Squashed { log_max: f64 },
+    /// There are only means. The standard deviation is `rate` times each radius.
+    Fixed { rate: f32 },
+    /// The actions are choices, of which this share is random.
+    Epsilon { rate: f32 },
+}
+
+impl Deviation {
+    /// Whether [`Explorer`](super::Explorer) chooses the actions, rather than a distribution.
+    pub fn explores(self) -> bool {
+        matches!(self, Self::Squashed { .. } | Self::Fixed { .. } | Self::Epsilon { .. })
+    }
 }
 
 impl ActionRule {
     /// Fills rows of `width` numbers, as [`Distribution`](crate::math::distribution::Distribution)
-    /// reads them: means and log deviations, or logits that are not yet masked.
+    /// reads them: means and log deviations, or logits that are not yet masked. For an explorer the
+    /// outputs stay as they are.
     #[inline]
     pub fn apply(&self, outputs: &Columns, rows: &mut [f32], width: usize) {
         let size = self.squash.len();
         for index in 0..width {
             let (numbers, own) = (&mut rows[index..], || outputs.column(index));
             match (self.squash.get(index), self.deviation) {
+                (None, Deviation::Fixed { .. }) => {}
+                (_, deviation) if deviation.explores() => fill(numbers, width, own(), |z| z),
                 (Some(&Some((centre, radius))), _) => {
                     fill(numbers, width, own(), |z| centre + radius * z.tanh())
                 }

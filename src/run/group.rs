@@ -9,12 +9,13 @@ use crate::config::{Config, with_newer_keys};
 use crate::yaml;
 
 /// The seed, and the keys that cannot change what a run learns.
-const IMMATERIAL: [&str; 8] = [
+const IMMATERIAL: [&str; 9] = [
     "seed",
     "env.timeout",
     "checkpoint.seconds",
     "checkpoint.keep",
     "checkpoint.every",
+    "replay.save",
     "log.curve",
     "log.tensorboard",
     "log.env_vars",

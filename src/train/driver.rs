@@ -125,8 +125,7 @@ impl Driver {
                 mail.best = Some(state.clone());
             }
             if must_save {
-                mail.to_save.extend(mail.best.take().filter(|best| best.step() < step));
-                mail.to_save.push(state.clone());
+                mail.to_save.push((mail.best.take(), state.clone()));
             }
             (mail.latest, mail.evaluating) = (Some(state.clone()), false);
         });

@@ -35,8 +35,8 @@ pub(super) struct Mail {
     pub evaluating: bool,
     /// A state that has become the best since the writer last looked.
     pub best: Option<Arc<State>>,
-    /// States that must be saved, oldest first, each after the best that it names.
-    pub to_save: Vec<Arc<State>>,
+    /// States that must be saved, oldest first, each with `best` as it was then.
+    pub to_save: Vec<(Option<Arc<State>>, Arc<State>)>,
     pub lines: Vec<MetricsEvent>,
     pub warnings: Vec<String>,
     /// For `--trace`, in seconds of the run.

@@ -95,8 +95,10 @@ impl Parent {
         let Checkpoint { config, policy, .. } = &self.checkpoint;
         check_fit(&policy.model.spec, &plan.model.spec)?;
         let shapes = |d: &Difference| {
+            let own = crate::algorithm::of(config).shaping;
             d.key.starts_with("model.")
-                || ["env.context", "normalize.observations"].contains(&&*d.key)
+                || ["algorithm", "env.context", "normalize.observations"].contains(&&*d.key)
+                || own.contains(&&*d.key)
         };
         match config.differences(&plan.config).into_iter().find(shapes) {
             Some(change) => {

@@ -92,8 +92,8 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
                 Parent::of(&options.runs_dir, &overview.run)
                     .and_then(|parent| parent.fitting(&plan))
             });
-            let policy = parent.transpose()?.map(|parent| parent.checkpoint.policy);
-            State::initial(&mut *started.algorithm, policy)?
+            let parent = parent.transpose()?.map(|parent| parent.checkpoint);
+            State::initial(&mut *started.algorithm, parent)?
         }
     };
     state.record.best.take_if(|best| !checkpoints.path(best.step).exists());

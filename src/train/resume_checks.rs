@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::lineage::logged_config;
+use crate::algorithm::Definition;
 use crate::config::{Config, Difference, Draft};
 use crate::env::Spec;
 use crate::policy::check_fit;
@@ -20,9 +21,9 @@ pub(super) fn describe(Difference { key, before, after }: &Difference) -> String
 /// The changes that a resume from `step` makes, if all of them can apply.
 pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map<String, Value>> {
     let differences = logged.differences(wanted);
-    let own = algorithm::of(logged).changeable;
-    let may_change =
-        |key: &str| Config::is_adjustable(key) || own.iter().any(|own| key.starts_with(own));
+    let Definition { changeable, shaping, .. } = algorithm::of(logged);
+    let is_own = |key: &str| changeable.iter().any(|own| key.starts_with(own));
+    let may_change = |key: &str| Config::is_adjustable(key) || is_own(key) && !shaping.contains(&key);
     if let Some(fixed) = differences.iter().find(|difference| !may_change(&difference.key)) {
         let problem = format!("a resumed run cannot change {}", describe(fixed));
         return Err(wanted

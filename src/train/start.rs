@@ -50,8 +50,7 @@ pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) ->
         log = log.code("environment", code.clone());
     }
     started.warnings.extend(earlier.and_then(|run| code_change(run, env_info.code.as_ref())));
-    let policy = parent.map(|parent| parent.checkpoint.policy);
-    let state = State::initial(&mut *started.algorithm, policy)?;
+    let state = State::initial(&mut *started.algorithm, parent.map(|parent| parent.checkpoint))?;
     let beaten =
         || Error::input("another process has just started this run, and is still running it");
     launch(options, started, (state, None), || log.start_if_new()?.ok_or_else(beaten))

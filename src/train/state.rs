@@ -19,10 +19,11 @@ impl State {
     }
 
     /// Step 0, with a parent's weights and normaliser if there is one.
-    pub fn initial(algorithm: &mut dyn Algorithm, parent: Option<Policy>) -> Result<Self> {
+    pub fn initial(algorithm: &mut dyn Algorithm, parent: Option<Checkpoint>) -> Result<Self> {
+        parent.iter().try_for_each(|parent| algorithm.inherit(&parent.policy, &parent.snapshot))?;
         let mut state = Self::of(algorithm, Record::default())?;
         if let Some(parent) = parent {
-            state.policy = Policy { model: state.policy.model, ..parent };
+            state.policy = Policy { model: state.policy.model, ..parent.policy };
         }
         Ok(state)
     }
@@ -44,9 +45,13 @@ impl State {
     }
 
     pub fn to_checkpoint(&self, config: &Config, owner: &Owner) -> Checkpoint {
-        let (Self { policy, snapshot, record }, milestone) =
+        let (Self { policy, mut snapshot, record }, milestone) =
             (self.clone(), self.is_milestone(config));
-        let label = Label { step: snapshot.step, best: record.best, milestone, segments: vec![] };
+        if !config.replay.save {
+            snapshot.segments = [].into();
+        }
+        let (step, best) = (snapshot.step, record.best);
+        let label = Label { step, best, milestone, segments: vec![], policy_only: false };
         Checkpoint {
             label,
             owner: Some(owner.clone()),

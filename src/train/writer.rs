@@ -107,7 +107,10 @@ impl Writer {
             let values: Vec<_> = line.values.iter().map(|(name, x)| (name.as_str(), *x)).collect();
             self.logger.figures(line.name, line.step, &values)
         });
-        let saved = to_save.iter().try_for_each(|state| self.save(state));
+        let saved = to_save.into_iter().try_for_each(|(best, state)| {
+            self.best = best.or(self.best.take());
+            self.save(&state)
+        });
         self.best = best.or(self.best.take());
         logged.and(saved)?;
         warnings.iter().try_for_each(|warning| self.warn(warning))?;
@@ -145,9 +148,9 @@ impl Writer {
         let is_named =
             |best: &&Arc<State>| state.record.best.is_some_and(|named| named.step == best.step());
         let best = self.best.as_ref().filter(is_named).filter(|best| best.step() < step);
-        for state in best.into_iter().chain([state]) {
-            self.keeper.save(state.to_checkpoint(&plan.config, self.logger.owner()))?;
-        }
+        let checkpoint = |state: &State| state.to_checkpoint(&plan.config, self.logger.owner());
+        best.iter().try_for_each(|best| self.keeper.save(checkpoint(best).policy_only()))?;
+        self.keeper.save(checkpoint(state))?;
         self.saved = Some(state.clone());
         self.best.take_if(|best| best.step() <= step);
         self.logger.event(

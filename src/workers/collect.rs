@@ -24,7 +24,7 @@ pub(crate) trait Recorder {
 }
 
 pub(crate) struct Collector {
-    batch: Box<dyn Batch>,
+    pub batch: Box<dyn Batch>,
     pub actor: Actor,
     noise: Stream,
     pub episodes: Vec<Unfinished>,
@@ -37,10 +37,10 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    pub fn new(worker: usize, Plan { config, halt, .. }: &Plan, batch: Box<dyn Batch>) -> Self {
+    pub fn new(worker: usize, Plan { config, model, halt, .. }: &Plan, batch: Box<dyn Batch>) -> Self {
         let envs = config.workers.envs;
         Self {
-            actor: Actor::new(batch.spec(), config.env.context, envs),
+            actor: Actor::new(batch.spec(), &model.rule, config.env.context, envs),
             noise: stream(config.seed, worker, Purpose::Actions),
             episodes: vec![Unfinished::default(); envs],
             stepped: Stepped::new(batch.spec(), envs, config.log.info.len()),

@@ -15,7 +15,7 @@ use crate::terminal::grouped;
 
 /// Copies of the parameters for each worker: weights, their transpose, gradient and two moments in
 /// the backend, and the states that are being merged, kept as the best and written out.
-const PARAMETER_COPIES: f64 = 16.0;
+pub(crate) const PARAMETER_COPIES: f64 = 16.0;
 /// A sample's reward, value, advantage, return and so on.
 const SAMPLE_BYTES: f64 = 32.0;
 /// A small environment with its saved states.
@@ -80,7 +80,7 @@ pub(super) fn check(
 }
 
 /// The least of the machine's memory, a container's or a cluster job's share of it, and `ulimit -v`.
-fn limit() -> Option<u64> {
+pub(crate) fn limit() -> Option<u64> {
     let mut address_space = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: these only report numbers, one of them into a valid `rlimit`.
     let (pages, page) = unsafe {

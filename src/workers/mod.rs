@@ -2,7 +2,7 @@
 
 mod collect;
 pub(crate) mod episodes;
-mod memory;
+pub(crate) mod memory;
 mod plan;
 pub(crate) mod ray;
 mod threads;
@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use collect::{Collector, Recorder};
-pub(crate) use plan::Plan;
+pub(crate) use plan::{Plan, open_environments};
 pub(crate) use transport::{Failure, Setback, Transport};
 
 use crate::config::{Config, Device};
@@ -30,15 +30,25 @@ pub(crate) type Claim<'a> = &'a mut dyn FnMut() -> usize;
 
 /// The part of an algorithm that runs beside each batch of environments.
 pub(crate) trait Worker: Sized + Send + 'static {
-    type Command: Serialize + DeserializeOwned;
+    type Command: Serialize + DeserializeOwned + Send;
     type Reply: Serialize + DeserializeOwned + Send;
+
+    /// Refuses an environment that it cannot learn.
+    fn admit(_config: &Config, _spec: &Spec) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it computes on the device that it is dealt, rather than on the CPU.
+    fn needs_device(_model: &Model) -> bool {
+        true
+    }
 
     /// The policy that it acts with, in an environment of these spaces.
     fn model(config: &Config, spec: &Spec) -> Model;
 
     fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self>;
 
-    /// `called` is when the command was given.
+    /// `called` is when the command was given. It must not panic.
     fn obey(
         &mut self,
         command: Self::Command,

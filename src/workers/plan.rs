@@ -18,6 +18,7 @@ use crate::{Error, Result};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct EnvInfo {
     pub spec: Spec,
+    pub observes_bytes: bool,
     pub code: Option<serde_json::Value>,
     pub description: Option<String>,
 }
@@ -41,6 +42,7 @@ impl Plan {
         resident: usize,
         halt: Halt,
     ) -> Result<Self> {
+        W::admit(&config, &env_info.spec)?;
         if let ObservationSpace::Image { height, width, .. } = env_info.spec.observation
             && height.min(width) < MIN_IMAGE_SIDE
         {
@@ -61,7 +63,7 @@ impl Plan {
     }
 
     /// Readies the backend for these devices.
-    pub(super) fn prepare(&self, devices: &[Device]) -> Result<()> {
+    pub fn prepare(&self, devices: &[Device]) -> Result<()> {
         let keys = ["devices", "backend", "model.lstm", "env.id"];
         let blamed = if devices.iter().all(|device| *device == Device::Cpu) {
             &keys[1..]
@@ -77,7 +79,7 @@ impl Plan {
 
 /// A worker's environments, which come first because the network's shape follows from them.
 /// `resident` is how many of the workers live in this process.
-pub(super) fn open_environments<W: Worker>(
+pub(crate) fn open_environments<W: Worker>(
     index: usize,
     config: &Config,
     source: &Source,
@@ -89,7 +91,7 @@ pub(super) fn open_environments<W: Worker>(
     let request = Request { halt: halt.clone(), admit, ..Request::new(config, &seeds) };
     let batch = unless_it_panics(|| source.open(&request))??;
     let env_info =
-        EnvInfo { spec: batch.spec().clone(), code: batch.code(), description: batch.describe() };
+        EnvInfo { spec: batch.spec().clone(), observes_bytes: batch.observes_bytes(), code: batch.code(), description: batch.describe() };
     Ok((batch, env_info))
 }
 

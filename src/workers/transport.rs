@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde::{Deserialize, Serialize};
 
 use super::Worker;
-use crate::Error;
 use crate::config::WorkersConfig;
+use crate::{Error, Result};
 
 /// Why a worker could not go on.
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +41,13 @@ pub(crate) type Commands<'a, W> = &'a (dyn Fn(usize) -> <W as Worker>::Command +
 pub(crate) trait Transport<W: Worker>: Send {
     /// Has each worker obey its command, and returns the replies in worker order.
     fn call(&mut self, command: Commands<W>) -> Result<Vec<W::Reply>, Setback>;
+
+    /// Gives an idle worker a command, and does not wait. Only under `async` is there a thread for
+    /// it. A `call` first waits for all that are busy, and drops their replies.
+    fn post(&mut self, worker: usize, command: W::Command) -> Result<()>;
+
+    /// The next reply to a `post`, and whose it is. With `wait`, one must be to come.
+    fn receive(&mut self, wait: bool) -> Result<Option<(usize, W::Reply)>, Setback>;
 }
 
 /// The steps of one asynchronous round, which workers claim a slice at a time.

@@ -82,6 +82,11 @@ impl Node {
         entries.iter().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
     }
 
+    /// The node under a dotted key.
+    pub fn at(&self, key: &str) -> Option<&Node> {
+        key.split('.').try_fold(self, |node, name| node.get(name))
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self.plain(), Some("" | "~" | "null" | "Null" | "NULL"))
     }

@@ -36,6 +36,7 @@ use worker::Worker;
 pub(super) const DEFINITION: Definition = Definition {
     metrics: &metrics::NAMES,
     changeable: &["ppo."],
+    shaping: &[],
     start,
     serve: Node::serve::<Worker>,
 };

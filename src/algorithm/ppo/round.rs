@@ -7,7 +7,7 @@ use super::loss::{Losses, adapt_kl_coef};
 use super::messages::{Command, Reply, Report, Shared, each};
 use super::{Ppo, epochs, metrics};
 use crate::algorithm::Metrics;
-use crate::config::{Config, KlMode, Merge, PpoConfig, Schedule};
+use crate::config::{KlMode, Merge, PpoConfig};
 use crate::math::average;
 use crate::workers::Setback;
 
@@ -16,7 +16,7 @@ impl Ppo {
     pub(super) fn round(&mut self, metrics: &mut Metrics) -> Result<u64, Setback> {
         let (started, before) = (Instant::now(), self.shared.clone());
         let (config, workers) = (&self.plan.config, &mut *self.transport);
-        let lr = learning_rate(config, before.step);
+        let lr = config.scheduled(config.ppo.lr, config.ppo.schedule, before.step);
         // Each worker collects, and then learns by itself or with all the others.
         let replies = match config.workers.merge {
             Merge::Weights => workers.call(&|_| Command::Round(before.clone(), lr as f32))?,
@@ -29,13 +29,6 @@ impl Ppo {
         metrics::add(metrics, &reports, lr, kl_coef, started.elapsed().as_secs_f64());
         self.keep_workers(reports);
         Ok(self.shared.step - before.step)
-    }
-}
-
-fn learning_rate(config: &Config, step: u64) -> f64 {
-    match config.ppo.schedule {
-        Schedule::Linear => config.ppo.lr * (1.0 - step as f64 / config.total_steps() as f64),
-        Schedule::Constant => config.ppo.lr,
     }
 }
 

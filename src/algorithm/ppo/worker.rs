@@ -12,7 +12,7 @@ use crate::env::Spec;
 use crate::env::batch::{Batch, Fault};
 use crate::math::moments::Moments;
 use crate::nn::Placement;
-use crate::policy::normalizer::scale_rewards;
+use crate::policy::normalizer::RewardScale;
 use crate::policy::{Model, all_finite};
 use crate::workers::episodes::discounted_returns;
 use crate::workers::{self, Claim, Collector, Failure, Plan, unless_it_panics};
@@ -45,7 +45,7 @@ impl workers::Worker for Worker {
             Placement { backend: plan.backend, device, envs: config.workers.envs, beside_python };
         let model = actor_critic::open(&plan.model, config.model.value_scale, placement)?;
         let mut collector = Collector::new(index, plan, batch);
-        collector.actor.advice = Some(IF_DIVERGED);
+        collector.actor.advice = Some(IF_DIVERGED.into());
         let (learner, began) = (Learner::new(index, plan, model), (Instant::now(), 0));
         Ok(Self {
             index,
@@ -140,7 +140,8 @@ impl Worker {
             // With this round's own returns counted in, so that the first round has a scale too.
             let mut known = shared.returns.clone();
             known.merge(&totals.returns);
-            scale_rewards(rewards, &known);
+            let scale = RewardScale::of(&known);
+            rewards.iter_mut().for_each(|reward| *reward = scale.apply(*reward));
         }
         learner.estimate()?;
         totals.advantages = Moments::of(&learner.rollout.advantages, 1);

@@ -153,6 +153,10 @@ impl Channel {
         Ok(())
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.process.has_ended()
+    }
+
     fn died(&mut self) -> Box<Problem> {
         Problem::new(self.process.obituary())
     }

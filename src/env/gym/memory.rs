@@ -32,6 +32,7 @@ pub(super) struct Offsets {
     pub rewards: usize,
     pub outcomes: usize,
     pub masks: usize,
+    pub final_masks: usize,
     pub info: usize,
 }
 

@@ -71,9 +71,11 @@ impl Bridge {
     fn read_observations(&mut self, out: &mut Stepped) {
         let Self { memory, bytes, .. } = self;
         each_type!((rows = &mut out.observations) => memory.read(memory.at.observations, 0, rows));
-        let masks = &mut bytes[..out.masks.len()];
-        memory.read(memory.at.masks, 0, masks);
-        out.masks.iter_mut().zip(masks).for_each(|(allowed, byte)| *allowed = *byte != 0);
+        for (at, masks) in [(memory.at.masks, &mut out.masks), (memory.at.final_masks, &mut out.final_masks)] {
+            let bytes = &mut bytes[..masks.len()];
+            memory.read(at, 0, bytes);
+            masks.iter_mut().zip(bytes).for_each(|(allowed, byte)| *allowed = *byte != 0);
+        }
     }
 
     fn observation_checksum(&self, index: usize) -> u32 {
@@ -201,6 +203,14 @@ impl Batch for Bridge {
 
     fn runs_in_python(&self) -> bool {
         true
+    }
+
+    fn has_died(&mut self) -> bool {
+        self.channel.has_ended()
+    }
+
+    fn observes_bytes(&self) -> bool {
+        self.opened.observes_bytes
     }
 
     fn frame_rate(&self) -> Option<f64> {

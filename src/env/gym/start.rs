@@ -33,6 +33,7 @@ pub(super) struct Opened {
     action_start: Vec<i64>,
     action_whole: bool,
     masked: bool,
+    pub observes_bytes: bool,
     offsets: Offsets,
     gymnasium: String,
     /// Whether an episode may take more than its seed and actions to replay.
@@ -122,6 +123,7 @@ impl Bridge {
             "pinned": config.origin.pinned.as_deref(),
             "count": seeds.len(),
             "seed": journals[0].next_seed(seeds[0]),
+            "final_masks": config.learning().is_some(),
             "render": render,
             "attached": attached,
             "pdb": session == Session::PostMortem,

@@ -80,6 +80,7 @@ impl WithIsa for Build<'_> {
             layout,
             trunks,
             constants,
+            transposed: true,
             inputs: architecture.inputs(),
             tile: Buffer::zeros(TILE * stride(architecture.inputs())),
             rows: 0,
@@ -100,6 +101,8 @@ struct Native<I> {
     trunks: Vec<Trunk>,
     /// Where each constant layer is in the parameters, and in the outputs.
     constants: Vec<(usize, Range<usize>)>,
+    /// Whether the trunks' transposes are of these parameters. A target network never needs them.
+    transposed: bool,
     inputs: usize,
     /// The last pass's input, in padded rows, if it had to be copied; and how many.
     tile: Buffer,
@@ -161,10 +164,8 @@ fn gather<'a>(
 }
 
 impl<I: Isa> Native<I> {
-    fn transpose_weights(&mut self) {
-        for trunk in &mut self.trunks {
-            trunk.transpose_weights(self.isa, &self.parameters);
-        }
+    fn alike(other: &dyn Network) -> &Self {
+        (other as &dyn Any).downcast_ref().expect("it is placed alike")
     }
 }
 
@@ -184,9 +185,14 @@ impl<I: Isa> Network for Native<I> {
 
     fn backward(&mut self, slopes: &Columns, wanted: Wanted) -> Result<&Columns> {
         let Self { isa, parameters, gradient, rows, deltas, input_slopes, .. } = self;
+        if !std::mem::replace(&mut self.transposed, true) {
+            self.trunks.iter_mut().for_each(|trunk| trunk.transpose_weights(*isa, parameters));
+        }
         let input = Strided::rows(&self.tile, stride(self.inputs));
-        input_slopes.reshape(wanted.inputs.len(), TILE);
-        input_slopes.fill(0.0);
+        if !wanted.inputs.is_empty() {
+            input_slopes.reshape(wanted.inputs.len(), TILE);
+            input_slopes.fill(0.0);
+        }
         for (offset, columns) in self.constants.iter().filter(|_| wanted.weights) {
             let sums = &mut gradient[*offset..][..columns.len()];
             narrow::add_row_sums(*isa, &slopes[columns.start * TILE..], *rows, sums);
@@ -207,15 +213,25 @@ impl<I: Isa> Network for Native<I> {
 
     fn step(&mut self, adam: &Adam) -> Result<()> {
         self.optimiser.step(self.isa, &mut self.parameters, &self.gradient, adam);
-        self.transpose_weights();
+        self.transposed = false;
+        Ok(())
+    }
+
+    fn add_gradient(&mut self, other: &dyn Network) -> Result<()> {
+        let pairs = self.gradient.iter_mut().zip(&*Self::alike(other).gradient);
+        vectorized!(self.isa, pairs.for_each(|(own, other)| *own += other));
         Ok(())
     }
 
     fn blend_towards(&mut self, other: &dyn Network, share: f32) -> Result<()> {
-        let other: &Self = (other as &dyn Any).downcast_ref().expect("it is placed alike");
-        let pairs = self.parameters.iter_mut().zip(&*other.parameters);
-        vectorized!(self.isa, pairs.for_each(|(own, other)| *own += share * (other - *own)));
-        self.transpose_weights();
+        let other = &*Self::alike(other).parameters;
+        if share == 1.0 {
+            self.parameters.copy_from_slice(other);
+        } else {
+            let pairs = self.parameters.iter_mut().zip(other);
+            vectorized!(self.isa, pairs.for_each(|(own, other)| *own += share * (other - *own)));
+        }
+        self.transposed = false;
         Ok(())
     }
 
@@ -225,7 +241,7 @@ impl<I: Isa> Network for Native<I> {
 
     fn set_weights(&mut self, weights: &[f32]) -> Result<()> {
         self.layout.import(weights, &mut self.parameters);
-        self.transpose_weights();
+        self.transposed = false;
         Ok(())
     }
 

@@ -81,6 +81,10 @@ impl Torch {
         })
     }
 
+    fn alike(other: &dyn Network) -> &Self {
+        (other as &dyn Any).downcast_ref().expect("it is placed alike")
+    }
+
     /// Rows of input on the device. They last until the next call.
     pub fn stage(&mut self, rows: &Observations) -> Result<Tensor> {
         self.staging.fill(rows, self.graph.architecture.inputs(), self.site.target())
@@ -197,8 +201,12 @@ impl Network for Torch {
         self.site.enter(|| self.optimiser.step(&mut self.weights, &self.gradient, adam))
     }
 
+    fn add_gradient(&mut self, other: &dyn Network) -> crate::Result<()> {
+        self.site.enter(|| self.gradient.f_add_(&Self::alike(other).gradient).map(drop))
+    }
+
     fn blend_towards(&mut self, other: &dyn Network, share: f32) -> crate::Result<()> {
-        let other: &Self = (other as &dyn Any).downcast_ref().expect("it is placed alike");
+        let other = Self::alike(other);
         self.site.enter(|| self.weights.f_lerp_(&other.weights, f64::from(share)).map(drop))
     }
 

@@ -64,6 +64,12 @@ pub(crate) fn safetensors(
 }
 
 impl Checkpoint {
+    /// For a best policy that a newer checkpoint follows at once.
+    pub fn policy_only(mut self) -> Self {
+        self.label.policy_only = !std::mem::take(&mut self.snapshot.segments).is_empty();
+        self
+    }
+
     pub fn write(self, path: &Path) -> Result<Written> {
         let Policy { model, weights, normalizer } = &self.policy;
         let mut tensors: Vec<Tensor> = vec![];

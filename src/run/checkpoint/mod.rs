@@ -7,7 +7,6 @@ pub(crate) mod store;
 pub(crate) mod stored;
 
 pub(crate) use format::{Checkpoint, Tensor, safetensors};
-pub(crate) use segment::Segment;
 pub(crate) use snapshot::Snapshot;
 pub(crate) use store::{Checkpoints, Keeper, Which};
 pub(crate) use stored::{Best, Label, Owner, Record};

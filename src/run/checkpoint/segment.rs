@@ -1,30 +1,10 @@
-//! Large, immutable parts of a run's state, in files of their own that checkpoints name.
+//! The folder of the segments that checkpoints name.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
 
 use super::format::Unusable;
-use crate::digest::sha256;
+use crate::replay::Segment;
 use crate::{Error, Result, files};
-
-/// Clones share their bytes.
-#[derive(Clone)]
-pub(crate) struct Segment(Arc<(Vec<u8>, OnceLock<String>)>);
-
-impl Segment {
-    pub fn new(bytes: Vec<u8>) -> Self {
-        Self(Arc::new((bytes, OnceLock::new())))
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.0.0
-    }
-
-    /// Its SHA-256, which the first save works out.
-    pub(super) fn name(&self) -> &String {
-        self.0.1.get_or_init(|| sha256(self.bytes()))
-    }
-}
 
 /// checkpoints/segments/.
 pub(super) struct Segments(PathBuf);
@@ -37,7 +17,7 @@ impl Segments {
     pub fn read(&self, name: &str) -> Result<Segment, Unusable> {
         let path = self.0.join(name);
         let flawed = |what| Unusable::Damaged(format!("its segment {} {what}", path.display()));
-        match std::fs::read(&path).map(Segment::new) {
+        match std::fs::read(&path).map(|bytes| Segment::new(bytes[..].into())) {
             Ok(segment) if segment.name() == name => Ok(segment),
             Ok(_) => Err(flawed("does not match its checksum")),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(flawed("is missing")),
@@ -50,7 +30,9 @@ impl Segments {
         if !segments.is_empty() {
             files::create_folder(&self.0)?;
             for segment in segments {
-                files::write(self.0.join(segment.name()), segment.bytes())?;
+                files::write_with(self.0.join(segment.name()), |file| {
+                    segment.bytes().pieces().try_for_each(|piece| file.write_all(piece))
+                })?;
             }
             files::sync_folder(&self.0);
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::Segment;
 use super::format::Unusable;
 use super::stored::{Record, Trainer};
+use crate::replay::Segment;
 use crate::rope::Rope;
 use crate::{Error, Result};
 

@@ -68,39 +68,54 @@ impl Checkpoints {
 
     /// The newest one that is whole, with a warning for each that is not.
     pub fn last(&self) -> Result<Option<Checkpoint>> {
-        self.newest(Ok)
+        self.whole().next().transpose()
     }
 
-    /// The same, with its segments, which must be whole too.
+    /// The newest one whose segments are whole too, with them. If there is none, the newest that
+    /// has lost some, without any.
     pub fn last_with_segments(&self) -> Result<Option<Checkpoint>> {
-        self.newest(|mut checkpoint| {
-            let segments = checkpoint.label.segments.iter().map(|name| self.segments().read(name));
-            checkpoint.snapshot.segments = segments.collect::<Result<_, _>>()?;
-            Ok(checkpoint)
-        })
+        let mut without = None;
+        for checkpoint in self.whole() {
+            let mut checkpoint = checkpoint?;
+            let Label { step, segments, policy_only, .. } = &checkpoint.label;
+            // One from before its run had any segments is no better than a newer one without.
+            if *policy_only || segments.is_empty() && without.is_some() {
+                continue;
+            }
+            let segments = segments.iter().map(|name| self.segments().read(name)).collect();
+            match self.usable(*step, segments).transpose()? {
+                Some(segments) => {
+                    checkpoint.snapshot.segments = segments;
+                    return Ok(Some(checkpoint));
+                }
+                None => without = without.or(Some(checkpoint)),
+            }
+        }
+        Ok(without)
     }
 
     fn segments(&self) -> Segments {
         Segments::beside(&self.dir)
     }
 
-    fn newest(
-        &self,
-        complete: impl Fn(Checkpoint) -> Result<Checkpoint, Unusable>,
-    ) -> Result<Option<Checkpoint>> {
-        for step in self.steps()?.into_iter().rev() {
-            match Checkpoint::read(&self.path(step)).and_then(&complete) {
-                Ok(checkpoint) => return Ok(Some(checkpoint)),
-                Err(Unusable::Refused(error)) => return Err(error),
-                Err(Unusable::Damaged(why)) => {
-                    warn(format_args!(
-                        "{} is damaged: {why}; trying the one before",
-                        self.path(step).display()
-                    ));
-                }
+    /// Those that are whole, newest first.
+    fn whole(&self) -> impl Iterator<Item = Result<Checkpoint>> {
+        let (steps, error) = self.steps().map_or_else(|error| (vec![], Some(error)), |all| (all, None));
+        let read = |step| self.usable(step, Checkpoint::read(&self.path(step)));
+        error.map(Err).into_iter().chain(steps.into_iter().rev().filter_map(read))
+    }
+
+    /// Damage is only a warning.
+    fn usable<T>(&self, step: u64, read: Result<T, Unusable>) -> Option<Result<T>> {
+        match read {
+            Ok(whole) => Some(Ok(whole)),
+            Err(Unusable::Refused(error)) => Some(Err(error)),
+            Err(Unusable::Damaged(why)) => {
+                let path = self.path(step);
+                warn(format_args!("{} is damaged: {why}; trying the one before", path.display()));
+                None
             }
         }
-        Ok(None)
     }
 
     pub fn load(&self, which: Which) -> Result<Checkpoint> {
@@ -179,11 +194,14 @@ impl Keeper {
     }
 
     pub fn newest(&self) -> Option<u64> {
-        self.labels.keys().next_back().copied()
+        self.newest_labels(1).next().map(|label| label.step)
     }
 
     /// The best one that its label names must be saved first.
     pub fn save(&mut self, mut checkpoint: Checkpoint) -> Result<()> {
+        if checkpoint.label.policy_only && self.labels.contains_key(&checkpoint.label.step) {
+            return Ok(());
+        }
         let (segments, on_disk) = (&checkpoint.snapshot.segments, self.segments_of_newest(1));
         let new: Vec<_> =
             segments.iter().filter(|segment| !on_disk.contains(&**segment.name())).collect();
@@ -201,7 +219,7 @@ impl Keeper {
     /// Keeps the milestones, the newest few, and what each of those few calls the best. Only
     /// the newest few keep their segments.
     pub fn prune(&mut self) -> Result<()> {
-        let newest = self.labels.values().rev().take(self.keep);
+        let newest = self.newest_labels(self.keep);
         let wanted: Vec<u64> = newest
             .flat_map(|label| [label.step, label.best.map_or(label.step, |best| best.step)])
             .collect();
@@ -213,8 +231,12 @@ impl Keeper {
     }
 
     fn segments_of_newest(&self, count: usize) -> HashSet<&str> {
-        let newest = self.labels.values().rev().take(count);
-        newest.flat_map(|label| &label.segments).map(String::as_str).collect()
+        self.newest_labels(count).flat_map(|label| &label.segments).map(String::as_str).collect()
+    }
+
+    /// Of those that a run can be resumed from.
+    fn newest_labels(&self, count: usize) -> impl Iterator<Item = &Label> {
+        self.labels.values().rev().filter(|label| !label.policy_only).take(count)
     }
 }
 
@@ -227,7 +249,8 @@ mod tests {
     use crate::config::Config;
     use crate::env::{ActionSpace, ObservationSpace, Spec};
     use crate::policy::{Model, Policy};
-    use crate::run::checkpoint::{Segment, Snapshot};
+    use crate::replay::Segment;
+    use crate::run::checkpoint::Snapshot;
 
     /// Its model is not the one that its config would give.
     fn checkpoint(step: u64, segments: &[Segment]) -> Checkpoint {
@@ -235,7 +258,7 @@ mod tests {
         let model = Model::actor_critic(&Config::from_yaml("model: {hidden: [3]}").unwrap(), &spec);
         let (config, state) = (Config::default(), Arc::new(serde_json::json!({"own": step})));
         Checkpoint {
-            label: Label { step, best: None, milestone: step == 1, segments: vec![] },
+            label: Label { step, best: None, milestone: step == 1, segments: vec![], policy_only: false },
             owner: None,
             policy: Policy::initial(model.into(), &config),
             config,
@@ -247,7 +270,7 @@ mod tests {
     #[test]
     fn a_segment_is_written_once_and_kept_while_a_recent_checkpoint_names_it() {
         let run = tempfile::tempdir().unwrap();
-        let segments = [1, 2, 3, 4].map(|byte| Segment::new(vec![byte; 100_000]));
+        let segments = [1, 2, 3, 4].map(|byte| Segment::new([byte; 100_000][..].into()));
         let path = |i: usize| run.path().join("checkpoints/segments").join(segments[i].name());
         let inode = |i| path(i).metadata().ok().map(|file| (file.ino(), file.ctime_nsec()));
         let save = |step: u64, held: &[Segment]| {
@@ -266,7 +289,7 @@ mod tests {
         let resumed = || {
             let snapshot = folder.last_with_segments().unwrap().unwrap().snapshot;
             let firsts: Vec<u8> =
-                snapshot.segments.iter().map(|segment| segment.bytes()[0]).collect();
+                snapshot.segments.iter().map(|segment| segment.bytes().to_vec()[0]).collect();
             (snapshot.decode::<serde_json::Value>().unwrap().to_string(), firsts)
         };
         assert_eq!(resumed(), (r#"{"own":3}"#.into(), vec![2, 3, 4]));

@@ -44,6 +44,9 @@ stored! {
         /// The names of its snapshot's segments.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         pub segments: Vec<String>,
+        /// Whether it was saved for its policy alone, without the segments that a resume needs.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub policy_only: bool,
     }
 
     /// The best policy of a run so far.
@@ -132,6 +135,9 @@ stored! {
         None,
         Log { column: usize },
         Sigmoid { log_max: f64 },
+        Squashed { log_max: f64 },
+        Fixed { rate: f32 },
+        Epsilon { rate: f32 },
     }
 
     /// A network's optimiser and recurrent state.
@@ -240,6 +246,9 @@ mirror! { Deviation, policy::Deviation:
     (None) = (None),
     (Log { column }) = (Log { column }),
     (Sigmoid { log_max }) = (Sigmoid { log_max }),
+    (Squashed { log_max }) = (Squashed { log_max }),
+    (Fixed { rate }) = (Fixed { rate }),
+    (Epsilon { rate }) = (Epsilon { rate }),
 }
 mirror! { Observations, env::Observations:
     (Floats(values)) = (Floats(values)),

@@ -45,6 +45,15 @@ enum Response<R> {
     Claim,
 }
 
+impl<R> Response<R> {
+    fn reply(self) -> Result<R, Failure> {
+        match self {
+            Self::Obeyed(result) => result,
+            _ => unreachable!("a worker answers `Obey` with `Obeyed`"),
+        }
+    }
+}
+
 /// Every worker's, or else why the first that was lost was.
 type Responses<R> = Result<Vec<Response<R>>, String>;
 
@@ -66,10 +75,14 @@ pub(super) fn assemble<W: Worker>(config: Config, address: &str) -> Result<Assem
     let mut cluster = Cluster::<W> {
         worker: PhantomData,
         relay: Relay::connect(address)?,
-        devices: plan.config.parsed_devices()?,
+        devices: match W::needs_device(&plan.model) {
+            true => plan.config.parsed_devices()?,
+            false => vec![Device::Cpu],
+        },
         travelling_config: relocate(&plan.config, &files),
         config: plan.config.clone(),
         files,
+        busy: 0,
         lost: (0..plan.config.workers.count).collect(),
     };
     let theirs = cluster.replace_the_lost()?;
@@ -126,6 +139,8 @@ struct Cluster<W> {
     travelling_config: Value,
     devices: Vec<Device>,
     files: Map<String, Value>,
+    /// How many have yet to answer a `post`.
+    busy: usize,
     /// The workers that have no process.
     lost: Vec<usize>,
 }
@@ -134,6 +149,18 @@ impl<W: Worker> Cluster<W> {
     fn send(&mut self, worker: usize, request: &Request<W::Command>) -> Result<()> {
         let payload = rmp_serde::to_vec_named(request).map_err(Error::failed)?;
         self.relay.send(&Frame { kind: Kind::Send, worker, payload })
+    }
+
+    /// Who speaks next, and their response, or else why they were lost.
+    fn listen(&mut self) -> Result<(usize, Result<Response<W::Reply>, String>)> {
+        let frame = self.relay.receive()?;
+        if frame.kind != Kind::Lost {
+            let response = rmp_serde::from_slice(&frame.payload).map_err(Error::failed)?;
+            return Ok((frame.worker, Ok(response)));
+        }
+        self.lost.push(frame.worker);
+        let why = format!("lost worker {}: {}", frame.worker, frame.text().trim_end_matches('.'));
+        Ok((frame.worker, Err(why)))
     }
 
     /// Sends each worker its request and waits for all.
@@ -145,22 +172,13 @@ impl<W: Worker> Cluster<W> {
         (0..count).try_for_each(|worker| self.send(worker, &request(worker)))?;
         let (mut responses, mut loss) = (vec![], None);
         while responses.len() + self.lost.len() < count {
-            let frame = self.relay.receive()?;
-            if frame.kind == Kind::Lost {
-                loss.get_or_insert(format!(
-                    "lost worker {}: {}",
-                    frame.worker,
-                    frame.text().trim_end_matches('.')
-                ));
-                self.lost.push(frame.worker);
-                continue;
-            }
-            match rmp_serde::from_slice(&frame.payload).map_err(Error::failed)? {
-                Response::Claim => self.send(
-                    frame.worker,
-                    &Request::Grant(if loss.is_none() { budget.claim() } else { 0 }),
-                )?,
-                response => responses.push((frame.worker, response)),
+            match self.listen()? {
+                (_, Err(why)) => drop(loss.get_or_insert(why)),
+                (worker, Ok(Response::Claim)) => {
+                    let steps = if loss.is_none() { budget.claim() } else { 0 };
+                    self.send(worker, &Request::Grant(steps))?
+                }
+                (worker, Ok(response)) => responses.push((worker, response)),
             }
         }
         responses.sort_by_key(|(worker, _)| *worker);
@@ -211,16 +229,29 @@ impl<W: Worker> Cluster<W> {
 
 impl<W: Worker> Transport<W> for Cluster<W> {
     fn call(&mut self, command: Commands<W>) -> Result<Vec<W::Reply>, Setback> {
+        for _ in 0..std::mem::take(&mut self.busy) {
+            drop(self.listen()?);
+        }
         if !self.lost.is_empty() {
             self.replace_the_lost()?;
         }
         let responses =
             self.exchange(|worker| Request::Obey(command(worker)))?.map_err(Setback::Lost)?;
-        let reply = |response| match response {
-            Response::Obeyed(result) => result,
-            _ => unreachable!("a worker answers `Obey` with `Obeyed`"),
-        };
-        Ok(responses.into_iter().map(reply).collect::<Result<_, Failure>>()?)
+        Ok(responses.into_iter().map(Response::reply).collect::<Result<_, Failure>>()?)
+    }
+
+    fn post(&mut self, worker: usize, command: W::Command) -> Result<()> {
+        self.busy += 1;
+        self.send(worker, &Request::Obey(command))
+    }
+
+    fn receive(&mut self, wait: bool) -> Result<Option<(usize, W::Reply)>, Setback> {
+        if !wait && !self.relay.has_news() {
+            return Ok(None);
+        }
+        let (worker, response) = self.listen()?;
+        self.busy -= 1;
+        Ok(Some((worker, response.map_err(Setback::Lost)?.reply()?)))
     }
 }
 

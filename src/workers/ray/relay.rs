@@ -1,7 +1,7 @@
 //! The Python process through which the driver reaches Ray, and the frames that it speaks.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -114,6 +114,13 @@ impl Relay {
 
     pub fn send(&mut self, frame: &Frame) -> Result<()> {
         frame.write(&self.socket).map_err(broken)
+    }
+
+    /// Whether a frame has begun to arrive.
+    pub fn has_news(&self) -> bool {
+        let mut socket = libc::pollfd { fd: self.socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: it is one valid `pollfd`.
+        unsafe { libc::poll(&mut socket, 1, 0) > 0 }
     }
 
     pub fn receive(&mut self) -> Result<Frame> {

@@ -1,0 +1,61 @@
+//! What the learner asks of a worker, and what comes back. Threads and Ray carry the same messages.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::stored::Judges;
+use crate::env::batch::NewActions;
+use crate::math::moments::Moments;
+use crate::math::packed;
+use crate::policy::Normalizer;
+use crate::policy::normalizer::RewardScale;
+use crate::rope::Rope;
+use crate::run::checkpoint::stored::Collector;
+use crate::workers::episodes::Finished;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Command {
+    /// Go back to this state and its episodes' actions, or with `None` start afresh. The report has
+    /// what each environment now shows, and a state only if they have begun new episodes.
+    Restore(Option<Arc<Collector>>, Vec<Rope>),
+    /// Take `workers.rollout` steps in each environment.
+    Collect { shared: Arc<Shared>, with_state: bool },
+}
+
+/// What a worker acts with.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Shared {
+    pub step: u64,
+    #[serde(with = "packed")]
+    pub weights: Vec<f32>,
+    pub normalizer: Option<Normalizer>,
+    /// Only where steps need a first priority.
+    pub judges: Option<(Judges, RewardScale)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    Report(Box<Report>),
+    /// Its environments' process has died, as this says. `Restore` starts another.
+    Lost(String),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Report {
+    /// For each environment, its rows for the buffer.
+    pub rows: Vec<ByteBuf>,
+    /// With priorities, the error of each step in them.
+    #[serde(with = "packed")]
+    pub errors: Vec<f32>,
+    pub state: Option<(Collector, Vec<NewActions>)>,
+    /// Of its raw observations and its discounted returns, where those are normalised.
+    pub observations: Option<Moments>,
+    pub returns: Option<Moments>,
+    pub episodes: Finished,
+    /// How long it took.
+    pub seconds: f64,
+    /// If the environments could not be restored.
+    pub warning: Option<String>,
+}

@@ -1,0 +1,43 @@
+//! The policies that these algorithms learn, and the environments that those can act in.
+
+use crate::Result;
+use crate::config::Config;
+use crate::env::{ActionSpace, Spec};
+use crate::nn::{Architecture, Operation};
+use crate::policy::{ActionRule, Deviation, Model, add_trunk, squash};
+
+/// One trunk, with `heads` of these names and widths.
+pub(super) fn model(config: &Config, spec: &Spec, heads: &[(&str, usize)], deviation: Deviation) -> Model {
+    let mut architecture = Architecture::new(spec.observation, config.env.context);
+    let top = add_trunk(&mut architecture, "policy", &config.model);
+    for (index, &(name, width)) in heads.iter().enumerate() {
+        let head = Operation::Head { width, shared: index > 0 };
+        architecture.push(&format!("policy.{name}"), top, head, 0.01);
+    }
+    let rule = ActionRule { squash: squash(&spec.action, true), deviation };
+    Model { architecture, spec: spec.clone(), rule }
+}
+
+/// Refuses spaces that the algorithm does not fit, and names those that do.
+pub(super) fn admit(config: &Config, spec: &Spec) -> Result<()> {
+    let bounded = !squash(&spec.action, true).contains(&None);
+    let (has, continuous, fitting) = match spec.action {
+        ActionSpace::Discrete(_) => ("discrete actions", Some(false), "dqn or algorithm=ppo"),
+        ActionSpace::Continuous { .. } if !bounded => ("actions without bounds", None, "ppo"),
+        ActionSpace::Continuous { .. } if spec.observation.is_image() => {
+            ("images with continuous actions", None, "ppo")
+        }
+        ActionSpace::Continuous { .. } => ("continuous actions", Some(true), "sac, algorithm=td3 or algorithm=ppo"),
+        _ => ("several choices in each action", None, "ppo"),
+    };
+    let (wanted, name) = (super::method(config).continuous, config.algorithm.name());
+    if continuous == Some(wanted) {
+        return Ok(());
+    }
+    let needs = match wanted {
+        true => "vector observations and bounded continuous actions",
+        false => "one discrete choice as its action",
+    };
+    let problem = format!("{name} needs {needs}, but `{}` has {has}", config.env.id);
+    Err(config.refuse(&["algorithm"], problem).hint(format!("use algorithm={fitting}")))
+}

@@ -1,0 +1,180 @@
+//! One actor: it steps its environments, and works out first priorities. It learns nothing.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_bytes::ByteBuf;
+
+use super::learner::fill;
+use super::messages::{Command, Reply, Report, Shared};
+use super::networks::Networks;
+use super::recorder::Steps;
+use super::{Rule, if_diverged, learning, method, policy, rates};
+use crate::config::{Config, Device, Synchrony};
+use crate::env::batch::{Batch, Fault};
+use crate::env::{Source, Spec};
+use crate::halt::Halt;
+use crate::math::random::{Purpose, stream};
+use crate::nn::{self, Backend, Placement};
+use crate::policy::{Model, Runner, all_finite};
+use crate::replay::{self, Replay, Shape};
+use crate::rope::Rope;
+use crate::run::checkpoint::stored;
+use crate::workers::episodes::discounted_returns;
+use crate::workers::{self, Claim, Collector, Failure, Plan, open_environments, unless_it_panics};
+use crate::{Error, Result};
+
+pub(super) struct Worker {
+    index: usize,
+    config: Config,
+    model: Arc<Model>,
+    placement: Placement,
+    /// For starting its environments again.
+    source: Source,
+    halt: Halt,
+    collector: Collector,
+    runner: Runner,
+    steps: Steps,
+    /// Its own copy of what the learner has, made when it first needs one.
+    judge: Option<(Networks, Box<dyn Rule>)>,
+}
+
+impl workers::Worker for Worker {
+    type Command = Command;
+    type Reply = Reply;
+
+    fn admit(config: &Config, spec: &Spec) -> Result<()> {
+        policy::admit(config, spec)
+    }
+
+    fn needs_device(model: &Model) -> bool {
+        Backend::for_playing(&model.architecture) != Backend::Native
+    }
+
+    fn model(config: &Config, spec: &Spec) -> Model {
+        (method(config).model)(config, spec)
+    }
+
+    fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self> {
+        let Plan { config, model, source, halt, .. } = plan;
+        let placement = Placement {
+            backend: Backend::for_playing(&model.architecture),
+            device,
+            envs: config.workers.envs,
+            beside_python: batch.runs_in_python(),
+        };
+        let mut collector = Collector::new(index, plan, batch);
+        collector.actor.advice = Some(if_diverged(config));
+        Ok(Self {
+            index,
+            config: config.clone(),
+            model: model.clone(),
+            placement,
+            source: source.clone(),
+            halt: halt.clone(),
+            collector,
+            runner: Runner::new(model, nn::open(&model.architecture, placement)?),
+            steps: Steps::new(plan),
+            judge: None,
+        })
+    }
+
+    fn obey(&mut self, command: Command, _: Instant, _: Claim) -> Result<Reply, Failure> {
+        self.steps.clear();
+        let (step, result) = match command {
+            Command::Restore(state, actions) => (None, unless_it_panics(|| self.restore(state, &actions))),
+            Command::Collect { shared, with_state } => {
+                (Some(shared.step), unless_it_panics(|| self.collect(&shared, with_state)))
+            }
+        };
+        let fault = match result.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(report) => return Ok(Reply::Report(Box::new(report))),
+            Err(fault) => fault,
+        };
+        let Config { workers, env, .. } = &self.config;
+        // As if every worker had come as far as this one, which in lockstep they will.
+        let step = step.map(|step| step + (self.steps.rewards.len() * workers.count) as u64);
+        let error = fault.located(format_args!("worker {}", self.index), &env.id, step);
+        let is_replaced = workers.sync == Synchrony::Async && step.is_some() && self.halt.check().is_ok();
+        if is_replaced && self.collector.batch.has_died() {
+            return Ok(Reply::Lost(format!("lost {}", error.to_string().lines().next().unwrap_or_default())));
+        }
+        Err(Failure { error, batch: self.steps.post_mortem(&self.collector.stepped).ok() })
+    }
+}
+
+impl Worker {
+    fn restore(&mut self, state: Option<Arc<stored::Collector>>, actions: &[Rope]) -> Result<Report, Fault> {
+        let Self { index, config, source, halt, collector, steps, .. } = self;
+        if collector.batch.has_died() {
+            collector.batch = open_environments::<Self>(*index, config, source, 1, halt)?.0;
+        }
+        let warning = match &state {
+            Some(state) => collector.restore(stored::Collector::clone(state), actions)?,
+            None => collector.reset().map(|()| None)?,
+        };
+        let state = (state.is_none() || warning.is_some()).then(|| collector.save()).transpose()?;
+        steps.begin(&collector.actor.state);
+        Ok(Report { rows: steps.take()?, state, warning, ..Report::default() })
+    }
+
+    fn collect(&mut self, shared: &Shared, with_state: bool) -> Result<Report, Fault> {
+        let (began, Self { index, config, collector, steps, runner, .. }) = (Instant::now(), &mut *self);
+        runner.network.set_weights(&shared.weights)?;
+        collector.begin_round(shared.normalizer.as_ref());
+        let explorer = collector.actor.explorer.as_mut().expect("its model has one");
+        explorer.at_random = shared.step < config.replay.warmup && config.init_from.is_none();
+        let own = rates(config, shared.step, *index * config.workers.envs);
+        explorer.rates.iter_mut().zip(own).for_each(|(rate, own)| *rate = own as f32);
+        let windows = shared.judges.is_some().then(|| {
+            steps.begin(&collector.actor.state);
+            steps.take()
+        });
+        collector.collect(runner, steps, config.workers.rollout)?;
+
+        let gamma = learning(config).gamma;
+        let mut report = Report {
+            rows: steps.take()?,
+            observations: shared.normalizer.is_some().then(|| collector.end_round()),
+            returns: config.normalize.rewards.then(|| {
+                discounted_returns(&mut collector.episodes, &steps.rewards, &steps.outcomes, gamma, &mut vec![])
+            }),
+            episodes: std::mem::take(&mut collector.finished),
+            state: with_state.then(|| collector.save()).transpose()?,
+            ..Report::default()
+        };
+        if let Some(windows) = windows.transpose()? {
+            report.errors = self.first_errors(shared, [&windows, &report.rows])?;
+        }
+        report.seconds = began.elapsed().as_secs_f64();
+        Ok(report)
+    }
+
+    /// The error of each step in `rows`: the windows that it began with, and what came after.
+    fn first_errors(&mut self, shared: &Shared, rows: [&[ByteBuf]; 2]) -> Result<Vec<f32>> {
+        let Self { config, model, .. } = self;
+        let (judges, scale) = shared.judges.as_ref().expect("the caller has looked");
+        let (networks, rule) = match &mut self.judge {
+            Some(judge) => judge,
+            none => none.insert((Networks::new(config, model, self.placement, false)?, (method(config).rule)(config, model)?)),
+        };
+        networks.adopt(&shared.weights, judges)?;
+
+        let (envs, context) = (config.workers.envs, config.env.context);
+        let capacity = (envs * (context + 2 * config.workers.rollout)) as u64;
+        let mut own = Replay::new(Shape { layout: self.steps.layout, capacity, envs, context, alpha: None });
+        for (env, rows) in rows.into_iter().flat_map(|all| all.iter().enumerate()) {
+            own.append(env, rows, &mut std::iter::empty());
+        }
+        let (mut batch, mut errors) = (replay::Batch::new(model.spec.observation), vec![]);
+        own.choose_all(&mut batch);
+        let normalizer = shared.normalizer.as_ref().map(|own| own.freeze(context));
+        fill(&own, config, (normalizer.as_ref(), *scale), &mut batch);
+        let mut random = stream(config.seed.wrapping_add(shared.step), self.index + 1, Purpose::Replay);
+        rule.judge(networks, &batch, &mut random, &mut errors)?;
+        match all_finite(&errors) {
+            true => Ok(errors),
+            false => Err(Error::failed("a step's error is NaN or infinite").hint(if_diverged(config))),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The settings of SAC, TD3 and DQN.
+
+use super::check::MILLION;
+use super::{AlgorithmChoice, Config, Schedule};
+use crate::Result;
+
+/// Declares a section that starts with the keys of [`Learning`].
+macro_rules! learning_section {
+    ($(#[$about:meta])* $name:ident { $($own:tt)* }) => {
+        section! {
+            $(#[$about])*
+            $name {
+                /// The discount.
+                gamma: f64 = 0.99,
+                /// Adam's learning rate, for every network.
+                lr: f64 = 1e-3,
+                /// How the learning rate changes.
+                schedule: Schedule = Schedule::Linear,
+                /// Samples per update.
+                batch: usize = 128,
+                /// Updates for each environment step, of all workers together.
+                updates_per_step: f64 = 0.25,
+                $($own)*
+            }
+        }
+
+        impl $name {
+            fn learning(&self) -> Learning {
+                let Self { gamma, lr, schedule, batch, updates_per_step, .. } = *self;
+                Learning { gamma, lr, schedule, batch, updates_per_step }
+            }
+        }
+    };
+}
+
+learning_section! {
+    /// The `sac` keys.
+    SacConfig {
+        /// The share by which the target critics follow at each update.
+        tau: f64 = 0.01,
+        /// Updates of the critics for each one of the policy.
+        policy_delay: usize = 2,
+        /// Where the learnt temperature starts.
+        alpha: f64 = 0.02,
+        /// The entropy that the temperature aims for, for each action dimension.
+        target_entropy: f64 = -0.5,
+    }
+}
+
+learning_section! {
+    /// The `td3` keys.
+    Td3Config {
+        /// The share by which the target networks follow at each update of the policy.
+        tau: f64 = 0.01,
+        /// Updates of the critics for each one of the policy.
+        policy_delay: usize = 2,
+        /// The deviation of the noise on actions, where their bounds are -1 and 1.
+        noise: f64 = 0.1,
+        /// The same for the target policy's actions.
+        target_noise: f64 = 0.2,
+        /// The bound on that noise.
+        noise_clip: f64 = 0.5,
+        /// Whether every environment has the same noise.
+        exploration: Td3Exploration = Td3Exploration::Fixed,
+    }
+}
+
+learning_section! {
+    /// The `dqn` keys.
+    DqnConfig {
+        /// Updates between two copies to the target network.
+        target_every: usize = 250,
+        /// The learning network chooses the action that the target network values.
+        double: bool = true,
+        /// Q is a state's value plus an action's advantage.
+        dueling: bool = true,
+        /// How often actions are random.
+        exploration: DqnExploration = DqnExploration::Anneal,
+        /// The share of random actions that annealing ends at.
+        epsilon: f64 = 0.05,
+        /// The share of the run that annealing takes.
+        anneal: f64 = 0.1,
+    }
+}
+
+choice! {
+    /// `td3.exploration`.
+    Td3Exploration {
+        /// `noise` everywhere.
+        Fixed,
+        /// From four times `noise` in the first environment down to a quarter of it in the last.
+        Ladder,
+    }
+}
+
+choice! {
+    /// `dqn.exploration`.
+    DqnExploration {
+        /// From always down to `epsilon`.
+        Anneal,
+        /// Ape-X's fixed rate for each environment.
+        Ladder,
+    }
+}
+
+/// The keys that all three have.
+#[derive(Clone, Copy)]
+pub(crate) struct Learning {
+    pub gamma: f64,
+    pub lr: f64,
+    pub schedule: Schedule,
+    pub batch: usize,
+    pub updates_per_step: f64,
+}
+
+impl Config {
+    /// `None` for an algorithm that has no replay buffer.
+    pub(crate) fn learning(&self) -> Option<Learning> {
+        match self.algorithm {
+            AlgorithmChoice::Ppo => None,
+            AlgorithmChoice::Sac => Some(self.sac.learning()),
+            AlgorithmChoice::Td3 => Some(self.td3.learning()),
+            AlgorithmChoice::Dqn => Some(self.dqn.learning()),
+        }
+    }
+}
+
+impl Learning {
+    pub(super) fn check(&self, config: &Config) -> Result<()> {
+        let key = |name: &str| format!("{}.{name}", config.algorithm.name());
+        config.check_fraction(&key("gamma"), self.gamma)?;
+        config.check_positive(&key("lr"), self.lr)?;
+        config.check_count(&key("batch"), self.batch, 1..=MILLION)?;
+        config.check_positive(&key("updates_per_step"), self.updates_per_step)?;
+        config.replay.check(config)
+    }
+}
+
+impl SacConfig {
+    pub(super) fn check(&self, config: &Config) -> Result<()> {
+        config.check_share("sac.tau", self.tau)?;
+        config.check_count("sac.policy_delay", self.policy_delay, 1..=MILLION)?;
+        config.check_positive("sac.alpha", self.alpha)?;
+        // No distribution between -1 and 1 has more, so the temperature would grow for ever.
+        let reachable = (-1e9..std::f64::consts::LN_2).contains(&self.target_entropy);
+        let (what, found) = ("from -1e9 to below ln 2 = 0.693", format!("{:?}", self.target_entropy));
+        config.require(reachable, "sac.target_entropy", what, found)
+    }
+}
+
+impl Td3Config {
+    pub(super) fn check(&self, config: &Config) -> Result<()> {
+        config.check_share("td3.tau", self.tau)?;
+        config.check_count("td3.policy_delay", self.policy_delay, 1..=MILLION)?;
+        config.check_not_negative("td3.noise", self.noise)?;
+        config.check_not_negative("td3.target_noise", self.target_noise)?;
+        config.check_not_negative("td3.noise_clip", self.noise_clip)
+    }
+}
+
+impl DqnConfig {
+    pub(super) fn check(&self, config: &Config) -> Result<()> {
+        config.check_steps("dqn.target_every", Some(self.target_every as u64))?;
+        config.check_fraction("dqn.epsilon", self.epsilon)?;
+        config.check_fraction("dqn.anneal", self.anneal)
+    }
+}

@@ -1,0 +1,55 @@
+//! The buffer that off-policy algorithms learn from.
+
+use super::Config;
+use super::workers::ROUND_KEYS;
+use crate::Result;
+use crate::terminal::grouped;
+
+section! {
+    /// The `replay` keys.
+    ReplayConfig {
+        /// How many observations it holds. An episode has one more than it has steps.
+        capacity: u64 = 1_000_000,
+        /// Steps of random actions before learning begins.
+        warmup: u64 = 5000,
+        /// Steps of real rewards in each target.
+        n_step: usize = 3,
+        /// Draw steps by the size of their errors.
+        prioritized: bool = false,
+        /// A step's priority is its error to this power.
+        alpha: f64 = 0.6,
+        /// The power of the importance weights; 1 undoes all of the priorities' bias.
+        beta: f64 = 0.4,
+        /// Whether checkpoints keep the buffer.
+        save: bool = true,
+    }
+}
+
+impl ReplayConfig {
+    pub(super) fn check(&self, config: &Config) -> Result<()> {
+        config.check_steps("replay.capacity", Some(self.capacity))?;
+        config.check_count("replay.n_step", self.n_step, 1..=1000)?;
+        config.check_fraction("replay.alpha", self.alpha)?;
+        config.check_fraction("replay.beta", self.beta)?;
+        let least = config.observations_in_a_round();
+        if self.capacity < least {
+            let problem = format!(
+                "`replay.capacity` is {}, but one round can bring {} observations",
+                grouped(self.capacity),
+                grouped(least)
+            );
+            let keys = [&["replay.capacity"][..], &ROUND_KEYS].concat();
+            let round = format!("a round is {}", config.workers.describe_round());
+            return Err(config.refuse(&keys, problem).hint(round));
+        }
+        Ok(())
+    }
+}
+
+impl Config {
+    /// At most: each step may end an episode, and the round may begin with whole windows.
+    pub(crate) fn observations_in_a_round(&self) -> u64 {
+        let envs = (self.workers.count * self.workers.envs) as u64;
+        2 * self.workers.round() as u64 + envs * self.env.context as u64
+    }
+}

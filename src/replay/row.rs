@@ -1,0 +1,166 @@
+//! One observation, with the step that led to it, as bytes. Workers send this, the buffer holds it
+//! and segments store it, so **it is a stored format**; docs/resume.md has it.
+
+use std::ops::Range;
+
+use crate::env::{Observations, Outcome, Spec};
+
+const LINK: Range<usize> = 0..4;
+const ARRIVAL: usize = 4;
+const REWARD: Range<usize> = 5..9;
+
+/// How an observation came about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// Nothing came before it.
+    Start = 0,
+    /// It follows the one before by a step that is not known, so it serves only in windows.
+    Frame = 1,
+    Running = 2,
+    Terminated = 3,
+    Truncated = 4,
+}
+
+impl From<Outcome> for Arrival {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Running => Self::Running,
+            Outcome::Terminated => Self::Terminated,
+            Outcome::Truncated => Self::Truncated,
+        }
+    }
+}
+
+impl Arrival {
+    pub(super) fn is_step(self) -> bool {
+        !matches!(self, Self::Start | Self::Frame)
+    }
+}
+
+/// What a row is made of.
+pub(crate) struct Entry<'a> {
+    pub arrival: Arrival,
+    /// Those of the step. Where there is none, the action may be empty.
+    pub reward: f32,
+    pub action: &'a [f32],
+    /// What is allowed next. It may be empty where nothing is chosen on it.
+    pub mask: &'a [bool],
+    /// Some observations, and which of them it is.
+    pub observation: (&'a Observations, usize),
+}
+
+/// The sizes of a row's parts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    pub(super) action: usize,
+    pub(super) mask: usize,
+    observation: usize,
+    /// Whether an observation has a byte for each number, rather than an f32.
+    bytes: bool,
+}
+
+impl Layout {
+    pub fn new(spec: &Spec, observes_bytes: bool) -> Self {
+        let (action, observation) = (spec.action.distribution().width(), spec.observation.size());
+        Self { action, mask: spec.mask_width(), observation, bytes: observes_bytes }
+    }
+
+    #[inline]
+    fn mask_at(&self) -> usize {
+        REWARD.end + 4 * self.action
+    }
+
+    #[inline]
+    fn observation_at(&self) -> usize {
+        self.mask_at() + self.mask
+    }
+
+    /// In bytes.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.observation_at() + self.observation * if self.bytes { 1 } else { 4 }
+    }
+
+    /// Appends a row. Fails with the place and value of a number that should be a byte and is not.
+    pub fn write(&self, entry: &Entry, rows: &mut Vec<u8>) -> Result<(), (usize, f32)> {
+        let start = rows.len();
+        rows.resize(start + self.width(), 0);
+        let (row, observation) = rows[start..].split_at_mut(self.observation_at());
+        row[ARRIVAL] = entry.arrival as u8;
+        write_floats(&[entry.reward], &mut row[REWARD]);
+        write_floats(entry.action, &mut row[REWARD.end..]);
+        row[self.mask_at()..].iter_mut().zip(entry.mask).for_each(|(to, &from)| *to = from.into());
+
+        let (all, index) = entry.observation;
+        let own = index * self.observation..(index + 1) * self.observation;
+        match all {
+            _ if entry.arrival == Arrival::Terminated => {}
+            Observations::Bytes(all) => observation.copy_from_slice(&all[own]),
+            Observations::Floats(all) if !self.bytes => write_floats(&all[own], observation),
+            Observations::Floats(all) => {
+                for (at, (to, &from)) in observation.iter_mut().zip(&all[own]).enumerate() {
+                    *to = from as u8;
+                    if f32::from(*to) != from {
+                        return Err((at, from));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn action(&self, row: &[u8]) -> impl Iterator<Item = f32> {
+        floats(&row[REWARD.end..self.mask_at()])
+    }
+
+    #[inline]
+    pub(super) fn mask(&self, row: &[u8]) -> impl Iterator<Item = bool> {
+        row[self.mask_at()..self.observation_at()].iter().map(|&byte| byte != 0)
+    }
+
+    #[inline]
+    pub(super) fn append_observation(&self, row: &[u8], to: &mut Observations) {
+        let own = &row[self.observation_at()..];
+        match to {
+            Observations::Bytes(to) => to.extend_from_slice(own),
+            Observations::Floats(to) if self.bytes => to.extend(own.iter().map(|&x| f32::from(x))),
+            Observations::Floats(to) => to.extend(floats(own)),
+        }
+    }
+}
+
+/// How many rows back the same environment's observation before this one is.
+#[inline]
+pub(super) fn link(row: &[u8]) -> u32 {
+    u32::from_le_bytes(row[LINK].try_into().expect("four bytes"))
+}
+
+pub(super) fn set_link(row: &mut [u8], link: u32) {
+    row[LINK].copy_from_slice(&link.to_le_bytes());
+}
+
+#[inline]
+pub(super) fn arrival(row: &[u8]) -> Arrival {
+    match row[ARRIVAL] {
+        0 => Arrival::Start,
+        1 => Arrival::Frame,
+        2 => Arrival::Running,
+        3 => Arrival::Terminated,
+        _ => Arrival::Truncated,
+    }
+}
+
+#[inline]
+pub(super) fn reward(row: &[u8]) -> f32 {
+    f32::from_le_bytes(row[REWARD].try_into().expect("four bytes"))
+}
+
+#[inline]
+fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
+    bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)
+}
+
+fn write_floats(values: &[f32], to: &mut [u8]) {
+    to.as_chunks_mut().0.iter_mut().zip(values).for_each(|(to, from)| *to = from.to_le_bytes());
+}
