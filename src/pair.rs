@@ -2,8 +2,8 @@
 //! than it saves.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -43,30 +43,44 @@ impl Pair {
         Self { desk, second: with_second.then(start).flatten(), turn: Mutex::default() }
     }
 
+    /// `ours` runs on this thread.
+    pub fn join<A, B: Send>(
+        &self,
+        ours: impl FnOnce() -> A,
+        theirs: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        let Some(thread) = &self.second else { return (ours(), theirs()) };
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut theirs, mut result) = (Some(theirs), None);
+        let mut job: Job =
+            &mut || result = theirs.take().map(|work| catch_unwind(AssertUnwindSafe(work)));
+        self.desk.offer.store((&raw mut job).cast(), Ordering::Release);
+        thread.thread().unpark();
+        let ours = catch_unwind(AssertUnwindSafe(ours));
+        let Desk { offer, done, .. } = &*self.desk;
+        if done.load(Ordering::Acquire)
+            || offer.swap(std::ptr::null_mut(), Ordering::Acquire).is_null()
+        {
+            while !spin_until(|| done.load(Ordering::Acquire)) {}
+            done.store(false, Ordering::Relaxed);
+        } else {
+            job();
+        }
+        match (ours, result.expect("one of the two has done it")) {
+            (Ok(ours), Ok(theirs)) => (ours, theirs),
+            (Err(panic), _) | (_, Err(panic)) => resume_unwind(panic),
+        }
+    }
+
     /// `work` on each of one or two parts. The first stays on this thread.
     pub fn each<T: Send, E: Send>(
         &self,
         parts: &mut [T],
-        work: impl Fn(&mut T) -> Result<(), E> + Sync,
+        work: impl Fn(&mut T) -> Result<(), E> + Copy + Send,
     ) -> Result<(), E> {
-        let (Some(thread), [first, second]) = (&self.second, &mut *parts) else {
-            return parts.iter_mut().try_for_each(work);
-        };
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let attempt = |part: &mut T| catch_unwind(AssertUnwindSafe(|| work(part)));
-        let mut theirs = None;
-        let mut job: Job = &mut || theirs = Some(attempt(second));
-        self.desk.offer.store((&raw mut job).cast(), Ordering::Release);
-        thread.thread().unpark();
-        let ours = attempt(first);
-        if self.desk.offer.swap(std::ptr::null_mut(), Ordering::Acquire).is_null() {
-            while !spin_until(|| self.desk.done.load(Ordering::Acquire)) {}
-            self.desk.done.store(false, Ordering::Relaxed);
-        } else {
-            job();
-        }
-        let results = [ours, theirs.expect("one of the two has done it")];
-        results.into_iter().try_for_each(|result| result.unwrap_or_else(|panic| resume_unwind(panic)))
+        let [first, second] = parts else { return parts.iter_mut().try_for_each(work) };
+        let (ours, theirs) = self.join(|| work(first), move || work(second));
+        ours.and(theirs)
     }
 }
 
@@ -94,7 +108,7 @@ impl Desk {
                 continue;
             }
             let job = self.offer.swap(std::ptr::null_mut(), Ordering::Acquire).cast::<Job>();
-            // SAFETY: `each` offered this job and finds the offer gone, so it neither touches the job
+            // SAFETY: `join` offered this job and finds the offer gone, so it neither touches the job
             // nor returns until `done` is set. The job catches its own panics.
             if let Some(job) = unsafe { job.as_mut() } {
                 job();

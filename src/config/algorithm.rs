@@ -90,7 +90,9 @@ impl AlgorithmChoice {
                 ("model.critic.hidden", json!([128, 128])),
                 ("model.critic.layer_norm", json!(true)),
             ]),
-            Dqn => all.extend([("model.hidden", json!([128, 128])), ("model.layer_norm", json!(true))]),
+            Dqn => {
+                all.extend([("model.hidden", json!([128, 128])), ("model.layer_norm", json!(true))])
+            }
         }
         all
     }
@@ -98,7 +100,8 @@ impl AlgorithmChoice {
     /// What is written, with its own default for each key that is not.
     pub(super) fn add_defaults(self, written: &Node) -> Result<Node> {
         let mut tree = written.clone();
-        for (key, value) in self.defaults().into_iter().filter(|(key, _)| written.at(key).is_none()) {
+        for (key, value) in self.defaults().into_iter().filter(|(key, _)| written.at(key).is_none())
+        {
             // Only a section that is no mapping refuses, and reading it says so better.
             let _ = overrides::set(&mut tree, key, overrides::tree_of(&value, "the defaults")?);
         }

@@ -8,7 +8,8 @@ use super::{AlgorithmChoice, Config};
 
 fn defaults(algorithm: AlgorithmChoice) -> &'static Value {
     static ALL: LazyLock<[Value; 4]> = LazyLock::new(|| {
-        let config = |own: AlgorithmChoice| Config::from_yaml(&format!("algorithm: {}", own.name()));
+        let config =
+            |own: AlgorithmChoice| Config::from_yaml(&format!("algorithm: {}", own.name()));
         AlgorithmChoice::ALL.map(|own| config(own).expect("the defaults are valid").to_json())
     });
     &ALL[algorithm as usize]

@@ -143,7 +143,8 @@ impl SacConfig {
         config.check_positive("sac.alpha", self.alpha)?;
         // No distribution between -1 and 1 has more, so the temperature would grow for ever.
         let reachable = (-1e9..std::f64::consts::LN_2).contains(&self.target_entropy);
-        let (what, found) = ("from -1e9 to below ln 2 = 0.693", format!("{:?}", self.target_entropy));
+        let (what, found) =
+            ("from -1e9 to below ln 2 = 0.693", format!("{:?}", self.target_entropy));
         config.require(reachable, "sac.target_entropy", what, found)
     }
 }

@@ -1,8 +1,8 @@
 //! PPO's settings.
 
-use super::{Config, Schedule};
 use super::check::MILLION;
 use super::workers::{MAX_ROUND, ROUND_KEYS};
+use super::{Config, Schedule};
 use crate::Result;
 
 section! {

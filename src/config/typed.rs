@@ -44,7 +44,11 @@ const FOREIGN_NAMES: [(&str, &str); 28] = [
 ];
 
 /// `key` is that of `node`. Hints name the keys of `algorithm`.
-pub(super) fn from_node<T: DeserializeOwned>(node: &Node, key: &str, algorithm: AlgorithmChoice) -> crate::Result<T> {
+pub(super) fn from_node<T: DeserializeOwned>(
+    node: &Node,
+    key: &str,
+    algorithm: AlgorithmChoice,
+) -> crate::Result<T> {
     T::deserialize(Reader { node, key: key.into(), algorithm }).map_err(|Problem(error)| error)
 }
 
@@ -132,8 +136,9 @@ impl<'a> Reader<'a> {
         let name = key.text().unwrap_or("?");
         let full = child_key(&self.key, &excerpt(name));
         let known = super::compare::dotted_keys(self.algorithm);
-        let applies =
-            |field: &&str| self.algorithm.foreign_keys().all(|key| key != child_key(&self.key, field));
+        let applies = |field: &&str| {
+            self.algorithm.foreign_keys().all(|key| key != child_key(&self.key, field))
+        };
         let fields: Vec<&str> = fields.iter().copied().filter(applies).collect();
         let elsewhere = known.iter().find(|known| known.rsplit('.').next() == Some(name));
         let sibling = closest(name, fields.iter().copied()).map(|name| child_key(&self.key, name));
@@ -213,11 +218,19 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
             }
             Value::Map(_) => return Err(self.expected("a list")),
         };
-        visitor.visit_seq(Items { items: items.iter().enumerate(), key: &self.key, algorithm: self.algorithm })
+        visitor.visit_seq(Items {
+            items: items.iter().enumerate(),
+            key: &self.key,
+            algorithm: self.algorithm,
+        })
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_map(Entries { rest: self.entries("a mapping")?, key: &self.key, algorithm: self.algorithm })
+        visitor.visit_map(Entries {
+            rest: self.entries("a mapping")?,
+            key: &self.key,
+            algorithm: self.algorithm,
+        })
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -230,7 +243,11 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         let unknown = |key: &&Node| key.text().is_none_or(|name| !fields.contains(&name));
         match entries.iter().map(|(key, _)| key).find(unknown) {
             Some(key) => Err(self.unknown_key(key, fields)),
-            None => visitor.visit_map(Entries { rest: entries, key: &self.key, algorithm: self.algorithm }),
+            None => visitor.visit_map(Entries {
+                rest: entries,
+                key: &self.key,
+                algorithm: self.algorithm,
+            }),
         }
     }
 
@@ -262,7 +279,12 @@ impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Item
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some((index, node)) = self.items.next() else { return Ok(None) };
-        seed.deserialize(Reader { node, key: format!("{}[{index}]", self.key), algorithm: self.algorithm }).map(Some)
+        seed.deserialize(Reader {
+            node,
+            key: format!("{}[{index}]", self.key),
+            algorithm: self.algorithm,
+        })
+        .map(Some)
     }
 }
 
@@ -277,12 +299,19 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some((node, _)) = self.rest.first() else { return Ok(None) };
-        let not_text = || Reader { node, key: self.key.into(), algorithm: self.algorithm }.expected("keyed by text");
+        let not_text = || {
+            Reader { node, key: self.key.into(), algorithm: self.algorithm }
+                .expected("keyed by text")
+        };
         seed.deserialize(StrDeserializer::new(node.text().ok_or_else(not_text)?)).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
         let (name, node) = self.rest.split_off_first().expect("serde asks for the key first");
-        seed.deserialize(Reader { node, key: child_key(self.key, name.text().unwrap_or("")), algorithm: self.algorithm })
+        seed.deserialize(Reader {
+            node,
+            key: child_key(self.key, name.text().unwrap_or("")),
+            algorithm: self.algorithm,
+        })
     }
 }

@@ -107,6 +107,8 @@ fn outputs_and_gradients_by_weights_and_inputs_are_right_also_after_blending() {
             assert_close(&trial.weights, &blended, architecture);
             assert_right(&trial, &mut *network);
             assert_eq!(target.weights().unwrap(), other.weights);
+            network.blend_towards(&*target, 1.0).unwrap();
+            assert_eq!(network.weights().unwrap(), other.weights);
         }
     }
 }

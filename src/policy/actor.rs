@@ -119,7 +119,9 @@ impl Actor {
                 &mut self.actions[index * width..][..width],
             );
             match (&self.explorer, &mut noise) {
-                (Some(explorer), noise) => explorer.choose(index, row, noise.as_deref_mut(), action),
+                (Some(explorer), noise) => {
+                    explorer.choose(index, row, noise.as_deref_mut(), action)
+                }
                 (None, Some(noise)) => *log_prob = self.distribution.sample(row, noise, action),
                 (None, None) => self.distribution.mode(row, action),
             }

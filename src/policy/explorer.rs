@@ -34,11 +34,19 @@ impl Explorer {
 
     /// Environment `index`'s action: drawn with `noise`, or without it the best. Forbidden choices
     /// have been masked in `outputs`.
-    pub fn choose(&self, index: usize, outputs: &[f32], mut noise: Option<&mut Stream>, action: &mut [f32]) {
+    pub fn choose(
+        &self,
+        index: usize,
+        outputs: &[f32],
+        mut noise: Option<&mut Stream>,
+        action: &mut [f32],
+    ) {
         let rate = self.rates[index];
         if let Deviation::Epsilon { .. } = self.deviation {
             let rate = if self.at_random { 1.0 } else { rate };
-            let random = noise.and_then(|noise| (noise.random::<f32>() < rate).then(|| any_allowed(outputs, noise)));
+            let random = noise.and_then(|noise| {
+                (noise.random::<f32>() < rate).then(|| any_allowed(outputs, noise))
+            });
             action[0] = random.flatten().unwrap_or_else(|| likeliest(outputs)) as f32;
             return;
         }
@@ -72,7 +80,8 @@ mod tests {
 
     /// 40,000 actions of the second environment, and then the best.
     fn draws(explorer: &Explorer, outputs: &[f32]) -> (Vec<f32>, f32) {
-        let (mut noise, mut all, mut best) = (stream(0, 0, Purpose::Actions), vec![0.0; 40_000], [0.0]);
+        let (mut noise, mut all, mut best) =
+            (stream(0, 0, Purpose::Actions), vec![0.0; 40_000], [0.0]);
         all.chunks_mut(1).for_each(|action| explorer.choose(1, outputs, Some(&mut noise), action));
         explorer.choose(1, outputs, None, &mut best);
         (all, best[0])
@@ -103,7 +112,8 @@ mod tests {
             assert!((moments.variance(0).sqrt() - deviation).abs() < 0.01);
         };
         let centre = 1.0 + 2.0 * 0.5f32.tanh();
-        let (all, best) = draws(&Explorer::new(&rule(Deviation::Fixed { rate: 0.1 }), 2).unwrap(), &[0.5, 0.0]);
+        let (all, best) =
+            draws(&Explorer::new(&rule(Deviation::Fixed { rate: 0.1 }), 2).unwrap(), &[0.5, 0.0]);
         assert_normal(all, centre, 0.2);
         let inside = Explorer::new(&rule(Deviation::Squashed { log_max: 0.0 }), 2).unwrap();
         let (all, also_best) = draws(&inside, &[0.5, 0.0]);

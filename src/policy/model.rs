@@ -57,7 +57,11 @@ impl Model {
 }
 
 /// For images the Nature CNN, then the hidden layers, then the LSTM. Returns the last of them.
-pub(crate) fn add_trunk(layers: &mut Architecture, trunk: &str, model: &ModelConfig) -> Option<usize> {
+pub(crate) fn add_trunk(
+    layers: &mut Architecture,
+    trunk: &str,
+    model: &ModelConfig,
+) -> Option<usize> {
     let (mut top, is_image) = (None, layers.input.is_image());
     let mut add = |name: &str, operation, scale| {
         top = layers.push(&format!("{trunk}.{name}"), top, operation, scale);

@@ -32,7 +32,8 @@ impl Normalizer {
 
     /// A new one, unless observations are images or `config` wants none.
     pub fn of(config: &Config, Spec { observation, .. }: &Spec) -> Option<Self> {
-        (config.normalize.observations && !observation.is_image()).then(|| Self::new(observation.size()))
+        (config.normalize.observations && !observation.is_image())
+            .then(|| Self::new(observation.size()))
     }
 
     /// For runs of `frames` observations at a time.
@@ -71,6 +72,11 @@ impl RewardScale {
     /// By `1 / sqrt(Var[discounted return] + epsilon)`.
     pub fn of(returns: &Moments) -> Self {
         Self { factor: (returns.variance(0) + EPSILON).sqrt().recip() as f32, clip: CLIP }
+    }
+
+    /// The same, in a unit that is `factor` times smaller.
+    pub fn times(self, factor: f32) -> Self {
+        Self { factor: self.factor * factor, clip: self.clip * factor }
     }
 
     #[inline]

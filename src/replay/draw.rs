@@ -7,6 +7,8 @@ use crate::env::{ObservationSpace, Observations};
 use crate::math::random::Stream;
 use crate::nn::Columns;
 
+const CACHE_LINE: usize = 64;
+
 /// Samples to learn from. The target of each is `reward + discount value(next_observation)`.
 pub(crate) struct Batch {
     /// Where each is in the buffer.
@@ -178,9 +180,12 @@ impl Replay {
     fn fetch(&self, steps: &[u64], n_step: usize) {
         let (row_bytes, mut sum) = (self.at.row_bytes, 0u8);
         for &first in steps {
-            for index in first..self.at.end.min(first + 1 + n_step.min(4) as u64) {
-                sum ^= self.row(index)[0] ^ self.row(index)[row_bytes - 1];
-            }
+            let onwards = self.rows_from(first);
+            let wanted = onwards.len().min((1 + n_step) * row_bytes).min(8 * CACHE_LINE);
+            sum = onwards[..wanted]
+                .iter()
+                .step_by(CACHE_LINE)
+                .fold(sum ^ onwards[wanted - 1], |a, b| a ^ b);
         }
         std::hint::black_box(sum);
     }

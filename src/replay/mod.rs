@@ -108,15 +108,25 @@ impl Replay {
 
     #[inline]
     fn slot(&self, index: u64) -> usize {
-        if index < self.shape.capacity { index as usize } else { (index % self.shape.capacity) as usize }
+        if index < self.shape.capacity {
+            index as usize
+        } else {
+            (index % self.shape.capacity) as usize
+        }
     }
 
     #[inline]
     fn row(&self, index: u64) -> &[u8] {
+        &self.rows_from(index)[..self.at.row_bytes]
+    }
+
+    /// Up to the end of their segment.
+    #[inline]
+    fn rows_from(&self, index: u64) -> &[u8] {
         let Position { row_bytes, segment_bits, .. } = self.at;
         let segment = self.full.get(((index >> segment_bits) - self.first_segment) as usize);
         let bytes = segment.map_or(&self.open.bytes[..], |(_, bytes)| bytes);
-        &bytes[(index & ((1 << segment_bits) - 1)) as usize * row_bytes..][..row_bytes]
+        &bytes[(index & ((1 << segment_bits) - 1)) as usize * row_bytes..]
     }
 
     /// The same environment's row before, unless the buffer has dropped that.
@@ -187,11 +197,13 @@ impl Replay {
         replay.shape = shape;
         if shape.alpha.is_some() {
             let (rows, own) = segments.split_last_chunk().ok_or_else(misfit)?;
-            (segments, replay.priorities) = (rows, Some(Priorities::restore(shape.capacity as usize, own)));
+            (segments, replay.priorities) =
+                (rows, Some(Priorities::restore(shape.capacity as usize, own)));
         }
         let fits = replay.at.row_bytes == shape.layout.width();
         let (open, full) = segments.split_last().filter(|_| fits).ok_or_else(misfit)?;
-        replay.full = full.iter().map(|segment| (segment.clone(), segment.bytes().joined())).collect();
+        replay.full =
+            full.iter().map(|segment| (segment.clone(), segment.bytes().joined())).collect();
         replay.first_segment = replay.oldest() >> replay.at.segment_bits;
         replay.open = Growing::after(open);
         for index in replay.oldest()..replay.at.end {

@@ -77,7 +77,8 @@ impl Priorities {
             let (mut chosen, mut before, mut passed) = (0, 0.0, 0.0);
             for (child, &own) in children.iter().enumerate() {
                 let reached = (passed <= left) & (own > 0.0);
-                (chosen, before) = std::hint::select_unpredictable(reached, (child, passed), (chosen, before));
+                (chosen, before) =
+                    std::hint::select_unpredictable(reached, (child, passed), (chosen, before));
                 passed += f64::from(own);
             }
             (left, node) = (left - before, node * FAN + chosen);

@@ -1,0 +1,201 @@
+use rand::RngExt;
+
+use super::*;
+use crate::env::context::Context;
+use crate::env::{ActionSpace, ObservationSpace, Observations, Spec};
+use crate::math::random::{Purpose, Stream, stream};
+use Arrival::*;
+
+const SPACE: ObservationSpace = ObservationSpace::Vector(1);
+
+fn shape(capacity: u64, envs: usize, context: usize, alpha: Option<f32>) -> Shape {
+    let layout = Layout::new(&Spec::new(SPACE, ActionSpace::Discrete(2), true), false);
+    Shape { layout, capacity, envs, context, alpha }
+}
+
+/// The action, the mask and the error all follow from the other numbers.
+fn add(replay: &mut Replay, env: usize, (arrival, observation, reward): (Arrival, f32, f32)) {
+    let (shown, mut row) = (Observations::Floats(vec![observation]), vec![]);
+    let mask = [true, observation % 2.0 == 0.0];
+    let entry =
+        Entry { arrival, reward, action: &[-reward], mask: &mask, observation: (&shown, 0) };
+    replay.shape.layout.write(&entry, &mut row).unwrap();
+    replay.append(env, &row, &mut [reward].into_iter());
+}
+
+fn filled(replay: &Replay, mut batch: Batch, n_step: usize) -> Batch {
+    replay.fill(&Returns { n_step, gamma: 0.5, scale: |reward| 2.0 * reward }, &mut batch);
+    batch
+}
+
+fn drawn(replay: &mut Replay, count: usize, random: &mut Stream) -> Batch {
+    let mut batch = Batch::new(SPACE);
+    replay.choose(count, 0.5, random, &mut batch);
+    filled(replay, batch, 3)
+}
+
+#[test]
+fn returns_stop_at_an_episodes_end_and_bootstrap_through_truncation() {
+    let mut replay = Replay::new(shape(100, 2, 1, None));
+    let first =
+        [(Start, 1.0, 0.0), (Running, 2.0, 1.0), (Running, 3.0, 2.0), (Terminated, 4.0, 4.0)];
+    let second =
+        [(Start, 5.0, 0.0), (Running, 6.0, 8.0), (Truncated, 7.0, 16.0), (Start, 8.0, 0.0)];
+    for (first, second) in first.into_iter().zip(second) {
+        add(&mut replay, 0, first);
+        add(&mut replay, 1, second);
+    }
+    add(&mut replay, 1, (Running, 10.0, 32.0));
+    let mut batch = Batch::new(SPACE);
+    replay.choose_all(&mut batch);
+    let batch = filled(&replay, batch, 2);
+    assert_eq!(batch.observations.floats(), [1.0, 5.0, 2.0, 6.0, 3.0, 8.0]);
+    assert_eq!(batch.actions[..6], [-1.0, -8.0, -2.0, -16.0, -4.0, -32.0]);
+    assert_eq!(batch.rewards, [4.0, 32.0, 8.0, 32.0, 8.0, 64.0]);
+    assert_eq!(batch.discounts, [0.25, 0.25, 0.0, 0.5, 0.0, 0.5]);
+    let next = [0, 1, 3, 5]
+        .map(|row| (batch.next_observations.floats()[row], batch.next_masks[2 * row + 1]));
+    assert_eq!(next, [(3.0, false), (7.0, false), (7.0, false), (10.0, true)]);
+}
+
+/// Environments that take turns unevenly, with each observation's window as an actor has it.
+struct World {
+    contexts: Vec<Option<Context>>,
+    windows: Vec<Vec<f32>>,
+    random: Stream,
+}
+
+impl World {
+    fn new(envs: usize) -> Self {
+        Self { contexts: vec![None; envs], windows: vec![], random: stream(1, 0, Purpose::Actions) }
+    }
+
+    /// Observations count up from 0, so each is its own row's number.
+    fn go_on(&mut self, rows: usize, replays: &mut [&mut Replay]) {
+        for _ in 0..rows {
+            let env = self.random.random_range(0..self.contexts.len().pow(2)).isqrt();
+            let arrival = match (&self.contexts[env], self.random.random_range(0..12)) {
+                (None, _) => Start,
+                (_, 0) => Terminated,
+                (_, 1) => Truncated,
+                _ => Running,
+            };
+            let (observation, reward) = (self.windows.len() as f32, self.random.random());
+            let context = self.contexts[env].get_or_insert_with(|| Context::new(SPACE, 3, 1));
+            context.advance(&Observations::Floats(vec![observation]), &[arrival == Start]);
+            self.windows.push(context.windows.floats().to_vec());
+            self.contexts[env].take_if(|_| matches!(arrival, Terminated | Truncated));
+            replays.iter_mut().for_each(|replay| add(replay, env, (arrival, observation, reward)));
+        }
+    }
+}
+
+#[test]
+fn windows_are_the_actors_and_never_reach_what_has_been_dropped() {
+    for alpha in [None, Some(1.0)] {
+        let (mut replay, mut world) = (Replay::new(shape(300, 3, 3, alpha)), World::new(3));
+        for _ in 0..60 {
+            world.go_on(37, &mut [&mut replay]);
+            let batch = drawn(&mut replay, 200, &mut world.random);
+            for window in [&batch.observations, &batch.next_observations]
+                .map(|all| all.floats().chunks(3))
+                .into_iter()
+                .flatten()
+            {
+                assert_eq!(window, world.windows[window[2] as usize]);
+                assert!(window[0] as usize + 300 >= world.windows.len());
+            }
+            assert!(replay.full.len() <= 2);
+        }
+    }
+}
+
+#[test]
+fn a_restored_buffer_goes_on_alike_and_a_save_shares_all_that_is_old() {
+    for alpha in [None, Some(0.6)] {
+        let shape = shape(1500, 3, 3, alpha);
+        let (mut replay, mut world, mut earlier) = (Replay::new(shape), World::new(3), vec![]);
+        for _ in 0..60 {
+            let (position, segments) = replay.save();
+            let is_new = |segment: &&Segment| !earlier.contains(segment.name());
+            let rows = &segments[..segments.len() - alpha.map_or(0, |_| 2)];
+            let new: usize = rows.iter().filter(is_new).map(|segment| segment.bytes().len()).sum();
+            assert!(new <= (256 + 70) * shape.layout.width(), "{new}");
+            assert!(segments[rows.len()..].iter().all(|own| own.bytes().len() <= 4 * 1500));
+            earlier = segments.iter().map(|segment| segment.name().clone()).collect();
+
+            let mut restored = Replay::restore(shape, position, &segments).unwrap();
+            world.go_on(70, &mut [&mut replay, &mut restored]);
+            let [own, theirs] = [&mut replay, &mut restored].map(|replay| {
+                let batch = drawn(replay, 50, &mut world.random.clone());
+                batch
+                    .steps
+                    .iter()
+                    .zip(&batch.rewards)
+                    .for_each(|(&step, &error)| replay.set_error(step, error));
+                (batch.steps, batch.rewards, batch.weights, batch.next_observations)
+            });
+            assert_eq!(own, theirs);
+        }
+    }
+}
+
+#[test]
+fn steps_are_drawn_in_proportion_to_their_priorities_and_weighted_against_them() {
+    for alpha in [None, Some(0.5)] {
+        // After it has wrapped round, and with three levels of sums.
+        let mut replay = Replay::new(shape(301, 1, 1, alpha));
+        add(&mut replay, 0, (Start, 0.0, 0.0));
+        let error = |step: u64| ((step % 4 + 1) as f32).powi(2) - LEAST_ERROR;
+        (0..500).for_each(|step| add(&mut replay, 0, (Running, 0.0, error(step))));
+        replay.set_error(333, 1600.0);
+        let priority = |step: u64| {
+            alpha.map_or(1.0, |_| if step == 333 { 40.0 } else { (step % 4 + 1) as f64 })
+        };
+
+        let (mut random, mut counts) = (stream(0, 0, Purpose::Replay), [0.0; 501]);
+        for _ in 0..3000 {
+            let Batch { steps, weights, .. } = drawn(&mut replay, 100, &mut random);
+            let least = steps.iter().map(|&step| priority(step)).fold(f64::MAX, f64::min);
+            for (step, weight) in steps.into_iter().zip(weights) {
+                counts[step as usize] += 1.0;
+                assert!((f64::from(weight) - (least / priority(step)).sqrt()).abs() < 1e-4);
+            }
+        }
+        let total: f64 = (200..500).map(priority).sum();
+        for (step, count) in (0..).zip(counts) {
+            let expected =
+                if (200..500).contains(&step) { 3e5 * priority(step) / total } else { 0.0 };
+            assert!(
+                (count - expected).abs() <= 4.5 * expected.sqrt(),
+                "{step}: {count}, not {expected}"
+            );
+        }
+    }
+}
+
+#[test]
+fn bytes_are_held_once_and_as_bytes() {
+    let image =
+        ObservationSpace::Image { height: 84, width: 84, channels: 1, channels_first: true };
+    let layout = Layout::new(&Spec::new(image, ActionSpace::Discrete(6), false), true);
+    let atari = Shape { layout, capacity: 1_000_000, envs: 1, context: 4, alpha: Some(0.6) };
+    assert!((7056..7100).contains(&atari.bytes_per_row()));
+
+    let layout =
+        Layout::new(&Spec::new(ObservationSpace::Vector(2), ActionSpace::Discrete(6), false), true);
+    let (shown, mut rows) = (Observations::Floats(vec![0.0, 255.0, 3.0, 0.5]), vec![]);
+    let entry = |index| Entry {
+        arrival: Running,
+        reward: 1.0,
+        action: &[2.0],
+        mask: &[],
+        observation: (&shown, index),
+    };
+    layout.write(&entry(0), &mut rows).unwrap();
+    assert_eq!(rows, [0, 0, 0, 0, 2, 0, 0, 0x80, 0x3f, 0, 0, 0, 0x40, 0, 255]);
+    let mut read = Observations::Floats(vec![]);
+    layout.append_observation(&rows, &mut read);
+    assert_eq!(read.floats(), [0.0, 255.0]);
+    assert_eq!(layout.write(&entry(1), &mut rows), Err((1, 0.5)));
+}

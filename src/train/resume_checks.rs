@@ -23,7 +23,8 @@ pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map
     let differences = logged.differences(wanted);
     let Definition { changeable, shaping, .. } = algorithm::of(logged);
     let is_own = |key: &str| changeable.iter().any(|own| key.starts_with(own));
-    let may_change = |key: &str| Config::is_adjustable(key) || is_own(key) && !shaping.contains(&key);
+    let may_change =
+        |key: &str| Config::is_adjustable(key) || is_own(key) && !shaping.contains(&key);
     if let Some(fixed) = differences.iter().find(|difference| !may_change(&difference.key)) {
         let problem = format!("a resumed run cannot change {}", describe(fixed));
         return Err(wanted

@@ -37,7 +37,11 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    pub fn new(worker: usize, Plan { config, model, halt, .. }: &Plan, batch: Box<dyn Batch>) -> Self {
+    pub fn new(
+        worker: usize,
+        Plan { config, model, halt, .. }: &Plan,
+        batch: Box<dyn Batch>,
+    ) -> Self {
         let envs = config.workers.envs;
         Self {
             actor: Actor::new(batch.spec(), &model.rule, config.env.context, envs),

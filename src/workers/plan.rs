@@ -90,8 +90,12 @@ pub(crate) fn open_environments<W: Worker>(
     let admit = &|observation| memory::check_early::<W>(config, observation, resident);
     let request = Request { halt: halt.clone(), admit, ..Request::new(config, &seeds) };
     let batch = unless_it_panics(|| source.open(&request))??;
-    let env_info =
-        EnvInfo { spec: batch.spec().clone(), observes_bytes: batch.observes_bytes(), code: batch.code(), description: batch.describe() };
+    let env_info = EnvInfo {
+        spec: batch.spec().clone(),
+        observes_bytes: batch.observes_bytes(),
+        code: batch.code(),
+        description: batch.describe(),
+    };
     Ok((batch, env_info))
 }
 

@@ -66,7 +66,8 @@ impl<W: Worker> Transport<W> for Threads<W> {
     }
 
     fn receive(&mut self, wait: bool) -> Result<Option<(usize, W::Reply)>, Setback> {
-        let returned = if wait { self.returning.1.recv().ok() } else { self.returning.1.try_recv().ok() };
+        let returned =
+            if wait { self.returning.1.recv().ok() } else { self.returning.1.try_recv().ok() };
         let Some((index, worker, reply)) = returned else { return Ok(None) };
         self.workers[index] = Some(worker);
         Ok(Some((index, reply?)))
@@ -107,7 +108,8 @@ pub(super) fn assemble<W: Worker>(config: Config, source: Source) -> Result<Asse
         let devices = plan.config.parsed_devices()?;
         plan.prepare(&devices)?;
         let worker = |(index, batch)| W::new(index, &plan, batch, device_of(index, &devices));
-        let workers: Vec<W> = batches.into_par_iter().enumerate().map(worker).collect::<Result<_>>()?;
+        let workers: Vec<W> =
+            batches.into_par_iter().enumerate().map(worker).collect::<Result<_>>()?;
         Ok::<_, Error>((plan, workers))
     })?;
     let (workers, config) = (workers.into_iter().map(Some).collect(), plan.config.workers.clone());

@@ -1,6 +1,7 @@
 // Preloaded into rlkit, this makes the system fail at an exact point. Variables say how:
 //
 // FAULT_KILL=TEXT   SIGKILL in place of the first write that holds TEXT
+// FAULT_FULL=TEXT   the disk is full for each file whose path holds TEXT
 // FAULT_THREADS=N   no more than N threads can be started
 // FAULT_SMB=1       as on an SMB share: fdatasync is not supported, and a locked file cannot be
 //                   read through another descriptor
@@ -20,10 +21,17 @@
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
+static int is_full(int fd) {
+    const char *text = getenv("FAULT_FULL");
+    char link[64], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return text && readlink(link, path, sizeof path - 1) > 0 && strstr(path, text);
+}
+
 ssize_t write(int fd, const void *bytes, size_t count) {
     const char *text = getenv("FAULT_KILL");
     if (text && memmem(bytes, count, text, strlen(text))) raise(SIGKILL);
-    return REAL(write)(fd, bytes, count);
+    return is_full(fd) ? (errno = ENOSPC, -1) : REAL(write)(fd, bytes, count);
 }
 
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),

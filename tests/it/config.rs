@@ -133,11 +133,16 @@ fn every_file_of_configs_is_a_preset() {
 #[test]
 fn the_reference_lists_every_key() {
     let reference = std::fs::read_to_string(repository("docs/config.md")).unwrap();
-    for (name, value) in Sandbox::new().json(&["config", "show"]).as_object().unwrap() {
+    let show = |name| Sandbox::new().json(&["config", "show", &format!("algorithm={name}")]);
+    let configs = ["ppo", "sac", "td3", "dqn"].map(show);
+    for (name, value) in configs.iter().flat_map(|config| config.as_object().unwrap()) {
         let section =
             value.as_object().map(|keys| keys.keys().map(|key| format!("{name}.{key}")).collect());
         for key in section.unwrap_or(vec![name.clone()]) {
-            assert!(reference.contains(&format!("| `{key}` |")), "{key}");
+            let in_a_row = |line: &str| {
+                line.split('|').nth(1).is_some_and(|keys| keys.contains(&format!("`{key}`")))
+            };
+            assert!(reference.lines().any(in_a_row), "{key}");
         }
     }
 }

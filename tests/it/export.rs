@@ -17,11 +17,16 @@ fn play_onnx(sandbox: &Sandbox, arguments: &[&str]) -> Value {
 pub fn assert_exports(overrides: &[&str]) {
     let sandbox = project();
     sandbox.json(&small("run", &[&["ppo.lr=0.003", "workers.count=1"], overrides].concat()));
+    assert_same_actions_in_onnx(&sandbox, overrides);
+}
+
+/// For the run `run`, which `what` describes.
+pub fn assert_same_actions_in_onnx(sandbox: &Sandbox, what: impl std::fmt::Debug) {
     sandbox.json(&["eval", "run", "--episodes", "6", "--dataset", "data.npz"]);
     sandbox.json(&["export", "run", "--onnx", "policy.onnx"]);
-    let found = play_onnx(&sandbox, &["compare", "policy.onnx", "data.npz"]);
+    let found = play_onnx(sandbox, &["compare", "policy.onnx", "data.npz"]);
     let [error, spread] = ["error", "spread"].map(|key| found[key].as_f64().unwrap());
-    assert!(error < 1e-5 && error < spread / 100.0, "{overrides:?}: {found}");
+    assert!(error < 1e-5 && error < spread / 100.0, "{what:?}: {found}");
 }
 
 #[test]

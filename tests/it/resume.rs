@@ -55,8 +55,14 @@ pub fn send(child: &Child, signal: i32) {
 #[test]
 fn runs_stopped_at_random_moments_resume_to_the_same_bits() {
     let script = repository("tests/python/kill_and_resume.py");
-    let arguments =
-        [script.to_str().unwrap(), &crate::sandbox::rlkit(), "9", "steps=6e4", "log.curve=false"];
+    let arguments = [
+        script.to_str().unwrap(),
+        &crate::sandbox::rlkit(),
+        "9",
+        "pendulum",
+        "steps=6e4",
+        "log.curve=false",
+    ];
     assert!(Sandbox::new().python(&arguments).contains(" stops in "));
 }
 

@@ -10,7 +10,7 @@ use crate::resume::{send, small, start};
 use crate::sandbox::{Sandbox, python, repository, rlkit, stderr, stdout};
 
 /// rlkit with a fault of tests/c/faults.c.
-fn faulty(sandbox: &Sandbox, (fault, value): (&str, &str), arguments: &[&str]) -> Command {
+pub fn faulty(sandbox: &Sandbox, (fault, value): (&str, &str), arguments: &[&str]) -> Command {
     let library = sandbox.compile("faults.c", "faults.so");
     let mut command = sandbox.command(arguments);
     command.env("LD_PRELOAD", library).env(format!("FAULT_{fault}"), value);

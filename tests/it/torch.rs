@@ -34,6 +34,7 @@ mod with_libtorch {
     use super::*;
     use crate::export::assert_exports;
     use crate::gymnasium::{project, small};
+    use crate::off_policy;
 
     fn trained_return(sandbox: &Sandbox, arguments: &[&str]) -> f64 {
         sandbox.json(&[&["train", "log.curve=false", "--config"], arguments].concat());
@@ -64,6 +65,28 @@ mod with_libtorch {
         }
         let score = trained_return(&Sandbox::new(), &["recall", "model.lstm=0"]);
         assert!((score - 0.25).abs() < 0.05, "{score}");
+    }
+
+    #[test]
+    fn off_policy_runs_resume_exactly_with_vectors_and_with_pixels() {
+        let pixels = [
+            "env.id=Catch-v0",
+            "env.context=2",
+            "replay.prioritized=true",
+            "dqn.exploration=ladder",
+        ];
+        for (algorithm, more) in
+            [("sac", &["backend=torch"][..]), ("td3", &["backend=torch"]), ("dqn", &pixels)]
+        {
+            let sandbox = Sandbox::new();
+            let train =
+                |id, steps| off_policy::train(&sandbox, algorithm, id, &[more, &[steps]].concat());
+            assert_eq!(train("part", "steps=96")["backend"], "torch");
+            let mut resume = sandbox.command(&["train", "--json", "--resume", "part", "steps=128"]);
+            let resumed = resume.env("RAYON_NUM_THREADS", "1").output().unwrap().stdout;
+            let resumed: serde_json::Value = serde_json::from_slice(&resumed).unwrap();
+            assert_eq!(resumed["weights_sha256"], train("whole", "steps=128")["weights_sha256"]);
+        }
     }
 
     #[test]

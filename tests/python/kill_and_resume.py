@@ -1,4 +1,7 @@
-"""Stops runs at random moments and resumes them. Usage: kill_and_resume.py RLKIT STOPS [KEY=VALUE...]"""
+"""Stops runs at random moments and resumes them.
+
+Usage: kill_and_resume.py RLKIT STOPS CONFIG [KEY=VALUE...]
+"""
 
 import json
 import random
@@ -11,7 +14,7 @@ from pathlib import Path
 import yaml
 
 RLKIT, STOPS = sys.argv[1], int(sys.argv[2])
-CONFIG = ["--config", "pendulum.yaml", "checkpoint.seconds=0.02", "eval.every=2e4", *sys.argv[3:]]
+CONFIG = ["--config", sys.argv[3], "checkpoint.seconds=0.02", "eval.every=2e4", *sys.argv[4:]]
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 
 

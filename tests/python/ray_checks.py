@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import yaml
 from ray_cluster import add_node, two_nodes
 
 RLKIT = sys.argv[1]
@@ -94,6 +95,26 @@ def same_bits_after_a_node_is_killed(ray, cluster, node):
     assert summary["weights_sha256"] == train("threads", *config)["weights_sha256"]
 
 
+def off_policy_has_the_same_bits(ray):
+    config = ["--config=pendulum-apex", "workers.sync=lockstep", "steps=3072", "eval.episodes=0"]
+    on_ray, on_threads = train("td3-ray", *config, *ray), train("td3-threads", *config)
+    assert on_ray["weights_sha256"] == on_threads["weights_sha256"]
+
+
+def apex_replaces_an_actor_and_keeps_its_buffer(ray):
+    config = ["--config=mountaincar-apex", "steps=1e9", "dqn.batch=32", "checkpoint.seconds=0.1"]
+    process, log = start("apex", *config, *ray), "runs/apex/log.yaml"
+    wait_for("a checkpoint", lambda: "event: checkpoint" in read(log))
+    actor = next(pid for pid in ours() if read(f"/proc/{pid}/cmdline").endswith("ray-worker\0"))
+    os.kill(int(actor), signal.SIGKILL)
+    wait_for("more steps", lambda: read(log).partition("redoing")[2].count("event: checkpoint") > 2)
+    process.send_signal(signal.SIGTERM)
+    finish("apex", process, 143)
+    last = [e for e in yaml.safe_load(read(log))["events"] if e["event"] == "progress"][-1]
+    assert last["replay_size"] >= min(last["step"], 1e6), last
+    wait_for("the workers to end", lambda: not ours())
+
+
 def nothing_outlives_the_driver(ray):
     for number in (signal.SIGTERM, signal.SIGKILL):
         name = number.name
@@ -139,6 +160,8 @@ with two_nodes() as (cluster, node):
     async_learns(["--ray", "auto"])
     a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray)
     nothing_outlives_the_driver(ray)
+    off_policy_has_the_same_bits(ray)
+    apex_replaces_an_actor_and_keeps_its_buffer(ray)
     same_bits_after_a_node_is_killed(ray, cluster, node)
     five_workers_find_room_on_two_gpus(ray, cluster)
 print("all checks passed")

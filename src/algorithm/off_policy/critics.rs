@@ -74,8 +74,8 @@ impl Critic {
     /// One step down `mean(weight (Q - target)² / 2)`.
     fn learn(&mut self, batch: &Batch, targets: &[f32], adam: &Adam) -> Result<()> {
         self.load((&batch.observations, &batch.actions, batch.len()));
-        let (Self { network, values, slopes, input: own, .. }, share) = (self, 1.0 / batch.len() as f32);
-        network.clear_gradient()?;
+        let (Self { network, values, slopes, input: own, .. }, share) =
+            (self, 1.0 / batch.len() as f32);
         for part in passes(&**network, 0..batch.len()) {
             let outputs = network.forward(input(own, &part, Pass::Learn))?;
             values.extend_from_slice(&outputs.column(0)[..part.len()]);
@@ -85,7 +85,8 @@ impl Critic {
             }
             network.backward(slopes, Wanted::WEIGHTS)?;
         }
-        network.step(adam)
+        network.step(adam)?;
+        network.clear_gradient()
     }
 
     fn differentiate(&mut self, pairs: Pairs) -> Result<()> {
@@ -119,7 +120,7 @@ pub(super) struct Fit {
 impl Critics {
     /// For each pair, the lesser of the two targets' values.
     pub fn least_target(&mut self, pairs: Pairs) -> Result<impl Iterator<Item = f32> + use<'_>> {
-        self.pair.each(&mut self.all, |critic| critic.estimate(pairs, true))?;
+        self.pair.each(&mut self.all, move |critic| critic.estimate(pairs, true))?;
         // Unlike `min`, this lets a NaN in the first through, and the second's shows in its loss.
         let least = |(&a, &b): (&f32, &f32)| if b < a { b } else { a };
         Ok(self.all[0].values.iter().zip(&self.all[1].values).map(least))
@@ -128,7 +129,7 @@ impl Critics {
     /// Writes how far their values are from `targets`, on average, to `errors`.
     pub fn judge(&mut self, batch: &Batch, targets: &[f32], errors: &mut Vec<f32>) -> Result<()> {
         let pairs = (&batch.observations, &batch.actions, batch.len());
-        self.pair.each(&mut self.all, |critic| critic.estimate(pairs, false))?;
+        self.pair.each(&mut self.all, move |critic| critic.estimate(pairs, false))?;
         self.fit(batch, targets, errors);
         Ok(())
     }
@@ -140,7 +141,7 @@ impl Critics {
         (adam, tau): (&Adam, f32),
         errors: &mut Vec<f32>,
     ) -> Result<Fit> {
-        self.pair.each(&mut self.all, |critic| {
+        self.pair.each(&mut self.all, move |critic| {
             critic.learn(batch, targets, adam)?;
             if tau > 0.0 { critic.target.blend_towards(&*critic.network, tau) } else { Ok(()) }
         })?;
@@ -152,7 +153,8 @@ impl Critics {
         let values = self.all[0].values.iter().zip(&self.all[1].values);
         errors.clear();
         errors.extend(values.zip(targets).zip(&batch.weights).map(|(((a, b), target), weight)| {
-            (loss, value) = (loss + weight * ((a - target).powi(2) + (b - target).powi(2)), value + (a + b));
+            (loss, value) =
+                (loss + weight * ((a - target).powi(2) + (b - target).powi(2)), value + (a + b));
             ((a - target).abs() + (b - target).abs()) / 2.0
         }));
         Fit { loss: loss / (4 * batch.len()) as f32, value: value / (2 * batch.len()) as f32 }
@@ -160,12 +162,17 @@ impl Critics {
 
     /// For each pair, the least value among the first `count` critics, and its slope at the action.
     pub fn climb(&mut self, count: usize, pairs: Pairs) -> Result<(&[f32], &Columns)> {
-        self.pair.each(&mut self.all[..count], |critic| critic.differentiate(pairs))?;
+        self.pair.each(&mut self.all[..count], move |critic| critic.differentiate(pairs))?;
         let (first, others) = self.all[..count].split_first_mut().expect("there is one");
         for other in others {
             for column in 0..first.size {
-                let slopes = first.by_action.column_mut(column).iter_mut().zip(other.by_action.column(column));
-                for ((slope, &theirs), (a, b)) in slopes.zip(first.values.iter().zip(&other.values)) {
+                let slopes = first
+                    .by_action
+                    .column_mut(column)
+                    .iter_mut()
+                    .zip(other.by_action.column(column));
+                for ((slope, &theirs), (a, b)) in slopes.zip(first.values.iter().zip(&other.values))
+                {
                     *slope = if b < a { theirs } else { *slope };
                 }
             }

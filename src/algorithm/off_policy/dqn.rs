@@ -12,7 +12,8 @@ use crate::nn::Columns;
 use crate::policy::{Deviation, Model};
 use crate::replay::Batch;
 
-pub(in crate::algorithm) const DEFINITION: Definition = definition!("dqn.", ["dqn.dueling"], "exploration");
+pub(in crate::algorithm) const DEFINITION: Definition =
+    definition!("dqn.", ["dqn.dueling"], "exploration");
 
 pub(super) const METHOD: Method = Method {
     continuous: false,
@@ -51,7 +52,12 @@ struct Dqn {
 }
 
 impl Rule for Dqn {
-    fn update(&mut self, networks: &mut Networks, batch: &Batch, update: &mut Update) -> Result<()> {
+    fn update(
+        &mut self,
+        networks: &mut Networks,
+        batch: &Batch,
+        update: &mut Update,
+    ) -> Result<()> {
         self.judge(networks, batch, update.random, update.errors)?;
 
         // The network goes down the mean of weight times Huber's loss of Q - y.
@@ -59,11 +65,14 @@ impl Rule for Dqn {
         self.slopes.reshape(count + usize::from(self.config.dueling), rows);
         self.slopes.fill(0.0);
         for row in 0..rows {
-            let (error, weight) = (self.values[row] - self.targets[row], batch.weights[row] / rows as f32);
+            let (error, weight) =
+                (self.values[row] - self.targets[row], batch.weights[row] / rows as f32);
             let clipped = error.clamp(-1.0, 1.0);
             loss += weight * clipped * (error - clipped / 2.0);
             if self.config.dueling {
-                (0..count).for_each(|action| self.slopes.column_mut(action)[row] = -weight * clipped / count as f32);
+                (0..count).for_each(|action| {
+                    self.slopes.column_mut(action)[row] = -weight * clipped / count as f32
+                });
                 self.slopes.column_mut(count)[row] = weight * clipped;
             }
             self.slopes.column_mut(self.chosen[row])[row] += weight * clipped;
@@ -76,12 +85,21 @@ impl Rule for Dqn {
         target.try_for_each(|target| target.follow(&networks.policy, 1.0))
     }
 
-    fn judge(&mut self, networks: &mut Networks, batch: &Batch, _: &mut Stream, errors: &mut Vec<f32>) -> Result<()> {
+    fn judge(
+        &mut self,
+        networks: &mut Networks,
+        batch: &Batch,
+        _: &mut Stream,
+        errors: &mut Vec<f32>,
+    ) -> Result<()> {
         // y = r + discount Q_target(s', a'), with a' the best that is allowed there.
-        let (rows, target) = (batch.len(), networks.target_policy.as_mut().expect("`METHOD` asks for one"));
+        let (rows, target) =
+            (batch.len(), networks.target_policy.as_mut().expect("`METHOD` asks for one"));
         let next = target.estimate(&batch.next_observations, rows)?;
         match self.config.double {
-            true => self.choose_best(networks.policy.estimate(&batch.next_observations, rows)?, batch),
+            true => {
+                self.choose_best(networks.policy.estimate(&batch.next_observations, rows)?, batch)
+            }
             false => self.choose_best(next, batch),
         }
         self.read_values(next);
@@ -91,7 +109,9 @@ impl Rule for Dqn {
         self.chosen.extend(batch.actions[..rows].iter().map(|&action| action as usize));
         self.read_values(networks.policy.forward(&batch.observations, rows)?);
         errors.clear();
-        errors.extend(self.values.iter().zip(&self.targets).map(|(value, target)| (value - target).abs()));
+        errors.extend(
+            self.values.iter().zip(&self.targets).map(|(value, target)| (value - target).abs()),
+        );
         Ok(())
     }
 }
@@ -99,15 +119,24 @@ impl Rule for Dqn {
 impl Dqn {
     fn new(config: &Config, model: &Model) -> Self {
         let (config, count) = (config.dqn.clone(), model.spec.action.distribution().outputs());
-        Self { config, count, chosen: vec![], values: vec![], targets: vec![], slopes: Columns::zeros(0, 0) }
+        Self {
+            config,
+            count,
+            chosen: vec![],
+            values: vec![],
+            targets: vec![],
+            slopes: Columns::zeros(0, 0),
+        }
     }
 
     /// A mask that allows nothing, as one at an episode's end may, rules out nothing.
     fn choose_best(&mut self, outputs: &Columns, batch: &Batch) {
         let best = |row: usize| {
-            let allowed = |action| batch.next_masks.get(row * self.count + action).is_none_or(|&it| it);
+            let allowed =
+                |action| batch.next_masks.get(row * self.count + action).is_none_or(|&it| it);
             let rank = |action| (allowed(action), outputs.column(action)[row]);
-            (1..self.count).fold(0, |best, action| if rank(action) > rank(best) { action } else { best })
+            (1..self.count)
+                .fold(0, |best, action| if rank(action) > rank(best) { action } else { best })
         };
         self.chosen.clear();
         self.chosen.extend((0..batch.len()).map(best));
@@ -116,10 +145,15 @@ impl Dqn {
     /// Q of the chosen actions. Dueling, `Q(a) = V + A(a) - mean(A)`.
     fn read_values(&mut self, outputs: &Columns) {
         self.values.clear();
-        self.values.extend(self.chosen.iter().enumerate().map(|(row, &action)| outputs.column(action)[row]));
+        self.values.extend(
+            self.chosen.iter().enumerate().map(|(row, &action)| outputs.column(action)[row]),
+        );
         for column in (0..=self.count).filter(|_| self.config.dueling) {
             let factor = if column == self.count { 1.0 } else { -1.0 / self.count as f32 };
-            self.values.iter_mut().zip(outputs.column(column)).for_each(|(value, output)| *value += factor * output);
+            self.values
+                .iter_mut()
+                .zip(outputs.column(column))
+                .for_each(|(value, output)| *value += factor * output);
         }
     }
 }

@@ -9,7 +9,10 @@ use crate::nn::{Adam, Columns, Input, Network, Pass, Rows, Wanted};
 use crate::pair::Pair;
 
 /// Consecutive parts of `rows`, each as many as `network` takes at once.
-pub(super) fn passes(network: &dyn Network, rows: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> + use<> {
+pub(super) fn passes(
+    network: &dyn Network,
+    rows: Range<usize>,
+) -> impl DoubleEndedIterator<Item = Range<usize>> + use<> {
     let most = network.max_rows().min(rows.len()).max(1);
     rows.clone().step_by(most).map(move |first| first..rows.end.min(first + most))
 }
@@ -21,7 +24,8 @@ pub(super) fn input<'a>(values: &'a Observations, rows: &Range<usize>, pass: Pas
 #[repr(align(128))]
 struct Half {
     network: Box<dyn Network>,
-    rows: Range<usize>,
+    /// Which of the halves it is.
+    index: usize,
     outputs: Columns,
     slopes: Columns,
 }
@@ -29,7 +33,11 @@ struct Half {
 /// One or two copies with the same weights. The first has the optimiser.
 pub(super) struct Halves {
     halves: Vec<Half>,
+    /// Whether the second has yet to take the weights of the last step.
+    behind: bool,
     columns: usize,
+    /// Of the last pass.
+    rows: usize,
     outputs: Columns,
     pair: Arc<Pair>,
 }
@@ -38,8 +46,15 @@ impl Halves {
     /// Each of `copies` has `columns` outputs.
     pub fn new(copies: Vec<Box<dyn Network>>, columns: usize, pair: Arc<Pair>) -> Self {
         let none = || Columns::zeros(columns, 0);
-        let half = |network| Half { network, rows: 0..0, outputs: none(), slopes: none() };
-        Self { halves: copies.into_iter().map(half).collect(), columns, outputs: none(), pair }
+        let half = |(index, network)| Half { network, index, outputs: none(), slopes: none() };
+        Self {
+            halves: copies.into_iter().enumerate().map(half).collect(),
+            behind: false,
+            columns,
+            rows: 0,
+            outputs: none(),
+            pair,
+        }
     }
 
     /// The one to read weights and the optimiser from.
@@ -61,12 +76,28 @@ impl Halves {
         self.pass(values, rows, Pass::Learn)
     }
 
-    fn pass(&mut self, values: &Observations, rows: usize, pass: Pass) -> Result<&Columns> {
-        let (columns, each) = (self.columns, rows.div_ceil(self.halves.len()));
-        for (index, half) in self.halves.iter_mut().enumerate() {
-            half.rows = index * each..rows.min((index + 1) * each);
+    /// Readies the second copy for the next pass. That does so itself if need be, but between two
+    /// cores it takes long enough to be worth doing beside other work.
+    pub fn catch_up(&mut self) -> Result<()> {
+        if let (true, [first, second]) = (std::mem::take(&mut self.behind), &mut self.halves[..]) {
+            second.network.blend_towards(&*first.network, 1.0)?;
+            second.network.clear_gradient()?;
         }
-        self.pair.each(&mut self.halves, |Half { network, rows, outputs, .. }| {
+        Ok(())
+    }
+
+    /// Gives the rows that each half takes.
+    fn split(&self) -> impl Fn(usize) -> Range<usize> + Copy + use<> {
+        let (rows, each) = (self.rows, self.rows.div_ceil(self.halves.len()));
+        move |index| index * each..rows.min((index + 1) * each)
+    }
+
+    fn pass(&mut self, values: &Observations, rows: usize, pass: Pass) -> Result<&Columns> {
+        self.catch_up()?;
+        self.rows = rows;
+        let (columns, rows_of) = (self.columns, self.split());
+        self.pair.each(&mut self.halves, move |Half { network, index, outputs, .. }| {
+            let rows = rows_of(*index);
             outputs.reshape(columns, rows.len());
             passes(&**network, rows.clone()).try_for_each(|part| {
                 let own = network.forward(input(values, &part, pass))?;
@@ -75,17 +106,17 @@ impl Halves {
             })
         })?;
         self.outputs.reshape(columns, rows);
-        for half in &self.halves {
-            self.outputs.copy_rows(half.rows.start, &half.outputs, 0..half.rows.len());
+        for Half { index, outputs, .. } in &self.halves {
+            self.outputs.copy_rows(rows_of(*index).start, outputs, 0..rows_of(*index).len());
         }
         Ok(&self.outputs)
     }
 
     /// Takes a step down a loss that has these `slopes` at the outputs for `values`.
     pub fn learn(&mut self, values: &Observations, slopes: &Columns, adam: &Adam) -> Result<()> {
-        let columns = self.columns;
-        self.pair.each(&mut self.halves, |Half { network, rows, slopes: own, .. }| {
-            network.clear_gradient()?;
+        let (columns, rows_of) = (self.columns, self.split());
+        self.pair.each(&mut self.halves, move |Half { network, index, slopes: own, .. }| {
+            let rows = rows_of(*index);
             passes(&**network, rows.clone()).rev().try_for_each(|part| {
                 // The network remembers only its last pass.
                 if part.end < rows.end {
@@ -96,15 +127,17 @@ impl Halves {
                 network.backward(own, Wanted::WEIGHTS).map(drop)
             })
         })?;
-        let (first, others) = self.halves.split_first_mut().expect("it has a copy");
-        others.iter().try_for_each(|other| first.network.add_gradient(&*other.network))?;
-        first.network.step(adam)?;
-        others.iter_mut().try_for_each(|other| other.network.blend_towards(&*first.network, 1.0))
+        if let [first, second] = &mut self.halves[..] {
+            first.network.add_gradient(&*second.network)?;
+            self.behind = true;
+        }
+        self.first().step(adam)?;
+        self.first().clear_gradient()
     }
 
     /// Moves its weights `share` of the way to the `leader`'s.
     pub fn follow(&mut self, leader: &Self, share: f32) -> Result<()> {
-        let mut pairs = self.halves.iter_mut().zip(&leader.halves);
-        pairs.try_for_each(|(own, leader)| own.network.blend_towards(&*leader.network, share))
+        self.behind = true;
+        self.first().blend_towards(&*leader.halves[0].network, share)
     }
 }

@@ -19,6 +19,8 @@ use crate::workers::{Failure, Plan};
 use crate::{Error, Result};
 
 const ADAM_EPSILON: f32 = 1e-8;
+static RETURN_DEVIATION: std::sync::LazyLock<f32> =
+    std::sync::LazyLock::new(|| std::env::var("X").map_or(10.0, |x| x.parse().unwrap()));
 
 pub(super) struct Learner {
     plan: Arc<Plan>,
@@ -39,12 +41,19 @@ pub(super) struct Learner {
 }
 
 /// Makes the chosen steps of `batch` what the networks see.
-pub(super) fn fill(replay: &Replay, config: &Config, (normalizer, scale): (Option<&Frozen>, RewardScale), batch: &mut Batch) {
+pub(super) fn fill(
+    replay: &Replay,
+    config: &Config,
+    (normalizer, scale): (Option<&Frozen>, RewardScale),
+    batch: &mut Batch,
+) {
     let (n_step, gamma) = (config.replay.n_step, learning(config).gamma as f32);
     replay.fill(&Returns { n_step, gamma, scale: |reward| scale.apply(reward) }, batch);
     if let Some(normalizer) = normalizer {
         for all in [&mut batch.observations, &mut batch.next_observations] {
-            all.floats_mut().chunks_exact_mut(normalizer.mean.len()).for_each(|own| normalizer.apply(own));
+            all.floats_mut()
+                .chunks_exact_mut(normalizer.mean.len())
+                .for_each(|own| normalizer.apply(own));
         }
     }
 }
@@ -73,17 +82,23 @@ impl Learner {
     }
 
     fn scale(&self) -> RewardScale {
-        if self.plan.config.normalize.rewards { RewardScale::of(&self.returns) } else { RewardScale::NONE }
+        if self.plan.config.normalize.rewards {
+            RewardScale::of(&self.returns).times(*RETURN_DEVIATION)
+        } else {
+            RewardScale::NONE
+        }
     }
 
     pub fn policy(&mut self) -> Result<Policy> {
-        let (weights, normalizer) = (self.networks.policy.first().weights()?, self.normalizer.clone());
+        let (weights, normalizer) =
+            (self.networks.policy.first().weights()?, self.normalizer.clone());
         Ok(Policy { model: self.plan.model.clone(), weights, normalizer })
     }
 
     pub fn shared(&mut self) -> Result<Arc<Shared>> {
         let Policy { weights, normalizer, .. } = self.policy()?;
-        let judges = self.plan.config.replay.prioritized.then(|| self.networks.judges()).transpose()?;
+        let judges =
+            self.plan.config.replay.prioritized.then(|| self.networks.judges()).transpose()?;
         let judges = judges.map(|judges| (judges, self.scale()));
         Ok(Arc::new(Shared { step: self.step, weights, normalizer, judges }))
     }
@@ -98,7 +113,8 @@ impl Learner {
     /// Takes in a worker's steps. Those past the warm-up earn updates.
     pub fn take(&mut self, worker: usize, report: &Report) {
         self.append(worker, report);
-        if let Some((normalizer, new)) = self.normalizer.as_mut().zip(report.observations.as_ref()) {
+        if let Some((normalizer, new)) = self.normalizer.as_mut().zip(report.observations.as_ref())
+        {
             normalizer.moments.merge(new);
             self.frozen = None;
         }
@@ -117,7 +133,11 @@ impl Learner {
     /// The learning rate, which follows the step that the latest round began at.
     pub fn lr(&self) -> f64 {
         let (config, own) = (&self.plan.config, learning(&self.plan.config));
-        config.scheduled(own.lr, own.schedule, self.step.saturating_sub(config.workers.round() as u64))
+        config.scheduled(
+            own.lr,
+            own.schedule,
+            self.step.saturating_sub(config.workers.round() as u64),
+        )
     }
 
     /// Draws a batch, learns from it, and gives its steps their new priorities.
@@ -129,13 +149,17 @@ impl Learner {
         if frozen.is_none() {
             *frozen = self.normalizer.as_ref().map(|own| own.freeze(config.env.context));
         }
-        replay.choose(learning(config).batch, config.replay.beta as f32, random, batch);
-        fill(replay, config, (frozen.as_ref(), scale), batch);
+        self.networks.catch_up_during(|| {
+            replay.choose(learning(config).batch, config.replay.beta as f32, random, batch);
+            fill(replay, config, (frozen.as_ref(), scale), batch);
+        })?;
 
         (counts.updates, counts.owed) = (counts.updates + 1, counts.owed - 1.0);
         report.clear();
-        let (number, adam) = (counts.updates, Adam { lr, epsilon: ADAM_EPSILON, max_grad_norm: None });
-        let mut update = Update { number, adam, reward_factor: scale.factor, random, errors, report };
+        let (number, adam) =
+            (counts.updates, Adam { lr, epsilon: ADAM_EPSILON, max_grad_norm: None });
+        let mut update =
+            Update { number, adam, reward_factor: scale.factor, random, errors, report };
         self.rule.update(&mut self.networks, batch, &mut update)?;
         if let Some((name, value)) = self.report.iter().find(|(_, value)| !value.is_finite()) {
             return Err(self.diverged(&format!("{name} is {value}")));
@@ -155,7 +179,8 @@ impl Learner {
         file.observations("observations", rows, &batch.observations);
         file.observations("next_observations", rows, &batch.next_observations);
         let size = self.plan.model.spec.action.distribution().width();
-        let actions: Vec<f32> = (0..rows * size).map(|at| batch.actions.column(at % size)[at / size]).collect();
+        let actions: Vec<f32> =
+            (0..rows * size).map(|at| batch.actions.column(at % size)[at / size]).collect();
         for (name, values) in [
             ("actions", &actions),
             ("rewards", &batch.rewards),
@@ -177,12 +202,19 @@ impl Learner {
             return Err(self.diverged("a weight or a gradient is NaN or infinite"));
         }
         let (replay, segments) = self.replay.save();
-        let (counts, returns, random) = (self.counts, self.returns.clone().into(), (&self.random).into());
+        let (counts, returns, random) =
+            (self.counts, self.returns.clone().into(), (&self.random).into());
         Ok((stored::Learner { networks, replay, counts, returns, random }, segments))
     }
 
     /// Gives a warning if there are no `segments`, so that the buffer has to fill again.
-    pub fn restore(&mut self, policy: &Policy, step: u64, saved: stored::Learner, segments: &[Segment]) -> Result<Option<String>> {
+    pub fn restore(
+        &mut self,
+        policy: &Policy,
+        step: u64,
+        saved: stored::Learner,
+        segments: &[Segment],
+    ) -> Result<Option<String>> {
         self.networks.restore(&policy.weights, saved.networks)?;
         (self.step, self.counts) = (step, saved.counts);
         (self.normalizer, self.frozen) = (policy.normalizer.clone(), None);

@@ -18,10 +18,12 @@ const WINDOW_COPIES: f64 = 6.0;
 pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<()> {
     let (critic, critics) = (critics::architecture(config, &model.spec), method(config).critics);
     let networks = [(&model.architecture, 2), (&critic, critics)].map(|(layers, count)| {
-        count as f64 * (4.0 * PARAMETER_COPIES * layers.parameters() as f64 + 2.0 * workspace_bytes(layers))
+        count as f64
+            * (4.0 * PARAMETER_COPIES * layers.parameters() as f64 + 2.0 * workspace_bytes(layers))
     });
     let networks = networks[0] + networks[1];
-    let batch = 4.0 * WINDOW_COPIES * model.architecture.inputs() as f64 * learning(config).batch as f64;
+    let batch =
+        4.0 * WINDOW_COPIES * model.architecture.inputs() as f64 * learning(config).batch as f64;
     let limit = limit().unwrap_or(u64::MAX);
     let room = USABLE * limit as f64 - networks - batch;
     let fitting = ((room / shape.bytes_per_row() as f64) as u64).min(MAX_CAPACITY);
@@ -29,7 +31,9 @@ pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<
         return Ok(());
     }
 
-    let needs = |bytes: f64| format!("it needs about {}, and there is {}", HumanBytes(bytes as u64), HumanBytes(limit));
+    let needs = |bytes: f64| {
+        format!("it needs about {}, and there is {}", HumanBytes(bytes as u64), HumanBytes(limit))
+    };
     // Two digits of it, rounded down.
     let unit = 10u64.pow(fitting.max(10).ilog10() - 1);
     let fitting = fitting / unit * unit;
@@ -37,7 +41,8 @@ pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<
         let batch_key = format!("{}.batch", config.algorithm.name());
         let keys = ["model.critic.hidden", "model.hidden", &batch_key, "workers.rollout"];
         let keys = &keys[usize::from(critics == 0)..];
-        let least = networks + batch + (config.observations_in_a_round() * shape.bytes_per_row()) as f64;
+        let least =
+            networks + batch + (config.observations_in_a_round() * shape.bytes_per_row()) as f64;
         let problem = format!("the learner cannot fit in memory: {}", needs(least));
         return Err(config.refuse(keys, problem).hint(format!("lower `{}`", keys.join("`, `"))));
     }
@@ -45,6 +50,11 @@ pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<
         true => "no buffer holds more than four billion".into(),
         false => needs(shape.capacity as f64 * shape.bytes_per_row() as f64),
     };
-    let problem = format!("a replay buffer of {} observations cannot fit in memory: {why}", grouped(shape.capacity));
-    Err(config.refuse(&["replay.capacity"], problem).hint(format!("replay.capacity={fitting} would fit")))
+    let problem = format!(
+        "a replay buffer of {} observations cannot fit in memory: {why}",
+        grouped(shape.capacity)
+    );
+    Err(config
+        .refuse(&["replay.capacity"], problem)
+        .hint(format!("replay.capacity={fitting} would fit")))
 }

@@ -93,10 +93,17 @@ fn if_diverged(config: &Config) -> String {
 
 /// How the networks learn from a batch.
 trait Rule: Send {
-    fn update(&mut self, networks: &mut Networks, batch: &Batch, update: &mut Update) -> Result<()>;
+    fn update(&mut self, networks: &mut Networks, batch: &Batch, update: &mut Update)
+    -> Result<()>;
 
     /// Gives each sample's error, and learns nothing.
-    fn judge(&mut self, networks: &mut Networks, batch: &Batch, random: &mut Stream, errors: &mut Vec<f32>) -> Result<()>;
+    fn judge(
+        &mut self,
+        networks: &mut Networks,
+        batch: &Batch,
+        random: &mut Stream,
+        errors: &mut Vec<f32>,
+    ) -> Result<()>;
 }
 
 /// What one update is given, and what it gives back.
@@ -154,7 +161,15 @@ fn start(order: Order) -> Result<Started> {
         warnings.push("this run ends within `replay.warmup`, so it will learn nothing".into());
     }
     let learner = Learner::new(plan.clone(), shape)?;
-    let own = OffPolicy { plan: plan.clone(), transport, learner, workers: vec![], actions: vec![], idle: vec![], snapshot: None };
+    let own = OffPolicy {
+        plan: plan.clone(),
+        transport,
+        learner,
+        workers: vec![],
+        actions: vec![],
+        idle: vec![],
+        snapshot: None,
+    };
     Ok(Started { algorithm: Box::new(own), plan, pool, warnings })
 }
 
@@ -197,11 +212,16 @@ impl Algorithm for OffPolicy {
 
     fn restore(&mut self, policy: &Policy, from: &Snapshot) -> Result<Option<String>, Setback> {
         let stored::State { learner, workers } = from.decode()?;
-        let mut warnings = Vec::from_iter(self.learner.restore(policy, from.step, learner, &from.segments)?);
+        let mut warnings =
+            Vec::from_iter(self.learner.restore(policy, from.step, learner, &from.segments)?);
         let replies = self.transport.call(&|worker| {
-            Command::Restore(workers.get(worker).cloned(), from.actions.get(worker).cloned().unwrap_or_default())
+            Command::Restore(
+                workers.get(worker).cloned(),
+                from.actions.get(worker).cloned().unwrap_or_default(),
+            )
         })?;
-        (self.workers, self.actions, self.idle) = (workers, from.actions.clone(), (0..replies.len()).collect());
+        (self.workers, self.actions, self.idle) =
+            (workers, from.actions.clone(), (0..replies.len()).collect());
         let (is_empty, mut restarted) = (self.learner.replay.len() == 0, None);
         for (worker, reply) in replies.into_iter().enumerate() {
             let mut report = round::report_of(reply)?;

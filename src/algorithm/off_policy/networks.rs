@@ -57,15 +57,28 @@ impl Networks {
             network.set_weights(weights).map(|()| network)
         };
 
-        let weights = initial_weights(&model.architecture, config.seed);
+        let knob = |name: &str| std::env::var(name).map_or(1.0f32, |x| x.parse().unwrap());
+        let shrunk = |layers: &Architecture, seed, by: f32| {
+            let mut weights = initial_weights(layers, seed);
+            for layer in layers.layers.iter().filter(|l| matches!(l.operation, nn::Operation::Dense { .. })) {
+                weights[layer.tensors[0].range.clone()].iter_mut().for_each(|w| *w *= by);
+            }
+            weights
+        };
+        let weights = shrunk(&model.architecture, config.seed, knob("P"));
         let copies = if spread && super::learning(config).batch >= LEAST_HALVED { 2 } else { 1 };
         let halves = || {
             let copies = (0..copies).map(|_| open(&model.architecture, &weights));
-            Ok(Halves::new(copies.collect::<Result<_>>()?, model.architecture.outputs(), pair.clone()))
+            Ok(Halves::new(
+                copies.collect::<Result<_>>()?,
+                model.architecture.outputs(),
+                pair.clone(),
+            ))
         };
         let critic = |index| {
             let layers = critics::architecture(config, &model.spec);
-            let weights = initial_weights(&layers, stream(config.seed, index, Purpose::Critics).random());
+            let weights =
+                shrunk(&layers, stream(config.seed, index, Purpose::Critics).random(), knob("G"));
             let size = model.spec.action.distribution().width();
             Ok(Critic::new(open(&layers, &weights)?, open(&layers, &weights)?, size))
         };
@@ -74,14 +87,29 @@ impl Networks {
             policy: halves()?,
             target_policy: method.has_target_policy.then(halves).transpose()?,
             critics: Critics { all: (0..method.critics).map(critic).collect::<Result<_>>()?, pair },
-            temperature: Temperature(stored::Temperature { log, first: 0.0, second: 0.0, steps: 0 }),
+            temperature: Temperature(stored::Temperature {
+                log,
+                first: 0.0,
+                second: 0.0,
+                steps: 0,
+            }),
         })
+    }
+
+    /// Does `work`, and meanwhile what is left over from the last update.
+    pub fn catch_up_during(&mut self, work: impl FnOnce()) -> Result<()> {
+        let mut policies = [&mut self.policy].into_iter().chain(&mut self.target_policy);
+        self.critics.pair.join(work, move || policies.try_for_each(Halves::catch_up)).1
     }
 
     /// What it takes to work out errors, apart from the policy's weights.
     pub fn judges(&mut self) -> Result<stored::Judges> {
-        let critics = self.critics.all.iter_mut().map(|critic| critic.network.weights().map(Into::into));
-        Ok(stored::Judges { critics: critics.collect::<Result<_>>()?, temperature: self.temperature.0 })
+        let critics =
+            self.critics.all.iter_mut().map(|critic| critic.network.weights().map(Into::into));
+        Ok(stored::Judges {
+            critics: critics.collect::<Result<_>>()?,
+            temperature: self.temperature.0,
+        })
     }
 
     /// Gives the networks these weights, and their targets the same.
@@ -106,7 +134,8 @@ impl Networks {
         let states: Vec<_> = self.optimised().map(|own| own.state()).collect::<Result<_>>()?;
         let policy = self.target_policy.iter_mut().map(|own| own.first().weights());
         let critics = self.critics.all.iter_mut().map(|critic| critic.target.weights());
-        let targets = policy.chain(critics).map(|weights| weights.map(Into::into)).collect::<Result<_>>()?;
+        let targets =
+            policy.chain(critics).map(|weights| weights.map(Into::into)).collect::<Result<_>>()?;
         let judges = self.judges()?;
         let finite = states.iter().all(|state| all_finite(&state.second_moments))
             && judges.critics.iter().all(|weights| all_finite(&weights.0));
@@ -124,6 +153,8 @@ impl Networks {
         for (critic, weights) in self.critics.all.iter_mut().zip(targets) {
             critic.target.set_weights(&weights.0)?;
         }
-        self.optimised().zip(saved.optimisers).try_for_each(|(own, state)| own.set_state(&state.into()))
+        self.optimised()
+            .zip(saved.optimisers)
+            .try_for_each(|(own, state)| own.set_state(&state.into()))
     }
 }

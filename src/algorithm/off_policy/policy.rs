@@ -7,7 +7,12 @@ use crate::nn::{Architecture, Operation};
 use crate::policy::{ActionRule, Deviation, Model, add_trunk, squash};
 
 /// One trunk, with `heads` of these names and widths.
-pub(super) fn model(config: &Config, spec: &Spec, heads: &[(&str, usize)], deviation: Deviation) -> Model {
+pub(super) fn model(
+    config: &Config,
+    spec: &Spec,
+    heads: &[(&str, usize)],
+    deviation: Deviation,
+) -> Model {
     let mut architecture = Architecture::new(spec.observation, config.env.context);
     let top = add_trunk(&mut architecture, "policy", &config.model);
     for (index, &(name, width)) in heads.iter().enumerate() {
@@ -27,7 +32,9 @@ pub(super) fn admit(config: &Config, spec: &Spec) -> Result<()> {
         ActionSpace::Continuous { .. } if spec.observation.is_image() => {
             ("images with continuous actions", None, "ppo")
         }
-        ActionSpace::Continuous { .. } => ("continuous actions", Some(true), "sac, algorithm=td3 or algorithm=ppo"),
+        ActionSpace::Continuous { .. } => {
+            ("continuous actions", Some(true), "sac, algorithm=td3 or algorithm=ppo")
+        }
         _ => ("several choices in each action", None, "ppo"),
     };
     let (wanted, name) = (super::method(config).continuous, config.algorithm.name());

@@ -49,7 +49,8 @@ impl Steps {
 
     fn write(&mut self, env: usize, entry: &Entry) {
         if let Err((at, value)) = self.layout.write(entry, &mut self.rows[env]) {
-            let problem = format!("returned {value} in observation[{at}], but its space is of bytes");
+            let problem =
+                format!("returned {value} in observation[{at}], but its space is of bytes");
             let error = Error::failed(problem).hint("give `observation_space` the dtype float32");
             self.flaw.get_or_insert(Fault { environment: Some(env), error });
         }
@@ -61,7 +62,10 @@ impl Steps {
             let first = if is_start { context.length - 1 } else { 0 };
             for frame in first..context.length {
                 let arrival = if frame == first { Arrival::Start } else { Arrival::Frame };
-                let (mask, observation) = (own(masks, env, starts.len()), (&context.windows, env * context.length + frame));
+                let (mask, observation) = (
+                    own(masks, env, starts.len()),
+                    (&context.windows, env * context.length + frame),
+                );
                 self.write(env, &Entry { arrival, reward: 0.0, action: &[], mask, observation });
             }
         }
@@ -102,10 +106,12 @@ impl Recorder for Steps {
         }
         for (env, &outcome) in stepped.outcomes.iter().enumerate() {
             let (reward, action) = (stepped.rewards[env] as f32, own(&actions, env, envs));
-            let (mask, observation) = (own(&stepped.masks, env, envs), (&stepped.observations, env));
+            let (mask, observation) =
+                (own(&stepped.masks, env, envs), (&stepped.observations, env));
             let mut entry = Entry { arrival: outcome.into(), reward, action, mask, observation };
             if outcome != Outcome::Running {
-                let (mask, observation) = (own(&stepped.final_masks, env, envs), (&stepped.finals, env));
+                let (mask, observation) =
+                    (own(&stepped.final_masks, env, envs), (&stepped.finals, env));
                 self.write(env, &Entry { mask, observation, ..entry });
                 entry = Entry { arrival: Arrival::Start, reward: 0.0, action: &[], ..entry };
             }

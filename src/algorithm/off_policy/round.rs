@@ -15,7 +15,8 @@ const GROUP: f64 = 32.0;
 /// The step at which the group of rounds that begins at `step` ends.
 fn end_of_group(config: &Config, step: u64) -> u64 {
     let round = config.workers.round() as u64;
-    let each = (round as f64 * learning(config).updates_per_step).max(config.workers.rollout as f64);
+    let each =
+        (round as f64 * learning(config).updates_per_step).max(config.workers.rollout as f64);
     let group = round * ((GROUP / each) as u64).max(1);
     let periods = [Some(group), config.eval.every, config.checkpoint.every].into_iter().flatten();
     let ends = periods.map(|period| (step + 1).next_multiple_of(period).next_multiple_of(round));
@@ -37,7 +38,8 @@ impl Record {
 
 impl OffPolicy {
     pub(super) fn play(&mut self) -> Result<Metrics, Setback> {
-        let (plan, mut record) = (self.plan.clone(), Record { began: Instant::now(), metrics: Metrics::default() });
+        let (plan, mut record) =
+            (self.plan.clone(), Record { began: Instant::now(), metrics: Metrics::default() });
         let (config, end) = (&plan.config, end_of_group(&plan.config, self.learner.step));
         match config.workers.sync {
             Synchrony::Lockstep => self.in_turns(config, end, &mut record)?,
@@ -58,7 +60,9 @@ impl OffPolicy {
         while self.learner.step < end {
             let shared = self.learner.shared()?;
             let with_state = shared.step + config.workers.round() as u64 == end;
-            let replies = self.transport.call(&|_| Command::Collect { shared: shared.clone(), with_state })?;
+            let replies = self
+                .transport
+                .call(&|_| Command::Collect { shared: shared.clone(), with_state })?;
             for (worker, reply) in replies.into_iter().enumerate() {
                 self.take(worker, reply, record)?;
             }
@@ -74,17 +78,25 @@ impl OffPolicy {
     /// Ape-X. A worker is held back while the learner is a round behind, and the learner waits only
     /// when it has caught up, for whichever worker is first.
     fn at_once(&mut self, config: &Config, end: u64, record: &mut Record) -> Result<(), Setback> {
-        let most_owed = (config.workers.round() as f64 * learning(config).updates_per_step).max(1.0);
+        let most_owed =
+            (config.workers.round() as f64 * learning(config).updates_per_step).max(1.0);
         let mut learning = 0.0;
-        while self.learner.step < end || end == config.total_steps() && self.learner.owes_an_update() {
+        while self.learner.step < end
+            || end == config.total_steps() && self.learner.owes_an_update()
+        {
             if self.learner.step < end {
                 if self.learner.counts.owed < most_owed && !self.idle.is_empty() {
                     let shared = self.learner.shared()?;
                     for worker in self.idle.drain(..) {
-                        self.transport.post(worker, Command::Collect { shared: shared.clone(), with_state: true })?;
+                        self.transport.post(
+                            worker,
+                            Command::Collect { shared: shared.clone(), with_state: true },
+                        )?;
                     }
                 }
-                if let Some((worker, reply)) = self.transport.receive(!self.learner.owes_an_update())? {
+                if let Some((worker, reply)) =
+                    self.transport.receive(!self.learner.owes_an_update())?
+                {
                     self.idle.push(worker);
                     self.take(worker, reply, record)?;
                     continue;

@@ -12,7 +12,8 @@ use crate::nn::Columns;
 use crate::policy::{Deviation, Model};
 use crate::replay::Batch;
 
-pub(in crate::algorithm) const DEFINITION: Definition = definition!("sac.", [], "policy_loss", "entropy", "temperature");
+pub(in crate::algorithm) const DEFINITION: Definition =
+    definition!("sac.", [], "policy_loss", "entropy", "temperature");
 
 pub(super) const METHOD: Method = Method {
     continuous: true,
@@ -28,7 +29,12 @@ const LOG_MAX: f32 = std::f32::consts::LN_2;
 
 fn model(config: &Config, spec: &Spec) -> Model {
     let outputs = spec.action.distribution().outputs();
-    policy::model(config, spec, &[("head", outputs)], Deviation::Squashed { log_max: LOG_MAX.into() })
+    policy::model(
+        config,
+        spec,
+        &[("head", outputs)],
+        Deviation::Squashed { log_max: LOG_MAX.into() },
+    )
 }
 
 struct Sac {
@@ -39,7 +45,12 @@ struct Sac {
 }
 
 impl Rule for Sac {
-    fn update(&mut self, networks: &mut Networks, batch: &Batch, update: &mut Update) -> Result<()> {
+    fn update(
+        &mut self,
+        networks: &mut Networks,
+        batch: &Batch,
+        update: &mut Update,
+    ) -> Result<()> {
         self.aim(networks, batch, update.random)?;
         let step = (&update.adam, self.config.tau as f32);
         let fit = networks.critics.learn((batch, &self.targets), step, update.errors)?;
@@ -52,7 +63,8 @@ impl Rule for Sac {
         let (rows, alpha) = (batch.len(), networks.temperature.value());
         let outputs = networks.policy.forward(&batch.observations, rows)?;
         self.squash.draw(outputs, rows, LOG_MAX, update.random);
-        let (values, by_action) = networks.critics.climb(2, (&batch.observations, &self.squash.actions, rows))?;
+        let (values, by_action) =
+            networks.critics.climb(2, (&batch.observations, &self.squash.actions, rows))?;
         policy_slopes(&self.squash, by_action, (rows, alpha), &mut self.slopes);
         networks.policy.learn(&batch.observations, &self.slopes, &update.adam)?;
 
@@ -65,7 +77,13 @@ impl Rule for Sac {
         Ok(())
     }
 
-    fn judge(&mut self, networks: &mut Networks, batch: &Batch, random: &mut Stream, errors: &mut Vec<f32>) -> Result<()> {
+    fn judge(
+        &mut self,
+        networks: &mut Networks,
+        batch: &Batch,
+        random: &mut Stream,
+        errors: &mut Vec<f32>,
+    ) -> Result<()> {
         self.aim(networks, batch, random)?;
         networks.critics.judge(batch, &self.targets, errors)
     }
@@ -74,28 +92,50 @@ impl Rule for Sac {
 impl Sac {
     fn new(config: &Config, model: &Model) -> Result<Self> {
         let squash = Squash::new(model.spec.action.distribution().width())?;
-        Ok(Self { config: config.sac.clone(), squash, targets: vec![], slopes: Columns::zeros(0, 0) })
+        Ok(Self {
+            config: config.sac.clone(),
+            squash,
+            targets: vec![],
+            slopes: Columns::zeros(0, 0),
+        })
     }
 
     /// `y = r + discount (min Q_target(s', a') - α ln π(a'))`, with `a'` drawn from the policy.
     fn aim(&mut self, networks: &mut Networks, batch: &Batch, random: &mut Stream) -> Result<()> {
         let (rows, alpha) = (batch.len(), networks.temperature.value());
-        self.squash.draw(networks.policy.estimate(&batch.next_observations, rows)?, rows, LOG_MAX, random);
-        let values = networks.critics.least_target((&batch.next_observations, &self.squash.actions, rows))?;
-        let soft = values.zip(&*self.squash.log_probs).map(|(value, log_prob)| value - alpha * log_prob);
+        self.squash.draw(
+            networks.policy.estimate(&batch.next_observations, rows)?,
+            rows,
+            LOG_MAX,
+            random,
+        );
+        let values = networks.critics.least_target((
+            &batch.next_observations,
+            &self.squash.actions,
+            rows,
+        ))?;
+        let soft =
+            values.zip(&*self.squash.log_probs).map(|(value, log_prob)| value - alpha * log_prob);
         batch.targets(soft, &mut self.targets);
         Ok(())
     }
 }
 
 /// With `u = z + σ ε`: `∂/∂z = 2 α a - (1 - a²) ∂Q/∂a`, and `∂/∂ln σ = σ ε ∂/∂z - α`.
-fn policy_slopes(drawn: &Squash, by_action: &Columns, (rows, alpha): (usize, f32), slopes: &mut Columns) {
+fn policy_slopes(
+    drawn: &Squash,
+    by_action: &Columns,
+    (rows, alpha): (usize, f32),
+    slopes: &mut Columns,
+) {
     let share = 1.0 / rows as f32;
     slopes.reshape(2 * drawn.size, rows);
     for column in 0..drawn.size {
         let [actions, noise, spread_slopes, by_action] =
-            [&drawn.actions, &drawn.noise, &drawn.spread_slopes, by_action].map(|all| &all.column(column)[..rows]);
-        let by_mean = |row: usize| 2.0 * alpha * actions[row] - (1.0 - actions[row].powi(2)) * by_action[row];
+            [&drawn.actions, &drawn.noise, &drawn.spread_slopes, by_action]
+                .map(|all| &all.column(column)[..rows]);
+        let by_mean =
+            |row: usize| 2.0 * alpha * actions[row] - (1.0 - actions[row].powi(2)) * by_action[row];
         for (row, slope) in slopes.column_mut(column)[..rows].iter_mut().enumerate() {
             *slope = share * by_mean(row);
         }

@@ -63,21 +63,34 @@ impl WithIsa for Job<'_> {
     type Output = ();
 
     fn run<I: Isa>(self, isa: I) {
-        let Self { own: Squash { size, actions, log_probs, noise, spread_slopes, .. }, outputs, rows, log_max } = self;
+        let Self {
+            own: Squash { size, actions, log_probs, noise, spread_slopes, .. },
+            outputs,
+            rows,
+            log_max,
+        } = self;
         actions.reshape(*size, rows);
         vectorized!(isa, {
             for column in 0..*size {
                 for at in (0..rows).step_by(I::LANES) {
                     let mut u = isa.load(outputs.column(column), at);
                     if let Some(log_max) = log_max {
-                        let (s, epsilon) = (isa.load(outputs.column(*size + column), at), isa.load(noise.column(column), at));
+                        let (s, epsilon) = (
+                            isa.load(outputs.column(*size + column), at),
+                            isa.load(noise.column(column), at),
+                        );
                         let log_sigmoid = s.min(isa.splat(0.0)) - ln(isa, exp(isa, -s.abs()) + 1.0);
                         let sigmoid = exp(isa, log_sigmoid);
                         let offset = sigmoid * log_max.exp() * epsilon;
                         u += offset;
                         // ln(1 - tanh² u), in a form that holds for large u.
-                        let log_slope = (isa.splat(LN_2) - u.abs() - ln(isa, exp(isa, u.abs() * -2.0) + 1.0)) * 2.0;
-                        let surprise = epsilon * epsilon * 0.5 + log_sigmoid + (log_max + LOG_SQRT_TAU) + log_slope;
+                        let log_slope =
+                            (isa.splat(LN_2) - u.abs() - ln(isa, exp(isa, u.abs() * -2.0) + 1.0))
+                                * 2.0;
+                        let surprise = epsilon * epsilon * 0.5
+                            + log_sigmoid
+                            + (log_max + LOG_SQRT_TAU)
+                            + log_slope;
                         let sum = isa.load(log_probs, at) - surprise;
                         isa.store(log_probs, at, sum);
                         isa.store(noise.column_mut(column), at, offset);

@@ -82,7 +82,9 @@ impl workers::Worker for Worker {
     fn obey(&mut self, command: Command, _: Instant, _: Claim) -> Result<Reply, Failure> {
         self.steps.clear();
         let (step, result) = match command {
-            Command::Restore(state, actions) => (None, unless_it_panics(|| self.restore(state, &actions))),
+            Command::Restore(state, actions) => {
+                (None, unless_it_panics(|| self.restore(state, &actions)))
+            }
             Command::Collect { shared, with_state } => {
                 (Some(shared.step), unless_it_panics(|| self.collect(&shared, with_state)))
             }
@@ -95,16 +97,24 @@ impl workers::Worker for Worker {
         // As if every worker had come as far as this one, which in lockstep they will.
         let step = step.map(|step| step + (self.steps.rewards.len() * workers.count) as u64);
         let error = fault.located(format_args!("worker {}", self.index), &env.id, step);
-        let is_replaced = workers.sync == Synchrony::Async && step.is_some() && self.halt.check().is_ok();
+        let is_replaced =
+            workers.sync == Synchrony::Async && step.is_some() && self.halt.check().is_ok();
         if is_replaced && self.collector.batch.has_died() {
-            return Ok(Reply::Lost(format!("lost {}", error.to_string().lines().next().unwrap_or_default())));
+            return Ok(Reply::Lost(format!(
+                "lost {}",
+                error.to_string().lines().next().unwrap_or_default()
+            )));
         }
         Err(Failure { error, batch: self.steps.post_mortem(&self.collector.stepped).ok() })
     }
 }
 
 impl Worker {
-    fn restore(&mut self, state: Option<Arc<stored::Collector>>, actions: &[Rope]) -> Result<Report, Fault> {
+    fn restore(
+        &mut self,
+        state: Option<Arc<stored::Collector>>,
+        actions: &[Rope],
+    ) -> Result<Report, Fault> {
         let Self { index, config, source, halt, collector, steps, .. } = self;
         if collector.batch.has_died() {
             collector.batch = open_environments::<Self>(*index, config, source, 1, halt)?.0;
@@ -119,7 +129,8 @@ impl Worker {
     }
 
     fn collect(&mut self, shared: &Shared, with_state: bool) -> Result<Report, Fault> {
-        let (began, Self { index, config, collector, steps, runner, .. }) = (Instant::now(), &mut *self);
+        let (began, Self { index, config, collector, steps, runner, .. }) =
+            (Instant::now(), &mut *self);
         runner.network.set_weights(&shared.weights)?;
         collector.begin_round(shared.normalizer.as_ref());
         let explorer = collector.actor.explorer.as_mut().expect("its model has one");
@@ -137,7 +148,13 @@ impl Worker {
             rows: steps.take()?,
             observations: shared.normalizer.is_some().then(|| collector.end_round()),
             returns: config.normalize.rewards.then(|| {
-                discounted_returns(&mut collector.episodes, &steps.rewards, &steps.outcomes, gamma, &mut vec![])
+                discounted_returns(
+                    &mut collector.episodes,
+                    &steps.rewards,
+                    &steps.outcomes,
+                    gamma,
+                    &mut vec![],
+                )
             }),
             episodes: std::mem::take(&mut collector.finished),
             state: with_state.then(|| collector.save()).transpose()?,
@@ -156,13 +173,17 @@ impl Worker {
         let (judges, scale) = shared.judges.as_ref().expect("the caller has looked");
         let (networks, rule) = match &mut self.judge {
             Some(judge) => judge,
-            none => none.insert((Networks::new(config, model, self.placement, false)?, (method(config).rule)(config, model)?)),
+            none => none.insert((
+                Networks::new(config, model, self.placement, false)?,
+                (method(config).rule)(config, model)?,
+            )),
         };
         networks.adopt(&shared.weights, judges)?;
 
         let (envs, context) = (config.workers.envs, config.env.context);
         let capacity = (envs * (context + 2 * config.workers.rollout)) as u64;
-        let mut own = Replay::new(Shape { layout: self.steps.layout, capacity, envs, context, alpha: None });
+        let mut own =
+            Replay::new(Shape { layout: self.steps.layout, capacity, envs, context, alpha: None });
         for (env, rows) in rows.into_iter().flat_map(|all| all.iter().enumerate()) {
             own.append(env, rows, &mut std::iter::empty());
         }
@@ -170,11 +191,14 @@ impl Worker {
         own.choose_all(&mut batch);
         let normalizer = shared.normalizer.as_ref().map(|own| own.freeze(context));
         fill(&own, config, (normalizer.as_ref(), *scale), &mut batch);
-        let mut random = stream(config.seed.wrapping_add(shared.step), self.index + 1, Purpose::Replay);
+        let mut random =
+            stream(config.seed.wrapping_add(shared.step), self.index + 1, Purpose::Replay);
         rule.judge(networks, &batch, &mut random, &mut errors)?;
         match all_finite(&errors) {
             true => Ok(errors),
-            false => Err(Error::failed("a step's error is NaN or infinite").hint(if_diverged(config))),
+            false => {
+                Err(Error::failed("a step's error is NaN or infinite").hint(if_diverged(config)))
+            }
         }
     }
 }

@@ -71,7 +71,9 @@ impl Bridge {
     fn read_observations(&mut self, out: &mut Stepped) {
         let Self { memory, bytes, .. } = self;
         each_type!((rows = &mut out.observations) => memory.read(memory.at.observations, 0, rows));
-        for (at, masks) in [(memory.at.masks, &mut out.masks), (memory.at.final_masks, &mut out.final_masks)] {
+        for (at, masks) in
+            [(memory.at.masks, &mut out.masks), (memory.at.final_masks, &mut out.final_masks)]
+        {
             let bytes = &mut bytes[..masks.len()];
             memory.read(at, 0, bytes);
             masks.iter_mut().zip(bytes).for_each(|(allowed, byte)| *allowed = *byte != 0);

@@ -100,7 +100,8 @@ impl Checkpoints {
 
     /// Those that are whole, newest first.
     fn whole(&self) -> impl Iterator<Item = Result<Checkpoint>> {
-        let (steps, error) = self.steps().map_or_else(|error| (vec![], Some(error)), |all| (all, None));
+        let (steps, error) =
+            self.steps().map_or_else(|error| (vec![], Some(error)), |all| (all, None));
         let read = |step| self.usable(step, Checkpoint::read(&self.path(step)));
         error.map(Err).into_iter().chain(steps.into_iter().rev().filter_map(read))
     }
@@ -258,7 +259,13 @@ mod tests {
         let model = Model::actor_critic(&Config::from_yaml("model: {hidden: [3]}").unwrap(), &spec);
         let (config, state) = (Config::default(), Arc::new(serde_json::json!({"own": step})));
         Checkpoint {
-            label: Label { step, best: None, milestone: step == 1, segments: vec![], policy_only: false },
+            label: Label {
+                step,
+                best: None,
+                milestone: step == 1,
+                segments: vec![],
+                policy_only: false,
+            },
             owner: None,
             policy: Policy::initial(model.into(), &config),
             config,

@@ -118,7 +118,8 @@ impl Relay {
 
     /// Whether a frame has begun to arrive.
     pub fn has_news(&self) -> bool {
-        let mut socket = libc::pollfd { fd: self.socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        let mut socket =
+            libc::pollfd { fd: self.socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         // SAFETY: it is one valid `pollfd`.
         unsafe { libc::poll(&mut socket, 1, 0) > 0 }
     }

@@ -1,0 +1,7 @@
+# Swing a two-link arm over the bar, by DQN.
+name: acrobot-dqn
+algorithm: dqn
+steps: 200_000
+env: {id: Acrobot-v1}
+workers: {count: 1, envs: 10, rollout: 8}
+model: {hidden: [64, 64]}
