@@ -29,7 +29,8 @@ impl Model {
     pub fn actor_critic(Config { model, env, .. }: &Config, spec: &Spec) -> Self {
         let mut layers = Architecture::new(spec.observation, env.context);
         let names: &[&str] = if model.shared { &["shared"] } else { &["policy", "value"] };
-        let tops: Vec<_> = names.iter().map(|name| add_trunk(&mut layers, name, model)).collect();
+        let tops: Vec<_> =
+            names.iter().map(|name| add_trunk(&mut layers, name, model, SQRT_2)).collect();
         let (width, deviation) = match (spec.action.distribution(), model.std) {
             (Distribution::Gaussian(size), StdKind::Free) => {
                 (size, Deviation::Log { column: size + 1 })
@@ -57,10 +58,12 @@ impl Model {
 }
 
 /// For images the Nature CNN, then the hidden layers, then the LSTM. Returns the last of them.
+/// `gain` is that of the hidden layers' initial weights.
 pub(crate) fn add_trunk(
     layers: &mut Architecture,
     trunk: &str,
     model: &ModelConfig,
+    gain: f32,
 ) -> Option<usize> {
     let (mut top, is_image) = (None, layers.input.is_image());
     let mut add = |name: &str, operation, scale| {
@@ -84,7 +87,7 @@ pub(crate) fn add_trunk(
         add(
             &format!("hidden{index}"),
             Operation::Dense { width, activation: model.activation },
-            SQRT_2,
+            gain,
         );
         if model.layer_norm {
             add(&format!("norm{index}"), Operation::Norm, 1.0);

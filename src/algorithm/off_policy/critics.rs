@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::halves::{input, passes};
+use super::policy::trunk;
 use crate::Result;
 use crate::config::Config;
 use crate::env::{ObservationSpace, Observations, Spec};
 use crate::nn::{Adam, Architecture, Columns, Network, Operation, Pass, Wanted};
 use crate::pair::Pair;
-use crate::policy::add_trunk;
 use crate::replay::Batch;
 
 /// From a window and an action, side by side, to one value.
@@ -16,7 +16,7 @@ pub(super) fn architecture(config: &Config, spec: &Spec) -> Architecture {
     let window = spec.observation.size().saturating_mul(config.env.context);
     let inputs = window.saturating_add(spec.action.distribution().width());
     let mut layers = Architecture::new(ObservationSpace::Vector(inputs), 1);
-    let top = add_trunk(&mut layers, "critic", &config.model.of_critic());
+    let top = trunk(&mut layers, "critic", &config.model.of_critic());
     layers.push("critic.head", top, Operation::Head { width: 1, shared: false }, 0.1);
     layers
 }

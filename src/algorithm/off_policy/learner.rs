@@ -19,8 +19,9 @@ use crate::workers::{Failure, Plan};
 use crate::{Error, Result};
 
 const ADAM_EPSILON: f32 = 1e-8;
-static RETURN_DEVIATION: std::sync::LazyLock<f32> =
-    std::sync::LazyLock::new(|| std::env::var("X").map_or(10.0, |x| x.parse().unwrap()));
+/// What normalised rewards give the discounted return. At 1, the jitter that Adam's steps leave in Q
+/// would drown the differences between actions.
+const RETURN_DEVIATION: f32 = 10.0;
 
 pub(super) struct Learner {
     plan: Arc<Plan>,
@@ -83,7 +84,7 @@ impl Learner {
 
     fn scale(&self) -> RewardScale {
         if self.plan.config.normalize.rewards {
-            RewardScale::of(&self.returns).times(*RETURN_DEVIATION)
+            RewardScale::of(&self.returns).times(RETURN_DEVIATION)
         } else {
             RewardScale::NONE
         }

@@ -57,15 +57,7 @@ impl Networks {
             network.set_weights(weights).map(|()| network)
         };
 
-        let knob = |name: &str| std::env::var(name).map_or(1.0f32, |x| x.parse().unwrap());
-        let shrunk = |layers: &Architecture, seed, by: f32| {
-            let mut weights = initial_weights(layers, seed);
-            for layer in layers.layers.iter().filter(|l| matches!(l.operation, nn::Operation::Dense { .. })) {
-                weights[layer.tensors[0].range.clone()].iter_mut().for_each(|w| *w *= by);
-            }
-            weights
-        };
-        let weights = shrunk(&model.architecture, config.seed, knob("P"));
+        let weights = initial_weights(&model.architecture, config.seed);
         let copies = if spread && super::learning(config).batch >= LEAST_HALVED { 2 } else { 1 };
         let halves = || {
             let copies = (0..copies).map(|_| open(&model.architecture, &weights));
@@ -78,7 +70,7 @@ impl Networks {
         let critic = |index| {
             let layers = critics::architecture(config, &model.spec);
             let weights =
-                shrunk(&layers, stream(config.seed, index, Purpose::Critics).random(), knob("G"));
+                initial_weights(&layers, stream(config.seed, index, Purpose::Critics).random());
             let size = model.spec.action.distribution().width();
             Ok(Critic::new(open(&layers, &weights)?, open(&layers, &weights)?, size))
         };

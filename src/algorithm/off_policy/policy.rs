@@ -1,10 +1,16 @@
 //! The policies that these algorithms learn, and the environments that those can act in.
 
 use crate::Result;
-use crate::config::Config;
+use crate::config::{Config, ModelConfig};
 use crate::env::{ActionSpace, Spec};
 use crate::nn::{Architecture, Operation};
 use crate::policy::{ActionRule, Deviation, Model, add_trunk, squash};
+
+/// Adam's steps have the same size whatever the weights', so small ones learn in fewer updates. They
+/// start as small as PyTorch's, and smaller still where a norm restores the signal.
+pub(super) fn trunk(layers: &mut Architecture, name: &str, model: &ModelConfig) -> Option<usize> {
+    add_trunk(layers, name, model, if model.layer_norm { 0.3 } else { 0.58 })
+}
 
 /// One trunk, with `heads` of these names and widths.
 pub(super) fn model(
@@ -14,7 +20,7 @@ pub(super) fn model(
     deviation: Deviation,
 ) -> Model {
     let mut architecture = Architecture::new(spec.observation, config.env.context);
-    let top = add_trunk(&mut architecture, "policy", &config.model);
+    let top = trunk(&mut architecture, "policy", &config.model);
     for (index, &(name, width)) in heads.iter().enumerate() {
         let head = Operation::Head { width, shared: index > 0 };
         architecture.push(&format!("policy.{name}"), top, head, 0.01);
