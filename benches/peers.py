@@ -24,6 +24,8 @@ BENCH = ["--config", str(SOURCES / "pendulum-bench.yaml")]
 ONE_WORKER = ["workers.count=1", "workers.envs=4"]
 WIDE = ["model.hidden=[256, 256]", "model.activation=tanh", "ppo.minibatch=1024"]
 SPRINT = ["--config", str(SOURCES / "pendulum-sprint.yaml")]
+SAC = ["--config", str(SOURCES / "pendulum-sac-bench.yaml")]
+SAC_GIGAFLOP = 140
 GOAL = -200
 
 
@@ -157,6 +159,24 @@ def throughput(bench: Bench, runs: int, sb3_runs: int, simd: str) -> dict[str, R
     return results
 
 
+def off_policy(bench: Bench, runs: int) -> None:
+    ceiling = float(bench.time(1, bench.tools.ceiling).output)
+    entries: dict[str, Entry] = {
+        "rlkit, one core": (partial(bench.rlkit, 1, SAC), runs),
+        "rlkit, two cores": (partial(bench.rlkit, 2, SAC), runs),
+    }
+    for blas, build in bench.tools.rltools_sac.items():
+        entries[f"RLtools ({blas}), one core"] = (partial(bench.rltools, build), runs)
+    results = interleave(entries)
+    peer = min(result.seconds for name, result in results.items() if name.startswith("RLtools"))
+
+    def note(name: str, result: Result) -> str:
+        share = SAC_GIGAFLOP / result.seconds / ceiling / (2 if "two" in name else 1)
+        return f"{share:.0%} of the ceiling, {peer / result.seconds:.2f}x RLtools"
+
+    show("pendulum-sac-bench.yaml", results, note)
+
+
 def time_to_goal(bench: Bench, runs: int, sb3_runs: int) -> None:
     zoo = "Stable-Baselines3, Zoo settings"
     results = interleave(
@@ -229,6 +249,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=10, help="of rlkit and RLtools")
     parser.add_argument("--sb3-runs", type=int, default=3, help="of Stable-Baselines3")
     parser.add_argument("--figure", type=Path, default=HOME / "speed.png")
+    parser.add_argument("--only-sac", action="store_true", help="leave out all of PPO")
     options = parser.parse_args()
     tools = install(*(path and path.resolve() for path in (options.rlkit, options.venv)))
 
@@ -239,6 +260,9 @@ def main() -> None:
         named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         cpu = f"{named[1] if named else platform.machine()}, {simd.upper()}"
         print(cpu)
+        off_policy(bench, options.runs)
+        if options.only_sac:
+            return
         results = throughput(bench, options.runs, options.sb3_runs, simd)
         chart(tools, results, cpu, options.figure)
         time_to_goal(bench, options.runs, options.sb3_runs)

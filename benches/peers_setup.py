@@ -31,6 +31,7 @@ class Tools:
     ceiling: Path
     # By the BLAS that each build uses.
     rltools: dict[str, Path]
+    rltools_sac: dict[str, Path]
 
 
 def run(*command: str | Path) -> None:
@@ -62,19 +63,19 @@ def openblas() -> Path | None:
     return prefix if prefix.exists() else None
 
 
-def rltools(venv: Path) -> dict[str, Path]:
+def rltools(venv: Path, source: str) -> dict[str, Path]:
     headers = next(venv.glob("lib/python*/site-packages/rltools/external/rl_tools/include"))
-    command: list[str | Path] = [*COMPILE, "-I", headers, SOURCES / "rltools_pendulum.cpp"]
+    command: list[str | Path] = [*COMPILE, "-I", headers, SOURCES / f"{source}.cpp"]
     archives = [venv / f"lib/libmkl_{part}.a" for part in ("intel_ilp64", "sequential", "core")]
     builds = {}
     if all(archive.exists() for archive in archives):
         flags = ["-DRL_TOOLS_BACKEND_ENABLE_MKL", "-DMKL_ILP64", f"-I{venv}/include"]
         flags += ["-Wl,--start-group", *map(str, archives), "-Wl,--end-group", "-lpthread", "-ldl"]
-        builds["MKL"] = build("rltools-mkl", *command, *flags)
+        builds["MKL"] = build(f"{source}-mkl", *command, *flags)
     if prefix := openblas():
         flags = ["-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS", f"-I{prefix}/include", f"-L{prefix}/lib"]
         flags += ["-lopenblas", f"-Wl,-rpath,{prefix}/lib"]
-        builds["OpenBLAS"] = build("rltools-openblas", *command, *flags)
+        builds["OpenBLAS"] = build(f"{source}-openblas", *command, *flags)
     else:
         print(
             "warning: RLtools' OpenBLAS build needs micromamba, mamba or conda. It is the faster "
@@ -94,5 +95,6 @@ def install(rlkit: Path | None, venv: Path | None) -> Tools:
         rlkit=rlkit or HOME / "bin/rlkit",
         measure=build("measure", "gcc", "-O2", SOURCES / "measure.c"),
         ceiling=build("ceiling", "gcc", "-O2", "-march=native", SOURCES / "fma_ceiling.c"),
-        rltools=rltools(venv),
+        rltools=rltools(venv, "rltools_pendulum"),
+        rltools_sac=rltools(venv, "rltools_pendulum_sac"),
     )
