@@ -74,16 +74,12 @@ fn a_truncated_episode_bootstraps_from_what_its_last_mask_allows() {
 
 #[test]
 fn the_best_action_is_found_within_bounds_that_are_not_centred() {
-    for (algorithm, own) in [("sac", "sac.lr=0.01"), ("td3", "td3.lr=0.01")] {
-        let more = [
-            "env.id=known_values.py:Aim",
-            "steps=3072",
-            "replay.warmup=512",
-            "eval.episodes=1",
-            own,
-        ];
-        let summary = train(&project(), algorithm, "run", &more);
-        assert!(summary["evaluation"]["return_mean"].as_f64().unwrap() > -0.1, "{summary}");
+    // On the default networks, and with nothing to observe: their only input is the action.
+    for algorithm in ["algorithm=sac", "algorithm=td3"] {
+        let more = ["steps=4096", "replay.warmup=512", "eval.episodes=1", "log.curve=false"];
+        let summary = project()
+            .json(&[&["train", "--env=known_values.py:Aim", algorithm], &more[..]].concat());
+        assert!(summary["evaluation"]["return_mean"].as_f64().unwrap() > -0.02, "{summary}");
     }
 }
 

@@ -54,7 +54,7 @@ class Aim(gym.Env):
         return [0.5], {}
 
     def step(self, action):
-        return [0.5], -float(action[0] - 5) ** 2, True, False, {}
+        return [0.5], -(float(action[0] - 5) ** 2), True, False, {}
 
 
 class Fading(Aim):

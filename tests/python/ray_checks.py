@@ -9,8 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-import yaml
 from ray_cluster import add_node, two_nodes
+
+import yaml
 
 RLKIT = sys.argv[1]
 OWN_ENVIRONMENT = """

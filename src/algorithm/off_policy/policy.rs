@@ -3,13 +3,22 @@
 use crate::Result;
 use crate::config::{Config, ModelConfig};
 use crate::env::{ActionSpace, Spec};
-use crate::nn::{Architecture, Operation};
+use crate::nn::architecture::Init;
+use crate::nn::{Architecture, Layer, Operation};
 use crate::policy::{ActionRule, Deviation, Model, add_trunk, squash};
 
 /// Adam's steps have the same size whatever the weights', so small ones learn in fewer updates. They
 /// start as small as PyTorch's, and smaller still where a norm restores the signal.
 pub(super) fn trunk(layers: &mut Architecture, name: &str, model: &ModelConfig) -> Option<usize> {
-    add_trunk(layers, name, model, if model.layer_norm { 0.3 } else { 0.58 })
+    let gain = if model.layer_norm { 0.3 } else { 0.58 };
+    let top = add_trunk(layers, name, model, gain);
+    // Without a bias, ReLU and a norm would give the same for any multiple of an input.
+    if let Some(Layer { operation: Operation::Dense { .. }, tensors, .. }) =
+        layers.layers.first_mut()
+    {
+        tensors[1].init = Init::Orthogonal(gain);
+    }
+    top
 }
 
 /// One trunk, with `heads` of these names and widths.
