@@ -1,7 +1,7 @@
 # MuJoCo's one-legged hopper, by SAC. Needs `pip install "gymnasium[mujoco]"`.
 name: hopper-sac
 algorithm: sac
-steps: 500_000
+steps: 600_000
 env: {id: Hopper-v5}
 model: {critic: {hidden: [96, 96]}}
 replay: {n_step: 5}
