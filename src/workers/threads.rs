@@ -75,7 +75,8 @@ impl<W: Worker> Transport<W> for Threads<W> {
 }
 
 /// A thread for each core, unless workers spend their time waiting: for Python, for a GPU or,
-/// when asynchronous, for their turn, and then the driver has one too. `RAYON_NUM_THREADS` stands in for the core count.
+/// when asynchronous, for their turn, and then the driver has one too. `RAYON_NUM_THREADS` stands in
+/// for the core count.
 fn threads(config: &Config, source: &Source) -> usize {
     let asked = std::env::var_os("RAYON_NUM_THREADS").is_some();
     let computes =
