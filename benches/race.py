@@ -22,10 +22,11 @@ def allowance() -> float:
 
 def train(rlkit: str, preset: str, seed: int) -> tuple[float, float]:
     """The last policy's mean return, and the seconds of training."""
-    with tempfile.TemporaryDirectory(dir=".") as runs:
-        command = [rlkit, "train", "--json", f"--config={preset}", f"seed={seed}"]
-        environment = {**os.environ, "RLKIT_PYTHON": sys.executable, "RLKIT_RUNS_DIR": runs}
-        done = subprocess.run(command, env=environment, capture_output=True, check=True)
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        command = [os.path.abspath(rlkit), "train", "--json", f"--config={preset}", f"seed={seed}"]
+        environment = {**os.environ, "RLKIT_PYTHON": sys.executable, "RLKIT_RUNS_DIR": "runs"}
+        # MuJoCo leaves a log where it runs.
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
     summary = json.loads(done.stdout)
     return summary["evaluation"]["return_mean"], summary["seconds"]
 
@@ -35,10 +36,12 @@ def main() -> None:
     parser.add_argument("presets", nargs="*", default=PRESETS)
     parser.add_argument("--rlkit", default="target/release/rlkit")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
     for preset in options.presets:
         allowed = allowance()
-        runs = [train(options.rlkit, preset, seed) for seed in range(options.seeds)]
+        runs = [train(options.rlkit, preset, seed) for seed in seeds]
         each = ", ".join(f"{score:.0f} in {seconds:.0f} s" for score, seconds in runs)
         middle = statistics.median(score for score, _ in runs)
         print(f"{middle:6.0f}  ({each}; {allowed:.0f} s allowed)  {preset}", flush=True)
