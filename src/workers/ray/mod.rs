@@ -54,6 +54,9 @@ impl<R> Response<R> {
     }
 }
 
+/// A worker, and its response or else why it was lost.
+type Heard<R> = (usize, Result<Response<R>, String>);
+
 /// Every worker's, or else why the first that was lost was.
 type Responses<R> = Result<Vec<Response<R>>, String>;
 
@@ -151,8 +154,8 @@ impl<W: Worker> Cluster<W> {
         self.relay.send(&Frame { kind: Kind::Send, worker, payload })
     }
 
-    /// Who speaks next, and their response, or else why they were lost.
-    fn listen(&mut self) -> Result<(usize, Result<Response<W::Reply>, String>)> {
+    /// Waits for whoever speaks next.
+    fn listen(&mut self) -> Result<Heard<W::Reply>> {
         let frame = self.relay.receive()?;
         if frame.kind != Kind::Lost {
             let response = rmp_serde::from_slice(&frame.payload).map_err(Error::failed)?;
