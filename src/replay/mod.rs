@@ -11,6 +11,7 @@ mod segment;
 mod tests;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -186,6 +187,13 @@ impl Replay {
         let full = self.full.iter().map(|(segment, _)| segment.clone());
         let priorities = self.priorities.iter_mut().flat_map(|own| own.segments(used));
         (self.at.clone(), full.chain([self.open.segment()]).chain(priorities).collect())
+    }
+
+    /// Which of those segments will be the same, and still in use, after this many more rows.
+    pub fn lasting(&self, rows: u64) -> Range<usize> {
+        let oldest = self.at.end.saturating_add(rows).saturating_sub(self.shape.capacity);
+        let dropped = (oldest >> self.at.segment_bits) - self.first_segment;
+        self.full.len().min(dropped as usize)..self.full.len()
     }
 
     pub fn restore(shape: Shape, at: Position, mut segments: &[Segment]) -> Result<Self> {

@@ -175,6 +175,20 @@ fn steps_are_drawn_in_proportion_to_their_priorities_and_weighted_against_them()
 }
 
 #[test]
+fn the_lasting_segments_are_those_that_a_later_save_names_too() {
+    let names = |all: &[Segment]| all.iter().map(|own| own.name().clone()).collect::<Vec<_>>();
+    for (rows, more) in [(100, 10), (900, 50), (900, 400), (2000, 23), (2000, 24), (2000, 5000)] {
+        let (mut replay, mut world) = (Replay::new(shape(1000, 2, 1, None)), World::new(2));
+        world.go_on(rows, &mut [&mut replay]);
+        let (now, lasting) = (replay.save().1, replay.lasting(more as u64));
+        world.go_on(more, &mut [&mut replay]);
+        let (mut shared, later) = (names(&now), names(&replay.save().1));
+        shared.retain(|name| later.contains(name));
+        assert_eq!(names(&now[lasting]), shared, "{rows} rows, and {more} more");
+    }
+}
+
+#[test]
 fn bytes_are_held_once_and_as_bytes() {
     let image =
         ObservationSpace::Image { height: 84, width: 84, channels: 1, channels_first: true };

@@ -4,6 +4,7 @@ use crate::Result;
 use crate::algorithm::Algorithm;
 use crate::config::Config;
 use crate::policy::Policy;
+use crate::replay::Segment;
 use crate::run::checkpoint::{Checkpoint, Label, Owner, Record, Snapshot};
 
 #[derive(Clone)]
@@ -42,6 +43,12 @@ impl State {
                 .checkpoint
                 .every
                 .is_some_and(|every| step / every > step.saturating_sub(round) / every)
+    }
+
+    /// Those that the run's last checkpoint will name too.
+    pub fn lasting_segments(&self, config: &Config) -> &[Segment] {
+        let Snapshot { segments, lasting, .. } = &self.snapshot;
+        if config.replay.save { &segments[lasting.clone()] } else { &[] }
     }
 
     pub fn to_checkpoint(&self, config: &Config, owner: &Owner) -> Checkpoint {

@@ -73,6 +73,10 @@ impl Writer {
             {
                 written = self.save_latest();
             }
+            let mut rest = tick;
+            if written.is_ok() && end.is_none() && !mailbox.is_stopping() {
+                written = self.save_early(tick).map(|left| rest = left);
+            }
             if let Err(error) = written {
                 trouble.get_or_insert(error);
             }
@@ -92,7 +96,7 @@ impl Writer {
                 mailbox.give_up(&self.plan.halt);
                 break End::Stopped;
             }
-            std::thread::park_timeout(tick);
+            std::thread::park_timeout(rest);
         };
         self.close(end, trouble, mailbox.signal())
     }
@@ -138,12 +142,31 @@ impl Writer {
         Ok(())
     }
 
+    /// Writes segments that the last checkpoint will name, so that the run need not wait for them
+    /// at its end. Gives what is left of `time`.
+    fn save_early(&mut self, time: Duration) -> Result<Duration> {
+        let (latest, deadline) = (self.latest.clone(), Instant::now() + time);
+        for segment in latest.lasting_segments(&self.plan.config) {
+            if self.keeper.lacks(segment) {
+                self.follow_folder()?;
+                self.keeper.save_early(segment)?;
+                if Instant::now() >= deadline {
+                    break;
+                }
+            }
+        }
+        Ok(deadline.saturating_duration_since(Instant::now()))
+    }
+
+    fn follow_folder(&mut self) -> Result<()> {
+        let Some(news) = self.logger.follow_folder()? else { return Ok(()) };
+        self.keeper.move_to(self.logger.dir());
+        self.warn(&news)
+    }
+
     /// Saves a state, after the best one that it names.
     fn save(&mut self, state: &Arc<State>) -> Result<()> {
-        if let Some(news) = self.logger.follow_folder()? {
-            self.keeper.move_to(self.logger.dir());
-            self.warn(&news)?;
-        }
+        self.follow_folder()?;
         let (plan, step) = (&self.plan, state.step());
         let is_named =
             |best: &&Arc<State>| state.record.best.is_some_and(|named| named.step == best.step());

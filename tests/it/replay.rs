@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::gymnasium::{assert_says, project};
 use crate::off_policy::{progress, small, train, words};
-use crate::sandbox::{Sandbox, repository, rlkit, stderr};
+use crate::sandbox::{Sandbox, repository, rlkit, stderr, wait_until};
 
 /// Gives the weights, and what it said.
 fn resume(sandbox: &Sandbox, id: &str, more: &[&str]) -> (Value, String) {
@@ -106,6 +106,22 @@ fn only_the_newest_checkpoints_keep_a_buffer_and_a_best_one_is_never_resumed_fro
     );
     assert_eq!(on_disk(&sandbox, "kept"), named(&label(&sandbox, "kept", 1024)));
     sandbox.json(&["eval", "kept", "--checkpoint=256", "--episodes=1"]);
+}
+
+#[test]
+fn the_last_checkpoints_segments_are_written_while_it_trains() {
+    let sandbox = project();
+    let more = ["env.id=known_values.py:Stalls", "replay.capacity=2000", "checkpoint.seconds=1e6"];
+    let (gate, arguments) = (sandbox.write("gate", ""), small("td3", "run", &more));
+    let mut child = sandbox.command(&words(&arguments)).arg("--quiet").spawn().unwrap();
+    // 384 steps in, it has 772 rows, and a segment holds 256.
+    let whole = || on_disk(&sandbox, "run").into_iter().filter(|name| name.len() == 64);
+    wait_until("three segments are written", || whole().count() == 3);
+    let early: BTreeSet<String> = whole().collect();
+    std::fs::remove_file(gate).unwrap();
+    assert!(child.wait().unwrap().success());
+    let last = named(&label(&sandbox, "run", 512));
+    assert!(early.is_subset(&last) && on_disk(&sandbox, "run") == last);
 }
 
 #[test]

@@ -104,3 +104,15 @@ class CrashesOnce(Aim):
             except FileExistsError:
                 pass
         return super().step(action)
+
+
+class Stalls(Aim):
+    """Takes no hundredth step while the file `gate` exists."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        while self.steps == 100 and Path("gate").exists():
+            time.sleep(0.005)
+        return super().step(action)

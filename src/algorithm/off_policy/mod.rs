@@ -189,7 +189,10 @@ impl OffPolicy {
     fn save(&mut self) -> Result<Snapshot, Failure> {
         let (learner, segments) = self.learner.save()?;
         let state = Arc::new(stored::State { learner, workers: self.workers.clone() });
-        Ok(Snapshot { step: self.learner.step, state, actions: self.actions.clone(), segments })
+        let step = self.learner.step;
+        let lasting =
+            self.learner.replay.lasting(self.plan.config.total_steps().saturating_sub(step));
+        Ok(Snapshot { step, state, actions: self.actions.clone(), segments, lasting })
     }
 }
 

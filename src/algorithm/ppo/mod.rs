@@ -95,7 +95,13 @@ impl Algorithm for Ppo {
         let Shared { step, ref returns, kl_coef, .. } = *self.shared;
         let (returns, workers) = (returns.clone().into(), self.workers.clone());
         let state = Arc::new(stored::State { returns, kl_coef, workers });
-        Ok(Snapshot { step, state, actions: self.actions.clone(), segments: [].into() })
+        Ok(Snapshot {
+            step,
+            state,
+            actions: self.actions.clone(),
+            segments: [].into(),
+            lasting: 0..0,
+        })
     }
 
     fn restore(&mut self, policy: &Policy, from: &Snapshot) -> Result<Option<String>, Setback> {

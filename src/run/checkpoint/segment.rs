@@ -25,6 +25,10 @@ impl Segments {
         }
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.0.join(name).exists()
+    }
+
     /// They are on the disk for good when this returns.
     pub fn write(&self, segments: &[&Segment]) -> Result<()> {
         if !segments.is_empty() {

@@ -1,5 +1,6 @@
 //! An algorithm between two rounds, and how that lies in a checkpoint's `training` tensor.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -24,6 +25,8 @@ pub(crate) struct Snapshot {
     pub actions: Vec<Vec<Rope>>,
     /// Whatever is large and never changes. Each is written once, however many checkpoints name it.
     pub segments: Arc<[Segment]>,
+    /// Those of them that it expects to have still at the run's last step.
+    pub lasting: Range<usize>,
 }
 
 /// As MessagePack.
@@ -77,7 +80,7 @@ impl Snapshot {
             .collect::<Option<_>>()
             .ok_or(Unusable::Damaged("it lacks some actions".into()))?;
         let state = Arc::new(Encoded(merged(&[training], &Trainer::KEYS)?));
-        Ok((Self { step, state, actions, segments: [].into() }, record))
+        Ok((Self { step, state, actions, segments: [].into(), lasting: 0..0 }, record))
     }
 }
 

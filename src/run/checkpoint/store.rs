@@ -8,6 +8,7 @@ use super::format::Unusable;
 use super::segment::Segments;
 use super::{Checkpoint, Label};
 use crate::files::Written;
+use crate::replay::Segment;
 use crate::run::{Run, find_folder};
 use crate::terminal::warn;
 use crate::{Error, Result, files};
@@ -179,6 +180,9 @@ pub(crate) struct Keeper {
     folder: Checkpoints,
     keep: usize,
     labels: BTreeMap<u64, Label>,
+    /// The segments that the newest checkpoint names, and those written since. Any other file in
+    /// their folder may be one that a resume found damaged.
+    trusted: HashSet<String>,
 }
 
 impl Keeper {
@@ -187,7 +191,9 @@ impl Keeper {
         let folder = Checkpoints::of(run_dir);
         let label = |step| Some((step, Label::read(&folder.path(step))?));
         let labels = folder.steps()?.into_iter().filter(|&s| s <= step).filter_map(label).collect();
-        Ok(Self { folder, keep, labels })
+        let mut own = Self { folder, keep, labels, trusted: HashSet::new() };
+        own.trusted = own.segments_of_newest(1).into_iter().map(Into::into).collect();
+        Ok(own)
     }
 
     pub fn move_to(&mut self, run_dir: &Path) {
@@ -198,18 +204,32 @@ impl Keeper {
         self.newest_labels(1).next().map(|label| label.step)
     }
 
+    /// Whether the next checkpoint to name this segment would have to write it.
+    pub fn lacks(&self, segment: &Segment) -> bool {
+        !self.trusted.contains(segment.name())
+    }
+
+    /// Writes a segment now, for a later checkpoint to name. If the next does not, it is pruned.
+    pub fn save_early(&mut self, segment: &Segment) -> Result<()> {
+        self.folder.segments().write(&[segment])?;
+        self.trusted.insert(segment.name().clone());
+        Ok(())
+    }
+
     /// The best one that its label names must be saved first.
     pub fn save(&mut self, mut checkpoint: Checkpoint) -> Result<()> {
         if checkpoint.label.policy_only && self.labels.contains_key(&checkpoint.label.step) {
             return Ok(());
         }
-        let (segments, on_disk) = (&checkpoint.snapshot.segments, self.segments_of_newest(1));
-        let new: Vec<_> =
-            segments.iter().filter(|segment| !on_disk.contains(&**segment.name())).collect();
-        self.folder.segments().write(&new)?;
+        let (segments, folder) = (&checkpoint.snapshot.segments, self.folder.segments());
+        let is_new = |segment: &&Segment| self.lacks(segment) || !folder.has(segment.name());
+        folder.write(&segments.iter().filter(is_new).collect::<Vec<_>>())?;
         checkpoint.label.segments = segments.iter().map(|segment| segment.name().clone()).collect();
         let label = checkpoint.label.clone();
         let written = checkpoint.write(&self.folder.path(label.step))?;
+        if !label.policy_only {
+            self.trusted = label.segments.iter().cloned().collect();
+        }
         match (self.labels.insert(label.step, label), written) {
             // The same policy, saved before its evaluation was known.
             (Some(_), Written::Replaced(earlier)) => files::prune(&[earlier]),
@@ -250,7 +270,6 @@ mod tests {
     use crate::config::Config;
     use crate::env::{ActionSpace, ObservationSpace, Spec};
     use crate::policy::{Model, Policy};
-    use crate::replay::Segment;
     use crate::run::checkpoint::Snapshot;
 
     /// Its model is not the one that its config would give.
@@ -269,7 +288,13 @@ mod tests {
             owner: None,
             policy: Policy::initial(model.into(), &config),
             config,
-            snapshot: Snapshot { step, state, actions: vec![], segments: segments.into() },
+            snapshot: Snapshot {
+                step,
+                state,
+                actions: vec![],
+                segments: segments.into(),
+                lasting: 0..0,
+            },
             record: Default::default(),
         }
     }
@@ -306,5 +331,22 @@ mod tests {
         let first = folder.load(Which::Step(1)).unwrap().policy;
         assert_eq!(first.weights, checkpoint(1, &[]).policy.weights);
         assert_eq!(folder.last().unwrap().unwrap().label.step, 3);
+    }
+
+    #[test]
+    fn an_early_segment_is_written_again_only_if_it_is_gone_and_kept_only_if_it_is_named() {
+        let run = tempfile::tempdir().unwrap();
+        let segments = [1, 2, 3].map(|byte| Segment::new([byte; 1000][..].into()));
+        let path = |i: usize| run.path().join("checkpoints/segments").join(segments[i].name());
+        let mut keeper = Keeper::new(run.path(), 1, 0).unwrap();
+        segments.iter().try_for_each(|segment| keeper.save_early(segment)).unwrap();
+        std::fs::write(path(0), "a mark, which writing it again would remove").unwrap();
+        std::fs::remove_file(path(1)).unwrap();
+
+        keeper.save(checkpoint(2, &segments).policy_only()).unwrap();
+        keeper.save(checkpoint(3, &segments[..2])).and_then(|()| keeper.prune()).unwrap();
+        assert!(std::fs::read(path(0)).unwrap().starts_with(b"a mark"));
+        assert_eq!(std::fs::read(path(1)).unwrap(), [2; 1000]);
+        assert!(!path(2).exists() && keeper.lacks(&segments[2]));
     }
 }
