@@ -34,7 +34,7 @@ choice! {
 use AlgorithmChoice::{Dqn, Ppo, Sac, Td3};
 
 /// The sections and keys that only some algorithms have.
-const OWNERS: [(&str, &[AlgorithmChoice]); 13] = [
+const OWNERS: [(&str, &[AlgorithmChoice]); 12] = [
     ("ppo", &[Ppo]),
     ("sac", &[Sac]),
     ("td3", &[Td3]),
@@ -45,7 +45,6 @@ const OWNERS: [(&str, &[AlgorithmChoice]); 13] = [
     ("model.squash", &[Ppo]),
     ("model.std", &[Ppo]),
     ("model.init_std", &[Ppo]),
-    ("model.value_scale", &[Ppo]),
     ("model.lstm", &[Ppo]),
     ("model.critic", &[Sac, Td3]),
 ];

@@ -37,6 +37,8 @@ section! {
         hidden: Option<Vec<usize>> = None,
         /// Layer normalisation after each activation.
         layer_norm: Option<bool> = None,
+        /// The critics see each action times this.
+        action_scale: f64 = 1.0,
     }
 }
 
@@ -65,7 +67,7 @@ choice! {
 impl ModelConfig {
     /// These keys, as they apply to a critic.
     pub(crate) fn of_critic(&self) -> Self {
-        let CriticConfig { hidden, layer_norm } = self.critic.clone();
+        let CriticConfig { hidden, layer_norm, .. } = self.critic.clone();
         let (hidden, layer_norm) =
             (hidden.unwrap_or_else(|| self.hidden.clone()), layer_norm.unwrap_or(self.layer_norm));
         Self { hidden, layer_norm, ..self.clone() }
@@ -79,6 +81,7 @@ impl ModelConfig {
         }
         config.check_count("model.lstm", self.lstm, 0..=MILLION)?;
         config.check_positive("model.init_std", self.init_std)?;
+        config.check_positive("model.critic.action_scale", self.critic.action_scale)?;
         config.check_positive("model.value_scale", self.value_scale)
     }
 }

@@ -67,6 +67,22 @@ fn values_stop_at_termination_and_go_on_through_truncation() {
 }
 
 #[test]
+fn a_value_scale_undoes_a_scale_on_the_rewards() {
+    for algorithm in ["sac", "dqn"] {
+        let sandbox = project();
+        let weights = |id: &str, more: &[&str]| {
+            let more = [&["normalize.rewards=false"], more].concat();
+            train(&sandbox, algorithm, id, &more)["weights_sha256"].take()
+        };
+        let plain =
+            weights("plain", &["env.wrappers=[gymnasium.wrappers:RecordEpisodeStatistics]"]);
+        let doubled = "env.wrappers=[environments.py:Doubled]";
+        assert_ne!(weights("doubled", &[doubled]), plain);
+        assert_eq!(weights("undone", &[doubled, "model.value_scale=2"]), plain);
+    }
+}
+
+#[test]
 fn a_truncated_episode_bootstraps_from_what_its_last_mask_allows() {
     let found = learnt_value("dqn", &["env.id=known_values.py:TwoRooms", "dqn.dueling=false"]);
     assert!((found - (-1.0 - 0.75) / 2.0).abs() < 0.03, "{found}");

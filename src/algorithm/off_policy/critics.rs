@@ -30,6 +30,7 @@ pub(super) struct Critic {
     pub target: Box<dyn Network>,
     /// Numbers in an action.
     size: usize,
+    action_scale: f32,
     input: Observations,
     /// What the last pass found: each row's value, and how that moves with its action.
     values: Vec<f32>,
@@ -38,10 +39,15 @@ pub(super) struct Critic {
 }
 
 impl Critic {
-    pub fn new(network: Box<dyn Network>, target: Box<dyn Network>, size: usize) -> Self {
+    pub fn new(
+        network: Box<dyn Network>,
+        target: Box<dyn Network>,
+        size: usize,
+        action_scale: f32,
+    ) -> Self {
         let (by_action, slopes) = (Columns::zeros(size, 0), Columns::zeros(1, 0));
         let input = Observations::Floats(vec![]);
-        Self { network, target, size, input, values: vec![], by_action, slopes }
+        Self { network, target, size, action_scale, input, values: vec![], by_action, slopes }
     }
 
     /// Makes these its input, and gives the width of a window.
@@ -55,7 +61,7 @@ impl Critic {
         }
         for column in 0..self.size {
             let rows = input.chunks_exact_mut(width).zip(actions.column(column));
-            rows.for_each(|(to, &from)| to[window + column] = from);
+            rows.for_each(|(to, &from)| to[window + column] = from * self.action_scale);
         }
         self.values.clear();
         window
@@ -96,7 +102,7 @@ impl Critic {
             let outputs = self.network.forward(input(&self.input, &part, Pass::Learn))?;
             self.values.extend_from_slice(&outputs.column(0)[..part.len()]);
             self.slopes.reshape(1, part.len());
-            self.slopes.fill(1.0);
+            self.slopes.fill(self.action_scale);
             let wanted = Wanted { weights: false, inputs: window..window + self.size };
             let by_action = self.network.backward(&self.slopes, wanted)?;
             self.by_action.copy_rows(part.start, by_action, 0..part.len());

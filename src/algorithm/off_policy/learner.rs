@@ -83,11 +83,13 @@ impl Learner {
     }
 
     fn scale(&self) -> RewardScale {
-        if self.plan.config.normalize.rewards {
+        let config = &self.plan.config;
+        let scale = if config.normalize.rewards {
             RewardScale::of(&self.returns).times(RETURN_DEVIATION)
         } else {
             RewardScale::NONE
-        }
+        };
+        scale.times(config.model.value_scale.recip() as f32)
     }
 
     pub fn policy(&mut self) -> Result<Policy> {

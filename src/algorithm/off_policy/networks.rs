@@ -72,7 +72,8 @@ impl Networks {
             let weights =
                 initial_weights(&layers, stream(config.seed, index, Purpose::Critics).random());
             let size = model.spec.action.distribution().width();
-            Ok(Critic::new(open(&layers, &weights)?, open(&layers, &weights)?, size))
+            let scale = config.model.critic.action_scale as f32;
+            Ok(Critic::new(open(&layers, &weights)?, open(&layers, &weights)?, size, scale))
         };
         let log = config.sac.alpha.ln();
         Ok(Self {

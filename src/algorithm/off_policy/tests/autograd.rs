@@ -60,7 +60,7 @@ impl Case {
     }
 
     fn value(&self, critic: &Tensor, observations: &Tensor, actions: &Tensor) -> Tensor {
-        forward(&self.critic, critic, &Tensor::cat(&[observations, actions], 1))
+        forward(&self.critic, critic, &Tensor::cat(&[observations, &(actions * ACTION_SCALE)], 1))
     }
 
     /// Takes one step on `loss`, and gives the new weights.

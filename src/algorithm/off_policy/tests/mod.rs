@@ -16,6 +16,7 @@ use crate::nn::{Architecture, Backend, Columns, NetworkState, Placement};
 
 const ALPHA: f64 = 0.3;
 const TAU: f64 = 0.25;
+const ACTION_SCALE: f64 = 1.5;
 const LR: f32 = 0.01;
 /// Numbers in an observation and in a continuous action, and discrete actions.
 const WINDOW: usize = 3;
@@ -79,7 +80,11 @@ fn made_up_batch(rows: usize, discrete: bool, random: &mut Stream) -> Batch {
 impl Case {
     fn new(algorithm: &str, own: &str, rows: usize, placement: Placement) -> Self {
         let (discrete, mut random) = (algorithm == "dqn", stream(5, 0, Purpose::Shuffle));
-        let critic = if discrete { "" } else { "critic: {hidden: [5, 4], layer_norm: true}" };
+        let critic = if discrete {
+            ""
+        } else {
+            "critic: {hidden: [5, 4], layer_norm: true, action_scale: 1.5}"
+        };
         let config = Config::from_yaml(&format!(
             "{{algorithm: {algorithm}, {algorithm}: {{batch: {rows}, {own}}}, \
               model: {{hidden: [6], activation: tanh, layer_norm: false, {critic}}}}}"
@@ -180,8 +185,9 @@ impl Case {
     }
 
     fn q(&self, weights: &[f64], window: &[f64], action: &[f64]) -> f64 {
+        let scaled: Vec<f64> = action.iter().map(|x| ACTION_SCALE * x).collect();
         Reference { architecture: &self.critic, weights: weights.into() }.outputs(
-            &[window, action].concat(),
+            &[window, &scaled].concat(),
             &[],
             1,
         )[0][0]
