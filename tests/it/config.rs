@@ -134,14 +134,13 @@ fn every_file_of_configs_is_a_preset() {
 fn the_reference_lists_every_key() {
     let reference = std::fs::read_to_string(repository("docs/config.md")).unwrap();
     let show = |name| Sandbox::new().json(&["config", "show", &format!("algorithm={name}")]);
-    let configs = ["ppo", "sac", "td3", "dqn"].map(show);
-    for (name, value) in configs.iter().flat_map(|config| config.as_object().unwrap()) {
-        let section =
-            value.as_object().map(|keys| keys.keys().map(|key| format!("{name}.{key}")).collect());
-        for key in section.unwrap_or(vec![name.clone()]) {
-            let in_a_row = |line: &str| {
-                line.split('|').nth(1).is_some_and(|keys| keys.contains(&format!("`{key}`")))
-            };
+    let mut left = ["ppo", "sac", "td3", "dqn"].map(|name| (String::new(), show(name))).to_vec();
+    while let Some((path, value)) = left.pop() {
+        if let Some(section) = value.as_object().filter(|section| !section.is_empty()) {
+            left.extend(section.iter().map(|(key, own)| (format!("{path}.{key}"), own.clone())));
+        } else {
+            let key = format!("`{}`", &path[1..]);
+            let in_a_row = |line: &str| line.split('|').nth(1).is_some_and(|it| it.contains(&key));
             assert!(reference.lines().any(in_a_row), "{key}");
         }
     }

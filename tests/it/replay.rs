@@ -1,6 +1,7 @@
 //! Resuming with a replay buffer, and what its checkpoints survive.
 
 use std::collections::BTreeSet;
+use std::process::Stdio;
 
 use serde_json::Value;
 
@@ -113,7 +114,12 @@ fn the_last_checkpoints_segments_are_written_while_it_trains() {
     let sandbox = project();
     let more = ["env.id=known_values.py:Stalls", "replay.capacity=2000", "checkpoint.seconds=1e6"];
     let (gate, arguments) = (sandbox.write("gate", ""), small("td3", "run", &more));
-    let mut child = sandbox.command(&words(&arguments)).arg("--quiet").spawn().unwrap();
+    let mut child = sandbox
+        .command(&words(&arguments))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     // 384 steps in, it has 772 rows, and a segment holds 256.
     let whole = || on_disk(&sandbox, "run").into_iter().filter(|name| name.len() == 64);
     wait_until("three segments are written", || whole().count() == 3);
