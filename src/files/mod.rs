@@ -63,6 +63,17 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// Lets the kernel reuse the memory that caches a flushed file, which nobody will read soon.
+/// Taking fresh pages instead is most of what a large write costs, above all in a virtual machine.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub(crate) fn uncache(path: &Path) {
+    #[cfg(target_os = "linux")]
+    if let Ok(file) = File::open(path) {
+        // SAFETY: the descriptor is open for as long as `file` lives.
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    }
+}
+
 /// Has a file's content reach the disk, as far as its file system can promise that. On macOS the
 /// first call asks for more than an SMB share does.
 pub(crate) fn flush(file: &File) -> io::Result<()> {

@@ -34,9 +34,11 @@ impl Segments {
         if !segments.is_empty() {
             files::create_folder(&self.0)?;
             for segment in segments {
-                files::write_with(self.0.join(segment.name()), |file| {
+                let path = self.0.join(segment.name());
+                files::write_with(&path, |file| {
                     segment.bytes().pieces().try_for_each(|piece| file.write_all(piece))
                 })?;
+                files::uncache(&path);
             }
             files::sync_folder(&self.0);
         }
