@@ -78,10 +78,10 @@ def main(rlkit: str = "target/release/rlkit") -> None:
             f"{name}, save: {it}": [*arguments, f"replay.save={it}"] for it in ("false", "true")
         }
 
-    compare(rlkit, 9, saving("pendulum-sac", ["--config=pendulum-sac"]))
+    compare(rlkit, 21, saving("pendulum-sac", ["--config=pendulum-sac"]))
     small, large = (saving(size, [*LIGHT, f"replay.capacity={size}"]) for size in ("1e6", "1e7"))
-    compare(rlkit, 3, small | large)
-    compare(rlkit, 1, saving("frames", FRAMES))
+    compare(rlkit, 7, small | large)
+    compare(rlkit, 3, saving("frames", FRAMES))
     slow = ["--config=mountaincar-apex", f"env.wrappers=[{os.path.abspath(__file__)}:Slowed]"]
     slow += ["workers={envs: 4, rollout: 16}", "steps=8192", "replay.warmup=512"]
     compare(rlkit, 1, {f"{n} actors": [*slow, f"workers.count={n}"] for n in (1, 2, 4)})
