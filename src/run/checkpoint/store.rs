@@ -340,7 +340,7 @@ mod tests {
         let path = |i: usize| run.path().join("checkpoints/segments").join(segments[i].name());
         let mut keeper = Keeper::new(run.path(), 1, 0).unwrap();
         segments.iter().try_for_each(|segment| keeper.save_early(segment)).unwrap();
-        std::fs::write(path(0), "a mark, which writing it again would remove").unwrap();
+        files::write(path(0), "a mark, which writing it again would remove").unwrap();
         std::fs::remove_file(path(1)).unwrap();
 
         keeper.save(checkpoint(2, &segments).policy_only()).unwrap();
