@@ -73,6 +73,11 @@ pub(crate) fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
 }
 
+/// Whether someone who has waited this long for a line should get one: soon, and then regularly.
+pub(crate) fn is_time_to_remind(seconds: u64) -> bool {
+    seconds == 3 || seconds > 0 && seconds.is_multiple_of(10)
+}
+
 /// The candidate that `typed` is most likely a misspelling of, if any is close.
 pub(crate) fn closest<'a>(
     typed: &str,

@@ -18,7 +18,7 @@ from gymnasium.envs.registration import load_env_creator
 
 from .arguments import as_declared, is_stock, parameters, with_infinities
 from .pinned import Pinned
-from .problems import Problem, Unknown, install
+from .problems import OLD_GYM, Problem, Unknown, install, is_from_old_gym
 
 WRAPPER_FORM = "write a wrapper as `Name`, or as `{Name: {argument: value}}`"
 # As `max_episode_steps`, to `gymnasium.make`.
@@ -38,15 +38,17 @@ class Maker:
         creator = creator_of(self.target)
         self.kwargs = as_declared(creator, with_infinities(env["kwargs"]), otherwise=list)
         self.wrappers = [self.find_wrapper(entry) for entry in with_infinities(env["wrappers"])]
+        self.index_kwarg = env["index_kwarg"]
         # Stock classes draw only from `np_random`, which each reset seeds.
         self.is_stock = all(map(is_stock, [creator, *(wrapper for wrapper, _ in self.wrappers)]))
 
-    def make(self, render: bool) -> Any:
+    def make(self, index: int, render: bool) -> Any:
+        kwargs = self.kwargs | ({self.index_kwarg: index} if self.index_kwarg else {})
         if render:
             # Only trying shows whether a constructor takes it, itself or through **kwargs.
             with contextlib.suppress(TypeError):
-                return self.make_with({**self.kwargs, "render_mode": "rgb_array"})
-        return self.make_with(self.kwargs)
+                return self.make_with({**kwargs, "render_mode": "rgb_array"})
+        return self.make_with(kwargs)
 
     def make_with(self, kwargs: dict[str, Any]) -> Any:
         """Each copy gets arguments of its own, which it may keep and change."""
@@ -73,6 +75,9 @@ class Maker:
             return found
         if name in gymnasium.registry:
             return name
+        if hasattr(found, "step"):
+            hint = "name a class, or a function that returns a new environment each time"
+            raise Problem(f"`{name}` is one environment, but rlkit makes many", hint)
         offered = [key for key, value in vars(module).items() if hasattr(value, "step")]
         offered += sorted(set(gymnasium.registry) - before)
         reason = f"{place} neither defines nor registers `{name}`"
@@ -168,4 +173,7 @@ def construct(creator: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
         if not hasattr(env, needed):
             hint = "subclass gymnasium.Env, and set both spaces in __init__"
             raise Problem(f"{type(env).__name__} has no `{needed}`", hint)
+    if is_from_old_gym(env.observation_space) or is_from_old_gym(env.action_space):
+        # Here, since Gymnasium's wrappers would refuse it with less to say.
+        raise Problem(f"the spaces of {type(env).__name__} are from the old `gym` package", OLD_GYM)
     return env if limit is None or limit == NO_LIMIT else gymnasium.wrappers.TimeLimit(env, limit)

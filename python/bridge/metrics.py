@@ -7,9 +7,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from .problems import Problem
+from .values import as_number
 
 COMBINE: dict[str, Callable[[float, float], float]] = {
     "last": lambda _, new: new,
@@ -42,11 +41,12 @@ class Metrics:
             found = look_up(info, key)
             if found is None:
                 continue
-            try:
-                value = float(found.item() if isinstance(found, np.ndarray) else found)
-            except (TypeError, ValueError):
+            value = float(found) if isinstance(found, (float, int)) else as_number(found)
+            if value is None:
                 message = f"`info[{key!r}]` is {found!r:.80}, not a number"
-                raise Problem(message, "take it out of `log.info`", "log.info") from None
+                raise Problem(
+                    message, "take it out of `log.info`, which a resume may change too", "log.info"
+                )
             total, count = self.totals.get(key, (value, 0))
             self.totals[key] = (COMBINE[reduction](total, value) if count else value, count + 1)
 

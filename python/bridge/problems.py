@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import re
 import shlex
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 OLD_STEP = "`step` returned four values, as in the old Gym API"
@@ -14,6 +16,16 @@ NEW_RESET = (
     "define reset(self, *, seed=None, options=None), returning (observation, info); "
     f"`step` must {NEW_STEP}"
 )
+
+OLD_GYM = (
+    "write `import gymnasium as gym` and `from gymnasium import spaces`; if the code is not "
+    "yours, return shimmy.GymV21CompatibilityV0(env=...), or GymV26, from a function"
+)
+MAIN_GUARD = (
+    'if that trains, or does other work of a script, put it under `if __name__ == "__main__":`'
+)
+OWN_INDEX = "if each copy needs a port or a folder of its own, `env.index_kwarg` gives it a number"
+IN_USE = (errno.EADDRINUSE, errno.EAGAIN, errno.EBUSY, errno.EEXIST)
 
 # Modules whose package has another name.
 PACKAGES = {
@@ -29,9 +41,12 @@ PACKAGES = {
 
 
 class Problem(Exception):
-    """Something wrong with the config, or with how the environment keeps Gymnasium's contract."""
+    """Something wrong with the config, or with how the environment keeps Gymnasium's contract.
 
-    def __init__(self, message: str, hint: str = "", key: str = "env.id") -> None:
+    One without a `key` also ends a resume, where any other only costs the unfinished episodes.
+    """
+
+    def __init__(self, message: str, hint: str = "", key: str | None = "env.id") -> None:
         super().__init__(message)
         self.hint = hint
         self.key = key
@@ -50,10 +65,14 @@ def install(module: str) -> str:
     return f"install it with `{shlex.join([sys.executable, '-m', 'pip', 'install', package])}`"
 
 
+def is_from_old_gym(value: object) -> bool:
+    return any(kind.__module__.startswith("gym.") for kind in type(value).__mro__)
+
+
 def malformed_step(result: object) -> Problem:
-    if isinstance(result, tuple) and len(result) == 4:
+    if isinstance(result, (tuple, list)) and len(result) == 4:
         return Problem(OLD_STEP, NEW_STEP)
-    if isinstance(result, tuple) and len(result) == 5:
+    if isinstance(result, (tuple, list)) and len(result) == 5:
         found = f"`terminated` is {result[2]!r:.40} and `truncated` is {result[3]!r:.40}"
         return Problem(found, "return one bool for each")
     return Problem(f"`step` returned {result!r:.80}", NEW_STEP)
@@ -85,8 +104,38 @@ def diagnose(error: BaseException) -> Problem | None:
     return None
 
 
-def report(error: BaseException, making: bool) -> dict[str, Any]:
-    """The message for rlkit. Whatever fails while `making` the environment is bad input."""
+def misread_tuples(value: Any) -> Iterator[list[str]]:
+    """The items of each tuple that YAML took for text. Inside braces, it also split that text."""
+    if isinstance(value, dict):
+        value = [part for pair in value.items() for part in pair if part is not None]
+    if isinstance(value, list):
+        text = ",".join(str(item) for item in value if not isinstance(item, (dict, list)))
+        for inside in re.findall(r"(?:^|,)\((.*?),?\s*\)(?=,|$)", text):
+            yield inside.replace("(", "[").replace(")", "]").split(",")
+        for item in value:
+            yield from misread_tuples(item)
+
+
+def advise(error: BaseException, making: bool, env: dict[str, Any]) -> list[str]:
+    """What may help with an exception in the user's own code."""
+    if type(error).__name__ == "BdbQuit":
+        return ["`breakpoint()` works under `rlkit env check`"]
+    if any(frame.name == "<module>" for frame in traceback.extract_tb(error.__traceback__)):
+        return [f"that ran on import; {MAIN_GUARD}"] if isinstance(error, SystemExit) else []
+    advice = []
+    tuples = list(misread_tuples([env.get("kwargs"), env.get("wrappers")]))
+    if env.get("kwargs") and (making or tuples):
+        given = ", ".join(f"{name}={value!r:.200}" for name, value in env["kwargs"].items())
+        advice.append(f"its arguments were {given}")
+    for text in tuples:
+        advice.append(f"YAML has no tuples: write [{', '.join(map(str.strip, text))}]")
+    if making and getattr(error, "errno", None) in IN_USE and not env.get("index_kwarg"):
+        advice.append(OWN_INDEX)
+    return advice
+
+
+def report(error: BaseException, making: bool, env: dict[str, Any]) -> dict[str, Any]:
+    """The message for rlkit. Whatever fails while `making` the config's `env` is bad input."""
     if isinstance(error, Unknown):
         return {"message": str(error), "hint": error.hint, "input": True, "known": error.known}
     problem = diagnose(error)
@@ -101,7 +150,7 @@ def report(error: BaseException, making: bool) -> dict[str, Any]:
         message = f"the environment raised {kind}"
     return {
         "message": f"{message}\n{own_traceback(error)}",
-        "hint": "`breakpoint()` works under `rlkit env check`" if kind == "BdbQuit" else "",
+        "hint": "\n  ".join(advise(error, making, env)),
         "input": making,
         "key": "env.kwargs" if making and "keyword argument" in str(error) else "env.id",
     }

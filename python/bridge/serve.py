@@ -18,12 +18,14 @@ from collections.abc import Callable
 from typing import Any
 
 from .pinned import Pinned
-from .problems import Unknown, install, own_traceback, report
+from .problems import Problem, Unknown, install, own_traceback, report
 from .snapshot import own_modules, snapshot
+from .starting import watched
 
 STEP, DONE, MESSAGE = b"s", b"k", b"m"
 LENGTHS = struct.Struct("<QQ")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
+STARTING = {"load": "making one", "make": "making the other copies", "open": "in its first reset"}
 
 Reply = tuple[Any, bytes]
 
@@ -66,6 +68,9 @@ class Server:
         self.maker: Any = None
         self.switch: Any = None
         self.batch: Any = None
+        self.replayer: Any = None
+        # The config's `env`.
+        self.settings: dict[str, Any] = {}
         self.making = False
         self.post_mortem = False
         self.not_the_users = set(sys.modules)
@@ -89,17 +94,17 @@ class Server:
         self.send({"ok": None})
         while command := self.socket.recv(1):
             try:
-                reply = self.batch.step() if command == STEP else self.answer()
+                value, payload = (self.batch.step(), b"") if command == STEP else self.answer()
             except BaseException as error:  # noqa: BLE001 - an exit is a fault to report, too
                 self.fail(error)
                 continue
-            if reply is None:
+            if value is None:
                 self.socket.sendall(DONE)
             else:
-                self.send({"ok": reply[0]}, reply[1])
+                self.send({"ok": value}, payload)
 
     def fail(self, error: BaseException) -> None:
-        problem = report(error, self.making)
+        problem = report(error, self.making, self.settings)
         if self.post_mortem and not isinstance(error, Unknown):
             import pdb  # noqa: T100
 
@@ -115,18 +120,25 @@ class Server:
             "make": lambda: self.make(request),
             "open": lambda: self.open(request),
             "reset": lambda: self.batch.reset(),
-            "replay": lambda: self.batch.replay(**request["episode"], actions=payload),
-            "bookmarks": lambda: self.batch.save(),
-            "generators": lambda: self.batch.restore_generators(request["states"]),
+            "replay": lambda: self.replayer.replay(**request["episode"], actions=payload),
+            "bookmarks": lambda: self.replayer.marks(),
+            "replayed": lambda: self.replayer.finish(**request["marks"]),
         }
         name = request["command"]
+        if name in STARTING:
+            with watched(STARTING[name], lambda doing: self.send({"busy": doing})):
+                return commands[name](), b""
         return self.render() if name == "render" else (commands[name](), b"")
 
     def load(self, request: dict[str, Any]) -> dict[str, Any]:
         """Makes the first environment, whose observations say whether the rest can fit."""
-        self.post_mortem, self.making = request["pdb"], True
+        self.post_mortem, self.making, self.settings = request["pdb"], True, request["env"]
         if not request["attached"]:
             leave_signals_to_rlkit()
+        if not request["breakpoints"]:
+            sys.breakpointhook = lambda *_, **__: None
+        if request["working_folder"]:
+            os.chdir(request["working_folder"])
         try:
             importlib.import_module("gymnasium")
         except ModuleNotFoundError:
@@ -134,34 +146,47 @@ class Server:
             remedy = f"{install('gymnasium')}, or set RLKIT_PYTHON to a Python that has it"
             raise Unknown(reason, [], remedy) from None
         # Imports get longer than `env.timeout`, so this one is not left for `open`.
-        importlib.import_module(".batch", __package__)
+        importlib.import_module(".replay", __package__)
         from .loading import Maker
         from .spaces import describe_observations
         from .streams import Switch
 
         self.switch, folders = Switch(request["seed"]), request["folders"]
         self.maker = Maker(request["env"], folders, Pinned(request["pinned"] or {}, folders))
-        self.envs.append(self.maker.make(render=request["render"]))
+        self.envs.append(self.maker.make(request["first"], request["render"]))
         return describe_observations(self.envs[0].observation_space)
 
     def make(self, request: dict[str, Any]) -> None:
-        while len(self.envs) < request["count"]:
-            self.envs.append(self.maker.make(render=False))
+        made = {id(getattr(self.envs[0], "unwrapped", self.envs[0]))}
+        for index in range(1, request["count"]):
+            env = self.maker.make(request["first"] + index, render=False)
+            made.add(id(getattr(env, "unwrapped", env)))
+            if len(made) == index:
+                hint = "return a new one each time, or give each a process with workers.envs=1"
+                raise Problem("the same object was returned twice, for two copies", hint)
+            self.envs.append(env)
         self.making = False
 
     def open(self, request: dict[str, Any]) -> dict[str, Any]:
         """Resets the first environment, and describes them all."""
+        from .attributes import Attributes
         from .batch import Batch
+        from .replay import Replayer
+        from .suspects import bounds
 
-        first = self.envs[0]
-        switch = None if self.maker.is_stock else self.switch
-        self.batch = Batch(self.envs, request["info"], request["seed"], self.memory, switch)
-        self.batch.wants_final_masks = request["final_masks"] and self.batch.masked
-        self.batch.take_over_generators(own_modules(self.not_the_users))
+        first, is_stock, is_check = self.envs[0], self.maker.is_stock, request["attached"]
+        self.batch = Batch(self.envs, request, self.memory, None if is_stock else self.switch)
+        modules = own_modules(self.not_the_users)
+        self.batch.take_over_generators(modules)
+        is_watched = request["training"] and not is_stock
+        attributes = Attributes(first, modules, even_saved=is_check) if is_watched else None
+        self.replayer = Replayer(self.batch, attributes)
         spaces = (first.observation_space, first.action_space)
-        rate = getattr(first, "metadata", {}).get("render_fps")
+        rate = (getattr(first, "metadata", None) or {}).get("render_fps")
         opened = {
             **self.batch.describe(),
+            # Some of Gymnasium's own leave their bounds, and their users can do nothing about it.
+            "bounds": bounds(first.observation_space) if is_check or not is_stock else [],
             "spaces": [" ".join(str(space).split()) for space in spaces],
             "frame_rate": float(rate) if isinstance(rate, numbers.Real) else None,
             "gymnasium": sys.modules["gymnasium"].__version__,

@@ -12,10 +12,17 @@ from typing import Any
 
 # Files past this total are hashed, but their text is left out.
 MAX_TEXT_BYTES = 4 << 20
+STANDARD_LIBRARY = Path(os.__file__).parent
 
 
 def is_installed(path: Path) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def is_own(path: Path) -> bool:
+    """Whether a source file is the user's: neither installed nor part of Python."""
+    is_source = path.suffix == ".py"
+    return is_source and not is_installed(path) and not path.is_relative_to(STANDARD_LIBRARY)
 
 
 def short_name(path: Path, module: str, folders: list[Path]) -> str:
@@ -34,16 +41,11 @@ def source_of(module: object) -> Path | None:
 
 
 def own_modules(ignored: set[str]) -> dict[str, ModuleType]:
-    """The user's: imported so far, but neither `ignored`, installed nor part of Python."""
-    standard = Path(os.__file__).parent
+    """The user's that have been imported so far, apart from `ignored`."""
     return {
         name: module
         for name, module in sorted(sys.modules.copy().items())
-        if name not in ignored
-        and (path := source_of(module))
-        and path.suffix == ".py"
-        and not is_installed(path)
-        and not path.is_relative_to(standard)
+        if name not in ignored and (path := source_of(module)) and is_own(path)
     }
 
 

@@ -10,37 +10,44 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
 
-from .problems import Problem
+from .problems import OLD_GYM, Problem, is_from_old_gym
+from .values import MATCH_SPACE, Array, as_array, shaped
 
-Array = NDArray[Any]
 # Writes a value into the row with this index.
 Writer = Callable[[int, Any], None]
 
 # The least that the CNN can take, as in src/policy/model.rs.
 MIN_IMAGE_SIDE = 36
-MATCH_SPACE = "return what `observation_space` declares, or declare what is returned"
 
 
 def unsupported(role: str, space: object, remedy: str) -> Problem:
-    if type(space).__module__.startswith("gym."):
-        remedy = "it comes from the old `gym` package; use `gymnasium.spaces`"
+    if is_from_old_gym(space):
+        return Problem(f"the {role} space {space} is from the old `gym` package", OLD_GYM)
     return Problem(f"the {role} space {space} is not supported", remedy)
+
+
+def image_shape(shape: tuple[int, ...]) -> dict[str, Any] | None:
+    """How to read an array of this shape as an image that the CNN can take."""
+    sides = [side for side in shape if side != 1]
+    sides += [1] if len(sides) == 2 else []
+    if len(sides) != 3:
+        return None
+    first = sides[0] < sides[2] and sides[0] < sides[1]
+    channels, height, width = sides if first else (sides[2], *sides[:2])
+    if min(height, width) < MIN_IMAGE_SIDE:
+        return None
+    return {"height": height, "width": width, "channels": channels, "channels_first": first}
+
+
+def is_image(space: Any) -> bool:
+    is_pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8
+    return bool(is_pixels and np.all(space.high == 255) and image_shape(space.shape))
 
 
 def describe_observations(space: Any) -> dict[str, Any]:
     """rlkit's `ObservationSpace`."""
-    if isinstance(space, spaces.Box) and space.dtype == np.uint8 and np.all(space.high == 255):
-        sides = [side for side in space.shape if side != 1]
-        sides += [1] if len(sides) == 2 else []
-        if len(sides) == 3:
-            first = sides[0] < sides[2] and sides[0] < sides[1]
-            channels, height, width = sides if first else (sides[2], *sides[:2])
-            if min(height, width) >= MIN_IMAGE_SIDE:
-                shape = {"height": height, "width": width, "channels": channels}
-                return {"Image": {**shape, "channels_first": first}}
-    return {"Vector": flat_size(space)}
+    return {"Image": image_shape(space.shape)} if is_image(space) else {"Vector": flat_size(space)}
 
 
 def parts(space: Any) -> list[tuple[Any, Any]] | None:
@@ -48,6 +55,13 @@ def parts(space: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(space, spaces.Dict):
         return list(space.spaces.items())
     return list(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+
+
+def leaves(space: Any, name: str = "observation") -> list[tuple[str, Any]]:
+    """The spaces inside any Dicts and Tuples, in the order of a flattened observation."""
+    if (inner := parts(space)) is None:
+        return [(name, space)]
+    return [leaf for key, part in inner for leaf in leaves(part, f"{name}[{key!r}]")]
 
 
 def flat_size(space: Any) -> int:
@@ -61,22 +75,8 @@ def flat_size(space: Any) -> int:
 
 def is_bytes(space: Any) -> bool:
     """Whether each number of a flattened observation is a whole one from 0 to 255."""
-    if (inner := parts(space)) is not None:
-        return all(is_bytes(part) for _, part in inner)
-    return not isinstance(space, spaces.Box) or space.dtype in (np.uint8, np.bool_)
-
-
-def shaped(value: Any, shape: tuple[int, ...], name: str) -> Array:
-    """`value` as an array of numbers of exactly this shape. NumPy alone would broadcast it."""
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        array = np.asarray(None)
-    if array.dtype.kind not in "biuf":
-        raise Problem(f"`{name}` is {value!r:.80}, not an array of numbers", MATCH_SPACE)
-    if array.shape != shape and not array.size == np.prod(shape) == 1:
-        raise Problem(f"`{name}` has shape {array.shape}, but its space has {shape}", MATCH_SPACE)
-    return array.reshape(shape)
+    boxes = (leaf for _, leaf in leaves(space) if isinstance(leaf, spaces.Box))
+    return all(box.dtype in (np.uint8, np.bool_) for box in boxes)
 
 
 def writer(space: Any, rows: Array, name: str = "observation") -> Writer:
@@ -205,6 +205,8 @@ class Actions:
 
 
 def flatten_mask(mask: Any) -> Array:
-    if isinstance(mask, (tuple, list)) and mask and hasattr(mask[0], "__len__"):
+    if (array := as_array(mask)) is not None:
+        return array.ravel()
+    if isinstance(mask, (tuple, list)):
         return np.concatenate([flatten_mask(part) for part in mask])
-    return np.ravel(mask)
+    raise Problem(f"the action mask holds {mask!r:.80}", "give a 0 or a 1 for each option")

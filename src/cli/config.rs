@@ -21,10 +21,13 @@ pub(super) struct Choice {
     pub config: Option<PathBuf>,
     /// A built-in environment, a Gymnasium id, module:ID or file.py:Class
     #[arg(long, value_name = "ID")]
-    pub env: Option<String>,
+    env: Option<String>,
+    /// The same as seed=S
+    #[arg(long, value_name = "S")]
+    seed: Option<String>,
     /// Settings to override, such as seed=3 or ppo.lr=1e-3
     #[arg(value_name = "KEY=VALUE")]
-    pub overrides: Vec<String>,
+    overrides: Vec<String>,
 }
 
 /// `--env ID` as an override.
@@ -33,13 +36,22 @@ pub(super) fn env_override(id: &str) -> String {
 }
 
 impl Choice {
+    /// With those that the flags stand for.
+    pub fn overrides(&self) -> Vec<String> {
+        let seed = self.seed.iter().map(|seed| format!("seed={seed}"));
+        self.env
+            .iter()
+            .map(|id| env_override(id))
+            .chain(seed)
+            .chain(self.overrides.clone())
+            .collect()
+    }
+
     /// Says on stderr which file it took.
     pub fn resolve(&self) -> Result<Config> {
         let draft = self.config.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
         let source = draft.source().to_owned();
-        let overrides =
-            self.env.iter().map(|id| env_override(id)).chain(self.overrides.iter().cloned());
-        let config = draft.resolve(&overrides.collect::<Vec<_>>())?;
+        let config = draft.resolve(&self.overrides())?;
         if self.config.is_some() {
             config.require_env()?;
             note(format_args!("config: {source}"));

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use clap::{Args, Subcommand};
 
 use super::config::Choice;
+use super::eval::coverage;
 use super::{Global, output};
 use crate::env::check::{Report, check};
 use crate::env::gym::Session;
-use crate::terminal::{grouped, one_line};
+use crate::terminal::{grouped, one_line, warn};
 use crate::{Error, Result};
 
 #[derive(Args)]
@@ -47,6 +48,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         return Ok(ExitCode::from(130));
     }
     let report = report?;
+    report.warnings.iter().for_each(warn);
     if global.json { output::json(&report) } else { output::line(describe(&report)) }?;
     Ok(ExitCode::SUCCESS)
 }
@@ -62,19 +64,35 @@ fn describe(report: &Report) -> String {
         }
         _ => "unknown: no episode ended; `env.kwargs.max_episode_steps` sets a limit".into(),
     };
+    let answer =
+        |holds: Option<bool>| holds.map_or("unknown", |yes| if yes { "yes" } else { "no" }).into();
     let mut rows = vec![
         ("environment", report.id.clone()),
         ("runs in", report.runs_in.clone()),
         ("observations", report.observation_space.clone()),
         ("policy input", report.policy_input.clone()),
         ("actions", report.action_space.clone()),
-        ("action mask", if report.masked { "yes" } else { "no" }.into()),
+        ("action mask", answer(Some(report.masked))),
+        ("within space", answer(Some(report.within_space))),
         ("seed repeats", repeats.into()),
+        (
+            "copies",
+            match report.copies_interfere {
+                Some(true) => "interfere",
+                Some(false) => "independent",
+                None => "unknown",
+            }
+            .into(),
+        ),
+        ("carried state", answer(report.carries_state)),
         ("speed", format!("{} steps/s", grouped(report.steps_per_second as u64))),
         ("random return", random),
     ];
     rows.extend(report.info.iter().map(|(key, mean)| match mean {
-        Some(mean) => ("info", format!("{key}: {mean:.4}")),
+        Some(mean) => (
+            "info",
+            format!("{key}: {mean:.4}{}", coverage(report.info_episodes[key], report.episodes)),
+        ),
         None => ("info", format!("{key}: never reported")),
     }));
     let row = |(name, value): &(&str, String)| format!("{name:<15}{}", one_line(value));

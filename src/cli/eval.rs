@@ -3,29 +3,38 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 
 use super::config::env_override;
 use super::table::figure;
 use super::{Global, output};
 use crate::config::{self, BackendChoice, Config};
-use crate::env::batch::Batch;
-use crate::env::{Outcome, Source};
-use crate::eval::{Dataset, Evaluation, Match, Spectator, Transition, Video, play};
+use crate::env::Source;
+use crate::env::batch::{Batch, remind};
+use crate::eval::{Dataset, Evaluation, Match, Progress, Spectator, Transition, Video, play};
 use crate::nn::Backend;
 use crate::run::Run;
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoint::{Which, store};
-use crate::terminal::{note, one_line, warn};
-use crate::train::lineage::{code_change, environment_folders};
+use crate::terminal::{is_time_to_remind, note, one_line, warn};
+use crate::train::lineage::{code_change, find_environment};
 use crate::{Error, Result};
 
 const DEFAULT_EPISODES: usize = 20;
 /// The rest of a config describes the policy, which is fixed by now.
-const CHANGEABLE: [&str; 7] =
-    ["env.id", "env.kwargs", "env.wrappers", "env.timeout", "log.info", "eval.episodes", "backend"];
+const CHANGEABLE: [&str; 8] = [
+    "env.id",
+    "env.kwargs",
+    "env.wrappers",
+    "env.timeout",
+    "env.index_kwarg",
+    "log.info",
+    "eval.episodes",
+    "backend",
+];
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -66,10 +75,12 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let (run, Checkpoint { label, config: trained, policy, .. }) =
         store::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
     let (mut config, wants_torch) = settings(&trained, &arguments)?;
-    config.origin.folders = environment_folders(&run);
+    find_environment(&run, &mut config);
     let game = Match {
         policy: &policy,
+        step: label.step,
         config: &config,
+        waiting: &remind,
         source: &Source::default(),
         backend: if wants_torch {
             Backend::Torch
@@ -84,7 +95,10 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         stochastic: arguments.stochastic,
         halt: Default::default(),
     };
-    let mut code_check = CodeCheck((config.env.id == trained.env.id).then_some(&run));
+    // Other wrappers may come from other files, which is no change to training's.
+    let is_same =
+        (&config.env.id, &config.env.wrappers) == (&trained.env.id, &trained.env.wrappers);
+    let mut code_check = CodeCheck(is_same.then_some(&run));
     let mut video = arguments.video.as_deref().map(Video::new).transpose()?;
     let mut dataset = arguments.dataset.as_deref().map(Dataset::new).transpose()?;
     let mut bar = Bar::new(game.episodes);
@@ -92,6 +106,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     spectators.extend(video.as_mut().map(|video| video as &mut dyn Spectator));
     spectators.extend(dataset.as_mut().map(|dataset| dataset as &mut dyn Spectator));
     let evaluation = play(&game, &mut spectators)?.expect("nobody here abandons a match");
+    drop(bar);
     let saved = [video.map(Video::save), dataset.map(Dataset::save)];
     for (path, written) in
         [arguments.video, arguments.dataset].into_iter().flatten().zip(saved.into_iter().flatten())
@@ -115,40 +130,61 @@ fn settings(trained: &Config, arguments: &Arguments) -> Result<(Config, bool)> {
     let portable = trained.with(&["backend=auto", "devices=cpu", "eval.every=null"])?;
     let overrides =
         arguments.env.iter().map(|id| env_override(id)).chain(arguments.overrides.iter().cloned());
-    let config = portable.with(&overrides.collect::<Vec<_>>())?;
-    if let Some(fixed) =
-        portable.differences(&config).iter().find(|d| !CHANGEABLE.contains(&&*d.key))
+    // `eval.env` is laid over the run's `env`, but the command's `env` over both.
+    let (first, second): (Vec<_>, Vec<_>) =
+        overrides.partition(|own| own.trim().starts_with("eval"));
+    let config = portable.with(&first)?.for_evaluation().with(&second)?;
+    if let Some(fixed) = portable
+        .for_evaluation()
+        .differences(&config)
+        .iter()
+        .find(|d| !CHANGEABLE.contains(&&*d.key))
     {
         let problem = format!("eval cannot change `{}`", fixed.key);
-        let hint = format!("it can change {}; --seed chooses the episodes", CHANGEABLE.join(", "));
+        let hint = format!(
+            "it can change {}, eval.env; --seed chooses the episodes",
+            CHANGEABLE.join(", ")
+        );
         return Err(config.refuse(&[&fixed.key], problem).hint(hint));
     }
     let wants_torch = config.backend == BackendChoice::Torch;
     Ok((config, wants_torch))
 }
 
-/// Counts episodes on a terminal.
-struct Bar(ProgressBar);
+/// Shows how far it has come: in place on a terminal, and elsewhere as a line now and then.
+struct Bar {
+    line: ProgressBar,
+    progress: Progress,
+    /// When it began, and the seconds since then that have been dealt with.
+    clock: (Instant, u64),
+}
 
 impl Bar {
     fn new(episodes: usize) -> Self {
-        let style = ProgressStyle::with_template("{pos}/{len} episodes, {eta} left")
-            .expect("the template is valid");
-        Self(ProgressBar::new(episodes as u64).with_style(style))
+        let (line, progress) = (ProgressBar::new_spinner(), Progress::new(episodes));
+        Self { line, progress, clock: (Instant::now(), 0) }
     }
 }
 
 impl Spectator for Bar {
-    fn step(&mut self, _: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
-        let outcomes = transition.result.outcomes.iter().zip(transition.counted);
-        self.0.inc(
-            outcomes.filter(|(outcome, counted)| **counted && **outcome != Outcome::Running).count()
-                as u64,
-        );
-        if Some(self.0.position()) == self.0.length() {
-            self.0.finish_and_clear();
+    fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
+        batch.take_warnings().into_values().for_each(|text| self.line.suspend(|| warn(text)));
+        match self.progress.add(transition) {
+            Some(text) if self.line.is_hidden() => {
+                let now = self.clock.0.elapsed().as_secs();
+                let mut passed = std::mem::replace(&mut self.clock.1, now) + 1..=now;
+                passed.any(is_time_to_remind).then(|| note(text));
+            }
+            Some(text) => self.line.set_message(text),
+            None => {}
         }
         Ok(ControlFlow::Continue(()))
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.line.finish_and_clear();
     }
 }
 
@@ -166,6 +202,12 @@ impl Spectator for CodeCheck<'_> {
     }
 }
 
+/// What to add to a `log.info` metric's mean, if only some episodes gave a number.
+pub(super) fn coverage(reported: usize, episodes: usize) -> String {
+    let few = format!(", over the {reported} of {episodes} episodes that reported it");
+    if reported < episodes { few } else { String::new() }
+}
+
 pub(super) fn describe(evaluation: &Evaluation) -> String {
     let [mean, deviation, length] =
         [evaluation.return_mean, evaluation.return_std, evaluation.length_mean].map(figure);
@@ -176,6 +218,7 @@ pub(super) fn describe(evaluation: &Evaluation) -> String {
     );
     for (key, mean) in &evaluation.info {
         text += &format!("\n  {}: {}", one_line(key), figure(*mean));
+        text += &coverage(evaluation.info_episodes[key], evaluation.episodes);
     }
     text
 }

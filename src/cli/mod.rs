@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::AtomicBool;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand};
 
 use crate::terminal::{is_unsafe, note};
@@ -86,7 +87,7 @@ pub fn main() -> ExitCode {
             note(error.to_string().trim_end());
             return ExitCode::from(2);
         }
-        Err(error) => error.exit(),
+        Err(error) => with_key_for_flag(error).exit(),
     };
     // Past a file size limit a write should fail, as on a full disk, rather than kill the process.
     static IGNORED: AtomicBool = AtomicBool::new(false);
@@ -98,6 +99,21 @@ pub fn main() -> ExitCode {
             ErrorKind::Failed => ExitCode::FAILURE,
         }
     })
+}
+
+/// Has the refusal of `--steps 100` name `steps=`, where the command takes such.
+fn with_key_for_flag(mut error: clap::Error) -> clap::Error {
+    let takes_keys =
+        error.get(ContextKind::Usage).is_some_and(|usage| usage.to_string().contains("KEY=VALUE"));
+    let flag = error
+        .get(ContextKind::InvalidArg)
+        .filter(|_| takes_keys && error.kind() == clap::error::ErrorKind::UnknownArgument);
+    if let Some(key) = flag.and_then(|flag| crate::config::key_for_flag(&flag.to_string())) {
+        error.remove(ContextKind::SuggestedArg);
+        let tip = format!("a config key is set without dashes, as {key}=VALUE");
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }
 
 fn run(command: Command, global: &Global) -> Result<ExitCode> {

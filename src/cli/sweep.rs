@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Args};
 use serde_json::json;
 
-use super::config::{Choice, env_override};
+use super::config::Choice;
 use super::logs::compare::{self, Measure};
 use super::train::naming;
 use super::{Global, output};
@@ -67,14 +67,13 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let sweep = match resume {
         Some(name) => {
             let mut sweep =
-                Sweep::resume(&global.runs_dir, &name, &choice.overrides, metric.as_deref())?;
+                Sweep::resume(&global.runs_dir, &name, &choice.overrides(), metric.as_deref())?;
             sweep.plan.minimize = minimize || metric.is_none() && sweep.plan.minimize;
             sweep.plan.metric = metric.unwrap_or(sweep.plan.metric);
             sweep
         }
         None => {
-            let overrides =
-                choice.env.iter().map(|id| env_override(id)).chain(choice.overrides).collect();
+            let overrides = choice.overrides();
             let seeds = seeds.map_or(1, usize::from);
             let request =
                 Request { config: choice.config, overrides, vary, seeds, metric, minimize };
@@ -96,6 +95,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         if total == 1 { "" } else { "s" },
         resources.jobs.min(total)
     ));
+    sweep.plan.unfair_ranking().into_iter().for_each(warn);
     let outcome = sweep.train(&resources)?;
     report(&sweep, &outcome.failures, outcome.signal, global)
 }
@@ -144,7 +144,11 @@ fn report(
         [first, ..] if failures.iter().filter(|failure| failure.refused).count() == total => {
             Err(Error::input(format!("no run could start: {}", first.error)))
         }
-        _ => Err(Error::failed(format!("{} of {total} runs failed", failures.len()))
-            .hint(format!("{resume} tries them again"))),
+        _ => Err(Error::failed(format!("{} of {total} runs failed", failures.len())).hint(
+            match failures.iter().all(|failure| failure.refused) {
+                true => "they were refused as bad input, for the reasons above".into(),
+                false => format!("{resume} tries them again"),
+            },
+        )),
     }
 }

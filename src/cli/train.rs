@@ -9,7 +9,7 @@ use super::config::Choice;
 use super::{Global, output};
 use crate::run::{self, Status};
 use crate::terminal::{grouped, note, shell_word, warn};
-use crate::train::lineage::logged_config;
+use crate::train::lineage::{find_environment, logged_config};
 use crate::train::{Goal, Summary, Trainer};
 use crate::{Error, Result};
 
@@ -53,11 +53,12 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     crate::sweep::stop_with_sweep()?;
     let Arguments { choice, resume, rerun, id, ray, trace, force, parent, parent_copy } = arguments;
     let goal = match (resume, rerun) {
-        (Some(run), _) => Goal::Resume(run, choice.overrides),
+        (Some(run), _) => Goal::Resume(run, choice.overrides()),
         (_, Some(name)) => {
             let run = run::find(&global.runs_dir, name)?;
             let overview = run::Overview::read(&run)?;
-            let config = logged_config(&overview)?.resolve(&choice.overrides)?;
+            let mut config = logged_config(&overview)?.resolve(&choice.overrides())?;
+            find_environment(&run, &mut config);
             for change in overview.describe_changes() {
                 warn(format_args!("that run had {change}; this one starts with the latter"));
             }
@@ -97,7 +98,9 @@ fn report(mut summary: Summary, global: &Global) -> Result<ExitCode> {
         output::line(describe(&summary))
     };
     if let Some(error) = error {
-        return Err(error.hint(resume));
+        // Before the first round has ended there is nothing to go on from, and the config or the
+        // environment is the likely cause.
+        return Err(if summary.saved == Some(0) { error } else { error.hint(resume) });
     }
     if summary.status == Status::Interrupted {
         // After a hangup there is no terminal to print to, which changes nothing about the run.

@@ -18,12 +18,24 @@ section! {
         context: usize = 1,
         /// Seconds that one step of a Python environment may take.
         timeout: f64 = 300.0,
+        /// A keyword argument that gets each copy's number: training's from 0, then evaluation's.
+        index_kwarg: Option<String> = None,
     }
 }
 
 impl EnvConfig {
     pub(super) fn check(&self, config: &Config) -> Result<()> {
         config.check_count("env.context", self.context, 1..=10_000)?;
+        let given = [("env", &self.kwargs), ("eval.env", &config.eval.env.kwargs)];
+        if let Some(name) = &self.index_kwarg {
+            config.require(!name.is_empty(), "env.index_kwarg", "a name or null", "no text")?;
+            if let Some((section, _)) = given.iter().find(|(_, kwargs)| kwargs.contains_key(name)) {
+                let problem =
+                    format!("`{name}` is both `env.index_kwarg` and in `{section}.kwargs`");
+                let hint = "give the number an argument of its own, and add it to this one";
+                return Err(config.refuse(&["env.index_kwarg"], problem).hint(hint));
+            }
+        }
         config.check_positive("env.timeout", self.timeout)
     }
 }

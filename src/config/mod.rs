@@ -41,7 +41,7 @@ pub use ppo::*;
 pub(crate) use presets::PRESETS;
 pub use replay::*;
 pub use top::*;
-pub(crate) use typed::count;
+pub(crate) use typed::{count, key_for_flag};
 pub use workers::*;
 
 use crate::terminal::closest;
@@ -77,7 +77,11 @@ pub struct Origin {
     pub(crate) path: Option<PathBuf>,
     /// For the config of a run: where that run looked for its environment's files.
     pub(crate) folders: Vec<PathBuf>,
-    /// While it trains: the text of those files as the workers read them, by name.
+    /// The folder that it worked in, if its environment is to go back there.
+    pub(crate) working_folder: Option<PathBuf>,
+    /// While it trains: the code of `eval.env`, as it was found at the start.
+    pub(crate) evaluation_code: Option<Arc<serde_json::Value>>,
+    /// While it trains: the text of its environment's files as the workers read them, by name.
     pub(crate) pinned: Option<Arc<serde_json::Value>>,
 }
 

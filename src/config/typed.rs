@@ -43,6 +43,25 @@ const FOREIGN_NAMES: [(&str, &str); 28] = [
     ("exploration_final_eps", "dqn.epsilon"),
 ];
 
+/// The dotted key that ends in `name`, or that other libraries call so.
+fn key_meant_by(name: &str, algorithm: AlgorithmChoice) -> Option<String> {
+    let known = super::compare::dotted_keys(algorithm);
+    let foreign = FOREIGN_NAMES.iter().filter(|(theirs, _)| *theirs == name).map(|(_, ours)| {
+        if ours.starts_with('.') { format!("{}{ours}", algorithm.name()) } else { ours.to_string() }
+    });
+    let own = known.iter().filter(|known| known.rsplit('.').next() == Some(name)).cloned();
+    own.chain(foreign).find(|ours| known.contains(ours))
+}
+
+/// The key that someone who typed `--flag` wanted to set, if any.
+pub(crate) fn key_for_flag(flag: &str) -> Option<String> {
+    let name = flag.strip_prefix("--")?.replace('-', "_");
+    let is_within = |key: &String| format!("{name}.").starts_with(&format!("{key}."));
+    let is_key = |algorithm| super::compare::dotted_keys(algorithm).iter().any(is_within);
+    let meant = || AlgorithmChoice::ALL.into_iter().find_map(|own| key_meant_by(&name, own));
+    if AlgorithmChoice::ALL.into_iter().any(is_key) { Some(name.clone()) } else { meant() }
+}
+
 /// `key` is that of `node`. Hints name the keys of `algorithm`.
 pub(super) fn from_node<T: DeserializeOwned>(
     node: &Node,
@@ -140,17 +159,8 @@ impl<'a> Reader<'a> {
             self.algorithm.foreign_keys().all(|key| key != child_key(&self.key, field))
         };
         let fields: Vec<&str> = fields.iter().copied().filter(applies).collect();
-        let elsewhere = known.iter().find(|known| known.rsplit('.').next() == Some(name));
         let sibling = closest(name, fields.iter().copied()).map(|name| child_key(&self.key, name));
-        let foreign = FOREIGN_NAMES
-            .iter()
-            .filter(|(theirs, _)| *theirs == name)
-            .map(|(_, ours)| match ours.starts_with('.') {
-                true => format!("{}{ours}", self.algorithm.name()),
-                false => ours.to_string(),
-            })
-            .find(|ours| known.contains(ours));
-        let hint = match elsewhere.cloned().or(foreign).or(sibling) {
+        let hint = match key_meant_by(name, self.algorithm).or(sibling) {
             _ if known.contains(&full) => "in a file, write a dotted key as nested keys".into(),
             Some(meant) => format!("did you mean `{meant}`?"),
             None => format!("the keys here are {}", fields.join(", ")),

@@ -1,5 +1,7 @@
 //! What workers step: several environments at once, in this process or in another.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Frame, ObservationSpace, Observations, Spec};
@@ -7,7 +9,18 @@ use crate::config::Config;
 use crate::env::Outcome;
 use crate::halt::Halt;
 use crate::rope::Rope;
+use crate::terminal::{is_time_to_remind, note, one_line};
 use crate::{Error, Result};
+
+/// What is likely to ruin a run: each text by its kind, which a run reports only once.
+pub(crate) type Warnings = BTreeMap<String, String>;
+
+/// How far the run has come, as its environments are told before each reset.
+#[derive(Clone, Copy)]
+pub(crate) struct Progress {
+    pub step: u64,
+    pub total: u64,
+}
 
 /// Which environments to make.
 #[derive(Clone)]
@@ -16,17 +29,44 @@ pub(crate) struct Request<'a> {
     pub config: &'a Config,
     /// One for each environment.
     pub seeds: &'a [u64],
+    /// The number of the first, for `env.index_kwarg`.
+    pub first: usize,
+    /// Until [`Batch::set_step`].
+    pub progress: Progress,
+    /// Whether [`Batch::save`] will be called.
+    pub training: bool,
     /// Whether [`Batch::render`] will be called.
     pub render: bool,
     /// Ends a wait for another process.
     pub halt: Halt,
     /// May refuse the first environment's observations, where making the rest takes long.
     pub admit: &'a (dyn Fn(ObservationSpace) -> Result<()> + Sync),
+    /// Hears, each second of a slow start, how many have passed and what is going on.
+    pub waiting: Waiting<'a>,
+}
+
+pub(crate) type Waiting<'a> = &'a (dyn Fn(u64, &str) + Sync);
+
+/// Says on stderr, now and then, what is being waited for.
+pub(crate) fn remind(seconds: u64, what: &str) {
+    if is_time_to_remind(seconds) {
+        note(what);
+    }
 }
 
 impl<'a> Request<'a> {
     pub fn new(config: &'a Config, seeds: &'a [u64]) -> Self {
-        Self { config, seeds, render: false, halt: Halt::default(), admit: &|_| Ok(()) }
+        Self {
+            config,
+            seeds,
+            first: 0,
+            progress: Progress { step: 0, total: config.total_steps() },
+            training: true,
+            render: false,
+            halt: Halt::default(),
+            admit: &|_| Ok(()),
+            waiting: &remind,
+        }
     }
 }
 
@@ -115,16 +155,53 @@ impl NewActions {
     }
 }
 
-/// Whether saved environments came back exactly.
-pub(crate) enum Restored {
-    Exactly,
-    /// They did not, for this reason. The caller warns, and resets them all.
-    No(String),
+/// How saved environments came back. By default, exactly.
+#[derive(Default)]
+pub(crate) struct Restored {
+    /// Why their episodes cannot go on. The caller resets them all.
+    pub failure: Option<String>,
+    /// The attributes of a Python environment that are not as they were.
+    pub differing: Vec<String>,
+}
+
+impl Restored {
+    pub fn not(why: impl ToString) -> Self {
+        Self { failure: Some(why.to_string()), differing: vec![] }
+    }
+
+    /// As in `` `level`, `wins` ``, unless there are none.
+    pub fn differing_names(&self) -> Option<String> {
+        const SHOWN: usize = 8;
+        let shown = self.differing.iter().take(SHOWN).map(|name| format!("`{}`", one_line(name)));
+        let more =
+            self.differing.get(SHOWN).map(|_| format!("{} more", self.differing.len() - SHOWN));
+        Some(shown.chain(more).collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let remedy = "define `rlkit_save` and `rlkit_restore` to keep what outlasts an episode";
+        let fresh =
+            "the environments start new episodes, so this run will differ from an unbroken one";
+        match (&self.failure, self.differing_names()) {
+            (None, None) => None,
+            (Some(why), None) => Some(format!("{fresh}: {why}")),
+            (Some(why), Some(names)) => Some(format!(
+                "{fresh}: {why}. What has started over or differs is {names}; {remedy}"
+            )),
+            (None, Some(names)) => Some(format!(
+                "the environment has started over with {names}, so this run may differ from an \
+                 unbroken one; {remedy}"
+            )),
+        }
+    }
 }
 
 /// Environments of one kind, stepped together. Each resets by itself when its episode ends.
 pub(crate) trait Batch: Send {
     fn spec(&self) -> &Spec;
+
+    /// The run's step, for the episodes that begin from now on.
+    fn set_step(&mut self, step: u64);
 
     /// Starts a new episode everywhere, and fills in `observations` and `masks`.
     fn reset(&mut self, out: &mut Stepped) -> Result<(), Fault>;
@@ -165,6 +242,16 @@ pub(crate) trait Batch: Send {
     /// Whether they observe bytes, also where those arrive as floats.
     fn observes_bytes(&self) -> bool {
         self.spec().observation.is_image()
+    }
+
+    /// The most steps that an episode can have, if that is known.
+    fn step_limit(&self) -> Option<u64> {
+        None
+    }
+
+    /// Those found since the last call.
+    fn take_warnings(&mut self) -> Warnings {
+        Warnings::new()
     }
 
     /// A line for the user on where these run.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::batch::{Batch, Fault, Request, Restored, Saved, Stepped};
+use super::batch::{Batch, Fault, Progress, Request, Restored, Saved, Stepped};
 use super::{Action, Env, EnvError, Frame, Observations, Spec, sealed};
 use crate::env::Outcome;
 use crate::math::random::episode_seed;
@@ -27,6 +27,8 @@ struct SavedSlot {
 struct Local<E: Env> {
     slots: Vec<Slot<E>>,
     spec: Spec,
+    progress: Progress,
+    step_limit: Option<u64>,
     action_width: usize,
     mask_width: usize,
     /// Where an environment writes when its element type is not the one that is stored.
@@ -36,7 +38,14 @@ struct Local<E: Env> {
 pub(crate) fn open<E: Env + 'static>(
     make: impl Fn() -> Result<E, EnvError>,
     request: &Request,
+    step_limit: Option<u64>,
 ) -> Result<Box<dyn Batch>> {
+    let Request { config, progress, .. } = *request;
+    if config.env.index_kwarg.is_some() {
+        let problem =
+            format!("`env.index_kwarg` is for Python environments, not {}", config.env.id);
+        return Err(config.refuse(&["env.index_kwarg"], problem));
+    }
     let slot = |&seed: &u64| Ok(Slot { env: make()?, seed, episodes: 0 });
     let slots: Vec<Slot<E>> = (request.seeds.iter().map(slot).collect::<Result<_, EnvError>>())
         .map_err(|error| Error::input(format!("cannot make the environment: {error}")))?;
@@ -49,6 +58,8 @@ pub(crate) fn open<E: Env + 'static>(
     }
     Ok(Box::new(Local {
         slots,
+        progress,
+        step_limit,
         action_width: spec.action.distribution().width(),
         mask_width: spec.mask_width(),
         staging: vec![Default::default(); spec.observation.size()],
@@ -86,6 +97,7 @@ impl<E: Env> Local<E> {
         let slot = &mut self.slots[index];
         let seed = episode_seed(slot.seed, slot.episodes);
         slot.episodes += 1;
+        slot.env.progress(self.progress.step, self.progress.total);
         observe(&mut out.observations, index, &mut self.staging, |row| slot.env.reset(seed, row))
     }
 
@@ -136,6 +148,14 @@ impl<E: Env> Batch for Local<E> {
         &self.spec
     }
 
+    fn set_step(&mut self, step: u64) {
+        self.progress.step = step;
+    }
+
+    fn step_limit(&self) -> Option<u64> {
+        self.step_limit
+    }
+
     fn reset(&mut self, out: &mut Stepped) -> Result<(), Fault> {
         (0..self.slots.len()).try_for_each(|index| {
             self.begin_episode(index, out)
@@ -165,12 +185,12 @@ impl<E: Env> Batch for Local<E> {
     fn restore(&mut self, state: &[u8], _: &[Rope]) -> Result<Restored, Fault> {
         let saved: Vec<SavedSlot> = rmp_serde::from_slice(state)
             .map_err(|error| Error::input(format!("the saved environments do not fit: {error}")))?;
-        let mut restored = Restored::Exactly;
+        let mut restored = Restored::default();
         for (slot, saved) in self.slots.iter_mut().zip(saved) {
             slot.episodes = saved.episodes;
             let state = saved.env.ok_or_else(|| "it does not implement `Env::save`".into());
             if let Err(error) = state.and_then(|state| slot.env.restore(&state)) {
-                restored = Restored::No(error.to_string());
+                restored = Restored::not(error);
             }
         }
         Ok(restored)

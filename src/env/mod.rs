@@ -44,6 +44,10 @@ pub trait Env: Send {
         observation: &mut [Self::Observation],
     ) -> Result<Step, EnvError>;
 
+    /// Called before each [`reset`](Self::reset), with the run's `step` at the start of the round and
+    /// its `total` steps; in an evaluation, with the policy's step. A curriculum follows this.
+    fn progress(&mut self, _step: u64, _total: u64) {}
+
     /// The current state, for [`restore`](Self::restore). Without it, a resumed run starts new
     /// episodes and so differs from an unbroken one.
     fn save(&self) -> Option<Vec<u8>> {

@@ -11,26 +11,47 @@ type Factory = dyn Fn(&Request) -> Result<Box<dyn Batch>> + Send + Sync;
 
 /// By default, whatever `env.id` names.
 #[derive(Clone, Default)]
-pub(crate) struct Source(Option<Arc<Factory>>);
+pub(crate) struct Source {
+    own: Option<Arc<Factory>>,
+    /// Whether a slow start goes unmentioned.
+    pub quiet: bool,
+}
 
 impl Source {
     pub fn own<E: Env + 'static>(
         make: impl Fn() -> Result<E, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        Self(Some(Arc::new(move |request| local::open(&make, request))))
+        Self { own: Some(Arc::new(move |request| local::open(&make, request, None))), quiet: false }
+    }
+
+    /// An `eval.env.id` names its own, also beside a program's.
+    pub fn for_evaluation(&self, config: &Config) -> Result<Self> {
+        match (&self.own, &config.eval.env.id) {
+            (Some(_), None) if config.has_eval_env() => {
+                let problem = "a program's own environment takes no `eval.env.kwargs` or wrappers";
+                Err(config.refuse(&["eval.env"], problem))
+            }
+            (_, Some(_)) => Ok(Self { own: None, quiet: self.quiet }),
+            _ => Ok(self.clone()),
+        }
+    }
+
+    /// Whether they are part of the program that calls rlkit.
+    pub fn is_own(&self) -> bool {
+        self.own.is_some()
     }
 
     /// Whether they are rlkit's own, whose copies are known to share nothing.
     pub fn is_built_in(&self, config: &Config) -> bool {
-        self.0.is_none() && super::is_built_in(config)
+        self.own.is_none() && super::is_built_in(config)
     }
 
     pub fn is_in_process(&self, config: &Config) -> bool {
-        self.0.is_some() || super::is_built_in(config)
+        self.own.is_some() || super::is_built_in(config)
     }
 
     pub fn open(&self, request: &Request) -> Result<Box<dyn Batch>> {
-        match &self.0 {
+        match &self.own {
             Some(open) => open(request),
             None if request.config.env.id.starts_with(OWN_PREFIX) => {
                 let problem = format!(
@@ -42,6 +63,7 @@ impl Source {
                     .refuse(&["env.id"], problem)
                     .hint("only that program can run it"))
             }
+            None if self.quiet => super::open(&Request { waiting: &|_, _| (), ..request.clone() }),
             None => super::open(request),
         }
     }

@@ -1,6 +1,6 @@
 //! One batch made of several, each in a process of its own.
 
-use super::batch::{Batch, Fault, Request, Restored, Saved, Stepped};
+use super::batch::{Batch, Fault, Request, Restored, Saved, Stepped, Warnings};
 use super::{Frame, Source, Spec, each_type};
 use crate::rope::Rope;
 use crate::{Error, Result};
@@ -18,7 +18,8 @@ pub(crate) fn open(source: &Source, request: &Request, most: usize) -> Result<Bo
     }
     let part = |(index, seeds): (usize, &[u64])| {
         let render = request.render && index == 0;
-        let batch = source.open(&Request { seeds, render, ..request.clone() })?;
+        let first = request.first + index * most;
+        let batch = source.open(&Request { seeds, first, render, ..request.clone() })?;
         let stepped = Stepped::new(batch.spec(), seeds.len(), request.config.log.info.len());
         Ok((batch, stepped))
     };
@@ -61,6 +62,14 @@ impl Split {
 impl Batch for Split {
     fn spec(&self) -> &Spec {
         self.parts[0].0.spec()
+    }
+
+    fn set_step(&mut self, step: u64) {
+        self.parts.iter_mut().for_each(|(batch, _)| batch.set_step(step));
+    }
+
+    fn take_warnings(&mut self) -> Warnings {
+        self.parts[0].0.take_warnings()
     }
 
     fn reset(&mut self, out: &mut Stepped) -> Result<(), Fault> {

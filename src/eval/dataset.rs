@@ -12,6 +12,7 @@ use super::{Spectator, Transition};
 use crate::env::batch::Batch;
 use crate::env::{ActionSpace, ObservationSpace, Observations, Outcome, Spec, each_type};
 use crate::files::{self, Written};
+use crate::policy::all_finite;
 use crate::{Error, Result};
 
 const NAMES: [&str; 6] =
@@ -143,7 +144,12 @@ impl Spectator for Dataset {
             let following =
                 if outcome == Outcome::Running { &result.observations } else { &result.finals };
             append_row(seen, observations, index, spec.observation.size());
-            append_row(next, following, index, spec.observation.size());
+            let (start, size) = (next.len(), spec.observation.size());
+            append_row(next, following, index, size);
+            // Only the observation of a terminated step may be such.
+            if !following.floats().get(index * size..(index + 1) * size).is_none_or(all_finite) {
+                next[start..].fill(0);
+            }
             for (dimension, number) in actions[index * width..][..width].iter().enumerate() {
                 let start = spec.action_start.get(dimension).unwrap_or(&0);
                 match is_whole(spec) {

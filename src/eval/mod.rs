@@ -2,9 +2,11 @@
 
 mod dataset;
 mod play;
+mod progress;
 mod video;
 
 pub(crate) use dataset::Dataset;
 pub use play::Evaluation;
-pub(crate) use play::{Match, Spectator, Transition, play};
+pub(crate) use play::{MAX_EPISODE_STEPS, Match, Spectator, Transition, play, request};
+pub(crate) use progress::Progress;
 pub(crate) use video::Video;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::config::{Config, Device};
-use crate::env::batch::{Batch, Fault, Request, Stepped};
+use crate::env::batch::{Batch, Fault, Progress, Request, Stepped, Waiting};
 use crate::env::{Observations, Outcome, Source, split};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
@@ -17,7 +17,7 @@ use crate::policy::{Actor, Policy, Runner, check_fit};
 use crate::terminal::{grouped, one_line, warn};
 
 /// An episode that lasts this long is taken never to end. Atari's own limit is 108,000 frames.
-const MAX_EPISODE_STEPS: u64 = 200_000;
+pub(crate) const MAX_EPISODE_STEPS: u64 = 200_000;
 
 /// How a policy did over whole episodes, in raw rewards.
 #[derive(Clone, Debug, Serialize)]
@@ -34,11 +34,17 @@ pub struct Evaluation {
     /// The mean of each `log.info` metric, over the episodes that reported it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub info: BTreeMap<String, f64>,
+    /// How many episodes those were.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub info_episodes: BTreeMap<String, usize>,
 }
 
 /// What to play.
 pub(crate) struct Match<'a> {
     pub policy: &'a Policy,
+    /// The step that it was trained to.
+    pub step: u64,
+    /// With `eval.env` [applied](Config::for_evaluation).
     pub config: &'a Config,
     pub source: &'a Source,
     pub backend: Backend,
@@ -47,6 +53,14 @@ pub(crate) struct Match<'a> {
     /// Draw actions as training does, rather than take the likeliest.
     pub stochastic: bool,
     pub halt: Halt,
+    pub waiting: Waiting<'a>,
+}
+
+/// For the environments of an evaluation at `step`, whose numbers follow training's.
+pub(crate) fn request<'a>(config: &'a Config, seeds: &'a [u64], step: u64) -> Request<'a> {
+    let first = config.workers.count * config.workers.envs;
+    let progress = Progress { step, total: config.total_steps() };
+    Request { first, progress, training: false, ..Request::new(config, seeds) }
 }
 
 /// One step of every environment.
@@ -96,7 +110,8 @@ pub(crate) fn play(
     backend.prepare(&[Device::Cpu])?;
     let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
     let render = spectators.iter().any(|spectator| spectator.renders());
-    let request = Request { render, halt: game.halt.clone(), ..Request::new(config, &seeds) };
+    let (halt, waiting) = (game.halt.clone(), game.waiting);
+    let request = Request { render, halt, waiting, ..request(config, &seeds, game.step) };
     let mut batch = split::open(source, &request, in_one_process)?;
     check_fit(&policy.model.spec, batch.spec())?;
 
@@ -191,7 +206,7 @@ impl Score {
         if self.endless {
             let limit = grouped(MAX_EPISODE_STEPS);
             warn(format_args!(
-                "evaluation cut off episodes that had not ended after {limit} steps; give the environment a time limit"
+                "evaluation cut off episodes that had not ended after {limit} steps; `env.kwargs.max_episode_steps` sets a time limit"
             ));
         }
         for (key, _) in
@@ -210,6 +225,10 @@ impl Score {
             return_mean: returns.mean[0],
             return_std: returns.variance(0).sqrt(),
             length_mean: self.steps as f64 / episodes as f64,
+            info_episodes: reported
+                .clone()
+                .map(|(key, values)| (key.clone(), values.len()))
+                .collect(),
             info: reported
                 .map(|(key, values)| (key.clone(), Moments::of(values, 1).mean[0]))
                 .collect(),

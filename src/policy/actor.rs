@@ -180,7 +180,7 @@ fn inspect(stepped: &Stepped, distribution: &Distribution) -> Result<(), Fault> 
             .then(|| format!("{} as its reward", name(reward)))
             .or_else(|| flaw(&stepped.observations))
             .or_else(|| {
-                (stepped.outcomes[index] != Outcome::Running).then(|| flaw(&stepped.finals))?
+                (stepped.outcomes[index] == Outcome::Truncated).then(|| flaw(&stepped.finals))?
             })
             .or_else(|| stuck.then(|| "an action mask that allows nothing".into()));
         if let Some(problem) = problem {

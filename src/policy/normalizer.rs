@@ -79,6 +79,11 @@ impl RewardScale {
         Self { factor: self.factor * factor, clip: self.clip * factor }
     }
 
+    /// The size from which a raw reward is clipped.
+    pub fn raw_limit(self) -> f32 {
+        self.clip / self.factor
+    }
+
     #[inline]
     pub fn apply(self, reward: f32) -> f32 {
         (reward * self.factor).clamp(-self.clip, self.clip)

@@ -9,9 +9,11 @@ use crate::config::{Config, with_newer_keys};
 use crate::yaml;
 
 /// The seed, and the keys that cannot change what a run learns.
-const IMMATERIAL: [&str; 9] = [
+const IMMATERIAL: [&str; 11] = [
     "seed",
     "env.timeout",
+    "eval.every",
+    "eval.episodes",
     "checkpoint.seconds",
     "checkpoint.keep",
     "checkpoint.every",
@@ -20,6 +22,9 @@ const IMMATERIAL: [&str; 9] = [
     "log.tensorboard",
     "log.env_vars",
 ];
+
+/// The hash of an environment that has no code of the user's, and so is as good as a built-in one.
+const NO_CODE: &str = "e3b0c44298fc";
 
 /// The setting that stands for the weights that a fine-tuning run began with.
 const PARENT_WEIGHTS: &str = "parent_weights";
@@ -36,8 +41,10 @@ pub(crate) struct Group {
 pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     let (mut known, mut seeds) = (HashMap::new(), HashSet::new());
-    for (index, run) in runs.into_iter().enumerate() {
-        let settings = settings(run);
+    let (runs, mut all): (Vec<_>, Vec<_>) =
+        runs.into_iter().map(|run| (run, settings(run))).unzip();
+    drop_agreed_info(&mut all);
+    for (index, (run, settings)) in runs.into_iter().zip(all).enumerate() {
         // What `init_from` names may have changed since, and one policy may go by several names.
         let mut identity = settings.clone();
         if identity.contains_key(PARENT_WEIGHTS) {
@@ -64,6 +71,18 @@ pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec
             varying.iter().map(|key| (key.clone(), differences.get(key).cloned().into())).collect();
     }
     groups
+}
+
+/// A `log.info` key changes no weight. It only tells runs apart that reduce it in different ways,
+/// since their `info/KEY` are different things.
+fn drop_agreed_info(all: &mut [Map<String, Value>]) {
+    let mut ways: HashMap<String, HashSet<Value>> = HashMap::new();
+    for (key, way) in all.iter().flatten().filter(|(key, _)| key.starts_with("log.info.")) {
+        ways.entry(key.clone()).or_default().insert(way.clone());
+    }
+    for settings in all {
+        settings.retain(|key, _| ways.get(key).is_none_or(|ways| ways.len() > 1));
+    }
 }
 
 /// The keys on which `settings` do not all agree, in order of first appearance.
@@ -93,10 +112,14 @@ fn settings(run: &Overview) -> Map<String, Value> {
     settings.retain(|key, _| !IMMATERIAL.contains(&key.as_str()));
     let retuned = run.began_with().filter(|(key, _)| !Config::is_adjustable(key));
     settings.extend(retuned.map(|(key, value)| (format!("began_with.{key}"), value.clone())));
-    let hashes: Vec<String> =
-        run.environment_hashes().map(|hash| hash.chars().take(12).collect()).collect();
-    if !hashes.is_empty() {
-        settings.insert("environment_hash".into(), hashes.join("+").into());
+    let evaluated = Vec::from_iter(run.header.code["eval_environment"]["hash"].as_str());
+    let trained = run.environment_hashes().collect();
+    for (key, hashes) in [("environment_hash", trained), ("eval_environment_hash", evaluated)] {
+        let short: Vec<String> =
+            hashes.iter().map(|hash| hash.chars().take(12).collect()).collect();
+        if short.iter().any(|hash| hash != NO_CODE) {
+            settings.insert(key.into(), short.join("+").into());
+        }
     }
     if let Some(weights) = run.header.code["parent"]["weights_sha256"].as_str() {
         settings.insert(PARENT_WEIGHTS.into(), weights.chars().take(12).collect::<String>().into());

@@ -16,8 +16,8 @@ use std::thread;
 use crate::{Error, Result};
 
 const MARK: &str = "_RLKIT_SWEEP_CHILD";
-/// Of what a child prints, this much from the start is searched for warnings, and from the end for
-/// its error.
+/// Of what a child prints, this much from the start and from the end is searched for warnings, and
+/// the latter for its error.
 const EXCERPT_BYTES: u64 = 16 << 10;
 
 /// In a sweep's child, turns the end of stdin into SIGTERM. Elsewhere it does nothing.
@@ -95,8 +95,7 @@ impl Child {
             let _ = self.stderr.read_exact_at(&mut bytes, start);
             String::from_utf8_lossy(&bytes).into_owned()
         });
-        let warnings = head
-            .lines()
+        let warnings = (head.lines().chain(tail.lines()))
             .filter_map(|line| line.strip_prefix("warning: "))
             .map(String::from)
             .collect();

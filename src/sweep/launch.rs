@@ -163,7 +163,7 @@ struct Display {
     total: usize,
     ended: usize,
     failed: usize,
-    /// Runs of one config all give the same warnings.
+    /// Runs of one config all give the same warnings, but for their figures.
     warned: HashSet<String>,
 }
 
@@ -195,7 +195,7 @@ impl Display {
     ) -> Option<Failure> {
         self.ended += 1;
         self.failed += usize::from(!status.success());
-        warnings.retain(|warning| self.warned.insert(warning.clone()));
+        warnings.retain(|warning| self.warned.insert(without_figures(warning)));
         let settings =
             [&job.member.overrides[..], &[format!("seed={}", job.member.seed)]].concat().join(" ");
         let run = format!("[{}/{}] run {} ({settings})", self.ended, self.total, job.id);
@@ -214,6 +214,11 @@ impl Display {
             refused: status.code() == Some(2),
         })
     }
+}
+
+/// A path is no figure, whatever digits it has.
+fn without_figures(text: &str) -> String {
+    text.split(' ').filter(|word| word.contains('/') || !word.contains(char::is_numeric)).collect()
 }
 
 impl Drop for Display {

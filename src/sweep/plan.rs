@@ -217,6 +217,26 @@ impl Plan {
         Ok(())
     }
 
+    /// A warning, if the grid varies the environment in which its groups are scored.
+    pub fn unfair_ranking(&self) -> Option<String> {
+        let configs = self.points().into_iter().map(|(_, ids)| self.config_of(&self.runs[ids[0]]));
+        let configs: Vec<Config> = configs.flatten().collect();
+        let task = |Config { env, .. }: &Config| {
+            (env.id.clone(), env.kwargs.clone(), env.wrappers.clone())
+        };
+        let varies =
+            |task: &dyn Fn(&Config) -> _| configs.iter().any(|own| task(own) != task(&configs[0]));
+        let remedy = match ranking::is_of_evaluation(&self.metric) {
+            _ if !varies(&task) => return None,
+            true if !varies(&|config| task(&config.for_evaluation())) => return None,
+            true => "set what varies under `eval.env` too, to score all on one",
+            false => "rank by eval/return_mean, with `eval.env` set to one",
+        };
+        Some(format!(
+            "the groups are scored on different tasks, so the easiest will rank first; {remedy}"
+        ))
+    }
+
     /// How many runs fit on a Ray cluster at once. With more, runs could each hold some of their
     /// workers and wait for ever for the rest. GPUs are not counted, so runs on them go in turn.
     pub fn room_on_cluster(&self, cpus: usize) -> Result<usize> {

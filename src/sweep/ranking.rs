@@ -119,6 +119,10 @@ pub(crate) fn is_loss(metric: &str) -> bool {
     metric.ends_with("loss")
 }
 
+pub(super) fn is_of_evaluation(metric: &str) -> bool {
+    metric.starts_with("eval/") || EVALUATION_KEYS.contains(&metric)
+}
+
 /// Refuses a metric that a sweep's runs are sure not to log, so that a misspelling does not cost the
 /// sweep. `own` are those of their algorithms.
 pub(super) fn check_metric(
@@ -128,8 +132,7 @@ pub(super) fn check_metric(
 ) -> Result<()> {
     let progress: Vec<&str> = PROGRESS_KEYS.iter().chain(own).copied().collect();
     let key = metric.strip_prefix("eval/").unwrap_or(metric);
-    let needs_evaluation = key != metric || EVALUATION_KEYS.contains(&key);
-    if needs_evaluation && !evaluates {
+    if is_of_evaluation(metric) && !evaluates {
         return Err(Error::input(format!(
             "--metric {metric} needs evaluations, and `eval.episodes` is 0"
         )));

@@ -29,7 +29,9 @@ pub(super) fn rank(
     if evaluation.is_some() {
         record.evaluated = step;
     }
-    let by_evaluation = config.eval.every.is_some();
+    // Training's returns say little about another task.
+    let by_evaluation =
+        config.eval.every.is_some() || config.has_eval_env() && config.eval.episodes > 0;
     let score =
         if by_evaluation { evaluation.map(|e| e.return_mean) } else { recent_return(record) };
     // The mean of a few lucky episodes must not stand for good against means of a hundred.

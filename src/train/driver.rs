@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::mailbox::{End, Mailbox};
+use super::mailbox::{Doing, End, Mailbox};
 use super::metrics::{self, Pending};
 use super::state::State;
+use super::warnings::Warned;
 use super::{best, evaluation};
 use crate::algorithm::Algorithm;
 use crate::algorithm::metrics::Span;
@@ -23,6 +24,7 @@ pub(super) struct Driver {
     pub mailbox: Arc<Mailbox>,
     pub state: Arc<State>,
     pub pending: Pending,
+    pub warned: Warned,
     pub trace: bool,
     /// The step of an evaluation that the log has already, though it may have to be made again.
     pub logged_evaluation: Option<u64>,
@@ -63,6 +65,10 @@ impl Driver {
             let (mut state, steps) = self.advance(&mut restored)?;
             state.record.seconds = clock();
             best::remember(&mut state.record, &self.pending.metrics.episodes.returns[episodes..]);
+            let found = std::mem::take(&mut self.pending.metrics.episodes.warnings);
+            for warning in self.warned.news(found, &plan, &state) {
+                self.mailbox.post(|mail| mail.warnings.push(warning));
+            }
             let spans =
                 self.pending.end_round(steps, state.record.seconds - start, config.workers.count);
             if self.trace {
@@ -88,7 +94,9 @@ impl Driver {
         loop {
             let mut attempt = || {
                 if !std::mem::replace(restored, true) {
+                    mailbox.post(|mail| mail.doing = Some(Doing::Restoring));
                     algorithm.restore(&state.policy, &state.snapshot)?.into_iter().for_each(warn);
+                    mailbox.post(|mail| mail.doing = Some(Doing::Round));
                 }
                 algorithm.advance(&mut self.pending.metrics)
             };
@@ -127,7 +135,7 @@ impl Driver {
             if must_save {
                 mail.to_save.push((mail.best.take(), state.clone()));
             }
-            (mail.latest, mail.evaluating) = (Some(state.clone()), false);
+            (mail.latest, mail.doing) = (Some(state.clone()), Some(Doing::Round));
         });
         self.state = state;
         evaluated
@@ -142,13 +150,14 @@ impl Driver {
         let (line, unranked) = (self.pending.take(config, state), Arc::new(state.clone()));
         self.mailbox.post(|mail| {
             mail.lines.extend(line);
-            (mail.latest, mail.evaluating) = (Some(unranked), true);
+            (mail.latest, mail.doing) =
+                (Some(unranked), Some(Doing::Evaluating("evaluating".into())));
         });
         if state.step() >= config.total_steps() {
             // Some environments allow only so many instances at once.
             self.close_workers();
         }
-        let played = evaluation::play(&self.plan, &state.policy, &self.mailbox)?;
+        let played = evaluation::play(&self.plan, state, &self.mailbox)?;
         Ok(played.map_or(Evaluated::Abandoned, Evaluated::Done))
     }
 

@@ -2,13 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use super::mailbox::Mailbox;
+use super::mailbox::{Doing, Mailbox};
 use super::state::State;
 use crate::config::Config;
 use crate::env::batch::Batch;
-use crate::eval::{self, Evaluation, Match, Spectator, Transition};
+use crate::env::{Source, Spec};
+use crate::eval::{self, Evaluation, Match, Progress, Spectator, Transition};
 use crate::nn::Backend;
-use crate::policy::Policy;
 use crate::workers::{Plan, unless_it_panics};
 use crate::{Error, Result};
 
@@ -18,30 +18,55 @@ pub(super) fn is_due(config: &Config, state: &State) -> bool {
     config.eval.episodes > 0 && (periodic || step >= config.total_steps())
 }
 
+/// Makes one of `eval.env`, so that a fault in it does not wait for the run's end. Gives its spaces,
+/// and keeps its code in `config`.
+pub(super) fn try_environment(config: &mut Config, source: &Source) -> Result<Option<Spec>> {
+    if !config.has_eval_env() || config.eval.episodes == 0 {
+        return Ok(None);
+    }
+    config.require_env()?;
+    let (source, own) = (source.for_evaluation(config)?, config.for_evaluation());
+    let batch = source.open(&eval::request(&own, &[0], 0));
+    let batch = batch.map_err(|error| error.hint("that is the environment of `eval.env`"))?;
+    config.origin.evaluation_code = batch.code().map(Into::into);
+    Ok(Some(batch.spec().clone()))
+}
+
 /// `None` if it was abandoned for a stop.
-pub(super) fn play(plan: &Plan, policy: &Policy, mailbox: &Mailbox) -> Result<Option<Evaluation>> {
+pub(super) fn play(plan: &Plan, state: &State, mailbox: &Mailbox) -> Result<Option<Evaluation>> {
     let Plan { config, source, halt, .. } = plan;
+    let policy = &state.policy;
     let game = Match {
         policy,
-        config,
-        source,
+        step: state.step(),
+        config: &config.for_evaluation(),
+        source: &source.for_evaluation(config)?,
+        waiting: &|_, what| {
+            show(mailbox, format!("evaluating: {}", what.lines().next().unwrap_or(what)))
+        },
         backend: Backend::for_playing(&policy.model.architecture),
         episodes: config.eval.episodes,
         seed: config.seed,
         stochastic: false,
         halt: halt.clone(),
     };
-    let played = unless_it_panics(|| eval::play(&game, &mut [&mut UntilStopped(mailbox)]));
+    let mut spectator = UntilStopped(mailbox, Progress::new(game.episodes));
+    let played = unless_it_panics(|| eval::play(&game, &mut [&mut spectator]));
     let advice = "evaluation makes environments of its own; `eval.episodes=0` turns it off";
     played
         .map_err(|panic| panic.at("evaluation"))?
         .map_err(|error| Error::failed(error).hint(advice))
 }
 
-struct UntilStopped<'a>(&'a Mailbox);
+fn show(mailbox: &Mailbox, text: String) {
+    mailbox.post(|mail| mail.doing = Some(Doing::Evaluating(text)));
+}
+
+struct UntilStopped<'a>(&'a Mailbox, Progress);
 
 impl Spectator for UntilStopped<'_> {
-    fn step(&mut self, _: &mut dyn Batch, _: &Transition) -> Result<ControlFlow<()>> {
+    fn step(&mut self, _: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
+        self.1.add(transition).into_iter().for_each(|text| show(self.0, text));
         Ok(if self.0.is_stopping() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
 }

@@ -7,17 +7,25 @@ use super::mailbox::Mailbox;
 use super::signals::Listener;
 use super::state::State;
 use super::writer::Writer;
-use super::{Options, Summary};
+use super::{Options, Summary, evaluation};
 use crate::Result;
 use crate::algorithm::{self, Started};
 use crate::config::Config;
+use crate::policy::check_fit;
 use crate::run::Logger;
-use crate::workers::Order;
+use crate::workers::{Order, Plan};
 
 /// Makes the algorithm and its workers.
-pub(super) fn prepare(options: &Options, config: Config) -> Result<Started> {
-    let start = algorithm::of(&config).start;
-    start(Order { config, source: options.source.clone(), ray: options.ray.as_deref() })
+pub(super) fn prepare(options: &Options, mut config: Config) -> Result<Started> {
+    let (start, mut source) = (algorithm::of(&config).start, options.source.clone());
+    source.quiet = options.quiet;
+    // First, since some environments allow only so many instances at once.
+    let evaluated = evaluation::try_environment(&mut config, &source)?;
+    let started = start(Order { config, source, ray: options.ray.as_deref() })?;
+    let Plan { config, model, .. } = &*started.plan;
+    let fits = evaluated.map_or(Ok(()), |spec| check_fit(&model.spec, &spec));
+    fits.map_err(|error| config.locate(&["eval.env"], error.at("`eval.env`")))?;
+    Ok(started)
 }
 
 /// Training begins at once; the log is opened meanwhile, since that waits for git and the disk.
@@ -38,6 +46,7 @@ pub(super) fn launch(
         mailbox: mailbox.clone(),
         state: state.clone(),
         pending: Default::default(),
+        warned: Default::default(),
         trace: options.trace,
         logged_evaluation,
     };

@@ -28,11 +28,19 @@ pub(super) enum End {
     Failed(Failure),
 }
 
+/// What the training thread is busy with.
+pub(super) enum Doing {
+    Restoring,
+    Round,
+    /// With how far it has come.
+    Evaluating(String),
+}
+
 #[derive(Default)]
 pub(super) struct Mail {
     pub latest: Option<Arc<State>>,
-    /// Whether `latest` is being evaluated.
-    pub evaluating: bool,
+    /// If that has changed.
+    pub doing: Option<Doing>,
     /// A state that has become the best since the writer last looked.
     pub best: Option<Arc<State>>,
     /// States that must be saved, oldest first, each with `best` as it was then.

@@ -36,6 +36,12 @@ fn six_digits(x: f64) -> f64 {
     format!("{x:.5e}").parse().unwrap_or(x)
 }
 
+/// A `log.info` metric, and how many episodes reported it if not all did.
+fn info_columns(key: &str, mean: f64, count: f64, episodes: f64) -> Vec<(String, f64)> {
+    let few = (count < episodes).then(|| (format!("info_episodes/{key}"), count));
+    [(format!("info/{key}"), mean)].into_iter().chain(few).collect()
+}
+
 impl Pending {
     /// Counts the round that has just been added to `metrics`, and gives its spans.
     pub fn end_round(&mut self, steps: u64, seconds: f64, workers: usize) -> Vec<Span> {
@@ -73,17 +79,22 @@ impl Pending {
             .chain(phases.into_iter().map(|(name, x)| (format!("{name}_seconds"), x)))
             .map(|(name, x)| (name, six_digits(x)));
         let info = config.log.info.keys().zip(&finished.info).filter(|(_, (_, count))| *count > 0);
-        let info = info.map(|(key, (sum, count))| (format!("info/{key}"), sum / *count as f64));
+        let info = info.flat_map(|(key, &(sum, count))| {
+            info_columns(key, sum / count as f64, count as f64, episodes)
+        });
         let values = exact.chain(rounded).chain(info).collect();
         (steps > 0).then_some(MetricsEvent { name: "progress", step: state.step(), values })
     }
 }
 
 pub(super) fn of_evaluation(evaluation: &Evaluation, state: &State) -> MetricsEvent {
-    let Evaluation { episodes, return_mean, return_std, length_mean, ref info } = *evaluation;
+    let Evaluation { episodes, return_mean, return_std, length_mean, ref info, ref info_episodes } =
+        *evaluation;
     let own = [("seconds", state.record.seconds), ("episodes", episodes as f64)].into_iter();
     let own = own.chain(EVALUATION_KEYS.into_iter().zip([return_mean, return_std, length_mean]));
-    let info = info.iter().map(|(key, mean)| (format!("info/{key}"), *mean));
+    let info = info.iter().flat_map(|(key, mean)| {
+        info_columns(key, *mean, info_episodes[key] as f64, episodes as f64)
+    });
     let values = own.map(|(name, x)| (name.to_owned(), x)).chain(info).collect();
     MetricsEvent { name: "eval", step: state.step(), values }
 }

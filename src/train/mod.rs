@@ -14,6 +14,7 @@ mod resume_checks;
 pub(crate) mod signals;
 mod start;
 mod state;
+mod warnings;
 mod writer;
 
 use std::path::PathBuf;

@@ -1,17 +1,21 @@
 //! What a person sees while a run trains.
 
 use std::io::IsTerminal;
+use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::best::recent_return;
+use super::mailbox::Doing;
 use super::state::State;
 use crate::terminal::{grouped, note, one_line, warn};
 use crate::workers::Plan;
 
 /// How often a line is printed where there is no terminal to draw a bar on.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// A round or an evaluation that has lasted this long says how far it has come.
+const SLOW: Duration = Duration::from_secs(2);
 
 pub(super) struct Progress {
     bar: Option<ProgressBar>,
@@ -20,6 +24,11 @@ pub(super) struct Progress {
     /// The step and the run's seconds when this process took over.
     origin: (u64, f64),
     last_line: Instant,
+    doing: Doing,
+    /// When that began, and the run's step then.
+    since: (Instant, u64),
+    /// What has been slow before. The first time, its line does not wait for the interval.
+    announced: Vec<Discriminant<Doing>>,
 }
 
 impl Progress {
@@ -47,38 +56,73 @@ impl Progress {
             ));
         }
         let bar = (!quiet && std::io::stderr().is_terminal()).then(|| {
-            let style = ProgressStyle::with_template("{bar:24.cyan/blue} {percent:>3}%  {msg}");
+            let style =
+                ProgressStyle::with_template("{bar:24.cyan/blue} {percent:>3}%  {wide_msg}");
             ProgressBar::new(total)
                 .with_style(style.expect("the template is valid").progress_chars("━╸─"))
                 .with_position(step)
         });
-        Self { bar, quiet, total, origin: (step, state.record.seconds), last_line: Instant::now() }
-    }
-
-    pub fn update(&mut self, state: &State, evaluating: bool) {
-        let step = state.step();
-        if let Some(bar) = &self.bar {
-            bar.set_position(step);
-            bar.set_message(if evaluating { "evaluating".into() } else { self.describe(state) });
-        } else if !self.quiet && self.last_line.elapsed() >= LINE_INTERVAL {
-            self.last_line = Instant::now();
-            note(format_args!(
-                "step {} ({}%)  {}",
-                grouped(step),
-                step * 100 / self.total,
-                self.describe(state)
-            ));
+        Self {
+            bar,
+            quiet,
+            total,
+            origin: (step, state.record.seconds),
+            last_line: Instant::now(),
+            doing: Doing::Restoring,
+            since: (Instant::now(), step),
+            announced: vec![],
         }
     }
 
-    fn describe(&self, state: &State) -> String {
-        let step = state.step();
-        let rate =
-            ((step - self.origin.0) as f64 / (state.record.seconds - self.origin.1)).max(1e-3);
-        let left =
-            HumanDuration(Duration::from_secs_f64(self.total.saturating_sub(step) as f64 / rate));
-        let recent = recent_return(&state.record).map_or("-".into(), |mean| format!("{mean:.1}"));
-        format!("return {recent}  {} steps/s  {left:#} left", grouped(rate as u64))
+    /// `taken` is the steps that this process's workers have taken, those of the round in progress too.
+    pub fn update(&mut self, state: &State, doing: Option<Doing>, taken: u64) {
+        let kind = discriminant(doing.as_ref().unwrap_or(&self.doing));
+        if kind != discriminant(&self.doing) || state.step() != self.since.1 {
+            self.since = (Instant::now(), state.step());
+        }
+        doing.into_iter().for_each(|doing| self.doing = doing);
+        let is_slow = self.since.0.elapsed() >= SLOW;
+        let step = match self.doing {
+            Doing::Round if is_slow => (self.origin.0 + taken).min(self.total).max(state.step()),
+            _ => state.step(),
+        };
+        let is_news = is_slow && !self.announced.contains(&kind);
+        if let Some(bar) = &self.bar {
+            bar.set_position(step);
+            bar.set_message(self.describe(state, step));
+        } else if !self.quiet && (is_news || self.last_line.elapsed() >= LINE_INTERVAL) {
+            self.last_line = Instant::now();
+            self.announced.extend(is_news.then_some(kind));
+            let (percent, text) = (step * 100 / self.total, self.describe(state, step));
+            note(format_args!("step {} ({percent}%)  {text}", grouped(step)));
+        }
+    }
+
+    fn describe(&self, state: &State, step: u64) -> String {
+        let lasted = self.since.0.elapsed();
+        let round = match step - state.step() {
+            0 => format!("{} s into a round", lasted.as_secs()),
+            steps => format!("{} steps and {} s into a round", grouped(steps), lasted.as_secs()),
+        };
+        match &self.doing {
+            Doing::Evaluating(text) => text.clone(),
+            Doing::Restoring if step == 0 => format!("resetting, {} s", lasted.as_secs()),
+            Doing::Restoring => format!("replaying unfinished episodes, {} s", lasted.as_secs()),
+            Doing::Round if state.step() == self.origin.0 => round,
+            Doing::Round => {
+                let (done, seconds) =
+                    (state.step() - self.origin.0, state.record.seconds - self.origin.1);
+                let rate = (done as f64 / seconds).max(1e-3);
+                let left = Duration::from_secs_f64(self.total.saturating_sub(step) as f64 / rate);
+                let recent =
+                    recent_return(&state.record).map_or("-".into(), |mean| format!("{mean:.1}"));
+                let speed = format!("{} steps/s", grouped(rate as u64));
+                match lasted >= SLOW {
+                    true => format!("return {recent}  {:#} left  {round}", HumanDuration(left)),
+                    false => format!("return {recent}  {speed}  {:#} left", HumanDuration(left)),
+                }
+            }
+        }
     }
 
     pub fn warn(&self, message: &str) {

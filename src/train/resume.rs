@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::launch::{launch, prepare};
-use super::lineage::{code_warning, logged_config};
+use super::lineage::{code_warning, find_environment, logged_config};
 use super::parent::Parent;
 use super::state::State;
 use super::{Options, Summary, evaluation, resume_checks};
@@ -32,7 +32,8 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     }
     let (mut logger, overview) = Logger::resume(dir, options.force)?;
     let logged = logged_config(&overview)?.resolve(&[""; 0])?;
-    let config = logged_config(&overview)?.resolve(overrides)?;
+    let mut config = logged_config(&overview)?.resolve(overrides)?;
+    find_environment(&overview.run, &mut config);
     let checkpoints = Checkpoints::of(dir);
     let last = checkpoints.last_with_segments()?;
     let step = last.as_ref().map_or(0, |checkpoint| checkpoint.label.step);
@@ -82,7 +83,9 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     let mut started = prepare(options, config)?;
     let plan = started.plan.clone();
     let mut state = match last {
-        Some(Checkpoint { policy, snapshot, record, .. }) => {
+        Some(Checkpoint { policy, snapshot, mut record, config: saved, .. }) => {
+            // A score on another task is nothing to beat.
+            record.best.take_if(|_| saved.eval.env != plan.config.eval.env);
             resume_checks::check_spaces(&policy.model.spec, &plan.model.spec)?;
             State { policy: Policy { model: plan.model.clone(), ..policy }, snapshot, record }
         }
@@ -108,9 +111,9 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     }
     // A kill can come between logging an evaluation and saving the state that has had it.
     let mut logged_evaluation = None;
-    if let Some(log) =
-        log.filter(|_| is_due && unlogged.is_none() && !changes.contains_key("eval.episodes"))
-    {
+    let is_scored_anew =
+        ["eval.episodes", "eval.env", "log.info"].iter().any(|key| changes.contains_key(*key));
+    if let Some(log) = log.filter(|_| is_due && unlogged.is_none() && !is_scored_anew) {
         log.events_named("eval", |event| {
             logged_evaluation = event.step().filter(|&at| at == step).or(logged_evaluation);
             Ok(())

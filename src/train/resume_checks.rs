@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::lineage::logged_config;
 use crate::algorithm::Definition;
 use crate::config::{Config, Difference, Draft};
-use crate::env::Spec;
+use crate::env::{Spec, is_built_in};
 use crate::policy::check_fit;
 use crate::run::checkpoint::{Checkpoint, Checkpoints};
 use crate::yaml::flow;
@@ -18,14 +18,18 @@ pub(super) fn describe(Difference { key, before, after }: &Difference) -> String
     format!("`{key}` from {} to {}", flow(before), flow(after))
 }
 
+fn may_change(logged: &Config, wanted: &Config, key: &str) -> bool {
+    let Definition { changeable, shaping, .. } = algorithm::of(logged);
+    let is_own = changeable.iter().any(|own| key.starts_with(own)) && !shaping.contains(&key);
+    // A built-in environment moves to Gymnasium for its `info`, and its episodes cannot follow.
+    let moves = key == "log.info" && is_built_in(logged) != is_built_in(wanted);
+    is_own || Config::is_adjustable(key) && !moves
+}
+
 /// The changes that a resume from `step` makes, if all of them can apply.
 pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map<String, Value>> {
     let differences = logged.differences(wanted);
-    let Definition { changeable, shaping, .. } = algorithm::of(logged);
-    let is_own = |key: &str| changeable.iter().any(|own| key.starts_with(own));
-    let may_change =
-        |key: &str| Config::is_adjustable(key) || is_own(key) && !shaping.contains(&key);
-    if let Some(fixed) = differences.iter().find(|difference| !may_change(&difference.key)) {
+    if let Some(fixed) = differences.iter().find(|own| !may_change(logged, wanted, &own.key)) {
         let problem = format!("a resumed run cannot change {}", describe(fixed));
         return Err(wanted
             .refuse(&[&fixed.key], problem)
@@ -100,5 +104,7 @@ pub(super) fn check_same(overview: &run::Overview, asked: &Config) -> Result<()>
     let (id, listed) = (&overview.header.id, differences.iter().map(describe).collect::<Vec<_>>());
     let problem =
         format!("run {id} exists with another config; this one would change {}", listed.join(", "));
-    Err(Error::input(problem).hint("choose another --id, or change that run with --resume"))
+    let can_resume = differences.iter().all(|own| may_change(&current, asked, &own.key));
+    let other_way = if can_resume { ", or change that run with --resume" } else { "" };
+    Err(Error::input(problem).hint(format!("choose another --id{other_way}")))
 }

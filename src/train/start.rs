@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::launch::{launch, prepare};
 use super::lineage::code_change;
 use super::parent::Parent;
@@ -48,6 +50,9 @@ pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) ->
     }
     if let Some(code) = &env_info.code {
         log = log.code("environment", code.clone());
+    }
+    if let Some(code) = &config.origin.evaluation_code {
+        log = log.code("eval_environment", Value::clone(code));
     }
     started.warnings.extend(earlier.and_then(|run| code_change(run, env_info.code.as_ref())));
     let state = State::initial(&mut *started.algorithm, parent.map(|parent| parent.checkpoint))?;

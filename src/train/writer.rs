@@ -1,5 +1,6 @@
 //! The thread that writes a run's folder while another trains, and that ends the run in good order.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,6 +19,9 @@ use crate::{Error, Result, files};
 /// How long a round may go on after a signal before the one before it is saved instead.
 const GRACE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(40);
+/// So that a new run can soon be evaluated, it is saved at the first of these ages, and at each
+/// double of that before the second.
+const YOUNG: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(60);
 
 pub(super) struct Writer {
     plan: Arc<Plan>,
@@ -61,16 +65,16 @@ impl Writer {
         let tick = if interval.is_zero() { TICK } else { TICK.min(interval / 2) };
         let mut trouble =
             self.latest.is_milestone(&self.plan.config).then(|| self.save_latest().err()).flatten();
-        let mut stopping_since = None;
+        let (began, mut stopping_since) = (self.saved_at, None);
+        let is_new = self.latest.step() == 0;
         let end = loop {
             let mut mail = std::mem::take(&mut *mailbox.open());
             let (end, now) = (mail.end.take(), Instant::now());
             let mut written = self.write(mail);
-            if written.is_ok()
-                && trouble.is_none()
-                && end.is_none()
-                && now + tick >= self.saved_at + interval
-            {
+            let early = (self.saved_at - began).max(YOUNG.start);
+            let is_young = is_new && YOUNG.contains(&(self.saved_at - began + early));
+            let due = self.saved_at + if is_young { early.min(interval) } else { interval };
+            if written.is_ok() && trouble.is_none() && end.is_none() && now + tick >= due {
                 written = self.save_latest();
             }
             let mut rest = tick;
@@ -102,11 +106,11 @@ impl Writer {
     }
 
     fn write(&mut self, mail: Mail) -> Result<()> {
-        let Mail { latest, evaluating, best, to_save, lines, warnings, spans, .. } = mail;
+        let Mail { latest, doing, best, to_save, lines, warnings, spans, .. } = mail;
         if let Some(latest) = latest {
-            self.progress.update(&latest, evaluating);
             self.latest = latest;
         }
+        self.progress.update(&self.latest, doing, self.plan.meter.steps());
         let logged = lines.iter().try_for_each(|line| {
             let values: Vec<_> = line.values.iter().map(|(name, x)| (name.as_str(), *x)).collect();
             self.logger.figures(line.name, line.step, &values)

@@ -1,12 +1,15 @@
 //! Stepping a worker's environments with the policy.
 
-use super::Plan;
 use super::episodes::{Finished, Unfinished};
+use super::rewards::RewardSizes;
+use super::{Meter, Plan};
 use crate::Result;
+use crate::config::Config;
 use crate::env::batch::{Batch, Fault, NewActions, Restored, Stepped};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, Stream, stream};
+use crate::policy::normalizer::RewardScale;
 use crate::policy::{Act, Actor, Normalizer};
 use crate::rope::Rope;
 use crate::run::checkpoint::stored;
@@ -33,13 +36,17 @@ pub(crate) struct Collector {
     /// Of this round's raw observations, apart from those still `pending`.
     moments: Option<Moments>,
     pending: Vec<f32>,
+    /// Until they have given their warning.
+    reward_sizes: Option<RewardSizes>,
+    worker: usize,
+    meter: Meter,
     halt: Halt,
 }
 
 impl Collector {
     pub fn new(
         worker: usize,
-        Plan { config, model, halt, .. }: &Plan,
+        Plan { config, model, halt, meter, .. }: &Plan,
         batch: Box<dyn Batch>,
     ) -> Self {
         let envs = config.workers.envs;
@@ -51,6 +58,9 @@ impl Collector {
             finished: Finished::default(),
             moments: None,
             pending: vec![],
+            reward_sizes: Some(RewardSizes::default()),
+            worker,
+            meter: meter.clone(),
             batch,
             halt: halt.clone(),
         }
@@ -75,25 +85,27 @@ impl Collector {
         Ok((state, saved.actions))
     }
 
-    /// Gives a warning if the environments had to start new episodes.
+    /// Goes back to the run's `step`, with new episodes if need be.
     pub fn restore(
         &mut self,
+        step: u64,
         state: stored::Collector,
         actions: &[Rope],
-    ) -> Result<Option<String>, Fault> {
+    ) -> Result<Restored, Fault> {
         self.noise = (&state.noise).into();
-        if let Restored::No(why) = self.batch.restore(&state.environments, actions)? {
+        self.batch.set_step(step);
+        let restored = self.batch.restore(&state.environments, actions)?;
+        if restored.failure.is_some() {
             self.reset()?;
-            return Ok(Some(format!(
-                "the environments start new episodes, so this run will differ from an unbroken one: {why}"
-            )));
+        } else {
+            self.actor.state = state.actor.into();
+            self.episodes = state.episodes.into_iter().map(Into::into).collect();
         }
-        self.actor.state = state.actor.into();
-        self.episodes = state.episodes.into_iter().map(Into::into).collect();
-        Ok(None)
+        Ok(restored)
     }
 
-    pub fn begin_round(&mut self, normalizer: Option<&Normalizer>) {
+    pub fn begin_round(&mut self, step: u64, normalizer: Option<&Normalizer>) {
+        self.batch.set_step(step);
         self.actor.set_normalizer(normalizer);
         self.moments = normalizer.map(|normalizer| Moments::new(normalizer.moments.mean.len()));
     }
@@ -114,6 +126,7 @@ impl Collector {
             recorder.stepped(actor, stepped);
             actor.observe(stepped)?;
             self.finished.count(&mut self.episodes, stepped);
+            self.meter.add(self.worker, self.episodes.len());
             if self.moments.is_some() {
                 self.pending.extend_from_slice(stepped.observations.floats());
                 if self.pending.len() >= PENDING_NUMBERS {
@@ -121,7 +134,24 @@ impl Collector {
                 }
             }
         }
+        self.finished.warnings.extend(self.batch.take_warnings());
         Ok(())
+    }
+
+    /// Counts the raw rewards of the round that began at `step`, and warns if `scale` clips much of all so far.
+    pub fn watch_rewards(
+        &mut self,
+        rewards: &[f32],
+        scale: RewardScale,
+        step: u64,
+        config: &Config,
+    ) {
+        let Some(sizes) = &mut self.reward_sizes else { return };
+        sizes.add(rewards);
+        if let Some(warning) = sizes.warning(scale, step + config.workers.round() as u64, config) {
+            self.finished.warnings.insert("clipped rewards".into(), warning);
+            self.reward_sizes = None;
+        }
     }
 
     /// Gives the moments of the round's raw observations.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::env::Outcome;
-use crate::env::batch::Stepped;
+use crate::env::batch::{Stepped, Warnings};
 use crate::math::moments::Moments;
 use crate::run::checkpoint::stored::Episode;
 
@@ -36,6 +36,8 @@ pub(crate) struct Finished {
     pub steps: u64,
     /// For each key of `log.info`: the sum of its metric, and how many episodes had one.
     pub info: Vec<(f64, u64)>,
+    /// What has been noticed meanwhile.
+    pub warnings: Warnings,
 }
 
 impl Finished {
@@ -59,6 +61,9 @@ impl Finished {
     pub fn merge(&mut self, other: &Self) {
         self.returns.extend(&other.returns);
         self.steps += other.steps;
+        for (kind, text) in &other.warnings {
+            self.warnings.entry(kind.clone()).or_insert_with(|| text.clone());
+        }
         self.add_info(other.info.iter().copied());
     }
 

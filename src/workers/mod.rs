@@ -3,8 +3,10 @@
 mod collect;
 pub(crate) mod episodes;
 pub(crate) mod memory;
+mod meter;
 mod plan;
 pub(crate) mod ray;
+pub(crate) mod rewards;
 mod threads;
 mod transport;
 
@@ -16,6 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use collect::{Collector, Recorder};
+pub(crate) use meter::Meter;
 pub(crate) use plan::{Plan, open_environments};
 pub(crate) use transport::{Failure, Setback, Transport};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Worker, memory, unless_it_panics};
+use super::{Meter, Worker, memory, unless_it_panics};
 use crate::config::{Config, Device};
-use crate::env::batch::{Batch, Request};
+use crate::env::batch::{Batch, Request, Waiting, remind};
 use crate::env::{ObservationSpace, Source, Spec};
 use crate::halt::Halt;
 use crate::math::random::{Purpose, environment_seeds};
@@ -19,6 +19,7 @@ use crate::{Error, Result};
 pub(crate) struct EnvInfo {
     pub spec: Spec,
     pub observes_bytes: bool,
+    pub step_limit: Option<u64>,
     pub code: Option<serde_json::Value>,
     pub description: Option<String>,
 }
@@ -31,6 +32,7 @@ pub(crate) struct Plan {
     pub backend: Backend,
     pub env_info: EnvInfo,
     pub halt: Halt,
+    pub meter: Meter,
 }
 
 impl Plan {
@@ -59,7 +61,8 @@ impl Plan {
             config.origin.folders =
                 serde_json::from_value(code["folders"].clone()).unwrap_or_default();
         }
-        Ok(Self { config, source, model, backend, env_info, halt })
+        let meter = Meter::new(config.workers.count);
+        Ok(Self { config, source, model, backend, env_info, halt, meter })
     }
 
     /// Readies the backend for these devices.
@@ -88,11 +91,16 @@ pub(crate) fn open_environments<W: Worker>(
 ) -> Result<(Box<dyn Batch>, EnvInfo)> {
     let seeds = environment_seeds(config.seed, index, Purpose::Environments, config.workers.envs);
     let admit = &|observation| memory::check_early::<W>(config, observation, resident);
-    let request = Request { halt: halt.clone(), admit, ..Request::new(config, &seeds) };
+    // All workers start at once, so one speaks for them.
+    let waiting: Waiting = if index == 0 { &remind } else { &|_, _| () };
+    let first = index * config.workers.envs;
+    let request =
+        Request { first, halt: halt.clone(), admit, waiting, ..Request::new(config, &seeds) };
     let batch = unless_it_panics(|| source.open(&request))??;
     let env_info = EnvInfo {
         spec: batch.spec().clone(),
         observes_bytes: batch.observes_bytes(),
+        step_limit: batch.step_limit(),
         code: batch.code(),
         description: batch.describe(),
     };

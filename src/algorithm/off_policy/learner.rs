@@ -102,8 +102,7 @@ impl Learner {
         let Policy { weights, normalizer, .. } = self.policy()?;
         let judges =
             self.plan.config.replay.prioritized.then(|| self.networks.judges()).transpose()?;
-        let judges = judges.map(|judges| (judges, self.scale()));
-        Ok(Arc::new(Shared { step: self.step, weights, normalizer, judges }))
+        Ok(Arc::new(Shared { step: self.step, weights, normalizer, scale: self.scale(), judges }))
     }
 
     pub fn append(&mut self, worker: usize, report: &Report) {

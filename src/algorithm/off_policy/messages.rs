@@ -17,9 +17,9 @@ use crate::workers::episodes::Finished;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Command {
-    /// Go back to this state and its episodes' actions, or with `None` start afresh. The report has
+    /// Go back to this step, state and episodes' actions, or with `None` start afresh. The report has
     /// what each environment now shows, and a state only if they have begun new episodes.
-    Restore(Option<Arc<Collector>>, Vec<Rope>),
+    Restore(u64, Option<Arc<Collector>>, Vec<Rope>),
     /// Take `workers.rollout` steps in each environment.
     Collect { shared: Arc<Shared>, with_state: bool },
 }
@@ -31,8 +31,9 @@ pub(super) struct Shared {
     #[serde(with = "packed")]
     pub weights: Vec<f32>,
     pub normalizer: Option<Normalizer>,
+    pub scale: RewardScale,
     /// Only where steps need a first priority.
-    pub judges: Option<(Judges, RewardScale)>,
+    pub judges: Option<Judges>,
 }
 
 #[derive(Serialize, Deserialize)]

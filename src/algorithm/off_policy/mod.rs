@@ -219,6 +219,7 @@ impl Algorithm for OffPolicy {
             Vec::from_iter(self.learner.restore(policy, from.step, learner, &from.segments)?);
         let replies = self.transport.call(&|worker| {
             Command::Restore(
+                from.step,
                 workers.get(worker).cloned(),
                 from.actions.get(worker).cloned().unwrap_or_default(),
             )

@@ -11,7 +11,7 @@ use super::networks::Networks;
 use super::recorder::Steps;
 use super::{Rule, if_diverged, learning, method, policy, rates};
 use crate::config::{Config, Device, Synchrony};
-use crate::env::batch::{Batch, Fault};
+use crate::env::batch::{Batch, Fault, Restored};
 use crate::env::{Source, Spec};
 use crate::halt::Halt;
 use crate::math::random::{Purpose, stream};
@@ -82,8 +82,8 @@ impl workers::Worker for Worker {
     fn obey(&mut self, command: Command, _: Instant, _: Claim) -> Result<Reply, Failure> {
         self.steps.clear();
         let (step, result) = match command {
-            Command::Restore(state, actions) => {
-                (None, unless_it_panics(|| self.restore(state, &actions)))
+            Command::Restore(step, state, actions) => {
+                (None, unless_it_panics(|| self.restore(step, state, &actions)))
             }
             Command::Collect { shared, with_state } => {
                 (Some(shared.step), unless_it_panics(|| self.collect(&shared, with_state)))
@@ -112,6 +112,7 @@ impl workers::Worker for Worker {
 impl Worker {
     fn restore(
         &mut self,
+        step: u64,
         state: Option<Arc<stored::Collector>>,
         actions: &[Rope],
     ) -> Result<Report, Fault> {
@@ -119,11 +120,12 @@ impl Worker {
         if collector.batch.has_died() {
             collector.batch = open_environments::<Self>(*index, config, source, 1, halt)?.0;
         }
-        let warning = match &state {
-            Some(state) => collector.restore(stored::Collector::clone(state), actions)?,
-            None => collector.reset().map(|()| None)?,
+        let restored = match &state {
+            Some(state) => collector.restore(step, stored::Collector::clone(state), actions)?,
+            None => collector.reset().map(|()| Restored::default())?,
         };
-        let state = (state.is_none() || warning.is_some()).then(|| collector.save()).transpose()?;
+        let (is_new, warning) = (state.is_none() || restored.failure.is_some(), restored.warning());
+        let state = is_new.then(|| collector.save()).transpose()?;
         steps.begin(&collector.actor.state);
         Ok(Report { rows: steps.take()?, state, warning, ..Report::default() })
     }
@@ -132,7 +134,7 @@ impl Worker {
         let (began, Self { index, config, collector, steps, runner, .. }) =
             (Instant::now(), &mut *self);
         runner.network.set_weights(&shared.weights)?;
-        collector.begin_round(shared.normalizer.as_ref());
+        collector.begin_round(shared.step, shared.normalizer.as_ref());
         let explorer = collector.actor.explorer.as_mut().expect("its model has one");
         explorer.at_random = shared.step < config.replay.warmup && config.init_from.is_none();
         let own = rates(config, shared.step, *index * config.workers.envs);
@@ -142,6 +144,10 @@ impl Worker {
             steps.take()
         });
         collector.collect(runner, steps, config.workers.rollout)?;
+        // The scale comes from the rounds before, of which the first has none.
+        if config.normalize.rewards && shared.step > 0 {
+            collector.watch_rewards(&steps.rewards, shared.scale, shared.step, config);
+        }
 
         let gamma = learning(config).gamma;
         let mut report = Report {
@@ -170,7 +176,7 @@ impl Worker {
     /// The error of each step in `rows`: the windows that it began with, and what came after.
     fn first_errors(&mut self, shared: &Shared, rows: [&[ByteBuf]; 2]) -> Result<Vec<f32>> {
         let Self { config, model, .. } = self;
-        let (judges, scale) = shared.judges.as_ref().expect("the caller has looked");
+        let judges = shared.judges.as_ref().expect("the caller has looked");
         let (networks, rule) = match &mut self.judge {
             Some(judge) => judge,
             none => none.insert((
@@ -190,7 +196,7 @@ impl Worker {
         let (mut batch, mut errors) = (replay::Batch::new(model.spec.observation), vec![]);
         own.choose_all(&mut batch);
         let normalizer = shared.normalizer.as_ref().map(|own| own.freeze(context));
-        fill(&own, config, (normalizer.as_ref(), *scale), &mut batch);
+        fill(&own, config, (normalizer.as_ref(), shared.scale), &mut batch);
         let mut random =
             stream(config.seed.wrapping_add(shared.step), self.index + 1, Purpose::Replay);
         rule.judge(networks, &batch, &mut random, &mut errors)?;

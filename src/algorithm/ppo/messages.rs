@@ -17,8 +17,8 @@ use crate::workers::episodes::Finished;
 /// One fork-join. Each has exactly one kind of [`Reply`].
 #[derive(Serialize, Deserialize)]
 pub(super) enum Command {
-    /// Go back to this state and its episodes' actions, or with `None` start afresh. Gives `Ready`.
-    Restore(Option<Box<stored::Worker>>, Vec<Rope>),
+    /// Go back to this step, state and episodes' actions, or with `None` start afresh. Gives `Ready`.
+    Restore(u64, Option<Box<stored::Worker>>, Vec<Rope>),
     /// A whole round under `merge: weights`: collect, then learn alone at this rate. Gives `Report`.
     Round(Arc<Shared>, f32),
     /// The start of a round under `merge: gradients`. Gives `Spreads`, as `Shuffle` does.

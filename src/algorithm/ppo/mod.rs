@@ -2,6 +2,7 @@
 
 mod actor_critic;
 mod advantage;
+mod clipping;
 mod epochs;
 mod learn;
 mod loss;
@@ -110,7 +111,7 @@ impl Algorithm for Ppo {
         self.shared = Arc::new(Shared { step: from.step, weights, normalizer, returns, kl_coef });
         let replies = self.transport.call(&|worker| {
             let actions = from.actions.get(worker).cloned().unwrap_or_default();
-            Command::Restore(workers.get(worker).cloned().map(Box::new), actions)
+            Command::Restore(from.step, workers.get(worker).cloned().map(Box::new), actions)
         })?;
         (self.workers, self.actions) = (workers, from.actions.clone());
         Ok(each!(replies, Reply::Ready(warning) => warning).flatten().next())

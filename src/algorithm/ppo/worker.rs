@@ -6,7 +6,7 @@ use super::epochs::{self, Minibatches};
 use super::learn::Learner;
 use super::messages::{Command, Reply, Report, Shared, Totals};
 use super::rollout::Rollout;
-use super::{actor_critic, post_mortem, stored};
+use super::{actor_critic, clipping, post_mortem, stored};
 use crate::config::{Config, Device, Synchrony};
 use crate::env::Spec;
 use crate::env::batch::{Batch, Fault};
@@ -76,11 +76,11 @@ impl Worker {
     fn execute(&mut self, command: Command, claim: Claim) -> Result<Reply, Fault> {
         let learner = &mut self.learner;
         Ok(match command {
-            Command::Restore(None, _) => Reply::Ready(self.collector.reset().map(|()| None)?),
-            Command::Restore(Some(state), actions) => {
+            Command::Restore(_, None, _) => Reply::Ready(self.collector.reset().map(|()| None)?),
+            Command::Restore(step, Some(state), actions) => {
                 learner.model.network().set_state(&state.backend.into())?;
                 learner.shuffle = (&state.shuffle).into();
-                Reply::Ready(self.collector.restore(state.collector, &actions)?)
+                Reply::Ready(self.collector.restore(step, state.collector, &actions)?.warning())
             }
             Command::Round(shared, lr) => {
                 self.collect(&shared, claim)?;
@@ -115,7 +115,7 @@ impl Worker {
         rollout.clear();
         model.network().set_weights(&shared.weights)?;
         model.begin_rollout();
-        collector.begin_round(shared.normalizer.as_ref());
+        collector.begin_round(shared.step, shared.normalizer.as_ref());
         match config.workers.sync {
             Synchrony::Lockstep => {
                 collector.collect(&mut **model, rollout, config.workers.rollout)?
@@ -133,6 +133,14 @@ impl Worker {
             return Ok(());
         }
 
+        if shared.step == 0 && config.init_from.is_none() {
+            let warning =
+                clipping::warning(&rollout.actions, &collector.batch.spec().action, config);
+            collector
+                .finished
+                .warnings
+                .extend(warning.map(|text| ("clipped actions".into(), text)));
+        }
         if config.normalize.rewards {
             let Rollout { rewards, outcomes, returns: scratch, .. } = rollout;
             let (episodes, gamma) = (&mut collector.episodes, config.ppo.gamma);
@@ -141,6 +149,7 @@ impl Worker {
             let mut known = shared.returns.clone();
             known.merge(&totals.returns);
             let scale = RewardScale::of(&known);
+            collector.watch_rewards(rewards, scale, shared.step, config);
             rewards.iter_mut().for_each(|reward| *reward = scale.apply(*reward));
         }
         learner.estimate()?;

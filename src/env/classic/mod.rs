@@ -128,7 +128,7 @@ impl<T: Task> Limited<T> {
 
 fn open<T: Task>(request: &Request) -> Result<Box<dyn Batch>> {
     let env = Limited::<T>::new(request.config)?;
-    local::open(|| Ok(env.clone()), request)
+    local::open(|| Ok(env.clone()), request, Some(env.limit))
 }
 
 impl<T: Task> Env for Limited<T> {

@@ -2,7 +2,8 @@
 //!
 //! After one line of JSON with the bridge's source, each side sends frames in turn. A step is the
 //! single byte `s`, answered by `k`. Anything else, and every failure, is the byte `m`, two
-//! little-endian u64 lengths, that much JSON, and that many raw bytes.
+//! little-endian u64 lengths, that much JSON, and that many raw bytes. While it
+//! starts, Python may say what it is busy with any number of times before its reply.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -27,16 +28,23 @@ macro_rules! modules {
 const MODULES: &[(&str, &str)] = &modules![
     "arguments",
     "atari",
+    "attributes",
     "batch",
     "generators",
+    "hooks",
     "loading",
     "metrics",
     "pinned",
+    "plain",
     "problems",
+    "replay",
     "serve",
     "snapshot",
     "spaces",
-    "streams"
+    "starting",
+    "streams",
+    "suspects",
+    "values"
 ];
 
 /// How often a wait looks at the clock, and at whether Python still lives. The end of the socket
@@ -62,6 +70,32 @@ pub(super) struct Problem {
 enum Answer {
     Ok(Value),
     Error(Problem),
+    /// Null in the debugger.
+    Busy(Option<Busy>),
+}
+
+/// What Python is doing, and what to do if it is the user's to cut short.
+#[derive(Deserialize)]
+pub(super) struct Busy {
+    pub doing: String,
+    pub hint: String,
+}
+
+/// One wait for a reply.
+struct Wait<'a> {
+    memory: Option<&'a Memory>,
+    /// Called at each heartbeat.
+    beat: &'a mut dyn FnMut(Option<&Busy>),
+    busy: Option<Busy>,
+    /// The last sign of progress, and the time since.
+    progress: Option<[i64; 2]>,
+    stalled: Duration,
+}
+
+impl<'a> Wait<'a> {
+    fn new(memory: Option<&'a Memory>, beat: &'a mut dyn FnMut(Option<&Busy>)) -> Self {
+        Self { memory, beat, busy: None, progress: None, stalled: Duration::ZERO }
+    }
 }
 
 pub(super) type Reply = Result<(Value, Vec<u8>), Box<Problem>>;
@@ -86,49 +120,55 @@ impl Channel {
         let mut channel = Self { socket, process, timeout, halt };
         let sources: Map<_, _> = MODULES.iter().map(|&(k, v)| (k.into(), v.into())).collect();
         channel.socket.set_read_timeout(Some(HEARTBEAT)).map_err(|_| channel.died())?;
-        channel.exchange(format!("{}\n", Value::from(sources)).as_bytes(), None)?;
+        channel.exchange(
+            format!("{}\n", Value::from(sources)).as_bytes(),
+            Wait::new(None, &mut |_| ()),
+        )?;
         Ok(channel)
     }
 
     pub fn step(&mut self, memory: &Memory) -> Reply {
-        self.exchange(b"s", Some(memory))
+        self.exchange(b"s", Wait::new(Some(memory), &mut |_| ()))
     }
 
-    pub fn request(&mut self, request: &Value, payload: &[u8], memory: Option<&Memory>) -> Reply {
-        let text = request.to_string();
-        let lengths = [text.len(), payload.len()].map(|length| (length as u64).to_le_bytes());
-        self.exchange(&[b"m", lengths.as_flattened(), text.as_bytes(), payload].concat(), memory)
+    pub fn request(&mut self, request: &Value, payload: &[u8], memory: &Memory) -> Reply {
+        self.exchange(&frame(request, payload), Wait::new(Some(memory), &mut |_| ()))
     }
 
-    fn exchange(&mut self, frame: &[u8], memory: Option<&Memory>) -> Reply {
+    /// A request from before there is any shared memory. `beat` is called while it lasts.
+    pub fn starting(&mut self, request: &Value, beat: &mut dyn FnMut(Option<&Busy>)) -> Reply {
+        self.exchange(&frame(request, &[]), Wait::new(None, beat))
+    }
+
+    fn exchange(&mut self, frame: &[u8], mut wait: Wait) -> Reply {
         self.socket.write_all(frame).map_err(|_| self.died())?;
-        let mut kind = [0];
-        self.receive(&mut kind, memory)?;
-        if kind == *b"k" {
-            return Ok((Value::Null, vec![]));
-        }
-        let mut lengths = [[0; 8]; 2];
-        self.receive(lengths.as_flattened_mut(), memory)?;
-        let lengths = lengths.map(u64::from_le_bytes);
-        if kind != *b"m" || lengths.iter().any(|&length| length > 1 << 32) {
-            return Err(self.died());
-        }
-        let [mut text, mut payload] = lengths.map(|length| vec![0; length as usize]);
-        self.receive(&mut text, memory)?;
-        self.receive(&mut payload, memory)?;
-        match serde_json::from_slice(&text) {
-            Ok(Answer::Ok(value)) => Ok((value, payload)),
-            Ok(Answer::Error(problem)) => Err(problem.into()),
-            Err(error) => Err(Problem::new(format!("Python's reply is garbled: {error}"))),
+        loop {
+            let mut kind = [0];
+            self.receive(&mut kind, &mut wait)?;
+            if kind == *b"k" {
+                return Ok((Value::Null, vec![]));
+            }
+            let mut lengths = [[0; 8]; 2];
+            self.receive(lengths.as_flattened_mut(), &mut wait)?;
+            let lengths = lengths.map(u64::from_le_bytes);
+            if kind != *b"m" || lengths.iter().any(|&length| length > 1 << 32) {
+                return Err(self.died());
+            }
+            let [mut text, mut payload] = lengths.map(|length| vec![0; length as usize]);
+            self.receive(&mut text, &mut wait)?;
+            self.receive(&mut payload, &mut wait)?;
+            match serde_json::from_slice(&text) {
+                Ok(Answer::Busy(busy)) => wait.busy = busy,
+                Ok(Answer::Ok(value)) => return Ok((value, payload)),
+                Ok(Answer::Error(problem)) => return Err(problem.into()),
+                Err(error) => {
+                    return Err(Problem::new(format!("Python's reply is garbled: {error}")));
+                }
+            }
         }
     }
 
-    fn receive(
-        &mut self,
-        mut buffer: &mut [u8],
-        memory: Option<&Memory>,
-    ) -> Result<(), Box<Problem>> {
-        let (mut progress, mut stalled) = (None, Duration::ZERO);
+    fn receive(&mut self, mut buffer: &mut [u8], wait: &mut Wait) -> Result<(), Box<Problem>> {
         while !buffer.is_empty() {
             let began = Instant::now();
             match self.socket.read(buffer) {
@@ -138,13 +178,14 @@ impl Channel {
                         self.process.kill();
                         return Err(Problem::new(error.to_string()));
                     }
-                    let now = memory.map(Memory::progress);
+                    (wait.beat)(wait.busy.as_ref());
+                    let now = wait.memory.map(Memory::progress);
                     // A job that was suspended has not hung, so no wait counts for more than a beat.
-                    let waited = began.elapsed().min(HEARTBEAT);
-                    stalled = if now == progress { stalled + waited } else { Duration::ZERO };
-                    progress = now;
-                    if let Some(limit) = self.timeout.filter(|limit| stalled >= *limit) {
-                        return Err(self.hung(limit));
+                    let stalled = wait.stalled + began.elapsed().min(HEARTBEAT);
+                    wait.stalled = if now == wait.progress { stalled } else { Duration::ZERO };
+                    wait.progress = now;
+                    if let Some(limit) = self.timeout.filter(|limit| wait.stalled >= *limit) {
+                        return Err(self.hung(limit, wait.busy.take()));
                     }
                 }
                 _ => return Err(self.died()),
@@ -161,11 +202,12 @@ impl Channel {
         Problem::new(self.process.obituary())
     }
 
-    fn hung(&mut self, limit: Duration) -> Box<Problem> {
+    fn hung(&mut self, limit: Duration, busy: Option<Busy>) -> Box<Problem> {
         let (seconds, stack) = (limit.as_secs_f64(), self.process.interrupt());
         let mut problem =
             Problem::new(format!("the environment hung: it timed out after {seconds} s{stack}"));
-        problem.hint = "if it is only slow, raise `env.timeout`".into();
+        let cause = busy.map(|busy| busy.hint).filter(|hint| !hint.is_empty());
+        problem.hint = cause.unwrap_or("if it is only slow, raise `env.timeout`".into());
         problem
     }
 }
@@ -180,6 +222,12 @@ impl Problem {
             if self.input { crate::Error::input } else { crate::Error::failed }(self.message);
         if self.hint.is_empty() { error } else { error.hint(self.hint) }
     }
+}
+
+fn frame(request: &Value, payload: &[u8]) -> Vec<u8> {
+    let text = request.to_string();
+    let lengths = [text.len(), payload.len()].map(|length| (length as u64).to_le_bytes());
+    [b"m", lengths.as_flattened(), text.as_bytes(), payload].concat()
 }
 
 fn is_pause(error: &io::Error) -> bool {

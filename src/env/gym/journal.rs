@@ -38,6 +38,12 @@ pub(super) struct Marks {
     /// python/bridge/generators.py.
     generators_at_start: Option<String>,
     pub generators: Option<String>,
+    /// What `rlkit_save` gave and `rlkit_progress` was told before the episode's reset, and where
+    /// that came among the batch's resets; see python/bridge/hooks.py.
+    pub hooks: Option<String>,
+    pub order: Option<u64>,
+    /// For noticing what a resume has lost; see python/bridge/attributes.py.
+    pub attributes: Option<String>,
 }
 
 /// A journal as checkpoints hold it. The names of its fields are the format.
@@ -53,20 +59,26 @@ struct Stored {
     bookmark: Option<String>,
     generators_at_start: Option<String>,
     generators: Option<String>,
+    hooks: Option<String>,
+    order: Option<u64>,
+    attributes: Option<String>,
 }
 
 impl From<Journal> for Stored {
     fn from(Journal { episodes, too_long, reward, observation, marks, .. }: Journal) -> Self {
-        let (Marks { bookmark, generators_at_start, generators }, actions) = (marks, vec![]);
+        let Marks { bookmark, generators_at_start, generators, hooks, order, attributes } = marks;
         Self {
             episodes,
-            actions,
+            actions: vec![],
             too_long,
             reward,
             observation,
             bookmark,
             generators_at_start,
             generators,
+            hooks,
+            order,
+            attributes,
         }
     }
 }
@@ -74,8 +86,9 @@ impl From<Journal> for Stored {
 impl From<Stored> for Journal {
     fn from(stored: Stored) -> Self {
         let Stored { episodes, actions, too_long, reward, observation, .. } = stored;
-        let Stored { bookmark, generators_at_start, generators, .. } = stored;
-        let marks = Marks { bookmark, generators_at_start, generators };
+        let Stored { bookmark, generators_at_start, generators, hooks, order, attributes, .. } =
+            stored;
+        let marks = Marks { bookmark, generators_at_start, generators, hooks, order, attributes };
         Self { episodes, actions, taken: 0, too_long, reward, observation, marks }
     }
 }
@@ -95,6 +108,12 @@ impl Journal {
             true => (self.taken, self.actions) = (0, vec![]),
             false => self.actions.extend(action.iter().flat_map(|number| number.to_le_bytes())),
         }
+    }
+
+    /// Python sends an episode's `hooks` only once, since they may be large.
+    pub fn mark(&mut self, mut marks: Marks) {
+        marks.hooks = marks.hooks.or(self.marks.hooks.take());
+        self.marks = marks;
     }
 
     pub fn take_actions(&mut self) -> NewActions {

@@ -25,6 +25,7 @@ pub(super) fn anonymous_file() -> io::Result<File> {
 #[derive(Clone, Copy, Deserialize)]
 pub(super) struct Offsets {
     progress: usize,
+    pub run: usize,
     pub seeds: usize,
     pub actions: usize,
     pub observations: usize,

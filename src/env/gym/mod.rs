@@ -1,21 +1,27 @@
 //! Gymnasium environments, stepped by a Python process that runs python/bridge/.
 
+mod bounds;
 mod channel;
 mod journal;
 mod memory;
 mod process;
+mod replay;
 mod start;
 
 use serde_json::{Value, json};
 
-use super::batch::{Batch, Fault, Restored, Saved, Stepped};
+use super::batch::{Batch, Fault, Restored, Saved, Stepped, Warnings};
 use super::{Frame, Spec, each_type};
 use crate::env::Outcome;
 use crate::rope::Rope;
 use crate::{Error, Result};
+use bounds::Limits;
 use channel::{Channel, Problem};
 use journal::{Journal, Marks};
 use memory::Memory;
+
+/// The kind of warning for an observation beyond its bounds, as in python/bridge/suspects.py.
+pub(super) const OUTSIDE_SPACE: &str = "outside space";
 
 /// How Python relates to the terminal.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +32,8 @@ pub(crate) enum Session {
     Attached,
     /// Attached, and an exception opens the debugger.
     PostMortem,
+    /// Attached, but a repeat of what has been seen, so `breakpoint()` does nothing.
+    Repeat,
 }
 
 pub(crate) struct Bridge {
@@ -38,6 +46,9 @@ pub(crate) struct Bridge {
     journals: Vec<Journal>,
     /// Room for the outcomes or the masks of all environments.
     bytes: Vec<u8>,
+    /// Until an observation has been found beyond them.
+    limits: Option<Limits>,
+    warnings: Warnings,
 }
 
 impl Bridge {
@@ -47,7 +58,7 @@ impl Bridge {
     }
 
     fn request(&mut self, request: Value, payload: &[u8]) -> Result<(Value, Vec<u8>), Fault> {
-        let reply = self.channel.request(&request, payload, Some(&self.memory));
+        let reply = self.channel.request(&request, payload, &self.memory);
         reply.map_err(|problem| self.fault(*problem))
     }
 
@@ -78,53 +89,20 @@ impl Bridge {
             memory.read(at, 0, bytes);
             masks.iter_mut().zip(bytes).for_each(|(allowed, byte)| *allowed = *byte != 0);
         }
-    }
-
-    fn observation_checksum(&self, index: usize) -> u32 {
-        let space = self.spec.observation;
-        let mut row = vec![0u8; space.size() * if space.is_image() { 1 } else { size_of::<f32>() }];
-        self.memory.read(self.memory.at.observations, index * row.len(), &mut row);
-        crc32fast::hash(&row)
-    }
-
-    /// Says why, if the episode did not come out as its journal has it.
-    fn replay(&mut self, index: usize, saved: Option<&Rope>) -> Result<Option<String>, Fault> {
-        let actions = self.journals[index].reopen(saved.map(Rope::to_vec).unwrap_or_default());
-        let journal = &self.journals[index];
-        if journal.too_long {
-            return Ok(Some("an episode was too long to replay".into()));
+        if let Some(breach) = self.limits.as_ref().and_then(|own| own.breach(&out.observations)) {
+            self.limits = None;
+            self.warnings.insert(OUTSIDE_SPACE.into(), breach);
         }
-        let seed = journal.current_seed(self.seeds[index]);
-        let episode = json!({"index": index, "seed": seed, "marks": journal.marks});
-        let request = json!({"command": "replay", "episode": episode});
-        match self.channel.request(&request, &actions, Some(&self.memory)) {
-            Ok((Value::String(generator), _)) => {
-                return Ok(Some(format!(
-                    "their steps all draw from one generator, `{generator}`; use `self.np_random`"
-                )));
-            }
-            Ok(_) => {}
-            // Actions that were legal then may not be in an episode that went another way.
-            Err(problem) if problem.key.is_some() => {
-                let why = "the environment raised an exception when its episode was replayed";
-                return Ok(Some(why.into()));
-            }
-            Err(problem) => return Err(self.fault(*problem)),
-        }
-        let (mut reward, mut outcome) = ([0.0f64], [0u8]);
-        self.memory.read(self.memory.at.rewards, index, &mut reward);
-        self.memory.read(self.memory.at.outcomes, index, &mut outcome);
-        let same = (reward, outcome, self.observation_checksum(index))
-            == ([journal.reward], [0], journal.observation);
-        Ok((!same).then(|| {
-            "replaying an episode from its seed and actions gave a different result".into()
-        }))
     }
 }
 
 impl Batch for Bridge {
     fn spec(&self) -> &Spec {
         &self.spec
+    }
+
+    fn set_step(&mut self, step: u64) {
+        self.memory.write(self.memory.at.run, 0, &[step as i64]);
     }
 
     fn reset(&mut self, out: &mut Stepped) -> Result<(), Fault> {
@@ -138,7 +116,10 @@ impl Batch for Bridge {
     fn step(&mut self, actions: &[f32], out: &mut Stepped) -> Result<(), Fault> {
         let (at, envs) = (self.memory.at, self.seeds.len());
         self.memory.write(at.actions, 0, actions);
-        self.channel.step(&self.memory).map_err(|problem| self.fault(*problem))?;
+        let (said, _) = self.channel.step(&self.memory).map_err(|problem| self.fault(*problem))?;
+        if !said.is_null() {
+            self.warnings.extend(serde_json::from_value::<Warnings>(said).map_err(Error::failed)?);
+        }
         self.memory.read(at.rewards, 0, &mut out.rewards);
         self.memory.read(at.outcomes, 0, &mut self.bytes[..envs]);
         let (size, keys) = (self.spec.observation.size(), out.info.len() / envs);
@@ -166,7 +147,7 @@ impl Batch for Bridge {
         if self.opened.bookmarks {
             let marks = self.request(json!({"command": "bookmarks"}), &[]).map_err(|f| f.error)?.0;
             let marks: Vec<Marks> = serde_json::from_value(marks).map_err(Error::failed)?;
-            self.journals.iter_mut().zip(marks).for_each(|(journal, marks)| journal.marks = marks);
+            self.journals.iter_mut().zip(marks).for_each(|(journal, marks)| journal.mark(marks));
         }
         for index in 0..self.journals.len() {
             self.journals[index].observation = self.observation_checksum(index);
@@ -179,22 +160,7 @@ impl Batch for Bridge {
     }
 
     fn restore(&mut self, state: &[u8], actions: &[Rope]) -> Result<Restored, Fault> {
-        match rmp_serde::from_slice::<Vec<Journal>>(state) {
-            Ok(journals) if journals.len() == self.seeds.len() => self.journals = journals,
-            _ => return Ok(Restored::No("they were saved by another kind of environment".into())),
-        }
-        let mut restored = Restored::Exactly;
-        for index in 0..self.journals.len() {
-            if let Some(reason) = self.replay(index, actions.get(index))? {
-                restored = Restored::No(reason);
-                break;
-            }
-            self.offer_seed(index);
-        }
-        // Copies may share a generator, which the replays have left wherever the last one did.
-        let states: Vec<_> = self.journals.iter().map(|own| &own.marks.generators).collect();
-        self.request(json!({"command": "generators", "states": states}), &[])?;
-        Ok(restored)
+        self.go_back(state, actions)
     }
 
     fn render(&mut self) -> Result<Option<Frame>> {
@@ -219,12 +185,20 @@ impl Batch for Bridge {
         self.opened.frame_rate
     }
 
-    /// `{hash, python, folders, packages: {name: version}, files: {path: text}}`. `files` has the
+    /// `{hash, python, folders, working_folder, packages: {name: version}, files: {path: text}}`. `files` has the
     /// user's own modules, each under its path from the first of `folders` that holds it, else from
     /// where it was imported; no path is absolute or has `..`. `hash` covers those modules alone.
     /// Past 4 MiB of text, the rest are hashed and named in `left_out`.
     fn code(&self) -> Option<Value> {
         Some(self.opened.code.clone())
+    }
+
+    fn step_limit(&self) -> Option<u64> {
+        self.opened.step_limit
+    }
+
+    fn take_warnings(&mut self) -> Warnings {
+        std::mem::take(&mut self.warnings)
     }
 
     fn describe(&self) -> Option<String> {

@@ -4,21 +4,22 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::channel::{Channel, Problem};
+use super::bounds::{Bounds, Limits, Part};
+use super::channel::{Busy, Channel, Problem};
 use super::journal::Journal;
 use super::memory::{Memory, Offsets, anonymous_file};
 use super::process::Process;
 use super::{Bridge, Session};
 use crate::config::Config;
-use crate::env::batch::Request;
+use crate::env::batch::{Progress, Request, Warnings};
 use crate::env::{ActionSpace, ObservationSpace, Spec, classic};
 use crate::python::Interpreter;
-use crate::terminal::closest;
+use crate::terminal::{closest, one_line};
 use crate::{Error, Result};
 
 /// The least time that imports and constructors get, however short `env.timeout` is.
@@ -38,6 +39,9 @@ pub(super) struct Opened {
     gymnasium: String,
     /// Whether an episode may take more than its seed and actions to replay.
     pub bookmarks: bool,
+    bounds: Vec<Part>,
+    pub step_limit: Option<u64>,
+    warnings: Warnings,
     pub spaces: [String; 2],
     pub frame_rate: Option<f64>,
     pub code: Value,
@@ -54,20 +58,13 @@ enum Actions {
     Choices(ActionSpace),
 }
 
-#[derive(Deserialize)]
-struct Bounds {
-    low: Vec<Option<f32>>,
-    high: Vec<Option<f32>>,
-}
-
 impl Opened {
     fn spec(&self) -> Spec {
-        let fill = |bound: &[Option<f32>], none| bound.iter().map(|x| x.unwrap_or(none)).collect();
         let action = match &self.action {
-            Actions::Continuous { bounds } => ActionSpace::Continuous {
-                low: fill(&bounds.low, f32::NEG_INFINITY),
-                high: fill(&bounds.high, f32::INFINITY),
-            },
+            Actions::Continuous { bounds } => {
+                let (low, high) = bounds.each().unzip();
+                ActionSpace::Continuous { low, high }
+            }
             Actions::Choices(space) => space.clone(),
         };
         Spec {
@@ -81,7 +78,8 @@ impl Opened {
 
 impl Bridge {
     pub fn start(request: &Request, session: Session) -> Result<Self> {
-        let Request { config, seeds, render, admit, .. } = *request;
+        let Request { config, seeds, render, admit, waiting, .. } = *request;
+        let (began, Progress { step, total }) = (Instant::now(), request.progress);
         let cannot =
             |cause: &dyn Display| Error::failed(format!("cannot connect to Python: {cause}"));
         let exhausted = |error: io::Error| Error::starting("Python", &error);
@@ -115,8 +113,13 @@ impl Bridge {
             .map_err(|problem| no_python(&problem.message))?;
 
         let journals = vec![Journal::default(); seeds.len()];
+        let working_folder = config.origin.working_folder.as_deref();
         let mut settings = json!({
-            "command": "load",
+            "working_folder": working_folder.map(Path::to_string_lossy),
+            "first": request.first,
+            "run": [step, total],
+            "training": request.training,
+            "breakpoints": session != Session::Repeat,
             "env": config.env,
             "info": config.log.info,
             "folders": folders(config),
@@ -128,23 +131,43 @@ impl Bridge {
             "attached": attached,
             "pdb": session == Session::PostMortem,
         });
-        let explained = |problem: Box<Problem>| explain(config, *problem);
-        let (first, _) = channel.request(&settings, &[], None).map_err(explained)?;
+        let mut told = 0;
+        let mut ask = |channel: &mut Channel, command: &str| {
+            let mut beat = |busy: Option<&Busy>| {
+                let seconds = began.elapsed().as_secs();
+                // With the terminal, Python may be in the debugger unless it says otherwise.
+                if std::mem::replace(&mut told, seconds) < seconds && (busy.is_some() || !attached)
+                {
+                    waiting(seconds, &describe_wait(config, seconds, busy));
+                }
+            };
+            settings["command"] = command.into();
+            let reply = channel.starting(&settings, &mut beat);
+            reply.map(|(value, _)| value).map_err(|problem| explain(config, *problem))
+        };
+        let first = ask(&mut channel, "load")?;
         admit(serde_json::from_value(first).map_err(|error| cannot(&error))?)?;
-        settings["command"] = "make".into();
-        channel.request(&settings, &[], None).map_err(explained)?;
-        (channel.timeout, settings["command"]) = (timeout, "open".into());
-        let (opened, _) = channel.request(&settings, &[], None).map_err(explained)?;
-        let opened: Opened = serde_json::from_value(opened).map_err(|error| cannot(&error))?;
+        ask(&mut channel, "make")?;
+        channel.timeout = timeout;
+        let opened = ask(&mut channel, "open")?;
+        let mut opened: Opened = serde_json::from_value(opened).map_err(|error| cannot(&error))?;
         let spec = opened.spec();
         spec.check().map_err(|error| config.locate(&["env.id"], error))?;
         let executable = opened.code["python"].as_str().unwrap_or("Python");
+        let mut description =
+            format!("Gymnasium {} in {executable} (from {})", opened.gymnasium, python.source);
+        if let Some(folder) = working_folder.map(Path::to_string_lossy) {
+            description += &format!(", working in {}", one_line(&folder));
+            opened.code["working_folder"] = folder.into();
+        }
+        let mut memory = Memory::map(&file, opened.offsets).map_err(|error| cannot(&error))?;
+        memory.write(memory.at.run, 0, &[step as i64, total as i64]);
+        let bounds = std::mem::take(&mut opened.bounds);
         Ok(Self {
-            description: format!(
-                "Gymnasium {} in {executable} (from {})",
-                opened.gymnasium, python.source
-            ),
-            memory: Memory::map(&file, opened.offsets).map_err(|error| cannot(&error))?,
+            description,
+            memory,
+            limits: Limits::new(bounds, spec.observation.size(), seeds.len()),
+            warnings: std::mem::take(&mut opened.warnings),
             bytes: vec![0; seeds.len() * spec.mask_width().max(1)],
             seeds: seeds.to_vec(),
             channel,
@@ -153,6 +176,13 @@ impl Bridge {
             opened,
         })
     }
+}
+
+fn describe_wait(config: &Config, seconds: u64, busy: Option<&Busy>) -> String {
+    let doing = one_line(busy.map_or("waiting for Python", |busy| &busy.doing));
+    let hint = busy.filter(|busy| !busy.hint.is_empty()).map(|busy| format!("\n  {}", busy.hint));
+    let id = one_line(&config.env.id);
+    format!("starting {id}, {seconds} s: {doing}{}", hint.unwrap_or_default())
 }
 
 /// Where the user's files are looked for: the working folder, then the config's, then wherever the

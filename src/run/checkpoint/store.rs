@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::{Duration, Instant};
 
 use super::format::Unusable;
 use super::segment::Segments;
 use super::{Checkpoint, Label};
 use crate::files::Written;
 use crate::replay::Segment;
-use crate::run::{Run, find_folder};
+use crate::run::{Overview, Run, Status, find_folder};
 use crate::terminal::warn;
 use crate::{Error, Result, files};
+
+/// How long to wait for that of a run that has only just begun.
+const FIRST_CHECKPOINT: Duration = Duration::from_secs(5);
 
 /// `--checkpoint`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,7 +163,12 @@ pub(crate) fn find(runs_dir: &Path, name: &Path, which: Which) -> Result<(Run, C
         return Ok((run, read(name)?));
     }
     let run = find_folder(runs_dir, name)?;
-    let checkpoint = Checkpoints::of(run.dir()).load(which)?;
+    let (checkpoints, began) = (Checkpoints::of(run.dir()), Instant::now());
+    let is_alive = || Overview::read(&run).is_ok_and(|run| run.status == Status::Running);
+    while !checkpoints.any() && began.elapsed() < FIRST_CHECKPOINT && is_alive() {
+        std::thread::sleep(FIRST_CHECKPOINT / 100);
+    }
+    let checkpoint = checkpoints.load(which)?;
     Ok((run, checkpoint))
 }
 

@@ -1,0 +1,77 @@
+"""The optional methods of an environment and its wrappers."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from .plain import Packer, unpack
+from .problems import Problem, own_traceback
+
+
+def layers(env: Any) -> list[Any]:
+    """The wrappers from the outermost in, and then the environment."""
+    found = [env]
+    while hasattr(env, "unwrapped") and hasattr(env, "env"):
+        env = env.env
+        if any(env is outer for outer in found):
+            break
+        found.append(env)
+    return found
+
+
+def methods(env: Any, name: str) -> list[Callable[..., Any]]:
+    """Outermost first. One that a wrapper only passes through counts once."""
+    found: list[Callable[..., Any]] = []
+    for layer in layers(env):
+        method = getattr(layer, name, None)
+        if callable(method) and method not in found:
+            found.append(method)
+    return found
+
+
+class Hooks:
+    """One copy's `rlkit_progress`, `rlkit_save` and `rlkit_restore`."""
+
+    def __init__(self, env: Any, training: bool) -> None:
+        self.tell = methods(env, "rlkit_progress")
+        self.save = methods(env, "rlkit_save") if training else []
+        self.restore = methods(env, "rlkit_restore") if training else []
+        if len(self.save) != len(self.restore):
+            has, lacks = ("save", "restore")[:: 1 if len(self.save) > len(self.restore) else -1]
+            problem = f"it has `rlkit_{has}` without `rlkit_{lacks}`"
+            raise Problem(
+                problem, "define both `rlkit_save(self)` and `rlkit_restore(self, state)`"
+            )
+        self.exist = bool(self.tell or self.save)
+        # What they gave and were told before the current episode, until rlkit has taken it.
+        self.unsent: dict[str, Any] | None = None
+
+    def before_reset(self, step: int, total: int) -> None:
+        """Saving comes first, so that a replay can restore, and then do just what was done here."""
+        packer = Packer()
+        states = [packer.pack(save()) for save in self.save]
+        self.unsent = {"step": step, "total": total, "states": states}
+        for tell in self.tell:
+            tell(step, total)
+
+    def take_mark(self) -> str | None:
+        unsent, self.unsent = self.unsent, None
+        return None if unsent is None else json.dumps(unsent)
+
+    def go_back(self, mark: str) -> tuple[int, int]:
+        """Gives the step and the total that the marked episode began with."""
+        saved = json.loads(mark)
+        if saved["states"] and len(saved["states"]) != len(self.restore):
+            problem = (
+                f"the checkpoint holds what {len(saved['states'])} `rlkit_save` returned, "
+                f"but there are now {len(self.restore)} `rlkit_restore`"
+            )
+            raise Problem(problem, "put the methods back as they were", key=None)
+        for restore, state in zip(self.restore, saved["states"]):
+            try:
+                restore(unpack(state))
+            except Exception as error:  # noqa: BLE001 - going on without the state would lose it
+                raise Problem(f"`rlkit_restore` failed\n{own_traceback(error)}", key=None) from None
+        return saved["step"], saved["total"]

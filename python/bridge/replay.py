@@ -1,0 +1,100 @@
+"""Brings a batch back to where it was saved, by playing its unfinished episodes again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from . import atari
+from .attributes import Attributes
+from .batch import Batch
+from .generators import encode
+from .values import RUNNING, Array, as_reward, outcome_of
+
+
+class Replayer:
+    def __init__(self, batch: Batch, attributes: Attributes | None) -> None:
+        """`attributes` are the first copy's, which stands for all."""
+        self.batch, self.attributes = batch, attributes
+        self.has_replayed_first = False
+
+    def marks(self) -> list[dict[str, Any]]:
+        """For each environment, what its seed and actions leave out: `Marks` in journal.rs."""
+        batch = self.batch
+        marks: list[dict[str, Any]] = [{"bookmark": bookmark} for bookmark in batch.bookmarks]
+        for mark, generators in zip(marks, batch.generators):
+            mark["generators_at_start"] = encode(generators.at_start)
+            mark["generators"] = encode(generators.states())
+        for mark, hooks, order in zip(marks, batch.hooks, batch.order):
+            mark["hooks"], mark["order"] = hooks.take_mark(), order
+        if self.attributes:
+            marks[0]["attributes"] = self.attributes.mark()
+        return marks
+
+    def replay(self, index: int, seed: int, marks: dict[str, Any], actions: bytes) -> str | None:
+        """Plays an episode again up to where it was saved. Its row of `rewards` gets their sum.
+
+        Names a generator whose numbers it cannot have got again, if there is one.
+        """
+        batch = self.batch
+        batch.progress[0] = index
+        self.has_replayed_first |= index == 0
+        bookmark, states = marks["bookmark"], marks["generators_at_start"]
+        generators = batch.generators[index] if batch.generators else None
+        if bookmark is not None or generators and not generators.restore(states):
+            # A first reset loads the game, or makes the generators.
+            batch.begin_episode(index, seed)
+        if bookmark is not None:
+            atari.go_back(batch.envs[index], bookmark)
+        if generators:
+            generators.restore(states)
+        batch.begin_episode(index, seed, bookmark is None, self.restore(index, marks["hooks"]))
+        before = self.shared_generators(index)
+        self.repeat(index, np.frombuffer(actions, "<f4").reshape(-1, batch.action.width))
+        after = self.shared_generators(index)
+        return next((path for path, state in after.items() if before.get(path) != state), None)
+
+    def finish(
+        self, generators: list[str | None], attributes: str | None, hooks: list[tuple[int, str]]
+    ) -> list[str]:
+        """Names the attributes that are not as they were.
+
+        Copies may share a generator, which the replays have left wherever the last one did. `hooks`
+        has the copies whose episodes are given up, but whose saved state must not be.
+        """
+        differing = []
+        if self.attributes and self.has_replayed_first:
+            differing = self.attributes.differing(attributes)
+        self.has_replayed_first = False
+        for own, states in zip(self.batch.generators, generators):
+            own.restore(states)
+        for index, mark in hooks:
+            self.batch.progress[0] = index
+            self.restore(index, mark)
+        return differing
+
+    def restore(self, index: int, mark: str | None) -> tuple[int, int] | None:
+        return self.batch.hooks[index].go_back(mark) if mark and self.batch.hooks else None
+
+    def shared_generators(self, index: int) -> dict[str, str | None]:
+        generators = self.batch.generators
+        return generators[index].shared_with(generators[index - 1]) if len(generators) > 1 else {}
+
+    def repeat(self, index: int, rows: Array) -> None:
+        batch = self.batch
+        env, total, outcome = batch.envs[index], 0.0, RUNNING
+        for action in batch.action.convert(rows):
+            batch.progress[1] += 1
+            if batch.switch and batch.switch.swaps:
+                batch.switch.enter(index)
+            observation, reward, _, _, info = result = env.step(action)
+            total += as_reward(reward)
+            if outcome := outcome_of(result):
+                break
+            batch.write(index, observation)
+            if batch.masked:
+                batch.write_mask(index, info)
+            if batch.metrics:
+                batch.metrics[index].add(info)
+        batch.rewards[index], batch.outcomes[index] = total, outcome

@@ -1,0 +1,166 @@
+//! Tries an environment out with random actions.
+
+mod player;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::ObservationSpace;
+use super::batch::{Fault, NewActions, Restored, Saved};
+use super::gym::{OUTSIDE_SPACE, Session};
+use crate::Result;
+use crate::config::Config;
+use crate::env::Outcome;
+use player::{Episode, PATIENCE, Player, Trajectory};
+
+/// The steps that are played again, to see whether they repeat.
+const REPEATED_STEPS: usize = 200;
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub id: String,
+    pub runs_in: String,
+    pub observation_space: String,
+    pub policy_input: String,
+    pub action_space: String,
+    pub masked: bool,
+    pub within_space: bool,
+    /// Whether a new copy does the same, given the same seeds and actions.
+    pub seed_repeats: bool,
+    /// None where that cannot be told, as is the next.
+    pub copies_interfere: Option<bool>,
+    /// Whether something outlasts an episode that a resume would not bring back.
+    pub carries_state: Option<bool>,
+    /// The attributes that hold it, as far as they can be seen.
+    pub carried_attributes: Vec<String>,
+    pub steps_per_second: f64,
+    pub episodes: usize,
+    /// Of a random policy, as are the rest. None if no episode ended.
+    pub return_mean: Option<f64>,
+    pub length_mean: Option<f64>,
+    pub info: BTreeMap<String, Option<f64>>,
+    /// How many episodes gave a number for each.
+    pub info_episodes: BTreeMap<String, usize>,
+    pub warnings: Vec<String>,
+}
+
+/// What the first copy did, which others are held against.
+struct Original {
+    trajectory: Trajectory,
+    /// Whether it did the same again, when it was taken back to its start as a resume would.
+    repeats: bool,
+    /// Its state after all its play.
+    end: Saved,
+}
+
+pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
+    let mut player = Player::new(config, session, 1)?;
+    let played = play(&mut player);
+    let (original, episodes, steps_per_second) = played.map_err(|fault| {
+        fault.error.at(format_args!("{}, step {}", config.env.id, player.steps))
+    })?;
+    let (spec, warnings) = (player.batch.spec().clone(), player.batch.take_warnings());
+    let built_in = || [policy_input(spec.observation), format!("{:?}", spec.action)];
+    let [observation_space, action_space] = player.spaces.take().unwrap_or_else(built_in);
+    let values = |figure: &dyn Fn(&Episode) -> f64| -> Vec<f64> {
+        episodes.iter().map(figure).filter(|x| !x.is_nan()).collect()
+    };
+    let mean =
+        |all: Vec<f64>| (!all.is_empty()).then(|| all.iter().sum::<f64>() / all.len() as f64);
+    let info = config.log.info.keys().enumerate();
+    let info = info.map(|(index, key)| (key.clone(), values(&|episode| episode.info[index])));
+    let mut report = Report {
+        id: config.env.id.clone(),
+        runs_in: player.batch.describe().unwrap_or("rlkit itself".into()),
+        observation_space,
+        policy_input: policy_input(spec.observation),
+        action_space,
+        masked: spec.masked,
+        within_space: !warnings.contains_key(OUTSIDE_SPACE),
+        seed_repeats: original.repeats,
+        copies_interfere: None,
+        carries_state: None,
+        carried_attributes: vec![],
+        steps_per_second,
+        episodes: episodes.len(),
+        return_mean: mean(values(&|episode| episode.reward)),
+        length_mean: mean(values(&|episode| episode.length as f64)),
+        info_episodes: info.clone().map(|(key, all)| (key, all.len())).collect(),
+        info: info.map(|(key, all)| (key, mean(all))).collect(),
+        warnings: warnings.into_values().collect(),
+    };
+    // Some environments allow only one instance at a time.
+    drop(player);
+    if let Err(fault) = compare(config, &original, &mut report) {
+        report.warnings.push(format!("in a new process, {}", fault.error));
+    }
+    Ok(report)
+}
+
+/// Also gives the episodes that ended, and the steps per second.
+fn play(player: &mut Player) -> Result<(Original, Vec<Episode>, f64), Fault> {
+    player.reset()?;
+    let (start, masks, random) =
+        (player.batch.save()?, player.out.masks.clone(), player.random.clone());
+    let trajectory = player.trajectory(REPEATED_STEPS, PATIENCE)?;
+    let is_back = player.batch.restore(&start.state, &[])?.failure.is_none();
+    (player.out.masks, player.random) = (masks, random);
+    let repeats = is_back && trajectory == player.trajectory(trajectory.len(), Duration::MAX)?;
+    let (episodes, speed) = player.play()?;
+    // At an episode's start, what only `step` sets would look as if it were carried over.
+    if player.out.outcomes[0] != Outcome::Running {
+        player.step()?;
+    }
+    Ok((Original { trajectory, repeats, end: player.batch.save()? }, episodes, speed))
+}
+
+/// Holds the original against copies in new processes.
+fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<(), Fault> {
+    let repeats_among = |copies| {
+        let mut player = Player::new(config, Session::Repeat, copies)?;
+        player.reset()?;
+        let trajectory = player.trajectory(original.trajectory.len(), Duration::MAX)?;
+        Ok::<_, Fault>(trajectory == original.trajectory)
+    };
+    let beside_another = repeats_among(2);
+    report.seed_repeats = matches!(beside_another, Ok(true)) || repeats_among(1)?;
+    match beside_another {
+        Err(fault) => report.warnings.push(format!("beside a second copy, {}", fault.error)),
+        Ok(repeats) => report.copies_interfere = report.seed_repeats.then_some(!repeats),
+    }
+    if report.copies_interfere == Some(true) {
+        report.warnings.push(
+            "copies interfere: one behaves differently with another in its process; keep its state \
+             in `self`, not in a module or a class, or set workers.envs=1"
+                .into(),
+        );
+    }
+    if !report.seed_repeats {
+        return Ok(());
+    }
+    let (mut player, Saved { state, actions }) =
+        (Player::new(config, Session::Repeat, 1)?, &original.end);
+    let restored: Restored = player.batch.restore(state, &NewActions::after(actions, &[]))?;
+    let names = restored.differing_names();
+    let carries = names.is_some() || restored.failure.is_some() || !original.repeats;
+    if carries {
+        report.warnings.push(format!(
+            "state is carried between episodes{}, and a resume would start it over; have \
+             `rlkit_save` and `rlkit_restore` keep it",
+            names.map_or(String::new(), |names| format!(" in {names}"))
+        ));
+    }
+    (report.carries_state, report.carried_attributes) = (Some(carries), restored.differing);
+    Ok(())
+}
+
+fn policy_input(space: ObservationSpace) -> String {
+    match space {
+        ObservationSpace::Vector(size) => format!("a vector of {size}"),
+        ObservationSpace::Image { height, width, channels, .. } => {
+            format!("an image, {height} high, {width} wide and {channels} deep")
+        }
+    }
+}

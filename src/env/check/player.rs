@@ -1,0 +1,120 @@
+//! Random actions for the copies of an environment, of which the first is watched.
+
+use std::time::{Duration, Instant};
+
+use rand::RngExt;
+
+use crate::config::Config;
+use crate::env::batch::{Batch, Fault, Request, Stepped};
+use crate::env::gym::{Bridge, Session};
+use crate::env::{ActionSpace, Observations, Outcome, is_built_in, open};
+use crate::math::distribution::mask;
+use crate::math::random::{Purpose, Stream, environment_seeds, stream};
+use crate::{Error, Result};
+
+/// Play goes on until it has both of these, or for `PATIENCE`.
+const EPISODES: usize = 20;
+const STEPS: usize = 2000;
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub(super) struct Episode {
+    pub reward: f64,
+    pub length: usize,
+    pub info: Vec<f64>,
+}
+
+/// What the first copy showed and paid at each step.
+pub(super) type Trajectory = Vec<(Observations, f64)>;
+
+pub(super) struct Player {
+    pub batch: Box<dyn Batch>,
+    /// The observation and the action space, if Gymnasium has words for them.
+    pub spaces: Option<[String; 2]>,
+    pub out: Stepped,
+    /// For each copy, so that the first acts the same with any others beside it.
+    pub random: Vec<Stream>,
+    pub steps: usize,
+}
+
+impl Player {
+    pub fn new(config: &Config, session: Session, copies: usize) -> Result<Self> {
+        let seeds = environment_seeds(config.seed, 0, Purpose::Environments, copies);
+        let request = Request::new(config, &seeds);
+        let (spaces, batch): (_, Box<dyn Batch>) = if is_built_in(config) {
+            (None, open(&request)?)
+        } else {
+            let bridge = Bridge::start(&request, session)?;
+            (Some(bridge.spaces().clone()), Box::new(bridge))
+        };
+        let random = (0..copies).map(|copy| stream(config.seed, copy, Purpose::Actions)).collect();
+        let out = Stepped::new(batch.spec(), copies, config.log.info.len());
+        Ok(Self { batch, spaces, out, random, steps: 0 })
+    }
+
+    pub fn reset(&mut self) -> Result<(), Fault> {
+        self.batch.reset(&mut self.out)
+    }
+
+    pub fn step(&mut self) -> Result<(), Fault> {
+        let (spec, mut actions) = (self.batch.spec(), vec![]);
+        let (space, distribution, width) =
+            (&spec.action, spec.action.distribution(), spec.mask_width());
+        for (copy, random) in self.random.iter_mut().enumerate() {
+            let mut outputs = vec![0.0; distribution.outputs()];
+            let mut action = vec![0.0; distribution.width()];
+            mask(&mut outputs, &self.out.masks[copy * width..][..width]);
+            distribution.sample(&outputs, random, &mut action);
+            if let ActionSpace::Continuous { low, high } = space {
+                for (number, (low, high)) in action.iter_mut().zip(low.iter().zip(high)) {
+                    if (high - low).is_finite() {
+                        *number = low + (high - low) * random.random::<f32>();
+                    }
+                }
+            }
+            actions.extend(action);
+        }
+        space.clip(&actions.clone(), &mut actions);
+        self.steps += 1;
+        self.batch.step(&actions, &mut self.out)?;
+
+        let observation = self.out.observations.floats();
+        let problem = match observation.iter().position(|x| !x.is_finite()) {
+            Some(index) => format!("observation[{index}] is {}", observation[index]),
+            None if self.out.rewards[0].is_finite() => return Ok(()),
+            None => format!("the reward is {}", self.out.rewards[0]),
+        };
+        Err(Error::failed(problem).into())
+    }
+
+    /// Of the next `steps`, or of as many as there is `patience` for.
+    pub fn trajectory(&mut self, steps: usize, patience: Duration) -> Result<Trajectory, Fault> {
+        let (began, space, mut seen) = (Instant::now(), self.batch.spec().observation, vec![]);
+        while seen.len() < steps && began.elapsed() < patience {
+            self.step()?;
+            let mut observation = Observations::zeros(space, 0);
+            observation.extend(&self.out.observations, 0..space.size());
+            seen.push((observation, self.out.rewards[0]));
+        }
+        Ok(seen)
+    }
+
+    /// Gives the episodes that ended, and the steps per second.
+    pub fn play(&mut self) -> Result<(Vec<Episode>, f64), Fault> {
+        self.reset()?;
+        let (began, first_step) = (Instant::now(), self.steps);
+        let (mut episodes, mut episode) = (vec![], Episode::default());
+        while (episodes.len() < EPISODES || self.steps - first_step < STEPS)
+            && began.elapsed() < PATIENCE
+        {
+            self.step()?;
+            episode.reward += self.out.rewards[0];
+            episode.length += 1;
+            if self.out.outcomes[0] != Outcome::Running {
+                episode.info.clone_from(&self.out.info);
+                episodes.push(std::mem::take(&mut episode));
+            }
+        }
+        Ok((episodes, (self.steps - first_step) as f64 / began.elapsed().as_secs_f64()))
+    }
+}
