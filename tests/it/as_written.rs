@@ -2,8 +2,9 @@
 
 use std::process::Stdio;
 
-use crate::gymnasium::{assert_resumes_exactly, assert_says, project, small};
-use crate::sandbox::{repository, stderr};
+use crate::curriculum::DQN;
+use crate::gymnasium::{assert_resumes_exactly, assert_says, check_dataset, project, small};
+use crate::sandbox::{repository, stderr, stdout};
 
 /// Enough to solve any `Cue`.
 const SOLVE: [&str; 4] = ["steps=3000", "ppo.lr=0.01", "ppo.gamma=0.5", "eval.episodes=20"];
@@ -154,4 +155,122 @@ class Vast(environments.Walk):
     let said = stderr(&sandbox.exits(2, &arguments));
     assert_says(&said, &["an observation of 10,000,000 numbers", "make the observation smaller"]);
     assert_eq!(sandbox.read("made"), "x");
+}
+
+#[test]
+fn results_in_any_form_with_one_meaning_give_the_same_weights() {
+    let sandbox = project();
+    for algorithm in [&["--config=small.yaml", "workers.count=1"][..], &DQN] {
+        let weights = |env| {
+            let run = sandbox.json(&[&["train", env, "steps=320"], algorithm].concat());
+            run["weights_sha256"].clone()
+        };
+        assert_eq!(weights("--env=as_written.py:Cue"), weights("--env=forms.py:Forms"));
+    }
+    let resumed = sandbox.exits(0, &["train", "--resume=latest", "steps=336"]);
+    assert!(!stderr(&resumed).contains("warning"), "{}", stderr(&resumed));
+    sandbox.json(&["eval", "latest", "--episodes=12", "--dataset=data.npz"]);
+    check_dataset(&sandbox, "assert (data['next_observations'][9::10] == 0).all()");
+}
+
+#[test]
+fn results_with_no_one_meaning_are_named_without_a_hint_to_resume() {
+    let sandbox = project();
+    for (fault, part) in [
+        ("truncated", "`observation` is None"),
+        ("rewards", "the reward is ["),
+        ("agents", "`terminated` is {'a': False}"),
+        ("doubled", "has shape (2, 2), but its space has (2,)"),
+    ] {
+        let kwargs = format!("env.kwargs.fault={fault}");
+        let arguments = small(fault, &["env.id=forms.py:Unclear", &kwargs, "workers.count=1"]);
+        let said = stderr(&sandbox.exits(1, &arguments));
+        assert!(said.contains(part) && !said.contains("--resume"), "{said}");
+    }
+}
+
+#[test]
+fn what_cannot_be_made_is_refused_with_its_remedy() {
+    let sandbox = project();
+    for (id, setting, parts) in [
+        ("as_written.py:SameInstance", "seed=0", &["the same object was returned twice"][..]),
+        ("forms.py:made", "seed=0", &["is one environment", "a class, or a function"]),
+        (
+            "forms.py:OldSpaces",
+            "env.kwargs.max_episode_steps=9",
+            &["old `gym`", "import gymnasium"],
+        ),
+        ("as_written.py:TakesPair", "env.kwargs.size=(5,5)", &["size='(5,5)'", "write [5, 5]"]),
+        ("as_written.py:TakesPair", "env.kwargs={size: (5, 6)}", &["write [5, 6]"]),
+    ] {
+        let arguments = ["train", "--env", id, setting, "workers.count=1"];
+        assert_says(&sandbox.refusal(&arguments), parts);
+    }
+}
+
+#[test]
+fn copies_with_a_number_each_can_be_evaluated_while_they_train() {
+    let slots = ["env.id=as_written.py:Slot", "env.index_kwarg=index", "eval.every=1500"];
+    let run = project().json(&small("run", &[&SOLVE[..], &slots].concat()));
+    assert_eq!(run["evaluation"]["return_mean"], 10.0);
+}
+
+#[test]
+fn an_environment_works_in_its_runs_folder_unless_this_one_has_what_it_names() {
+    let sandbox = project();
+    let source = "import as_written
+class Paid(as_written.ReadsFile):
+    def __init__(self, file='prize.txt'):
+        self.file = file
+    def pay(self, action):
+        return float(open(self.file).read())";
+    for (name, text) in [
+        ("paid.py", source),
+        ("prize.txt", "1"),
+        ("away/prize.txt", "2"),
+        ("away/other.txt", "3"),
+        ("copy/paid.py", source),
+        ("copy/prize.txt", "4"),
+    ] {
+        sandbox.write(name, text);
+    }
+    sandbox.json(&small("run", &["env.id=paid.py:Paid", "workers.count=1", "eval.episodes=1"]));
+    let score = |folder: &str, arguments: &[&str]| {
+        let mut command = sandbox.command(&[arguments, &["--json", "--runs-dir=../runs"]].concat());
+        let output = command.current_dir(sandbox.path(folder)).output().unwrap();
+        let result: serde_json::Value = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| panic!("{}", stderr(&output)));
+        result.get("evaluation").unwrap_or(&result)["return_mean"].clone()
+    };
+    assert_eq!(score("away", &["train", "--resume=run", "steps=288"]), 10.0);
+    assert_eq!(score("away", &["train", "--rerun=run", "--id=again"]), 10.0);
+    assert_eq!(score("away", &["eval", "again"]), 10.0);
+    assert_eq!(score("away", &["eval", "run", "env.kwargs.file=other.txt"]), 30.0);
+    assert_eq!(score("copy", &["eval", "run"]), 40.0);
+}
+
+#[test]
+fn a_metric_says_how_few_episodes_it_covers() {
+    let sandbox = project();
+    let source = "import as_written
+class Third(as_written.Cue):
+    ended = 0
+    def info(self):
+        self.ended += self.t == 10
+        return {'solved': True, 'name': 'x'} if self.t == 10 and self.ended % 3 == 0 else {}";
+    sandbox.write("third.py", source);
+    let third = ["env.id=third.py:Third", "workers={count: 1, envs: 1}", "eval.episodes=7"];
+    let third = [&third[..], &["ppo.minibatch=16"]].concat();
+    let output = sandbox.exits(0, &small("run", &[&third[..], &["log.info.solved=last"]].concat()));
+    assert_says(&stdout(&output), &["solved: 1, over the 2 of 7 episodes"]);
+    assert_eq!(sandbox.json(&["eval", "run"])["info_episodes"]["solved"], 2);
+    assert_eq!(
+        sandbox.json(&["logs", "export", "run", "--event=eval"])[0]["info_episodes/solved"],
+        2
+    );
+
+    // A key that turns out to be no number can be taken out again.
+    let named = sandbox.exits(1, &small("named", &[&third[..], &["log.info.name=last"]].concat()));
+    assert_says(&stderr(&named), &["not a number", "which a resume may change", "--resume named"]);
+    sandbox.json(&["train", "--resume=named", "log.info={}", "eval.episodes=0"]);
 }

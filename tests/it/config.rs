@@ -145,3 +145,31 @@ fn the_reference_lists_every_key() {
         }
     }
 }
+
+#[test]
+fn a_key_that_is_typed_as_a_flag_is_named() {
+    let sandbox = Sandbox::new();
+    for (flag, key) in [
+        ("--steps", "steps"),
+        ("--sac.tau", "sac.tau"),
+        ("--learning-rate", "ppo.lr"),
+        ("--env.kwargs.g", "env.kwargs.g"),
+    ] {
+        let said = sandbox.refusal(&["train", "--env=Pendulum-v1", flag, "1"]);
+        assert!(said.contains(&format!("as {key}=VALUE")), "{said}");
+    }
+    assert!(!sandbox.refusal(&["logs", "list", "--steps"]).contains("VALUE"));
+}
+
+#[test]
+fn a_resume_is_suggested_only_for_a_change_that_it_can_make() {
+    let sandbox = Sandbox::new();
+    let train = ["train", "--env=Pendulum-v1", "--id=run", "steps=2048", "eval.episodes=0"];
+    sandbox.json(&train);
+    for (change, helps) in
+        [("ppo.lr=1", true), ("env.kwargs.g=1", false), ("log.info.a=sum", false)]
+    {
+        let said = sandbox.refusal(&[&train[..], &[change]].concat());
+        assert_eq!(said.contains("--resume"), helps, "{said}");
+    }
+}

@@ -4,6 +4,7 @@
 mod architecture;
 mod as_written;
 mod config;
+mod curriculum;
 mod devices;
 mod export;
 mod files;
@@ -28,3 +29,4 @@ mod text;
 mod torch;
 mod torch_build;
 mod train;
+mod warnings;

@@ -220,3 +220,47 @@ fn evaluation_makes_no_more_copies_than_training_did() {
     let summary = trainer.runs_dir(sandbox.path("runs")).quiet(true).signals(false).run().unwrap();
     assert_eq!((summary.evaluation.unwrap().episodes, made.load(Ordering::Relaxed)), (20, 2));
 }
+
+/// Pays the step that it was last told of, over the total.
+struct Told(f64);
+
+impl Env for Told {
+    type Observation = f32;
+
+    fn observation_space(&self) -> ObservationSpace {
+        ObservationSpace::Vector(1)
+    }
+
+    fn action_space(&self) -> ActionSpace {
+        ActionSpace::Discrete(2)
+    }
+
+    fn progress(&mut self, step: u64, total: u64) {
+        self.0 = step as f64 / total as f64;
+    }
+
+    fn reset(&mut self, _: u64, _: &mut [f32]) -> Result<(), EnvError> {
+        Ok(())
+    }
+
+    fn step(&mut self, _: Action, _: &mut [f32]) -> Result<Step, EnvError> {
+        Ok(Step::new(self.0, true, false))
+    }
+}
+
+#[test]
+fn an_environment_is_told_the_step_at_the_start_of_the_round() {
+    let sandbox = Sandbox::new();
+    let train = |more: &[&str]| {
+        let config = "{steps: 60, workers: {count: 2, envs: 4, rollout: 2}, ppo: {minibatch: 16}}";
+        let trainer = Trainer::new(Config::from_yaml(config)?.with(more)?).env(|| Ok(Told(9.0)));
+        trainer.runs_dir(sandbox.path("runs")).quiet(true).signals(false).run()
+    };
+    assert_eq!(train(&[]).unwrap().evaluation.unwrap().return_mean, 1.0);
+    // Of a round's two episodes, the first began in the round before.
+    let lines = sandbox.json(&["logs", "export", "latest"]);
+    let returns = lines.as_array().unwrap().iter().map(|line| line["return"].as_f64().unwrap());
+    assert_eq!(Vec::from_iter(returns), [0.0, 0.125, 0.375, 0.625]);
+    let refused = train(&["eval.env.kwargs.hard=true"]).unwrap_err();
+    assert!(refused.to_string().contains("own environment takes no"), "{refused}");
+}

@@ -237,3 +237,20 @@ fn the_metrics_on_offer_are_those_that_the_algorithm_logs() {
     logged.sort();
     assert_eq!(offered, logged);
 }
+
+#[test]
+fn keys_that_change_no_weight_do_not_split_a_group_of_seeds() {
+    let sandbox = Sandbox::new();
+    let groups = |runs: &[&str]| {
+        let compared = sandbox.json(&[&["logs", "compare", "--metric=return"], runs].concat());
+        compared["groups"].as_array().unwrap().len()
+    };
+    let train = ["train", "--env=CartPole-v1", "workers.count=1", "steps=1024", "eval.episodes=0"];
+    for (seed, more) in
+        [("0", "eval={every: 512, episodes: 1}"), ("1", "log.info.a=sum"), ("2", "log.info.a=last")]
+    {
+        let run = sandbox.json(&[&train[..], &["--id", seed, "--seed", seed, more]].concat());
+        assert_eq!(sandbox.json(&["logs", "show", seed])["config"]["seed"].to_string(), run["id"]);
+    }
+    assert_eq!([groups(&["0", "1"]), groups(&["1", "2"])], [1, 2]);
+}

@@ -32,7 +32,8 @@ class Walk(gym.Env):
         return np.array([self.x, 0.0]), {}
 
     def step(self, action):
-        self.steps += 1
+        # Without a fault to time, it carries nothing from one episode to the next.
+        self.steps += self.fault is not None
         self.t += 1
         time.sleep(self.delay)
         while self.fault == "wait" and self.steps >= self.at and self.gate.exists():

@@ -96,6 +96,21 @@ def same_bits_after_a_node_is_killed(ray, cluster, node):
     assert summary["weights_sha256"] == train("threads", *config)["weights_sha256"]
 
 
+def a_curriculum_resumes_as_on_threads(ray):
+    for name in ("changing.py", "as_written.py"):
+        shutil.copy(Path(__file__).with_name(name), ".")
+    config = ["--env=changing.py:Ramp", "env.wrappers=['changing.py:Fading']", "eval.episodes=0"]
+    config += ["steps=1024", "workers={envs: 2, rollout: 64}", "checkpoint.every=512"]
+    on_threads = train("ramp-threads", *config)
+    train("ramp-ray", *config, *ray)
+    for checkpoint in sorted(Path("runs/ramp-ray/checkpoints").iterdir()):
+        if int(checkpoint.stem) > 512:
+            checkpoint.unlink()
+    on_ray = train("ramp-ray", *config, *ray)
+    assert "from step 512" in read("ramp-ray.err") and "warning" not in read("ramp-ray.err")
+    assert on_ray["weights_sha256"] == on_threads["weights_sha256"]
+
+
 def off_policy_has_the_same_bits(ray):
     config = ["--config=pendulum-apex", "workers.sync=lockstep", "steps=3072", "eval.episodes=0"]
     on_ray, on_threads = train("td3-ray", *config, *ray), train("td3-threads", *config)
@@ -161,6 +176,7 @@ with two_nodes() as (cluster, node):
     async_learns(["--ray", "auto"])
     a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray)
     nothing_outlives_the_driver(ray)
+    a_curriculum_resumes_as_on_threads(ray)
     off_policy_has_the_same_bits(ray)
     apex_replaces_an_actor_and_keeps_its_buffer(ray)
     same_bits_after_a_node_is_killed(ray, cluster, node)
