@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Write;
+use std::time::Instant;
 
 /// Whether `c` could move the cursor, retitle the window, break the line or reorder the text
 /// around it: the control characters, and Unicode's separators and controls of direction.
@@ -76,6 +77,26 @@ pub(crate) fn warn(message: impl Display) {
 /// Whether someone who has waited this long for a line should get one: soon, and then regularly.
 pub(crate) fn is_time_to_remind(seconds: u64) -> bool {
     seconds == 3 || seconds > 0 && seconds.is_multiple_of(10)
+}
+
+/// Prints how far something has come, each time that [is due](is_time_to_remind).
+pub(crate) struct Reminder {
+    began: Instant,
+    /// The seconds since then that have been dealt with.
+    passed: u64,
+}
+
+impl Reminder {
+    pub fn new() -> Self {
+        Self { began: Instant::now(), passed: 0 }
+    }
+
+    pub fn offer(&mut self, line: impl Display) {
+        let now = self.began.elapsed().as_secs();
+        if (std::mem::replace(&mut self.passed, now) + 1..=now).any(is_time_to_remind) {
+            note(line);
+        }
+    }
 }
 
 /// The candidate that `typed` is most likely a misspelling of, if any is close.

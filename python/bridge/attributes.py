@@ -10,7 +10,7 @@ import json
 import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import gymnasium
@@ -72,7 +72,7 @@ class Attributes:
         """Whether it is an object of theirs, other than an environment."""
         kind = type(value)
         is_theirs = kind.__module__ in self.modules and bool(kind.__dictoffset__)
-        return is_theirs and not issubclass(kind, (type, gymnasium.Env))
+        return kind is SimpleNamespace or is_theirs and not issubclass(kind, (type, gymnasium.Env))
 
     def read(self) -> dict[str, Any]:
         waiting = [item for one in self.layers for item in getattr(one, "__dict__", {}).items()]
@@ -97,5 +97,9 @@ class Attributes:
 
     def differing(self, mark: str | None) -> list[str]:
         saved, now = json.loads(mark or "{}"), self.read()
+        # `self.count += 1` makes an attribute of what was only the class's until then.
+        for name, layer in itertools.product(saved.keys() - now.keys(), self.layers):
+            if hasattr(type(layer), name):
+                now[name] = summary(getattr(type(layer), name))
         # As text, in which a tuple is a list and a NaN equals itself.
         return [k for k, v in saved.items() if k in now and json.dumps(v) != json.dumps(now[k])]

@@ -18,7 +18,7 @@ from .metrics import Metrics
 from .problems import Problem, malformed_step
 from .spaces import Actions, describe_observations, flat_size, is_bytes, writer
 from .streams import Switch
-from .suspects import LATE_MASK, flattened_image, watching_pixels
+from .suspects import LATE_MASK, SWAPPED, at_start, is_amount, watching_pixels
 from .values import RUNNING, TERMINATED, Array, as_reward, outcome_of, reset
 
 
@@ -43,7 +43,7 @@ class Batch:
         # For copies with hooks, the order in which their episodes began.
         self.order, self.episodes = [0] * len(envs), itertools.count()
         # By kind, until rlkit has taken them.
-        self.warnings = flattened_image(first.observation_space)
+        self.warnings = at_start(first)
 
         # Only a reset shows whether `info` carries a mask.
         hooks[0].before_reset(*request["run"])
@@ -51,6 +51,7 @@ class Batch:
         offers_mask = self.mask_methods[0] is not None or "action_mask" in info
         self.masked = offers_mask and bool(self.action.counts)
         self.expects_no_mask = not offers_mask and bool(self.action.counts)
+        self.expects_flags = True
         self.wants_final_masks = request["final_masks"] and self.masked
 
         element = np.uint8 if "Image" in self.observation else np.float32
@@ -77,7 +78,7 @@ class Batch:
         # Single numbers go quicker through a memoryview than through NumPy.
         self.seeds, self.outcomes = arrays["seeds"].data, arrays["outcomes"].data
         self.rewards: Any = arrays["rewards"].data
-        # Which environment is at work, and a count that moves with each replayed step.
+        # Which environment is at work, and a count that moves with each replayed step or close.
         self.progress = arrays["progress"].data
         # The run's step, and its last.
         self.run = arrays["run"].data
@@ -142,10 +143,14 @@ class Batch:
                 metrics[index].add(info)
             if ended and (outcome := TERMINATED if terminated is True else outcome_of(result)):
                 outcomes[index] = outcome
+                if terminated is not True and self.expects_flags and is_amount(terminated):
+                    self.expects_flags, self.warnings["swapped"] = False, SWAPPED
                 try:
                     self.write_final(index, observation)
-                except Exception:
+                except Exception as error:
                     if outcome != TERMINATED:
+                        if isinstance(error, Problem):
+                            error.hint += "; a truncated step needs its real observation"
                         raise
                     # Nothing is learnt from it, so whatever it is will do.
                     self.finals[index] = 0

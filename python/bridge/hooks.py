@@ -9,6 +9,8 @@ from typing import Any
 from .plain import Packer, unpack
 from .problems import Problem, own_traceback
 
+NAMES = ("rlkit_progress", "rlkit_save", "rlkit_restore")
+
 
 def layers(env: Any) -> list[Any]:
     """The wrappers from the outermost in, and then the environment."""

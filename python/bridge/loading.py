@@ -20,7 +20,7 @@ from .arguments import as_declared, is_stock, parameters, with_infinities
 from .pinned import Pinned
 from .problems import OLD_GYM, Problem, Unknown, install, is_from_old_gym
 
-WRAPPER_FORM = "write a wrapper as `Name`, or as `{Name: {argument: value}}`"
+WRAPPER_FORM = "write a wrapper as `Name`, `file.py:Name` or `{Name: {argument: value}}`"
 # As `max_episode_steps`, to `gymnasium.make`.
 NO_LIMIT = -1
 
@@ -78,6 +78,8 @@ class Maker:
         if hasattr(found, "step"):
             hint = "name a class, or a function that returns a new environment each time"
             raise Problem(f"`{name}` is one environment, but rlkit makes many", hint)
+        if name in getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", ()):
+            raise Problem(f"`{name}` is registered with the old `gym` package", OLD_GYM)
         offered = [key for key, value in vars(module).items() if hasattr(value, "step")]
         offered += sorted(set(gymnasium.registry) - before)
         reason = f"{place} neither defines nor registers `{name}`"

@@ -25,6 +25,9 @@ MAIN_GUARD = (
     'if that trains, or does other work of a script, put it under `if __name__ == "__main__":`'
 )
 OWN_INDEX = "if each copy needs a port or a folder of its own, `env.index_kwarg` gives it a number"
+SAME_INDEX = (
+    "every run counts its copies from 0, so another may have this one; a sweep needs --jobs 1"
+)
 IN_USE = (errno.EADDRINUSE, errno.EAGAIN, errno.EBUSY, errno.EEXIST)
 
 # Modules whose package has another name.
@@ -129,8 +132,8 @@ def advise(error: BaseException, making: bool, env: dict[str, Any]) -> list[str]
         advice.append(f"its arguments were {given}")
     for text in tuples:
         advice.append(f"YAML has no tuples: write [{', '.join(map(str.strip, text))}]")
-    if making and getattr(error, "errno", None) in IN_USE and not env.get("index_kwarg"):
-        advice.append(OWN_INDEX)
+    if making and getattr(error, "errno", None) in IN_USE:
+        advice.append(SAME_INDEX if env.get("index_kwarg") else OWN_INDEX)
     return advice
 
 
@@ -148,9 +151,12 @@ def report(error: BaseException, making: bool, env: dict[str, Any]) -> dict[str,
         message = f"making the environment raised {kind}"
     else:
         message = f"the environment raised {kind}"
+    key = "env.id"
+    if making and "keyword argument" in str(error):
+        key = "env.index_kwarg" if repr(env.get("index_kwarg")) in str(error) else "env.kwargs"
     return {
         "message": f"{message}\n{own_traceback(error)}",
         "hint": "\n  ".join(advise(error, making, env)),
         "input": making,
-        "key": "env.kwargs" if making and "keyword argument" in str(error) else "env.id",
+        "key": key,
     }

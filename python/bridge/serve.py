@@ -120,6 +120,7 @@ class Server:
             "make": lambda: self.make(request),
             "open": lambda: self.open(request),
             "reset": lambda: self.batch.reset(),
+            "close": self.close,
             "replay": lambda: self.replayer.replay(**request["episode"], actions=payload),
             "bookmarks": lambda: self.replayer.marks(),
             "replayed": lambda: self.replayer.finish(**request["marks"]),
@@ -195,6 +196,16 @@ class Server:
         gc.freeze()
         return opened
 
+    def close(self) -> None:
+        """One that fails must not keep the others open."""
+        while self.envs:
+            if self.batch:
+                self.batch.progress[1] += 1
+            try:
+                getattr(self.envs.pop(0), "close", lambda: None)()
+            except Exception as error:  # noqa: BLE001
+                print(own_traceback(error), file=sys.stderr)
+
     def render(self) -> Reply:
         picture = self.batch.render()
         return (None, b"") if picture is None else (picture.shape[:2], picture.tobytes())
@@ -207,5 +218,4 @@ def main(descriptors: list[str]) -> None:
         with contextlib.suppress(ConnectionError, KeyboardInterrupt):
             server.serve()
     finally:
-        for env in server.envs:
-            getattr(env, "close", lambda: None)()
+        server.close()

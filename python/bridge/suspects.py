@@ -6,14 +6,44 @@ import itertools
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
+from .hooks import NAMES, layers
 from .spaces import Writer, flat_size, image_shape, inner_bound, is_image, leaves
 from .values import as_array
 
 LATE_MASK = "`step` gives an `action_mask`, which is ignored because `reset` gives none"
+SWAPPED = (
+    "`terminated` is a number other than 0 or 1, and ends the episode; `step` must return "
+    "(observation, reward, terminated, truncated, info) in that order"
+)
+# Wrappers whose statistics are neither saved nor shared, and the keys that do their job.
+NORMALIZERS = {
+    wrappers.NormalizeObservation: "normalize.observations",
+    wrappers.NormalizeReward: "normalize.rewards",
+}
 # Of the pictures that are not bytes, one in so many is looked at.
 PICTURES_PER_LOOK = 64
+
+
+def at_start(env: Any) -> dict[str, str]:
+    """The warnings that need no step, by kind."""
+    found = flattened_image(env.observation_space)
+    for layer in layers(env):
+        if key := NORMALIZERS.get(type(layer)):
+            found[key] = (
+                f"the wrapper {type(layer).__name__} starts over in every evaluation and resume; "
+                f"take it out, and leave that to `{key}`"
+            )
+        for name in dir(type(layer)):
+            if name.startswith("rlkit_") and name not in NAMES:
+                found[name] = f"`{name}` is never called; rlkit knows {', '.join(NAMES)}"
+    return found
+
+
+def is_amount(flag: Any) -> bool:
+    """Whether what stands for a flag looks like a reward."""
+    return isinstance(flag, (int, float, np.number)) and flag not in (0, 1)
 
 
 def flattened_image(space: Any) -> dict[str, str]:

@@ -9,8 +9,10 @@ use clap::{Args, Subcommand};
 use super::config::Choice;
 use super::eval::coverage;
 use super::{Global, output};
+use crate::env::Source;
 use crate::env::check::{Report, check};
 use crate::env::gym::Session;
+use crate::eval::try_environment;
 use crate::terminal::{grouped, one_line, warn};
 use crate::{Error, Result};
 
@@ -34,8 +36,9 @@ enum Command {
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let Command::Check { choice, pdb } = arguments.command;
-    let config = choice.resolve()?;
+    let mut config = choice.resolve()?;
     config.require_env()?;
+    try_environment(&mut config, &Source::default())?;
 
     // Ctrl+C is Python's to answer first: its traceback shows where a step is stuck.
     let interrupted = Arc::new(AtomicBool::new(false));

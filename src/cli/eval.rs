@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
 
 use clap::Args;
 use indicatif::ProgressBar;
@@ -19,7 +18,7 @@ use crate::nn::Backend;
 use crate::run::Run;
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoint::{Which, store};
-use crate::terminal::{is_time_to_remind, note, one_line, warn};
+use crate::terminal::{Reminder, note, one_line, warn};
 use crate::train::lineage::{code_change, find_environment};
 use crate::{Error, Result};
 
@@ -155,14 +154,13 @@ fn settings(trained: &Config, arguments: &Arguments) -> Result<(Config, bool)> {
 struct Bar {
     line: ProgressBar,
     progress: Progress,
-    /// When it began, and the seconds since then that have been dealt with.
-    clock: (Instant, u64),
+    reminder: Reminder,
 }
 
 impl Bar {
     fn new(episodes: usize) -> Self {
         let (line, progress) = (ProgressBar::new_spinner(), Progress::new(episodes));
-        Self { line, progress, clock: (Instant::now(), 0) }
+        Self { line, progress, reminder: Reminder::new() }
     }
 }
 
@@ -170,11 +168,7 @@ impl Spectator for Bar {
     fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
         batch.take_warnings().into_values().for_each(|text| self.line.suspend(|| warn(text)));
         match self.progress.add(transition) {
-            Some(text) if self.line.is_hidden() => {
-                let now = self.clock.0.elapsed().as_secs();
-                let mut passed = std::mem::replace(&mut self.clock.1, now) + 1..=now;
-                passed.any(is_time_to_remind).then(|| note(text));
-            }
+            Some(text) if self.line.is_hidden() => self.reminder.offer(text),
             Some(text) => self.line.set_message(text),
             None => {}
         }

@@ -59,7 +59,11 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             let overview = run::Overview::read(&run)?;
             let mut config = logged_config(&overview)?.resolve(&choice.overrides())?;
             find_environment(&run, &mut config);
-            for change in overview.describe_changes() {
+            let overridden = logged_config(&overview)?.resolve(&[""; 0])?.differences(&config);
+            let stands = |change: &String| {
+                !overridden.iter().any(|own| change.starts_with(&format!("{}:", own.key)))
+            };
+            for change in overview.describe_changes().into_iter().filter(stands) {
                 warn(format_args!("that run had {change}; this one starts with the latter"));
             }
             Goal::New(Box::new(config), Some(run))

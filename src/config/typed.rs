@@ -162,6 +162,9 @@ impl<'a> Reader<'a> {
         let sibling = closest(name, fields.iter().copied()).map(|name| child_key(&self.key, name));
         let hint = match key_meant_by(name, self.algorithm).or(sibling) {
             _ if known.contains(&full) => "in a file, write a dotted key as nested keys".into(),
+            _ if ["eval.id", "eval.kwargs", "eval.wrappers"].contains(&&*full) => {
+                format!("did you mean `eval.env.{name}`?")
+            }
             Some(meant) => format!("did you mean `{meant}`?"),
             None => format!("the keys here are {}", fields.join(", ")),
         };

@@ -57,7 +57,7 @@ pub(crate) struct Match<'a> {
 }
 
 /// For the environments of an evaluation at `step`, whose numbers follow training's.
-pub(crate) fn request<'a>(config: &'a Config, seeds: &'a [u64], step: u64) -> Request<'a> {
+pub(super) fn request<'a>(config: &'a Config, seeds: &'a [u64], step: u64) -> Request<'a> {
     let first = config.workers.count * config.workers.envs;
     let progress = Progress { step, total: config.total_steps() };
     Request { first, progress, training: false, ..Request::new(config, seeds) }

@@ -233,7 +233,7 @@ impl Plan {
             false => "rank by eval/return_mean, with `eval.env` set to one",
         };
         Some(format!(
-            "the groups are scored on different tasks, so the easiest will rank first; {remedy}"
+            "the groups are scored on different tasks, so the easiest may rank first; {remedy}"
         ))
     }
 

@@ -6,7 +6,6 @@ use super::mailbox::{Doing, Mailbox};
 use super::state::State;
 use crate::config::Config;
 use crate::env::batch::Batch;
-use crate::env::{Source, Spec};
 use crate::eval::{self, Evaluation, Match, Progress, Spectator, Transition};
 use crate::nn::Backend;
 use crate::workers::{Plan, unless_it_panics};
@@ -16,20 +15,6 @@ pub(super) fn is_due(config: &Config, state: &State) -> bool {
     let (step, last) = (state.step(), state.record.evaluated);
     let periodic = config.eval.every.is_some_and(|every| step / every > last / every);
     config.eval.episodes > 0 && (periodic || step >= config.total_steps())
-}
-
-/// Makes one of `eval.env`, so that a fault in it does not wait for the run's end. Gives its spaces,
-/// and keeps its code in `config`.
-pub(super) fn try_environment(config: &mut Config, source: &Source) -> Result<Option<Spec>> {
-    if !config.has_eval_env() || config.eval.episodes == 0 {
-        return Ok(None);
-    }
-    config.require_env()?;
-    let (source, own) = (source.for_evaluation(config)?, config.for_evaluation());
-    let batch = source.open(&eval::request(&own, &[0], 0));
-    let batch = batch.map_err(|error| error.hint("that is the environment of `eval.env`"))?;
-    config.origin.evaluation_code = batch.code().map(Into::into);
-    Ok(Some(batch.spec().clone()))
 }
 
 /// `None` if it was abandoned for a stop.
@@ -52,7 +37,8 @@ pub(super) fn play(plan: &Plan, state: &State, mailbox: &Mailbox) -> Result<Opti
     };
     let mut spectator = UntilStopped(mailbox, Progress::new(game.episodes));
     let played = unless_it_panics(|| eval::play(&game, &mut [&mut spectator]));
-    let advice = "evaluation makes environments of its own; `eval.episodes=0` turns it off";
+    let advice = "evaluation makes environments of its own; a resume with `eval.env` changes them, \
+                  and one with `eval.episodes=0` turns it off";
     played
         .map_err(|panic| panic.at("evaluation"))?
         .map_err(|error| Error::failed(error).hint(advice))

@@ -7,10 +7,11 @@ use super::mailbox::Mailbox;
 use super::signals::Listener;
 use super::state::State;
 use super::writer::Writer;
-use super::{Options, Summary, evaluation};
+use super::{Options, Summary};
 use crate::Result;
 use crate::algorithm::{self, Started};
 use crate::config::Config;
+use crate::eval::try_environment;
 use crate::policy::check_fit;
 use crate::run::Logger;
 use crate::workers::{Order, Plan};
@@ -20,7 +21,7 @@ pub(super) fn prepare(options: &Options, mut config: Config) -> Result<Started> 
     let (start, mut source) = (algorithm::of(&config).start, options.source.clone());
     source.quiet = options.quiet;
     // First, since some environments allow only so many instances at once.
-    let evaluated = evaluation::try_environment(&mut config, &source)?;
+    let evaluated = try_environment(&mut config, &source)?;
     let started = start(Order { config, source, ray: options.ray.as_deref() })?;
     let Plan { config, model, .. } = &*started.plan;
     let fits = evaluated.map_or(Ok(()), |spec| check_fit(&model.spec, &spec));

@@ -101,8 +101,8 @@ impl Progress {
     fn describe(&self, state: &State, step: u64) -> String {
         let lasted = self.since.0.elapsed();
         let round = match step - state.step() {
-            0 => format!("{} s into a round", lasted.as_secs()),
-            steps => format!("{} steps and {} s into a round", grouped(steps), lasted.as_secs()),
+            0 => format!("round: {} s", lasted.as_secs()),
+            steps => format!("round: {} steps, {} s", grouped(steps), lasted.as_secs()),
         };
         match &self.doing {
             Doing::Evaluating(text) => text.clone(),

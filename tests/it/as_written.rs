@@ -274,3 +274,21 @@ class Third(as_written.Cue):
     assert_says(&stderr(&named), &["not a number", "which a resume may change", "--resume named"]);
     sandbox.json(&["train", "--resume=named", "log.info={}", "eval.episodes=0"]);
 }
+
+#[test]
+fn every_copy_is_closed_though_that_is_slow_or_fails() {
+    let sandbox = project();
+    let source = "import time, as_written
+class Closing(as_written.Cue):
+    def __init__(self, index):
+        self.index = index
+    def close(self):
+        assert self.index > 0, 'the first is stuck'
+        time.sleep(1.2)
+        open('closed', 'a').write(str(self.index))";
+    sandbox.write("closing.py", source);
+    let closing =
+        ["env.id=closing.py:Closing", "env.index_kwarg=index", "workers={count: 1, envs: 4}"];
+    assert_says(&stderr(&sandbox.exits(0, &small("run", &closing))), &["the first is stuck"]);
+    assert_eq!(sandbox.read("closed"), "123");
+}

@@ -127,7 +127,7 @@ fn a_resume_that_loses_state_names_it() {
         let said = resumed("as_written.py:Curriculum", algorithm, "steps=256");
         assert_says(&said, &["started over with `episodes`, so", methods]);
     }
-    let names = "with `history`, `changing.VISITS`, `Forgetful.total`, `stats.best`, so";
+    let names = "`history`, `ended`, `changing.VISITS`, `Forgetful.total`, `stats.best`, `notes.resets`, so";
     assert_says(&resumed("changing.py:Forgetful", &ppo, "steps=256"), &[names]);
 
     let source = "import as_written
@@ -194,7 +194,8 @@ fn a_fault_in_the_evaluations_environment_is_found_before_training() {
         ("eval:\n  env:\n    id: CartPol-v1", &["bad.yaml:4:", "`CartPole-v1`?", "`eval.env`"][..]),
         ("eval:\n  env:\n    kwargs: {g: 1}", &["bad.yaml:4:", "unknown key", "`eval.env`"]),
         ("eval: {env: {id: Acrobot-v1}}", &["`eval.env`", "observations are Vector(4)"]),
-        ("eval: {env: {kwarg: {}}}", &["did you mean `eval.env.kwargs`?"]),
+        ("eval: {kwargs: {}}", &["did you mean `eval.env.kwargs`?"]),
+        ("eval: {env: {id: 'forms.py:Unclear', kwargs: {fault: x}}}", &["KeyError", "`eval.env`"]),
     ] {
         sandbox.write("bad.yaml", format!("env: {{id: CartPole-v1}}\n{keys}"));
         assert_says(&sandbox.refusal(&["train", "--config=bad.yaml"]), parts);

@@ -67,6 +67,15 @@ fn an_image_that_is_flattened_is_named() {
 }
 
 #[test]
+fn a_normalising_wrapper_a_misspelt_method_and_a_swapped_reward_are_named() {
+    let wrapped = ["--env=forms.py:Muddled", "env.wrappers=[NormalizeObservation]"];
+    let found = warnings(&project(), &[&["--config=small.yaml"], &wrapped[..]].concat());
+    assert_eq!(found.len(), 3, "{found:?}");
+    let parts = ["`normalize.observations`", "`rlkit_progess` is never called", "in that order"];
+    assert_says(&found.join("\n"), &parts);
+}
+
+#[test]
 fn episodes_that_never_end_are_named_unless_a_limit_is_known() {
     let endless = ["--env=as_written.py:SlowEndless", "steps=128"];
     for algorithm in [&["--config=small.yaml"][..], &DQN] {
@@ -123,7 +132,7 @@ fn a_slow_import_round_and_evaluation_each_say_how_far_they_are() {
     hears("said", "importing gated.py runs its line 5, `wait_at('import')`");
     hears("said", "put it under `if __name__ == \"__main__\":`");
     open("import");
-    hears("said", "10 steps and");
+    hears("said", "round: 10 steps,");
     open("round");
     hears("said", "evaluating: 0 of 3 episodes,");
 
@@ -158,7 +167,7 @@ fn env_check_tells_interference_carried_state_and_bad_seeding_apart() {
         (
             "changing.py:Forgetting",
             json!([true, true, false, true]),
-            json!(["stats.best"]),
+            json!(["ended", "stats.best"]),
             "rlkit_save",
         ),
         ("as_written.py:Slot", json!([true, true, null, false]), json!([]), "env.index_kwarg"),

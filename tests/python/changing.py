@@ -175,27 +175,33 @@ VISITS = {}
 class Forgetful(Cue):
     """Keeps state in every usual place, though none of it shows. The rest must not be named."""
 
-    total = 0
+    total = ended = 0
 
     def __init__(self):
         self.history, self.stats, self.process = [], Stats(), os.getpid()
-        self.foreign, self.table = types.SimpleNamespace(), [[1, 2], [3]]
+        self.notes, self.table = types.SimpleNamespace(resets=0), [[1, 2], [3]]
 
     def reset(self, **kwargs):
         self.history.append(0)
         self.stats.best[1] += 1
+        self.notes.resets += 1
         Forgetful.total += 1
         VISITS[len(VISITS)] = 1
         self.trail = [float("nan"), (1, "a")]
         return super().reset(**kwargs)
 
+    def info(self):
+        if self.t == 10:
+            self.ended += 1
+        return {}
+
 
 class Forgetting(Forgetful):
     def rlkit_save(self):
-        return self.history, Forgetful.total, VISITS
+        return self.history, self.notes.resets, Forgetful.total, VISITS
 
     def rlkit_restore(self, state):
-        self.history, Forgetful.total, visits = state
+        self.history, self.notes.resets, Forgetful.total, visits = state
         VISITS.clear()
         VISITS.update(visits)
 

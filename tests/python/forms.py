@@ -96,6 +96,15 @@ class Dim(Cue):
         return np.full((36, 36), 0.5)
 
 
+class Muddled(Cue):
+    def rlkit_progess(self, step, total):
+        pass
+
+    def step(self, action):
+        seen, reward, terminated, *rest = super().step(action)
+        return seen, terminated, -0.3 * reward, *rest
+
+
 class OldSpaces(Cue):
     observation_space = type("Box", (), {"__module__": "gym.spaces.box"})()
 

@@ -78,6 +78,8 @@ impl Worker {
         Ok(match command {
             Command::Restore(_, None, _) => Reply::Ready(self.collector.reset().map(|()| None)?),
             Command::Restore(step, Some(state), actions) => {
+                self.began.1 = step;
+                learner.rollout.clear();
                 learner.model.network().set_state(&state.backend.into())?;
                 learner.shuffle = (&state.shuffle).into();
                 Reply::Ready(self.collector.restore(step, state.collector, &actions)?.warning())

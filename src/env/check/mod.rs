@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::ObservationSpace;
-use super::batch::{Fault, NewActions, Restored, Saved};
+use super::batch::{Batch, Fault, NewActions, Restored, Saved};
 use super::gym::{OUTSIDE_SPACE, Session};
 use crate::Result;
 use crate::config::Config;
@@ -99,6 +99,12 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
     Ok(report)
 }
 
+/// Takes one random step in a batch of one.
+pub(crate) fn take_a_step(batch: Box<dyn Batch>, config: &Config) -> Result<(), Fault> {
+    let mut player = Player::of(batch, config, 1);
+    player.reset().and_then(|()| player.step())
+}
+
 /// Also gives the episodes that ended, and the steps per second.
 fn play(player: &mut Player) -> Result<(Original, Vec<Episode>, f64), Fault> {
     player.reset()?;
@@ -133,7 +139,8 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
     if report.copies_interfere == Some(true) {
         report.warnings.push(
             "copies interfere: one behaves differently with another in its process; keep its state \
-             in `self`, not in a module or a class, or set workers.envs=1"
+             in `self`, not in a module or a class, or set workers.envs=1 with a longer \
+             `workers.rollout`"
                 .into(),
         );
     }
@@ -149,7 +156,7 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
         report.warnings.push(format!(
             "state is carried between episodes{}, and a resume would start it over; have \
              `rlkit_save` and `rlkit_restore` keep it",
-            names.map_or(String::new(), |names| format!(" in {names}"))
+            names.map_or(String::new(), |names| format!(", which shows in {names}"))
         ));
     }
     (report.carries_state, report.carried_attributes) = (Some(carries), restored.differing);

@@ -10,6 +10,7 @@ use crate::env::gym::{Bridge, Session};
 use crate::env::{ActionSpace, Observations, Outcome, is_built_in, open};
 use crate::math::distribution::mask;
 use crate::math::random::{Purpose, Stream, environment_seeds, stream};
+use crate::terminal::Reminder;
 use crate::{Error, Result};
 
 /// Play goes on until it has both of these, or for `PATIENCE`.
@@ -35,6 +36,8 @@ pub(super) struct Player {
     /// For each copy, so that the first acts the same with any others beside it.
     pub random: Vec<Stream>,
     pub steps: usize,
+    /// Only for a check that someone is waiting for.
+    reminder: Option<Reminder>,
 }
 
 impl Player {
@@ -47,9 +50,13 @@ impl Player {
             let bridge = Bridge::start(&request, session)?;
             (Some(bridge.spaces().clone()), Box::new(bridge))
         };
+        Ok(Self { spaces, reminder: Some(Reminder::new()), ..Self::of(batch, config, copies) })
+    }
+
+    pub fn of(batch: Box<dyn Batch>, config: &Config, copies: usize) -> Self {
         let random = (0..copies).map(|copy| stream(config.seed, copy, Purpose::Actions)).collect();
         let out = Stepped::new(batch.spec(), copies, config.log.info.len());
-        Ok(Self { batch, spaces, out, random, steps: 0 })
+        Self { batch, spaces: None, out, random, steps: 0, reminder: None }
     }
 
     pub fn reset(&mut self) -> Result<(), Fault> {
@@ -75,6 +82,9 @@ impl Player {
             actions.extend(action);
         }
         space.clip(&actions.clone(), &mut actions);
+        if let Some(reminder) = self.reminder.as_mut().filter(|_| self.batch.runs_in_python()) {
+            reminder.offer(format_args!("playing at random: {} steps of this copy", self.steps));
+        }
         self.steps += 1;
         self.batch.step(&actions, &mut self.out)?;
 

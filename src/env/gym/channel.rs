@@ -51,6 +51,9 @@ const MODULES: &[(&str, &str)] = &modules![
 /// is not enough, since an environment's own children may hold it open.
 const HEARTBEAT: Duration = Duration::from_millis(100);
 
+/// For each environment's `close`.
+const CLOSING_TIME: Duration = Duration::from_secs(30);
+
 /// What went wrong, as python/bridge/problems.py reports it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -192,6 +195,15 @@ impl Channel {
             }
         }
         Ok(())
+    }
+
+    /// Has the environments closed, unless Python is gone or nobody waits for it any more.
+    pub fn close(&mut self, memory: &Memory) -> Reply {
+        if self.has_ended() || self.halt.check().is_err() {
+            return Ok((Value::Null, vec![]));
+        }
+        self.timeout = self.timeout.map(|_| CLOSING_TIME);
+        self.request(&serde_json::json!({"command": "close"}), &[], memory)
     }
 
     pub fn has_ended(&mut self) -> bool {

@@ -73,7 +73,7 @@ impl Memory {
         }
     }
 
-    /// Which environment is at work, and a count of replayed steps. Python may be writing them.
+    /// Which environment is at work, and a count of replayed steps and closes. Python may be writing them.
     pub fn progress(&self) -> [i64; 2] {
         // SAFETY: `span` checks bounds and alignment. A torn value could only misname an environment.
         unsafe { self.span::<i64>(self.at.progress, 0, 2).cast::<[i64; 2]>().read_volatile() }

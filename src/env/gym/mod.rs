@@ -14,6 +14,7 @@ use super::batch::{Batch, Fault, Restored, Saved, Stepped, Warnings};
 use super::{Frame, Spec, each_type};
 use crate::env::Outcome;
 use crate::rope::Rope;
+use crate::terminal::warn;
 use crate::{Error, Result};
 use bounds::Limits;
 use channel::{Channel, Problem};
@@ -92,6 +93,14 @@ impl Bridge {
         if let Some(breach) = self.limits.as_ref().and_then(|own| own.breach(&out.observations)) {
             self.limits = None;
             self.warnings.insert(OUTSIDE_SPACE.into(), breach);
+        }
+    }
+}
+
+impl Drop for Bridge {
+    fn drop(&mut self) {
+        if let Err(problem) = self.channel.close(&self.memory) {
+            warn(format_args!("not every environment was closed: {}", problem.message));
         }
     }
 }

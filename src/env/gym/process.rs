@@ -32,8 +32,8 @@ const VARIABLES: [(&str, &str); 6] = [
     ("PYGAME_HIDE_SUPPORT_PROMPT", "1"),
 ];
 
-/// How long environments get to `close()`.
-const CLOSING_TIME: Duration = Duration::from_secs(3);
+/// How long Python gets to leave by itself.
+const LEAVING_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct Process {
     python: Child,
@@ -96,7 +96,7 @@ impl Process {
 
     /// Says how Python ended, and in which function if it crashed.
     pub fn obituary(&mut self) -> String {
-        let status = self.wait(CLOSING_TIME);
+        let status = self.wait(LEAVING_TIME);
         self.kill();
         let how = match (status.and_then(|s| s.code()), status.and_then(|s| s.signal())) {
             (Some(code), _) => format!("exited with code {code}"),
@@ -114,7 +114,7 @@ impl Process {
         unsafe { libc::kill(self.python.id() as libc::pid_t, libc::SIGUSR2) };
         let began = Instant::now();
         while self.stacks.metadata().is_ok_and(|file| file.len() == 0)
-            && began.elapsed() < CLOSING_TIME
+            && began.elapsed() < LEAVING_TIME
         {
             std::thread::sleep(Duration::from_millis(10));
         }
@@ -169,7 +169,7 @@ impl Process {
 /// The socket must be closed first, which is what asks Python to leave.
 impl Drop for Process {
     fn drop(&mut self) {
-        self.wait(CLOSING_TIME);
+        self.wait(LEAVING_TIME);
         self.kill();
     }
 }
