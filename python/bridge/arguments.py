@@ -21,8 +21,12 @@ def with_infinities(value: Any) -> Any:
 
 
 def is_stock(creator: object) -> bool:
-    """Whether this class or function is Gymnasium's or ALE's own."""
-    return str(getattr(creator, "__module__", "")).partition(".")[0] in ("gymnasium", "ale_py")
+    """Whether this class or function is Gymnasium's, ALE's or EnvPool's own."""
+    return package_of(creator) in ("gymnasium", "ale_py", "envpool")
+
+
+def package_of(creator: object) -> str:
+    return str(getattr(creator, "__module__", "")).partition(".")[0]
 
 
 def parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:

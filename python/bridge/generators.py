@@ -17,9 +17,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from .arguments import package_of
+
 # How many of an environment's values are looked at, nearest first, and of one list or dict.
 MAX_VALUES, MAX_ITEMS = 5000, 64
 PLAIN = (str, bytes, int, float, type(None), np.ndarray, np.generic)
+OPEN = (gymnasium.Env, gymnasium.vector.VectorEnv, gymnasium.Space)
+# The packages whose wrappers lie around an environment with many agents.
+TEAMS = ("pettingzoo", "supersuit", __package__)
 
 
 def is_generator(value: object) -> bool:
@@ -100,7 +105,7 @@ class Search:
         elif issubclass(kind, type):
             if value.__module__ in self.modules:
                 yield from vars(value).items()
-        elif kind.__module__ in self.modules or issubclass(kind, (gymnasium.Env, gymnasium.Space)):
+        elif kind.__module__ in self.modules or issubclass(kind, OPEN) or package_of(kind) in TEAMS:
             attributes = dict(vars(value)) if kind.__dictoffset__ else {}
             if self.seed is not None and attributes.get("_np_random_seed") == self.seed:
                 # Each reset makes this one anew.

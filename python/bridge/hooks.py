@@ -20,7 +20,9 @@ def layers(env: Any) -> list[Any]:
         if any(env is outer for outer in found):
             break
         found.append(env)
-    return found
+    # PettingZoo's conversions keep what they wrap under another name.
+    inner = getattr(env, "unwrapped", env)
+    return found if any(inner is outer for outer in found) else [*found, inner]
 
 
 def methods(env: Any, name: str) -> list[Callable[..., Any]]:
@@ -52,11 +54,13 @@ class Hooks:
 
     def before_reset(self, step: int, total: int) -> None:
         """Saving comes first, so that a replay can restore, and then do just what was done here."""
-        packer = Packer()
-        states = [packer.pack(save()) for save in self.save]
-        self.unsent = {"step": step, "total": total, "states": states}
+        self.unsent = {"step": step, "total": total, "states": self.states()}
         for tell in self.tell:
             tell(step, total)
+
+    def states(self) -> list[Any]:
+        packer = Packer()
+        return [packer.pack(save()) for save in self.save]
 
     def take_mark(self) -> str | None:
         unsent, self.unsent = self.unsent, None
@@ -65,15 +69,18 @@ class Hooks:
     def go_back(self, mark: str) -> tuple[int, int]:
         """Gives the step and the total that the marked episode began with."""
         saved = json.loads(mark)
-        if saved["states"] and len(saved["states"]) != len(self.restore):
+        self.put_back(saved["states"])
+        return saved["step"], saved["total"]
+
+    def put_back(self, states: list[Any]) -> None:
+        if states and len(states) != len(self.restore):
             problem = (
-                f"the checkpoint holds what {len(saved['states'])} `rlkit_save` returned, "
+                f"the checkpoint holds what {len(states)} `rlkit_save` returned, "
                 f"but there are now {len(self.restore)} `rlkit_restore`"
             )
             raise Problem(problem, "put the methods back as they were", key=None)
-        for restore, state in zip(self.restore, saved["states"]):
+        for restore, state in zip(self.restore, states):
             try:
                 restore(unpack(state))
             except Exception as error:  # noqa: BLE001 - going on without the state would lose it
                 raise Problem(f"`rlkit_restore` failed\n{own_traceback(error)}", key=None) from None
-        return saved["step"], saved["total"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import difflib
+import functools
 import importlib
 import importlib.util
 import sys
@@ -15,14 +16,21 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import VectorEnv, VectorWrapper
 
-from .arguments import as_declared, is_stock, parameters, with_infinities
+from .arguments import as_declared, is_stock, package_of, parameters, with_infinities
+from .kinds import construct, is_a, is_surely_a_batch, make_batch
 from .pinned import Pinned
-from .problems import OLD_GYM, Problem, Unknown, install, is_from_old_gym
+from .problems import OLD_GYM, Problem, Unknown, install
+from .team import Team, has_agents
 
 WRAPPER_FORM = "write a wrapper as `Name`, `file.py:Name` or `{Name: {argument: value}}`"
-# As `max_episode_steps`, to `gymnasium.make`.
-NO_LIMIT = -1
+# The arguments that are `gymnasium.make_vec`'s own.
+MAKE_VEC = {"vectorization_mode", "vector_kwargs"}
+CLIPPED = (
+    "ALE's batch clips rewards to ±1, so the returns are not the game's score; set "
+    "`env.kwargs.reward_clipping`, to false for the score"
+)
 
 
 class Maker:
@@ -35,15 +43,26 @@ class Maker:
         self.files: dict[Path, ModuleType] = {}
         sys.path[:0] = folders
         self.target = self.find_environment(env["id"].removeprefix("gym:"))
-        creator = creator_of(self.target)
+        self.creator = creator = creator_of(self.target, env["vector"])
         self.kwargs = as_declared(creator, with_infinities(env["kwargs"]), otherwise=list)
+        # For any other id, `make_vec` would step copies in a loop, as rlkit does by itself.
+        is_plain_id = isinstance(self.target, str) and "num_envs" not in parameters(creator)
+        is_plain_id = is_plain_id and not gymnasium.spec(str(self.target)).vector_entry_point
+        self.is_batch = env["vector"] and not (is_plain_id and MAKE_VEC.isdisjoint(self.kwargs))
         self.wrappers = [self.find_wrapper(entry) for entry in with_infinities(env["wrappers"])]
+        self.is_batch |= env["vector"] and any(is_a(w, VectorWrapper) for w, _ in self.wrappers)
+        clips = self.is_batch and "reward_clipping" in parameters(creator).keys() - self.kwargs
+        self.warnings = {"clipped score": CLIPPED} if clips and is_stock(creator) else {}
         self.index_kwarg = env["index_kwarg"]
         # Stock classes draw only from `np_random`, which each reset seeds.
         self.is_stock = all(map(is_stock, [creator, *(wrapper for wrapper, _ in self.wrappers)]))
 
-    def make(self, index: int, render: bool) -> Any:
+    def make(self, index: int, render: bool, count: int, seed: int) -> Any:
+        """A batch has `count` environments, and gets the `seed` if it asks for one."""
         kwargs = self.kwargs | ({self.index_kwarg: index} if self.index_kwarg else {})
+        if self.is_batch:
+            wants_seed = "seed" in parameters(self.creator) or package_of(self.creator) == "envpool"
+            kwargs = ({"seed": seed >> 1} if wants_seed else {}) | kwargs | {"num_envs": count}
         if render:
             # Only trying shows whether a constructor takes it, itself or through **kwargs.
             with contextlib.suppress(TypeError):
@@ -52,15 +71,28 @@ class Maker:
 
     def make_with(self, kwargs: dict[str, Any]) -> Any:
         """Each copy gets arguments of its own, which it may keep and change."""
-        kwargs = copy.deepcopy(kwargs)
+        kwargs, limit = copy.deepcopy(kwargs), None
         if isinstance(kwargs.get("max_episode_steps"), float):
             kwargs["max_episode_steps"] = int(kwargs["max_episode_steps"])
-        if isinstance(self.target, str):
+        if self.is_batch:
+            env = make_batch(self.target, self.creator, kwargs)
+        elif isinstance(self.target, str):
             env = gymnasium.make(self.target, **{"disable_env_checker": True, **kwargs})
         else:
-            env = construct(self.target, kwargs)
+            env, limit = construct(self.target, kwargs)
         for wrapper, arguments in self.wrappers:
+            if is_a(wrapper, gymnasium.Wrapper) and (isinstance(env, VectorEnv) or has_agents(env)):
+                problem = f"{wrapper.__name__} wraps a single environment, which this is not"
+                hint = "use gymnasium.wrappers.vector for a batch, and SuperSuit for many agents"
+                raise Problem(problem, hint, "env.wrappers")
             env = wrapper(env, **copy.deepcopy(arguments))
+        if self.is_batch:
+            return env
+        if has_agents(env):
+            return Team(env, limit)
+        if is_surely_a_batch(env):
+            name = type(getattr(env, "unwrapped", env)).__name__
+            raise Problem(f"{name} is a batch of environments", "set env.vector=true")
         return env
 
     def find_environment(self, name: str) -> str | Callable[..., Any]:
@@ -71,8 +103,16 @@ class Maker:
         before = set(gymnasium.registry)
         module = self.load(place, "env.id")
         found: Callable[..., Any] | None = getattr(module, name, None)
+        if isinstance(found, ModuleType):
+            found = getattr(found, "parallel_env", None)
         if callable(found):
             return found
+        if place == "envpool":
+            if name not in (known := module.list_all_envs()):
+                raise Unknown("EnvPool has no such task", [f"envpool:{key}" for key in known])
+            task = functools.partial(module.make_gymnasium, name)
+            task.__module__ = place
+            return task
         if name in gymnasium.registry:
             return name
         if hasattr(found, "step"):
@@ -80,7 +120,7 @@ class Maker:
             raise Problem(f"`{name}` is one environment, but rlkit makes many", hint)
         if name in getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", ()):
             raise Problem(f"`{name}` is registered with the old `gym` package", OLD_GYM)
-        offered = [key for key, value in vars(module).items() if hasattr(value, "step")]
+        offered = [key for key, value in vars(module).items() if can_be_named(value)]
         offered += sorted(set(gymnasium.registry) - before)
         reason = f"{place} neither defines nor registers `{name}`"
         raise Unknown(reason, [f"{place}:{key}" for key in offered])
@@ -93,7 +133,9 @@ class Maker:
         if not isinstance(name, str) or not isinstance(arguments, dict):
             raise Problem(f"`env.wrappers` cannot hold {entry!r}", WRAPPER_FORM, "env.wrappers")
         place, _, attribute = name.rpartition(":" if ":" in name else ".")
-        module = self.load(place or "gymnasium.wrappers", "env.wrappers")
+        is_batched = self.is_batch and hasattr(gymnasium.wrappers.vector, attribute)
+        place = place or "gymnasium.wrappers" + ".vector" * is_batched
+        module = self.load(place, "env.wrappers")
         wrapper = getattr(module, attribute, None)
         if not callable(wrapper):
             close = difflib.get_close_matches(attribute, dir(module), n=1)
@@ -124,6 +166,11 @@ class Maker:
         if path not in self.files:
             self.files[path] = import_file(path, self.pinned)
         return self.files[path]
+
+
+def can_be_named(value: object) -> bool:
+    is_pettingzoos = isinstance(value, ModuleType) and "parallel_env" in vars(value)
+    return is_pettingzoos or hasattr(value, "step")
 
 
 def import_file(path: Path, pinned: Pinned) -> ModuleType:
@@ -160,22 +207,13 @@ def registered(name: str) -> str:
     raise Unknown("it is neither built in nor in Gymnasium", list(gymnasium.registry), hint)
 
 
-def creator_of(target: str | Callable[..., Any]) -> Any:
+def creator_of(target: str | Callable[..., Any], vector: bool) -> Any:
     """The class or function behind a registered id."""
-    entry = gymnasium.spec(target).entry_point if isinstance(target, str) else target
-    return load_env_creator(entry) if isinstance(entry, str) else entry
-
-
-def construct(creator: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    """Calls a class or function, treating the arguments as `gymnasium.make` does."""
-    own_limit = "max_episode_steps" in parameters(creator)
-    limit = None if own_limit else kwargs.pop("max_episode_steps", None)
-    env = creator(**kwargs)
-    for needed in ("observation_space", "action_space", "reset", "step"):
-        if not hasattr(env, needed):
-            hint = "subclass gymnasium.Env, and set both spaces in __init__"
-            raise Problem(f"{type(env).__name__} has no `{needed}`", hint)
-    if is_from_old_gym(env.observation_space) or is_from_old_gym(env.action_space):
-        # Here, since Gymnasium's wrappers would refuse it with less to say.
-        raise Problem(f"the spaces of {type(env).__name__} are from the old `gym` package", OLD_GYM)
-    return env if limit is None or limit == NO_LIMIT else gymnasium.wrappers.TimeLimit(env, limit)
+    if not isinstance(target, str):
+        return target
+    spec = gymnasium.spec(target)
+    entry = vector and spec.vector_entry_point or spec.entry_point
+    creator = load_env_creator(entry) if isinstance(entry, str) else entry
+    if not vector and (creator is None or is_a(creator, VectorEnv)):
+        raise Problem(f"{target} is a batch of environments", "set env.vector=true")
+    return creator

@@ -29,6 +29,11 @@ def look_up(info: Any, key: str) -> Any:
     return look_up(info.get(outer), inner)
 
 
+def not_a_number(key: str, found: Any) -> Problem:
+    hint = "take it out of `log.info`, which a resume may change too"
+    return Problem(f"`info[{key!r}]` is {found!r:.80}, not a number", hint, "log.info")
+
+
 class Metrics:
     """The running figures of one environment's episode."""
 
@@ -43,10 +48,7 @@ class Metrics:
                 continue
             value = float(found) if isinstance(found, (float, int)) else as_number(found)
             if value is None:
-                message = f"`info[{key!r}]` is {found!r:.80}, not a number"
-                raise Problem(
-                    message, "take it out of `log.info`, which a resume may change too", "log.info"
-                )
+                raise not_a_number(key, found)
             total, count = self.totals.get(key, (value, 0))
             self.totals[key] = (COMBINE[reduction](total, value) if count else value, count + 1)
 

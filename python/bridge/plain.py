@@ -22,8 +22,8 @@ PLAIN = "return numbers, text, lists, dicts and NumPy arrays"
 class Packer:
     """Packs one copy's state, within the limits."""
 
-    def __init__(self) -> None:
-        self.room = MAX_BYTES
+    def __init__(self, room: int = MAX_BYTES) -> None:
+        self.room = room
 
     def spend(self, size: int) -> None:
         self.room -= size

@@ -28,6 +28,7 @@ OWN_INDEX = "if each copy needs a port or a folder of its own, `env.index_kwarg`
 SAME_INDEX = (
     "every run counts its copies from 0, so another may have this one; a sweep needs --jobs 1"
 )
+IS_BATCH = "if it steps many environments at once, set env.vector=true"
 IN_USE = (errno.EADDRINUSE, errno.EAGAIN, errno.EBUSY, errno.EEXIST)
 
 # Modules whose package has another name.
@@ -102,6 +103,13 @@ def diagnose(error: BaseException) -> Problem | None:
     outside = innermost.filename.startswith("<") or "gymnasium" in innermost.filename
     if isinstance(error, ValueError) and outside and "(expected 5, got 4)" in text:
         return Problem(OLD_STEP, NEW_STEP)
+    if isinstance(error, TypeError) and re.search(r"missing \d+ required .*'num_envs'", text):
+        return Problem(text, IS_BATCH)
+    if isinstance(error, TypeError) and "unexpected keyword argument 'num_envs'" in text:
+        hint = (
+            "take `num_envs`, and step that many at once; for one environment, set env.vector=false"
+        )
+        return Problem(f"{text}, so it is no batch", hint, "env.vector")
     if isinstance(error, TypeError) and re.search(r"reset\(\) got an .* '(seed|options)'", text):
         return Problem(f"{text}, as in the old Gym API", NEW_RESET)
     return None

@@ -8,13 +8,13 @@ import numpy as np
 
 from . import atari
 from .attributes import Attributes
-from .batch import Batch
+from .copies import Copies
 from .generators import encode
-from .values import RUNNING, Array, as_reward, outcome_of
+from .values import Array
 
 
 class Replayer:
-    def __init__(self, batch: Batch, attributes: Attributes | None) -> None:
+    def __init__(self, batch: Copies, attributes: Attributes | None) -> None:
         """`attributes` are the first copy's, which stands for all."""
         self.batch, self.attributes = batch, attributes
         self.has_replayed_first = False
@@ -33,7 +33,7 @@ class Replayer:
         return marks
 
     def replay(self, index: int, seed: int, marks: dict[str, Any], actions: bytes) -> str | None:
-        """Plays an episode again up to where it was saved. Its row of `rewards` gets their sum.
+        """Plays an episode again up to where it was saved. Its first row gets the rewards' sum.
 
         Names a generator whose numbers it cannot have got again, if there is one.
         """
@@ -83,18 +83,13 @@ class Replayer:
 
     def repeat(self, index: int, rows: Array) -> None:
         batch = self.batch
-        env, total, outcome = batch.envs[index], 0.0, RUNNING
-        for action in batch.action.convert(rows):
+        actions, total, has_ended = batch.action.convert(rows), 0.0, False
+        for start in range(0, len(actions), batch.agents):
             batch.progress[1] += 1
             if batch.switch and batch.switch.swaps:
                 batch.switch.enter(index)
-            observation, reward, _, _, info = result = env.step(action)
-            total += as_reward(reward)
-            if outcome := outcome_of(result):
+            reward, has_ended = batch.repeat(index, actions[start : start + batch.agents])
+            total += reward
+            if has_ended:
                 break
-            batch.write(index, observation)
-            if batch.masked:
-                batch.write_mask(index, info)
-            if batch.metrics:
-                batch.metrics[index].add(info)
-        batch.rewards[index], batch.outcomes[index] = total, outcome
+        batch.rewards[index * batch.agents], batch.arrays["ends"][index] = total, has_ended

@@ -18,14 +18,19 @@ from collections.abc import Callable
 from typing import Any
 
 from .pinned import Pinned
-from .problems import Problem, Unknown, install, own_traceback, report
+from .problems import IS_BATCH, Problem, Unknown, install, own_traceback, report
 from .snapshot import own_modules, snapshot
 from .starting import watched
 
 STEP, DONE, MESSAGE = b"s", b"k", b"m"
 LENGTHS = struct.Struct("<QQ")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
-STARTING = {"load": "making one", "make": "making the other copies", "open": "in its first reset"}
+STARTING = {
+    "import": "importing packages",
+    "load": "making one",
+    "make": "making the other copies",
+    "open": "in its first reset",
+}
 
 Reply = tuple[Any, bytes]
 
@@ -105,6 +110,9 @@ class Server:
 
     def fail(self, error: BaseException) -> None:
         problem = report(error, self.making, self.settings)
+        may_be_a_batch = self.envs and hasattr(getattr(self.envs[0], "unwrapped", None), "num_envs")
+        if may_be_a_batch and not self.maker.is_batch:
+            problem["hint"] = "\n  ".join(filter(None, [problem["hint"], IS_BATCH]))
         if self.post_mortem and not isinstance(error, Unknown):
             import pdb  # noqa: T100
 
@@ -116,13 +124,15 @@ class Server:
         text_size, payload_size = LENGTHS.unpack(self.receive(LENGTHS.size))
         request, payload = json.loads(self.receive(text_size)), self.receive(payload_size)
         commands: dict[str, Callable[[], Any]] = {
+            "import": lambda: self.prepare(request),
             "load": lambda: self.load(request),
             "make": lambda: self.make(request),
             "open": lambda: self.open(request),
             "reset": lambda: self.batch.reset(),
             "close": self.close,
             "replay": lambda: self.replayer.replay(**request["episode"], actions=payload),
-            "bookmarks": lambda: self.replayer.marks(),
+            "bookmarks": lambda: (self.replayer or self.batch).marks(),
+            "restore": lambda: self.batch.restore(request["mark"], request["seed"]),
             "replayed": lambda: self.replayer.finish(**request["marks"]),
         }
         name = request["command"]
@@ -131,8 +141,8 @@ class Server:
                 return commands[name](), b""
         return self.render() if name == "render" else (commands[name](), b"")
 
-    def load(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Makes the first environment, whose observations say whether the rest can fit."""
+    def prepare(self, request: dict[str, Any]) -> None:
+        """Imports the environment's code."""
         self.post_mortem, self.making, self.settings = request["pdb"], True, request["env"]
         if not request["attached"]:
             leave_signals_to_rlkit()
@@ -149,52 +159,82 @@ class Server:
         # Imports get longer than `env.timeout`, so this one is not left for `open`.
         importlib.import_module(".replay", __package__)
         from .loading import Maker
-        from .spaces import describe_observations
         from .streams import Switch
 
         self.switch, folders = Switch(request["seed"]), request["folders"]
         self.maker = Maker(request["env"], folders, Pinned(request["pinned"] or {}, folders))
-        self.envs.append(self.maker.make(request["first"], request["render"]))
-        return describe_observations(self.envs[0].observation_space)
 
-    def make(self, request: dict[str, Any]) -> None:
+    def take_up_streams(self, request: dict[str, Any]) -> None:
+        """Constructors draw in turn from one set of streams, however many processes they are in."""
+        if request["streams"]:
+            self.switch.adopt(request["streams"])
+
+    def load(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        """Makes the first environment, whose observations say whether the rest can fit."""
+        from .spaces import describe_observations
+
+        self.take_up_streams(request)
+        first, count, seed = request["first"], request["count"], request["seed"]
+        self.envs.append(self.maker.make(first, request["render"], count, seed))
+        return (
+            None if self.maker.is_batch else describe_observations(self.envs[0].observation_space)
+        )
+
+    def make(self, request: dict[str, Any]) -> str | None:
+        """Gives the streams, if another process is to go on with them."""
         made = {id(getattr(self.envs[0], "unwrapped", self.envs[0]))}
-        for index in range(1, request["count"]):
-            env = self.maker.make(request["first"] + index, render=False)
+        for index in range(1, 1 if self.maker.is_batch else request["count"]):
+            env = self.maker.make(request["first"] + index, False, 1, request["seed"])
             made.add(id(getattr(env, "unwrapped", env)))
             if len(made) == index:
-                hint = "return a new one each time, or give each a process with workers.envs=1"
+                hint = "return a new one each time, or give each a process with `workers.processes`"
                 raise Problem("the same object was returned twice, for two copies", hint)
             self.envs.append(env)
         self.making = False
+        return self.switch.export() if request["count"] < request["in_all"] else None
 
     def open(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Resets the first environment, and describes them all."""
+        """Resets the first environment, unless another process has, and describes them all."""
         from .attributes import Attributes
-        from .batch import Batch
         from .replay import Replayer
         from .suspects import bounds
 
+        self.take_up_streams(request)
         first, is_stock, is_check = self.envs[0], self.maker.is_stock, request["attached"]
-        self.batch = Batch(self.envs, request, self.memory, None if is_stock else self.switch)
+        self.batch = self.batch_of(request, None if is_stock else self.switch)
+        self.batch.warnings |= self.maker.warnings
         modules = own_modules(self.not_the_users)
-        self.batch.take_over_generators(modules)
-        is_watched = request["training"] and not is_stock
-        attributes = Attributes(first, modules, even_saved=is_check) if is_watched else None
-        self.replayer = Replayer(self.batch, attributes)
-        spaces = (first.observation_space, first.action_space)
+        self.batch.take_over_generators(modules, is_alone=request["in_all"] == 1)
+        if not self.maker.is_batch:
+            is_watched = request["training"] and not is_stock
+            attributes = Attributes(first, modules, even_saved=is_check) if is_watched else None
+            self.replayer = Replayer(self.batch, attributes)
         rate = (getattr(first, "metadata", None) or {}).get("render_fps")
         opened = {
             **self.batch.describe(),
             # Some of Gymnasium's own leave their bounds, and their users can do nothing about it.
-            "bounds": bounds(first.observation_space) if is_check or not is_stock else [],
-            "spaces": [" ".join(str(space).split()) for space in spaces],
+            "bounds": bounds(self.batch.spaces[0]) if is_check or not is_stock else [],
             "frame_rate": float(rate) if isinstance(rate, numbers.Real) else None,
             "gymnasium": sys.modules["gymnasium"].__version__,
             "code": snapshot(self.not_the_users, request["folders"]),
         }
         gc.freeze()
         return opened
+
+    def batch_of(self, request: dict[str, Any], switch: Any) -> Any:
+        """Only the kind that is needed is imported, since each is compiled at every start."""
+        from .copies import Copies
+        from .team import Team
+
+        if self.maker.is_batch:
+            from .vector import Vector
+
+            return Vector(self.envs[0], request, self.memory, switch)
+        if isinstance(self.envs[0], Team):
+            from .agents import Agents
+
+            return Agents(self.envs, request, self.memory, switch)
+        return Copies(self.envs, request, self.memory, switch)
 
     def close(self) -> None:
         """One that fails must not keep the others open."""

@@ -104,13 +104,16 @@ def nested_writer(inner: list[tuple[Any, Any]], rows: Array, name: str) -> Write
 
     def write(index: int, value: Any) -> None:
         for key, write_part in writers:
-            try:
-                part = value[key]
-            except (KeyError, IndexError, TypeError):
-                raise Problem(f"`{name}` has no entry {key!r}", MATCH_SPACE) from None
-            write_part(index, part)
+            write_part(index, entry(value, key, name))
 
     return write
+
+
+def entry(value: Any, key: Any, name: str) -> Any:
+    try:
+        return value[key]
+    except (KeyError, IndexError, TypeError):
+        raise Problem(f"`{name}` has no entry {key!r}", MATCH_SPACE) from None
 
 
 def one_hot_writer(space: Any, rows: Array, name: str) -> Writer:
@@ -189,7 +192,7 @@ class Actions:
             converted = np.clip(rounded, space.low, space.high).astype(space.dtype)
         return converted
 
-    def flat_mask(self, mask: Any) -> Array:
+    def options(self, mask: Any) -> Array:
         """An entry for each option, from sb3-contrib's flat form or from Gymnasium's."""
         flat = flatten_mask(mask)
         if isinstance(self.space, spaces.MultiBinary) and flat.size == self.width:
@@ -199,6 +202,11 @@ class Actions:
             found = f"the action mask has {flat.size} entries, not {sum(self.counts)}"
             raise Problem(found, f"give one for each option of {self.space}")
         allowed: Array = flat != 0
+        return allowed
+
+    def flat_mask(self, mask: Any) -> Array:
+        """The `options` of a mask that is to be acted on."""
+        allowed = self.options(mask)
         if not np.logical_or.reduceat(allowed, self.offsets).all():
             raise Problem("the action mask allows no action", "end the episode, or allow one")
         return allowed

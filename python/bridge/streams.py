@@ -6,6 +6,8 @@ alone, whatever the copies beside it draw, and replaying it needs no saved state
 
 from __future__ import annotations
 
+import importlib
+import json
 import os
 import random
 import sys
@@ -17,6 +19,8 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+
+from .generators import encode, set_state, state_of
 
 # Mixed into a seed, which has 31 bits, so that no generator repeats another's numbers.
 PYTHON, NUMPY, TORCH, SPACES, ENTROPY = (number << 28 for number in range(8, 13))
@@ -88,6 +92,7 @@ class Switch:
         # NumPy's and torch's have to be swapped, which takes as long as a tenth of a simple step.
         # So that starts only when they come into use.
         self.swaps = False
+        self.is_alone = True
         self.numpy: list[np.random.MT19937] = []
         self.torch: Any = None
         self.torch_is_with = self.current
@@ -101,8 +106,12 @@ class Switch:
     def current(self) -> Streams:
         return self.episodes[self.at_work[0]]
 
-    def separate(self, copies: int, at_work: Sequence[int]) -> None:
-        """From now on, `at_work[0]` says whose streams are drawn from."""
+    def separate(self, copies: int, at_work: Sequence[int], is_alone: bool) -> None:
+        """From now on, `at_work[0]` says whose streams are drawn from.
+
+        A copy `is_alone` if its worker has no other, in any process.
+        """
+        self.is_alone = is_alone
         self.episodes, self.at_work = self.episodes * copies, at_work
         self.tripwire = Tripwire()
         # Putting it in place takes its lock too.
@@ -119,7 +128,7 @@ class Switch:
     def enter(self, index: int) -> None:
         """Comes before each step of that copy, once `swaps` is set."""
         # A swap drops the normal number that NumPy keeps in hand, so a lone copy is spared it.
-        if len(self.numpy) > 1:
+        if self.numpy and not self.is_alone:
             self.use_numpy(self.numpy[index])
         if self.torch is not None:
             self.torch_is_with.torch_state = self.torch.get_state()
@@ -128,6 +137,23 @@ class Switch:
                 self.torch.manual_seed(streams.seed ^ TORCH)
             else:
                 self.torch.set_state(streams.torch_state)
+
+    def generators(self) -> dict[str, Any]:
+        streams, numpy = self.current, np.random.random.__self__  # type: ignore[attr-defined]
+        own = {"python": streams.python, "spaces": streams.spaces, "entropy": streams.entropy}
+        return own | {"numpy": numpy} | ({"torch": self.torch} if self.torch else {})
+
+    def export(self) -> str | None:
+        """Where the streams that are in use stand, for another process to go on from."""
+        return encode({name: state_of(own) for name, own in self.generators().items()})
+
+    def adopt(self, exported: str) -> None:
+        states = json.loads(exported)
+        if "torch" in states:
+            importlib.import_module("torch")
+        for name, generator in self.generators().items():
+            if name in states:
+                set_state(generator, states[name])
 
     def take_over_numpy(self) -> np.random.MT19937:
         """No copy has drawn from it yet, so seeding them now is as good as at their resets."""

@@ -14,7 +14,8 @@ from .problems import NEW_RESET, Problem, malformed_step
 
 Array = NDArray[Any]
 
-RUNNING, TERMINATED, TRUNCATED = range(3)
+# A row that sat a step out was idle.
+RUNNING, TERMINATED, TRUNCATED, IDLE = range(4)
 MATCH_SPACE = "return what `observation_space` declares, or declare what is returned"
 
 
@@ -68,7 +69,10 @@ def outcome_of(result: Any) -> int:
 
 
 def reset(env: Any, seed: int | None) -> tuple[Any, Mapping[str, Any]]:
-    result = env.reset(seed=seed)
+    return observation_and_info(env.reset(seed=seed))
+
+
+def observation_and_info(result: Any) -> tuple[Any, Mapping[str, Any]]:
     if isinstance(result, (tuple, list)) and len(result) == 2:
         info = {} if result[1] is None else result[1]
         if isinstance(info, Mapping):

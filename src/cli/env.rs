@@ -91,6 +91,17 @@ fn describe(report: &Report) -> String {
         ("speed", format!("{} steps/s", grouped(report.steps_per_second as u64))),
         ("random return", random),
     ];
+    if let Some(mode) = &report.autoreset {
+        let when = match mode.as_str() {
+            "nextstep" => "on the step after its end",
+            "samestep" => "in the step of its end",
+            _ => "when rlkit resets it",
+        };
+        rows.insert(2, ("batch", format!("an episode is followed by the next {when}")));
+    }
+    if report.agents > 1 {
+        rows.insert(2, ("agents", format!("up to {}, with one policy", report.agents)));
+    }
     rows.extend(report.info.iter().map(|(key, mean)| match mean {
         Some(mean) => (
             "info",

@@ -24,12 +24,14 @@ use crate::{Error, Result};
 
 const DEFAULT_EPISODES: usize = 20;
 /// The rest of a config describes the policy, which is fixed by now.
-const CHANGEABLE: [&str; 8] = [
+const CHANGEABLE: [&str; 10] = [
     "env.id",
     "env.kwargs",
     "env.wrappers",
+    "env.vector",
     "env.timeout",
     "env.index_kwarg",
+    "workers.processes",
     "log.info",
     "eval.episodes",
     "backend",

@@ -20,6 +20,8 @@ section! {
         timeout: f64 = 300.0,
         /// A keyword argument that gets each copy's number: training's from 0, then evaluation's.
         index_kwarg: Option<String> = None,
+        /// Whether the environment is itself a batch, of `workers.envs`.
+        vector: bool = false,
     }
 }
 
@@ -35,6 +37,14 @@ impl EnvConfig {
                 let hint = "give the number an argument of its own, and add it to this one";
                 return Err(config.refuse(&["env.index_kwarg"], problem).hint(hint));
             }
+        }
+        if let Some((section, _)) =
+            given.iter().find(|(_, own)| own.contains_key("num_envs")).filter(|_| self.vector)
+        {
+            let problem = format!("`num_envs` is in `{section}.kwargs`, but rlkit sizes a batch");
+            return Err(config
+                .refuse(&[&format!("{section}.kwargs")], problem)
+                .hint("set `workers.envs` instead"));
         }
         config.check_positive("env.timeout", self.timeout)
     }

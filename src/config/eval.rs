@@ -30,6 +30,8 @@ section! {
         kwargs: Map<String, Value> = Map::new(),
         /// In place of `env.wrappers`.
         wrappers: Option<Vec<Value>> = None,
+        /// In place of `env.vector`.
+        vector: Option<bool> = None,
     }
 }
 
@@ -51,14 +53,19 @@ impl Config {
     /// This config with `eval.env` moved into `env`.
     pub(crate) fn for_evaluation(&self) -> Self {
         let mut config = self.clone();
-        let EvalEnvConfig { id, kwargs, wrappers } = std::mem::take(&mut config.eval.env);
+        let EvalEnvConfig { id, kwargs, wrappers, vector } = std::mem::take(&mut config.eval.env);
         let moved = [
             ("id", id.is_some()),
             ("kwargs", !kwargs.is_empty()),
             ("wrappers", wrappers.is_some()),
+            ("vector", vector.is_some()),
         ];
         config.env.id = id.unwrap_or(config.env.id);
         config.env.wrappers = wrappers.unwrap_or(config.env.wrappers);
+        config.env.vector = vector.unwrap_or(config.env.vector);
+        if config.env.vector {
+            config.workers.processes = 1;
+        }
         merge(&mut config.env.kwargs, &kwargs);
         if let Some(code) = config.origin.evaluation_code.take() {
             config.origin.pinned = Some(code["files"].clone().into());

@@ -23,6 +23,7 @@ pub(crate) const PRESETS: &[(&str, &str)] = presets![
     "halfcheetah.yaml",
     "pong.yaml",
     "pong-ram.yaml",
+    "simple-spread.yaml",
     "pendulum-sac.yaml",
     "pendulum-td3.yaml",
     "pendulum-apex.yaml",

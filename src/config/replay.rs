@@ -31,7 +31,12 @@ impl ReplayConfig {
         config.check_count("replay.n_step", self.n_step, 1..=1000)?;
         config.check_fraction("replay.alpha", self.alpha)?;
         config.check_fraction("replay.beta", self.beta)?;
-        let least = config.observations_in_a_round();
+        self.check_room(config, 1)
+    }
+
+    /// Refuses a capacity that one round with so many `agents` could overrun.
+    pub(crate) fn check_room(&self, config: &Config, agents: usize) -> Result<()> {
+        let least = config.observations_in_a_round() * agents as u64;
         if self.capacity < least {
             let problem = format!(
                 "`replay.capacity` is {}, but one round can bring {} observations",
@@ -47,7 +52,7 @@ impl ReplayConfig {
 }
 
 impl Config {
-    /// At most: each step may end an episode, and the round may begin with whole windows.
+    /// At most, for each agent: each step may end an episode, and the round may begin with whole windows.
     pub(crate) fn observations_in_a_round(&self) -> u64 {
         let envs = (self.workers.count * self.workers.envs) as u64;
         2 * self.workers.round() as u64 + envs * self.env.context as u64

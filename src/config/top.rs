@@ -70,8 +70,17 @@ choice! {
 
 /// The keys, and sections, that a resume may change under any algorithm. None of them alters how a
 /// run learns.
-const ADJUSTABLE: [&str; 8] =
-    ["steps", "backend", "devices", "env.timeout", "eval.", "checkpoint.", "log.curve", "log.info"];
+const ADJUSTABLE: [&str; 9] = [
+    "steps",
+    "backend",
+    "devices",
+    "env.timeout",
+    "workers.processes",
+    "eval.",
+    "checkpoint.",
+    "log.curve",
+    "log.info",
+];
 
 impl Config {
     /// With the keys that its algorithm has.

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::terminal::grouped;
 
 /// Sample indices are 32 bits wide.
-pub(super) const MAX_ROUND: usize = 1 << 31;
+pub(crate) const MAX_ROUND: usize = 1 << 31;
 /// The keys whose product is a round.
 pub(super) const ROUND_KEYS: [&str; 3] = ["workers.rollout", "workers.envs", "workers.count"];
 
@@ -17,6 +17,8 @@ section! {
         count: usize = 2,
         /// Environments per worker.
         envs: usize = 16,
+        /// Python processes that share one worker's environments.
+        processes: usize = 1,
         /// Steps per environment and round.
         rollout: usize = 64,
         /// Whether workers wait for each other while collecting.
@@ -47,7 +49,8 @@ choice! {
 }
 
 impl WorkersConfig {
-    /// Samples in one round, over all workers.
+    /// Steps of environments in one round, over all workers. With one agent that takes them all, those
+    /// are its samples.
     pub(crate) fn round(&self) -> usize {
         self.count.saturating_mul(self.envs).saturating_mul(self.rollout)
     }
@@ -61,6 +64,20 @@ impl WorkersConfig {
         config.check_count("workers.count", self.count, 1..=4096)?;
         config.check_count("workers.envs", self.envs, 1..=MILLION)?;
         config.check_count("workers.rollout", self.rollout, 1..=MAX_ROUND)?;
+        config.check_count("workers.processes", self.processes, 1..=4096)?;
+        if self.processes > 1 && config.env.vector {
+            let problem =
+                "a batch (`env.vector`) lives in one process, so `workers.processes` must be 1";
+            let hint = "raise `workers.count` for more batches at once";
+            return Err(config.refuse(&["workers.processes", "env.vector"], problem).hint(hint));
+        }
+        if self.processes > self.envs {
+            let Self { processes, envs, .. } = self;
+            let problem = format!(
+                "`workers.processes` is {processes}, but `workers.envs` gives them only {envs} to share"
+            );
+            return Err(config.refuse(&["workers.processes", "workers.envs"], problem));
+        }
         if self.round() > MAX_ROUND {
             let problem =
                 format!("a round of {} samples cannot fit in memory", self.describe_round());

@@ -1,5 +1,6 @@
 //! What workers step: several environments at once, in this process or in another.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,8 @@ pub(crate) struct Request<'a> {
     pub seeds: &'a [u64],
     /// The number of the first, for `env.index_kwarg`.
     pub first: usize,
+    /// How many Python processes share them, at most one for each.
+    pub processes: usize,
     /// Until [`Batch::set_step`].
     pub progress: Progress,
     /// Whether [`Batch::save`] will be called.
@@ -60,6 +63,7 @@ impl<'a> Request<'a> {
             config,
             seeds,
             first: 0,
+            processes: 1,
             progress: Progress { step: 0, total: config.total_steps() },
             training: true,
             render: false,
@@ -70,8 +74,13 @@ impl<'a> Request<'a> {
     }
 }
 
-/// The result of a reset or a step, a row for each environment.
+/// The result of a reset or a step. It has a row for each environment, or for each of their agents.
+///
+/// A row may sit a step out: an agent that is not there, or an environment that spends the step on
+/// its reset. That step is no sample, and looks like a termination without a reward.
 pub(crate) struct Stepped {
+    /// The rows of one environment, which follow each other.
+    pub agents: usize,
     /// What to act on next. Where an episode has just ended, the first observation of the next.
     pub observations: Observations,
     /// The last observation of each episode that has just ended. Other rows are stale.
@@ -83,22 +92,70 @@ pub(crate) struct Stepped {
     /// Those that were allowed at the end of each episode that has just been truncated, for an
     /// algorithm with a replay buffer. Other rows are stale.
     pub final_masks: Vec<bool>,
-    /// For each episode that has just ended, its metric for each key of `log.info`, in key order;
-    /// NaN if it never reported the key. Other rows are stale.
+    /// For each environment whose episode has just ended, its metric for each key of `log.info`, in
+    /// key order; NaN if it never reported the key. The others' are stale.
     pub info: Vec<f64>,
+    pub info_keys: usize,
+    /// The rows that sat this step out, and those that will sit the next one out, whose
+    /// `observations` are stale. Both are empty where none ever does.
+    pub idle: Vec<bool>,
+    pub absent: Vec<bool>,
+    /// Whether each environment's episode has ended, where that is not its one row's outcome.
+    pub ends: Vec<bool>,
 }
 
 impl Stepped {
     pub fn new(spec: &Spec, envs: usize, info_keys: usize) -> Self {
+        let rows = envs * spec.agents;
         Self {
-            observations: Observations::zeros(spec.observation, envs),
-            finals: Observations::zeros(spec.observation, envs),
-            rewards: vec![0.0; envs],
-            outcomes: vec![Outcome::Running; envs],
-            masks: vec![true; envs * spec.mask_width()],
-            final_masks: vec![true; envs * spec.mask_width()],
+            agents: spec.agents,
+            observations: Observations::zeros(spec.observation, rows),
+            finals: Observations::zeros(spec.observation, rows),
+            rewards: vec![0.0; rows],
+            outcomes: vec![Outcome::Running; rows],
+            masks: vec![true; rows * spec.mask_width()],
+            final_masks: vec![true; rows * spec.mask_width()],
             info: vec![f64::NAN; envs * info_keys],
+            info_keys,
+            idle: vec![],
+            absent: vec![],
+            ends: vec![],
         }
+    }
+
+    #[inline]
+    pub fn is_idle(&self, row: usize) -> bool {
+        self.idle.get(row) == Some(&true)
+    }
+
+    #[inline]
+    pub fn is_absent(&self, row: usize) -> bool {
+        self.absent.get(row) == Some(&true)
+    }
+
+    /// How many rows took the step.
+    #[inline]
+    pub fn steps(&self) -> usize {
+        self.rewards.len() - self.idle.iter().filter(|idle| **idle).count()
+    }
+
+    /// Whether the step was the last of this environment's episode.
+    #[inline]
+    pub fn has_ended(&self, env: usize) -> bool {
+        let of_its_row = || self.outcomes[env] != Outcome::Running && !self.is_idle(env);
+        self.ends.get(env).copied().unwrap_or_else(of_its_row)
+    }
+
+    pub fn info_of(&self, env: usize) -> &[f64] {
+        &self.info[env * self.info_keys..][..self.info_keys]
+    }
+}
+
+/// The entries of `values` whose steps were taken. `idle` is as in [`Stepped`], for any number of steps.
+pub(crate) fn taken<'a, T: Copy>(values: &'a [T], idle: &[bool]) -> Cow<'a, [T]> {
+    match idle.contains(&true) {
+        true => values.iter().zip(idle).filter(|(_, idle)| !**idle).map(|(x, _)| *x).collect(),
+        false => values.into(),
     }
 }
 
@@ -111,6 +168,12 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
+    /// As in `returned a NaN`, of this row of environments with so many `agents`.
+    pub fn of_row(row: usize, agents: usize, problem: String) -> Self {
+        let whom = if agents > 1 { format!(", for agent {}", row % agents) } else { String::new() };
+        Self { environment: Some(row / agents), error: Error::failed(problem + &whom) }
+    }
+
     /// As in `worker 1, environment 3 (Maze-v0), step 5120: returned a NaN in observation[2]`.
     pub fn located(self, who: impl std::fmt::Display, id: &str, step: Option<u64>) -> Error {
         let which =
@@ -206,7 +269,7 @@ pub(crate) trait Batch: Send {
     /// Starts a new episode everywhere, and fills in `observations` and `masks`.
     fn reset(&mut self, out: &mut Stepped) -> Result<(), Fault>;
 
-    /// `actions` has a row for each environment: numbers within bounds, or choices counted from 0.
+    /// `actions` has the rows of `out`: numbers within bounds, or choices counted from 0.
     fn step(&mut self, actions: &[f32], out: &mut Stepped) -> Result<(), Fault>;
 
     /// Everything needed to go on from here. It is called after every round, so it must be cheap.

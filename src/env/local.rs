@@ -41,10 +41,11 @@ pub(crate) fn open<E: Env + 'static>(
     step_limit: Option<u64>,
 ) -> Result<Box<dyn Batch>> {
     let Request { config, progress, .. } = *request;
-    if config.env.index_kwarg.is_some() {
-        let problem =
-            format!("`env.index_kwarg` is for Python environments, not {}", config.env.id);
-        return Err(config.refuse(&["env.index_kwarg"], problem));
+    let given =
+        [("env.index_kwarg", config.env.index_kwarg.is_some()), ("env.vector", config.env.vector)];
+    if let Some((key, _)) = given.into_iter().find(|(_, is_given)| *is_given) {
+        let problem = format!("`{key}` is for Python environments, not {}", config.env.id);
+        return Err(config.refuse(&[key], problem));
     }
     let slot = |&seed: &u64| Ok(Slot { env: make()?, seed, episodes: 0 });
     let slots: Vec<Slot<E>> = (request.seeds.iter().map(slot).collect::<Result<_, EnvError>>())

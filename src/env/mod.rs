@@ -4,12 +4,12 @@ pub(crate) mod batch;
 pub(crate) mod check;
 mod classic;
 pub(crate) mod context;
+pub(crate) mod episode;
 pub(crate) mod gym;
 pub(crate) mod local;
 mod observations;
 pub(crate) mod source;
 mod space;
-pub(crate) mod split;
 
 pub(crate) use observations::{Observations, each_type};
 pub(crate) use source::Source;
@@ -158,13 +158,14 @@ impl Frame {
     }
 }
 
-/// Whether the environment runs in this process. Wrappers and `info` exist only in Gymnasium.
+/// Whether the environment runs in this process. Wrappers, batches and `info` exist only in Gymnasium.
 pub(crate) fn is_built_in(config: &Config) -> bool {
     built_in(config).is_some()
 }
 
 fn built_in(config: &Config) -> Option<classic::Constructor> {
-    let needs_python = !config.env.wrappers.is_empty() || !config.log.info.is_empty();
+    let needs_python =
+        config.env.vector || !config.env.wrappers.is_empty() || !config.log.info.is_empty();
     let found = classic::ALL.iter().find(|(name, _)| *name == config.env.id && !needs_python);
     found.map(|(_, open)| *open)
 }

@@ -143,6 +143,8 @@ pub(crate) struct Spec {
     pub action_whole: bool,
     /// Whether there is an action mask, with an entry for each logit.
     pub masked: bool,
+    /// The most agents that an environment can have. Each has a row of its own in a batch.
+    pub agents: usize,
 }
 
 impl Spec {
@@ -158,6 +160,7 @@ impl Spec {
             action_start: vec![],
             action_whole: false,
             masked,
+            agents: 1,
         }
     }
 

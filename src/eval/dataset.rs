@@ -18,7 +18,7 @@ use crate::{Error, Result};
 const NAMES: [&str; 6] =
     ["observations", "next_observations", "actions", "rewards", "terminations", "truncations"];
 
-/// One environment's episode so far: the bytes of each array, in the order of [`NAMES`].
+/// One agent's episode so far: the bytes of each array, in the order of [`NAMES`].
 #[derive(Clone, Default)]
 struct Episode {
     arrays: [Vec<u8>; 6],
@@ -135,10 +135,10 @@ impl Spectator for Dataset {
     }
 
     fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
-        let Transition { observations, actions, result, counted } = *transition;
-        let (spec, width) = (batch.spec(), actions.len() / counted.len());
-        self.playing.resize_with(counted.len(), Episode::default);
-        for index in (0..counted.len()).filter(|&index| counted[index]) {
+        let Transition { observations, actions, result, .. } = *transition;
+        let (spec, width) = (batch.spec(), actions.len() / result.rewards.len());
+        self.playing.resize_with(result.rewards.len(), Episode::default);
+        for index in transition.rows() {
             let (episode, outcome) = (&mut self.playing[index], result.outcomes[index]);
             let [seen, next, done, rewards, terminations, truncations] = &mut episode.arrays;
             let following =

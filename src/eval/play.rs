@@ -8,7 +8,8 @@ use serde::Serialize;
 use crate::Result;
 use crate::config::{Config, Device};
 use crate::env::batch::{Batch, Fault, Progress, Request, Stepped, Waiting};
-use crate::env::{Observations, Outcome, Source, split};
+use crate::env::episode::{Episode, Unfinished};
+use crate::env::{Observations, Source};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, environment_seeds, stream};
@@ -74,6 +75,15 @@ pub(crate) struct Transition<'a> {
     pub counted: &'a [bool],
 }
 
+impl Transition<'_> {
+    /// The rows that took a step of an episode that counts.
+    pub fn rows(&self) -> impl Iterator<Item = usize> {
+        let Self { result, counted, .. } = *self;
+        (0..result.rewards.len())
+            .filter(move |&row| counted[row / result.agents] && !result.is_idle(row))
+    }
+}
+
 /// Someone who watches the play.
 pub(crate) trait Spectator {
     /// Whether it will call [`Batch::render`].
@@ -102,7 +112,8 @@ pub(crate) fn play(
     // Copies in one process may share state, so no process gets more than it had in training.
     let trained_with = config.workers.count * config.workers.envs;
     let (envs, in_one_process) = match (!source.is_in_process(config), source.is_built_in(config)) {
-        (true, _) => (trained_with.min(4), config.workers.envs),
+        (true, _) if config.env.vector => (config.workers.envs, usize::MAX),
+        (true, _) => (trained_with.min(4), config.workers.envs.div_ceil(config.workers.processes)),
         (false, false) => (trained_with.min(32), usize::MAX),
         (false, true) => (32, usize::MAX),
     };
@@ -111,24 +122,25 @@ pub(crate) fn play(
     let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
     let render = spectators.iter().any(|spectator| spectator.renders());
     let (halt, waiting) = (game.halt.clone(), game.waiting);
-    let request = Request { render, halt, waiting, ..request(config, &seeds, game.step) };
-    let mut batch = split::open(source, &request, in_one_process)?;
+    let (processes, request) = (envs.div_ceil(in_one_process), request(config, &seeds, game.step));
+    let mut batch = source.open(&Request { processes, render, halt, waiting, ..request })?;
     check_fit(&policy.model.spec, batch.spec())?;
 
     let (model, beside_python) = (&policy.model, batch.runs_in_python());
-    let placement = Placement { backend, device: Device::Cpu, envs, beside_python };
+    let rows = envs * batch.spec().agents;
+    let placement = Placement { backend, device: Device::Cpu, envs: rows, beside_python };
     let mut runner = Runner::new(model, nn::open(&model.architecture, placement)?);
     runner.network.set_weights(&policy.weights)?;
     // Bounds and masks are this environment's own, whatever they were in training.
     let mut stepped = Stepped::new(batch.spec(), envs, config.log.info.len());
-    let mut actor = Actor::new(batch.spec(), &model.rule, model.architecture.frames, envs);
+    let mut actor = Actor::new(batch.spec(), &model.rule, model.architecture.frames, rows);
     actor.set_normalizer(policy.normalizer.as_ref());
     let mut noise = game.stochastic.then(|| stream(seed, 0, Purpose::EvalActions));
 
     let failed = |fault: Fault| fault.located("evaluation", &config.env.id, None);
     batch.reset(&mut stepped).and_then(|()| actor.begin(&mut stepped)).map_err(failed)?;
     spectators.iter_mut().try_for_each(|spectator| spectator.start(&mut *batch))?;
-    let mut score = Score::new(episodes, envs, config.log.info.len());
+    let mut score = Score::new(episodes, envs, &stepped);
     let mut observations = stepped.observations.clone();
     while score.counted.contains(&true) {
         actor.act(&mut runner, noise.as_mut())?;
@@ -155,50 +167,50 @@ pub(crate) fn play(
 }
 
 struct Score {
-    /// For each environment: the episodes left to play, and the return and length so far.
-    playing: Vec<(usize, f64, u64)>,
+    /// For each environment: the episodes left to play, and the steps of this one so far.
+    playing: Vec<(usize, u64)>,
+    rows: Vec<Unfinished>,
     counted: Vec<bool>,
     returns: Vec<f64>,
-    steps: u64,
+    steps: f64,
     info: Vec<Vec<f64>>,
     endless: bool,
 }
 
 impl Score {
-    fn new(episodes: usize, envs: usize, info_keys: usize) -> Self {
-        let playing = (0..envs).map(|index| ((episodes - index).div_ceil(envs), 0.0, 0)).collect();
+    fn new(episodes: usize, envs: usize, stepped: &Stepped) -> Self {
         Self {
-            playing,
+            playing: (0..envs).map(|index| ((episodes - index).div_ceil(envs), 0)).collect(),
+            rows: vec![Unfinished::default(); stepped.rewards.len()],
             counted: vec![true; envs],
             returns: vec![],
-            steps: 0,
-            info: vec![vec![]; info_keys],
+            steps: 0.0,
+            info: vec![vec![]; stepped.info_keys],
             endless: false,
         }
     }
 
     fn add(&mut self, stepped: &Stepped) {
-        for (index, (left, total, length)) in
-            self.playing.iter_mut().enumerate().filter(|(_, env)| env.0 > 0)
-        {
-            *total += stepped.rewards[index];
-            *length += 1;
-            if stepped.outcomes[index] != Outcome::Running {
-                let metrics = &stepped.info[index * self.info.len()..];
-                self.info
-                    .iter_mut()
-                    .zip(metrics)
-                    .filter(|(_, x)| !x.is_nan())
-                    .for_each(|(all, &x)| all.push(x));
-                *left -= 1;
-            } else if *length == MAX_EPISODE_STEPS {
-                (*left, self.endless) = (0, true);
-            } else {
-                continue;
+        let Self { playing, rows, counted, returns, steps, info, endless } = self;
+        let mut keep = |Episode { total, length }| {
+            returns.push(total);
+            *steps += length;
+        };
+        playing.iter_mut().for_each(|(_, length)| *length += 1);
+        stepped.tally(rows, |env, episode| {
+            if counted[env] {
+                let metrics = info.iter_mut().zip(stepped.info_of(env));
+                metrics.filter(|(_, x)| !x.is_nan()).for_each(|(all, &x)| all.push(x));
+                playing[env] = (playing[env].0 - 1, 0);
+                keep(episode);
             }
-            self.returns.push(std::mem::take(total));
-            self.steps += std::mem::take(length);
-            self.counted[index] = *left > 0;
+        });
+        for (env, (left, length)) in playing.iter_mut().enumerate() {
+            if *left > 0 && *length == MAX_EPISODE_STEPS {
+                (*left, *endless) = (0, true);
+                keep(Episode::take(&mut rows[env * stepped.agents..][..stepped.agents]));
+            }
+            counted[env] = *left > 0;
         }
     }
 
@@ -224,7 +236,7 @@ impl Score {
             episodes,
             return_mean: returns.mean[0],
             return_std: returns.variance(0).sqrt(),
-            length_mean: self.steps as f64 / episodes as f64,
+            length_mean: self.steps / episodes as f64,
             info_episodes: reported
                 .clone()
                 .map(|(key, values)| (key.clone(), values.len()))

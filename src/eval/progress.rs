@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use super::Transition;
-use crate::env::Outcome;
 use crate::terminal::grouped;
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -21,11 +20,11 @@ impl Progress {
     }
 
     /// Counts a step, and describes the whole a few times a second.
-    pub fn add(&mut self, Transition { result, counted, .. }: &Transition) -> Option<String> {
-        for (outcome, _) in result.outcomes.iter().zip(*counted).filter(|(_, counted)| **counted) {
-            self.steps += 1;
-            self.episodes += usize::from(*outcome != Outcome::Running);
-        }
+    pub fn add(&mut self, transition: &Transition) -> Option<String> {
+        let Transition { result, counted, .. } = transition;
+        self.steps += transition.rows().count() as u64;
+        self.episodes +=
+            (0..counted.len()).filter(|&env| counted[env] && result.has_ended(env)).count();
         (self.described.elapsed() >= INTERVAL).then(|| {
             self.described = Instant::now();
             let (episodes, steps) = (self.episodes, grouped(self.steps));

@@ -11,8 +11,8 @@ use image::codecs::gif::{GifEncoder, Repeat};
 use image::{Delay, DynamicImage, RgbImage};
 
 use super::{Spectator, Transition};
+use crate::env::Frame;
 use crate::env::batch::Batch;
-use crate::env::{Frame, Outcome};
 use crate::files::{self, Written};
 use crate::terminal::{grouped, warn};
 use crate::{Error, Result};
@@ -183,7 +183,7 @@ impl Spectator for Video {
     fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
         self.steps += 1;
         // After an episode's last step, the environment shows the next episode already.
-        self.over |= transition.result.outcomes[0] != Outcome::Running;
+        self.over |= transition.result.has_ended(0);
         if !self.over && self.steps == MAX_FRAMES * self.stride {
             warn(format_args!("the video ends after {} frames", grouped(MAX_FRAMES)));
             self.over = true;

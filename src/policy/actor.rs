@@ -184,10 +184,7 @@ fn inspect(stepped: &Stepped, distribution: &Distribution) -> Result<(), Fault> 
             })
             .or_else(|| stuck.then(|| "an action mask that allows nothing".into()));
         if let Some(problem) = problem {
-            return Err(Fault {
-                environment: Some(index),
-                error: Error::failed(format!("returned {problem}")),
-            });
+            return Err(Fault::of_row(index, stepped.agents, format!("returned {problem}")));
         }
     }
     Ok(())

@@ -9,9 +9,10 @@ use crate::config::{Config, with_newer_keys};
 use crate::yaml;
 
 /// The seed, and the keys that cannot change what a run learns.
-const IMMATERIAL: [&str; 11] = [
+const IMMATERIAL: [&str; 12] = [
     "seed",
     "env.timeout",
+    "workers.processes",
     "eval.every",
     "eval.episodes",
     "checkpoint.seconds",

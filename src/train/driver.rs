@@ -101,7 +101,9 @@ impl Driver {
                 algorithm.advance(&mut self.pending.metrics)
             };
             match attempt() {
-                Ok(steps) => return Ok((State::of(algorithm, state.record.clone())?, steps)),
+                Ok(steps) => {
+                    return Ok((State::of(algorithm, state.record.clone(), state.step())?, steps));
+                }
                 Err(Setback::Failed(failure)) => return Err(failure),
                 Err(Setback::Lost(why)) if losses == MAX_LOSSES => {
                     let problem = format!("{why}, after {losses} other losses in this round");

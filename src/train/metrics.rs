@@ -71,7 +71,7 @@ impl Pending {
             (clock, Some(state.record.seconds)),
             (mean_return, per_episode(finished.returns.iter().sum())),
             (count, Some(episodes)),
-            (length, per_episode(finished.steps as f64)),
+            (length, per_episode(finished.steps)),
         ];
         let exact = exact.into_iter().filter_map(|(name, x)| Some((name.to_owned(), x?)));
         let own = metrics.columns().chain([(speed, (steps as f64 / seconds).round())]);

@@ -45,9 +45,18 @@ impl Progress {
                 grouped(total)
             ));
             plan.env_info.description.iter().for_each(note);
+            let agents = match plan.model.spec.agents {
+                1 => String::new(),
+                agents => format!(" x {agents} agents"),
+            };
+            let processes = match (workers.processes, plan.source.is_in_process(config)) {
+                (1, _) => String::new(),
+                (_, true) => ", which need no `workers.processes`".into(),
+                (processes, false) => format!(", in {processes} processes a worker"),
+            };
             let plural = |count: usize| if count == 1 { "" } else { "s" };
             note(format_args!(
-                "model: {parameters} parameters, {} backend; {} worker{} x {} environment{}",
+                "model: {parameters} parameters, {} backend; {} worker{} x {} environment{}{agents}{processes}",
                 plan.backend.name(),
                 workers.count,
                 plural(workers.count),
@@ -93,7 +102,7 @@ impl Progress {
         } else if !self.quiet && (is_news || self.last_line.elapsed() >= LINE_INTERVAL) {
             self.last_line = Instant::now();
             self.announced.extend(is_news.then_some(kind));
-            let (percent, text) = (step * 100 / self.total, self.describe(state, step));
+            let (percent, text) = ((step * 100 / self.total).min(100), self.describe(state, step));
             note(format_args!("step {} ({percent}%)  {text}", grouped(step)));
         }
     }

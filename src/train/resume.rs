@@ -83,11 +83,17 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     let mut started = prepare(options, config)?;
     let plan = started.plan.clone();
     let mut state = match last {
-        Some(Checkpoint { policy, snapshot, mut record, config: saved, .. }) => {
+        Some(Checkpoint { policy, snapshot, mut record, config: saved, label, .. }) => {
             // A score on another task is nothing to beat.
             record.best.take_if(|_| saved.eval.env != plan.config.eval.env);
             resume_checks::check_spaces(&policy.model.spec, &plan.model.spec)?;
-            State { policy: Policy { model: plan.model.clone(), ..policy }, snapshot, record }
+            let before = step.saturating_sub(if label.milestone { plan.round() as u64 } else { 0 });
+            State {
+                policy: Policy { model: plan.model.clone(), ..policy },
+                snapshot,
+                record,
+                before,
+            }
         }
         // Killed before its first checkpoint. The same seed gives the same run again.
         None => {

@@ -35,7 +35,8 @@ pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map
             .refuse(&[&fixed.key], problem)
             .hint("start a new run with --rerun, or fine-tune with init_from=RUN"));
     }
-    if wanted.total_steps() < step {
+    // A round of uneven size may have ended past the total.
+    if wanted.total_steps() < step.min(logged.total_steps()) {
         return Err(wanted.refuse(
             &["steps"],
             format!("`steps` is {}, but the run is at step {step} already", wanted.steps),
@@ -79,6 +80,7 @@ pub(super) fn check_spaces(saved: &Spec, offered: &Spec) -> Result<()> {
         let whether = |holds: bool| if holds { "an" } else { "no" };
         [
             format!("{} action mask", whether(spec.masked)),
+            format!("{} agent{}", spec.agents, if spec.agents == 1 { "" } else { "s" }),
             format!("the actions {:?}", spec.action),
             format!("actions of shape {:?}", spec.action_shape),
             format!("actions that start at {:?}", spec.action_start),

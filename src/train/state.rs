@@ -12,17 +12,19 @@ pub(super) struct State {
     pub policy: Policy,
     pub snapshot: Snapshot,
     pub record: Record,
+    /// The step of the state before.
+    pub before: u64,
 }
 
 impl State {
-    pub fn of(algorithm: &mut dyn Algorithm, record: Record) -> Result<Self> {
-        Ok(Self { policy: algorithm.policy()?, snapshot: algorithm.snapshot()?, record })
+    pub fn of(algorithm: &mut dyn Algorithm, record: Record, before: u64) -> Result<Self> {
+        Ok(Self { policy: algorithm.policy()?, snapshot: algorithm.snapshot()?, record, before })
     }
 
     /// Step 0, with a parent's weights and normaliser if there is one.
     pub fn initial(algorithm: &mut dyn Algorithm, parent: Option<Checkpoint>) -> Result<Self> {
         parent.iter().try_for_each(|parent| algorithm.inherit(&parent.policy, &parent.snapshot))?;
-        let mut state = Self::of(algorithm, Record::default())?;
+        let mut state = Self::of(algorithm, Record::default(), 0)?;
         if let Some(parent) = parent {
             state.policy = Policy { model: state.policy.model, ..parent.policy };
         }
@@ -36,13 +38,10 @@ impl State {
     /// Whether its checkpoint is kept for good: the last, one `every` so many steps, and the start
     /// of a fine-tuning run, since its parent may be pruned, moved or trained further.
     pub fn is_milestone(&self, config: &Config) -> bool {
-        let (step, round) = (self.step(), config.workers.round() as u64);
+        let step = self.step();
         step >= config.total_steps()
             || step == 0 && config.init_from.is_some()
-            || config
-                .checkpoint
-                .every
-                .is_some_and(|every| step / every > step.saturating_sub(round) / every)
+            || config.checkpoint.every.is_some_and(|every| step / every > self.before / every)
     }
 
     /// Those that the run's last checkpoint will name too.
@@ -52,7 +51,7 @@ impl State {
     }
 
     pub fn to_checkpoint(&self, config: &Config, owner: &Owner) -> Checkpoint {
-        let (Self { policy, mut snapshot, record }, milestone) =
+        let (Self { policy, mut snapshot, record, .. }, milestone) =
             (self.clone(), self.is_milestone(config));
         if !config.replay.save {
             snapshot.segments = [].into();

@@ -26,12 +26,12 @@ impl Warned {
     }
 }
 
-fn endless(Plan { config, env_info, source, .. }: &Plan, state: &State) -> Option<String> {
+fn endless(plan @ Plan { config, env_info, source, .. }: &Plan, state: &State) -> Option<String> {
     let has_limit = env_info.step_limit.is_some_and(|limit| limit <= MAX_EPISODE_STEPS);
     if has_limit || !state.record.recent.is_empty() {
         return None;
     }
-    let each = state.step() / (config.workers.count * config.workers.envs) as u64;
+    let each = state.step() / (config.workers.count * plan.rows()) as u64;
     let remedy = match source.is_own() {
         true => "have it truncate them",
         false => "set a limit with `env.kwargs.max_episode_steps`",

@@ -1,11 +1,12 @@
 //! Stepping a worker's environments with the policy.
 
-use super::episodes::{Finished, Unfinished};
+use super::episodes::Finished;
 use super::rewards::RewardSizes;
 use super::{Meter, Plan};
 use crate::Result;
 use crate::config::Config;
 use crate::env::batch::{Batch, Fault, NewActions, Restored, Stepped};
+use crate::env::episode::Unfinished;
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, Stream, stream};
@@ -49,11 +50,11 @@ impl Collector {
         Plan { config, model, halt, meter, .. }: &Plan,
         batch: Box<dyn Batch>,
     ) -> Self {
-        let envs = config.workers.envs;
+        let (envs, rows) = (config.workers.envs, config.workers.envs * model.spec.agents);
         Self {
-            actor: Actor::new(batch.spec(), &model.rule, config.env.context, envs),
+            actor: Actor::new(batch.spec(), &model.rule, config.env.context, rows),
             noise: stream(config.seed, worker, Purpose::Actions),
-            episodes: vec![Unfinished::default(); envs],
+            episodes: vec![Unfinished::default(); rows],
             stepped: Stepped::new(batch.spec(), envs, config.log.info.len()),
             finished: Finished::default(),
             moments: None,
@@ -126,9 +127,16 @@ impl Collector {
             recorder.stepped(actor, stepped);
             actor.observe(stepped)?;
             self.finished.count(&mut self.episodes, stepped);
-            self.meter.add(self.worker, self.episodes.len());
+            self.meter.add(self.worker, stepped.steps());
             if self.moments.is_some() {
-                self.pending.extend_from_slice(stepped.observations.floats());
+                let values = stepped.observations.floats();
+                if stepped.absent.contains(&true) {
+                    let rows = values.chunks_exact(actor.state.context.size).zip(&stepped.absent);
+                    rows.filter(|(_, absent)| !**absent)
+                        .for_each(|(row, _)| self.pending.extend(row));
+                } else {
+                    self.pending.extend_from_slice(values);
+                }
                 if self.pending.len() >= PENDING_NUMBERS {
                     self.summarise();
                 }

@@ -1,20 +1,12 @@
-//! Returns and lengths of episodes, as they are played.
+//! What a worker reports of its episodes.
 
 use serde::{Deserialize, Serialize};
 
 use crate::env::Outcome;
-use crate::env::batch::{Stepped, Warnings};
+use crate::env::batch::{Stepped, Warnings, taken};
+use crate::env::episode::Unfinished;
 use crate::math::moments::Moments;
 use crate::run::checkpoint::stored::Episode;
-
-/// One environment's episode so far.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Unfinished {
-    total: f64,
-    length: u64,
-    /// The discounted return, whose deviation scales rewards.
-    discounted: f64,
-}
 
 impl From<&Unfinished> for Episode {
     fn from(&Unfinished { total, length, discounted }: &Unfinished) -> Self {
@@ -33,7 +25,8 @@ impl From<Episode> for Unfinished {
 pub(crate) struct Finished {
     /// In raw rewards.
     pub returns: Vec<f64>,
-    pub steps: u64,
+    /// The sum of their lengths.
+    pub steps: f64,
     /// For each key of `log.info`: the sum of its metric, and how many episodes had one.
     pub info: Vec<(f64, u64)>,
     /// What has been noticed meanwhile.
@@ -44,18 +37,12 @@ impl Finished {
     /// Counts one step of every environment.
     #[inline]
     pub fn count(&mut self, episodes: &mut [Unfinished], stepped: &Stepped) {
-        let envs = episodes.len();
-        for (index, episode) in episodes.iter_mut().enumerate() {
-            episode.total += stepped.rewards[index];
-            episode.length += 1;
-            if stepped.outcomes[index] != Outcome::Running {
-                self.returns.push(std::mem::take(&mut episode.total));
-                self.steps += std::mem::take(&mut episode.length);
-                let keys = stepped.info.len() / envs;
-                let metrics = stepped.info[index * keys..][..keys].iter();
-                self.add_info(metrics.map(|&x| if x.is_nan() { (0.0, 0) } else { (x, 1) }));
-            }
-        }
+        stepped.tally(episodes, |env, episode| {
+            self.returns.push(episode.total);
+            self.steps += episode.length;
+            let metrics = stepped.info_of(env).iter();
+            self.add_info(metrics.map(|&x| if x.is_nan() { (0.0, 0) } else { (x, 1) }));
+        });
     }
 
     pub fn merge(&mut self, other: &Self) {
@@ -79,7 +66,7 @@ impl Finished {
 pub(crate) fn discounted_returns(
     episodes: &mut [Unfinished],
     rewards: &[f32],
-    outcomes: &[Outcome],
+    (outcomes, idle): (&[Outcome], &[bool]),
     gamma: f64,
     scratch: &mut Vec<f32>,
 ) -> Moments {
@@ -93,7 +80,7 @@ pub(crate) fn discounted_returns(
             },
         ));
     }
-    Moments::of(scratch, 1)
+    Moments::of(&taken(scratch, idle), 1)
 }
 
 #[cfg(test)]
@@ -104,9 +91,9 @@ mod tests {
     fn discounted_returns_restart_with_each_episode_but_not_each_round() {
         let (mut episodes, mut values) = ([Unfinished::default()], vec![]);
         let outcomes = [Outcome::Running, Outcome::Truncated, Outcome::Running];
-        discounted_returns(&mut episodes, &[4.0, 1.0, 2.0], &outcomes, 0.5, &mut values);
+        discounted_returns(&mut episodes, &[4.0, 1.0, 2.0], (&outcomes, &[]), 0.5, &mut values);
         assert_eq!(values, [4.0, 3.0, 2.0]);
-        discounted_returns(&mut episodes, &[7.0], &outcomes[..1], 0.5, &mut values);
+        discounted_returns(&mut episodes, &[7.0], (&outcomes[..1], &[]), 0.5, &mut values);
         assert_eq!(values, [8.0]);
     }
 }

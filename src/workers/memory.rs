@@ -48,7 +48,7 @@ pub(super) fn check(
     let slack = if workers.sync == Synchrony::Async { 2.0 } else { 1.0 };
     let each_environment =
         slack * workers.rollout as f64 * sample + 8.0 * window + ENVIRONMENT_BYTES;
-    let rollout = resident * workers.envs as f64 * each_environment;
+    let rollout = resident * (workers.envs * spec.agents) as f64 * each_environment;
     let model = resident
         * (4.0 * PARAMETER_COPIES * architecture.parameters() as f64
             + native::workspace_bytes(architecture));

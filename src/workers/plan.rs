@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Meter, Worker, memory, unless_it_panics};
-use crate::config::{Config, Device};
+use crate::config::{Config, Device, MAX_ROUND};
 use crate::env::batch::{Batch, Request, Waiting, remind};
 use crate::env::{ObservationSpace, Source, Spec};
 use crate::halt::Halt;
@@ -53,6 +53,11 @@ impl Plan {
             );
             return Err(config.refuse(&["env.id"], problem));
         }
+        let agents = env_info.spec.agents;
+        if config.workers.round().saturating_mul(agents) > MAX_ROUND {
+            let problem = format!("with {agents} agents, a round's samples cannot fit in memory");
+            return Err(config.refuse(&["workers.rollout", "workers.envs"], problem));
+        }
         let model = Arc::new(W::model(&config, &env_info.spec));
         memory::check(&config, &model, resident)?;
         let backend = Backend::for_training(&config, &model.architecture)?;
@@ -63,6 +68,16 @@ impl Plan {
         }
         let meter = Meter::new(config.workers.count);
         Ok(Self { config, source, model, backend, env_info, halt, meter })
+    }
+
+    /// The rows of one worker's batch: one for each agent of each environment.
+    pub fn rows(&self) -> usize {
+        self.config.workers.envs * self.model.spec.agents
+    }
+
+    /// The most samples that a round can have.
+    pub fn round(&self) -> usize {
+        self.config.workers.round() * self.model.spec.agents
     }
 
     /// Readies the backend for these devices.
@@ -94,8 +109,15 @@ pub(crate) fn open_environments<W: Worker>(
     // All workers start at once, so one speaks for them.
     let waiting: Waiting = if index == 0 { &remind } else { &|_, _| () };
     let first = index * config.workers.envs;
-    let request =
-        Request { first, halt: halt.clone(), admit, waiting, ..Request::new(config, &seeds) };
+    let processes = config.workers.processes;
+    let request = Request {
+        first,
+        processes,
+        halt: halt.clone(),
+        admit,
+        waiting,
+        ..Request::new(config, &seeds)
+    };
     let batch = unless_it_panics(|| source.open(&request))??;
     let env_info = EnvInfo {
         spec: batch.spec().clone(),

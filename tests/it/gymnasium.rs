@@ -21,7 +21,8 @@ env:
 /// A folder with the environments of tests/python/, and a small.yaml that trains on `Walk`.
 pub fn project() -> Sandbox {
     let sandbox = Sandbox::new();
-    for name in ["environments", "as_written", "changing", "forms", "known_values", "noisy"] {
+    let single = ["environments", "as_written", "changing", "forms", "known_values", "noisy"];
+    for name in single.into_iter().chain(["batched", "teams"]) {
         let name = &format!("{name}.py");
         sandbox.write(name, std::fs::read(repository("tests/python").join(name)).unwrap());
     }

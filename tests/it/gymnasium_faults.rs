@@ -9,13 +9,13 @@ use crate::gymnasium::{assert_says, project, small};
 use crate::sandbox::{Sandbox, stderr, wait_until};
 
 /// The processes that the environments ran in or started.
-fn pids(sandbox: &Sandbox) -> Vec<i32> {
+pub fn pids(sandbox: &Sandbox) -> Vec<i32> {
     let names =
         std::fs::read_dir(sandbox.path(".")).unwrap().map(|entry| entry.unwrap().file_name());
     names.filter_map(|name| name.to_str()?.strip_prefix("pid-")?.parse().ok()).collect()
 }
 
-fn assert_none_survives(sandbox: &Sandbox) {
+pub fn assert_none_survives(sandbox: &Sandbox) {
     let lives = |pid: &i32| {
         let state =
             Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();

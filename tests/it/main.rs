@@ -1,8 +1,10 @@
 //! The product as a user meets it. One binary, so that the suite links once.
 #![allow(clippy::disallowed_methods, reason = "tests set their scenes with raw writes")]
 
+mod agents;
 mod architecture;
 mod as_written;
+mod batched;
 mod config;
 mod curriculum;
 mod devices;
@@ -17,6 +19,7 @@ mod off_policy;
 mod own_env;
 mod own_signals;
 mod plot;
+mod processes;
 mod randomness;
 mod ray;
 mod released;

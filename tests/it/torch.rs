@@ -32,6 +32,7 @@ mod with_libtorch {
     use std::path::Path;
 
     use super::*;
+    use crate::batched::{FORK_LEARNERS, assert_values_the_garden, train_lab};
     use crate::export::assert_exports;
     use crate::gymnasium::{project, small};
     use crate::off_policy;
@@ -149,6 +150,18 @@ mod with_libtorch {
     fn the_guard_keeps_what_torch_would_overwrite() {
         let save = "import torch; torch.save(torch.zeros(2), pathlib.Path(path))";
         crate::guard::assert_kept(&[("model.pt", save)]);
+    }
+
+    #[test]
+    fn a_batch_of_tensors_gets_tensors_and_learns_as_one_of_arrays() {
+        let sandbox = project();
+        assert_eq!(train_lab(&sandbox, "library: torch").0, train_lab(&sandbox, "").0);
+    }
+
+    #[test]
+    fn an_lstm_learns_from_agents_that_come_and_go() {
+        let lstm = ["--env=teams.py:Visit", "model.lstm=4", "ppo.sequence=4", "steps=40000"];
+        assert_values_the_garden(&[FORK_LEARNERS[0], &lstm].concat());
     }
 
     #[test]

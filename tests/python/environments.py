@@ -77,6 +77,11 @@ class Walk(gym.Env):
         return np.full((6, 8, 3), [10 * self.t, 0, 255], np.uint8)
 
 
+class OneFaulty(Walk):
+    def __init__(self, index, faulty, fault):
+        super().__init__(fault if index == faulty else None)
+
+
 class Unseeded(Walk):
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=int.from_bytes(os.urandom(4), "big"))

@@ -154,6 +154,14 @@ def a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray):
     assert len(spread["values"]) == 2 and spread["values"] == local["values"]
 
 
+def agents_in_several_processes_have_the_same_bits(ray):
+    for name in ("teams.py", "batched.py", "environments.py"):
+        shutil.copy(Path(__file__).with_name(name), name)
+    config = ["--env=teams.py:Relay", "steps=512", "workers.envs=2", "eval.episodes=0"]
+    on_ray = train("agents-ray", *config, "workers.processes=2", *ray)
+    assert on_ray["weights_sha256"] == train("agents-threads", *config)["weights_sha256"]
+
+
 def five_workers_find_room_on_two_gpus(ray, cluster):
     """Ray's GPUs are only numbers here. Once placed, each worker finds that it has no real one."""
     node = add_node(cluster, num_cpus=5, num_gpus=2)
@@ -177,6 +185,7 @@ with two_nodes() as (cluster, node):
     a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray)
     nothing_outlives_the_driver(ray)
     a_curriculum_resumes_as_on_threads(ray)
+    agents_in_several_processes_have_the_same_bits(ray)
     off_policy_has_the_same_bits(ray)
     apex_replaces_an_actor_and_keeps_its_buffer(ray)
     same_bits_after_a_node_is_killed(ray, cluster, node)

@@ -121,8 +121,7 @@ impl Learner {
             self.frozen = None;
         }
         report.returns.iter().for_each(|new| self.returns.merge(new));
-        let config = &self.plan.config;
-        let steps = (config.workers.envs * config.workers.rollout) as u64;
+        let (config, steps) = (&self.plan.config, report.steps);
         self.step += steps;
         let warm = (self.step - self.counts.filled_from).saturating_sub(config.replay.warmup);
         self.counts.owed += warm.min(steps) as f64 * learning(config).updates_per_step;
@@ -135,11 +134,7 @@ impl Learner {
     /// The learning rate, which follows the step that the latest round began at.
     pub fn lr(&self) -> f64 {
         let (config, own) = (&self.plan.config, learning(&self.plan.config));
-        config.scheduled(
-            own.lr,
-            own.schedule,
-            self.step.saturating_sub(config.workers.round() as u64),
-        )
+        config.scheduled(own.lr, own.schedule, self.step.saturating_sub(self.plan.round() as u64))
     }
 
     /// Draws a batch, learns from it, and gives its steps their new priorities.

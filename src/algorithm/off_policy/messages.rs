@@ -45,7 +45,8 @@ pub(super) enum Reply {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
-    /// For each environment, its rows for the buffer.
+    pub steps: u64,
+    /// For each agent of each environment, its rows for the buffer.
     pub rows: Vec<ByteBuf>,
     /// With priorities, the error of each step in them.
     #[serde(with = "packed")]

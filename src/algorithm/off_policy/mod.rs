@@ -151,10 +151,11 @@ fn start(order: Order) -> Result<Started> {
     let shape = Shape {
         layout: Layout::new(&plan.model.spec, plan.env_info.observes_bytes),
         capacity: replay.capacity,
-        envs: workers.count * workers.envs,
+        envs: workers.count * plan.rows(),
         context: env.context,
         alpha: replay.prioritized.then_some(replay.alpha as f32),
     };
+    replay.check_room(&plan.config, plan.model.spec.agents)?;
     memory::check(&plan, &shape)?;
     let mut warnings = vec![];
     if replay.warmup >= plan.config.total_steps() {

@@ -2,19 +2,20 @@
 
 use serde_bytes::ByteBuf;
 
+use crate::Result;
 use crate::algorithm::post_mortem::PostMortem;
 use crate::env::batch::{Fault, Stepped};
 use crate::env::{Observations, Outcome};
 use crate::policy::{Actor, ActorState};
 use crate::replay::{Arrival, Entry, Layout};
 use crate::workers::{Plan, Recorder};
-use crate::{Error, Result};
 
 pub(super) struct Steps {
     pub layout: Layout,
     /// The centre and radius of each continuous dimension. The buffer's actions are from -1 to 1.
     bounds: Vec<(f32, f32)>,
-    /// For each environment.
+    /// For each row of the batch, of which each environment has so many.
+    agents: usize,
     rows: Vec<ByteBuf>,
     /// The first observation that a row could not hold.
     flaw: Option<Fault>,
@@ -23,19 +24,22 @@ pub(super) struct Steps {
     actions: Vec<f32>,
     pub rewards: Vec<f32>,
     pub outcomes: Vec<Outcome>,
+    pub idle: Vec<bool>,
 }
 
 impl Steps {
-    pub fn new(Plan { config, model, env_info, .. }: &Plan) -> Self {
+    pub fn new(plan @ Plan { model, env_info, .. }: &Plan) -> Self {
         Self {
             layout: Layout::new(&model.spec, env_info.observes_bytes),
             bounds: model.rule.squash.iter().flatten().copied().collect(),
-            rows: vec![ByteBuf::new(); config.workers.envs],
+            agents: model.spec.agents,
+            rows: vec![ByteBuf::new(); plan.rows()],
             flaw: None,
             observations: Observations::zeros(model.spec.observation, 0),
             actions: vec![],
             rewards: vec![],
             outcomes: vec![],
+            idle: vec![],
         }
     }
 
@@ -44,6 +48,7 @@ impl Steps {
         self.actions.clear();
         self.rewards.clear();
         self.outcomes.clear();
+        self.idle.clear();
         self.rows.iter_mut().for_each(|rows| rows.clear());
     }
 
@@ -51,8 +56,9 @@ impl Steps {
         if let Err((at, value)) = self.layout.write(entry, &mut self.rows[env]) {
             let problem =
                 format!("returned {value} in observation[{at}], but its space is of bytes");
-            let error = Error::failed(problem).hint("give `observation_space` the dtype float32");
-            self.flaw.get_or_insert(Fault { environment: Some(env), error });
+            let Fault { environment, error } = Fault::of_row(env, self.agents, problem);
+            let error = error.hint("give `observation_space` the dtype float32");
+            self.flaw.get_or_insert(Fault { environment, error });
         }
     }
 
@@ -69,6 +75,11 @@ impl Steps {
                 self.write(env, &Entry { arrival, reward: 0.0, action: &[], mask, observation });
             }
         }
+    }
+
+    /// How many have been taken since it was cleared.
+    pub fn count(&self) -> usize {
+        self.rewards.len() - self.idle.iter().filter(|idle| **idle).count()
     }
 
     /// Each environment's rows since this was last called.
@@ -112,12 +123,17 @@ impl Recorder for Steps {
             if outcome != Outcome::Running {
                 let (mask, observation) =
                     (own(&stepped.final_masks, env, envs), (&stepped.finals, env));
-                self.write(env, &Entry { mask, observation, ..entry });
+                if !stepped.is_idle(env) {
+                    self.write(env, &Entry { mask, observation, ..entry });
+                }
                 entry = Entry { arrival: Arrival::Start, reward: 0.0, action: &[], ..entry };
             }
-            self.write(env, &entry);
+            if !stepped.is_absent(env) {
+                self.write(env, &entry);
+            }
             self.rewards.push(reward);
             self.outcomes.push(outcome);
         }
+        self.idle.extend_from_slice(&stepped.idle);
     }
 }

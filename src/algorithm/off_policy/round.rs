@@ -42,7 +42,7 @@ impl OffPolicy {
             (self.plan.clone(), Record { began: Instant::now(), metrics: Metrics::default() });
         let (config, end) = (&plan.config, end_of_group(&plan.config, self.learner.step));
         match config.workers.sync {
-            Synchrony::Lockstep => self.in_turns(config, end, &mut record)?,
+            Synchrony::Lockstep => self.in_turns(end, &mut record)?,
             Synchrony::Async => self.at_once(config, end, &mut record)?,
         }
         let (learner, mut metrics) = (&self.learner, record.metrics);
@@ -56,10 +56,10 @@ impl OffPolicy {
     }
 
     /// Every worker collects, and then the learner makes the updates that those steps have earned.
-    fn in_turns(&mut self, config: &Config, end: u64, record: &mut Record) -> Result<(), Setback> {
+    fn in_turns(&mut self, end: u64, record: &mut Record) -> Result<(), Setback> {
         while self.learner.step < end {
             let shared = self.learner.shared()?;
-            let with_state = shared.step + config.workers.round() as u64 == end;
+            let with_state = shared.step + self.plan.round() as u64 >= end;
             let replies = self
                 .transport
                 .call(&|_| Command::Collect { shared: shared.clone(), with_state })?;
@@ -78,11 +78,10 @@ impl OffPolicy {
     /// Ape-X. A worker is held back while the learner is a round behind, and the learner waits only
     /// when it has caught up, for whichever worker is first.
     fn at_once(&mut self, config: &Config, end: u64, record: &mut Record) -> Result<(), Setback> {
-        let most_owed =
-            (config.workers.round() as f64 * learning(config).updates_per_step).max(1.0);
+        let most_owed = (self.plan.round() as f64 * learning(config).updates_per_step).max(1.0);
         let mut learning = 0.0;
         while self.learner.step < end
-            || end == config.total_steps() && self.learner.owes_an_update()
+            || self.learner.step >= config.total_steps() && self.learner.owes_an_update()
         {
             if self.learner.step < end {
                 if self.learner.counts.owed < most_owed && !self.idle.is_empty() {

@@ -60,7 +60,7 @@ impl workers::Worker for Worker {
         let placement = Placement {
             backend: Backend::for_playing(&model.architecture),
             device,
-            envs: config.workers.envs,
+            envs: plan.rows(),
             beside_python: batch.runs_in_python(),
         };
         let mut collector = Collector::new(index, plan, batch);
@@ -95,7 +95,7 @@ impl workers::Worker for Worker {
         };
         let Config { workers, env, .. } = &self.config;
         // As if every worker had come as far as this one, which in lockstep they will.
-        let step = step.map(|step| step + (self.steps.rewards.len() * workers.count) as u64);
+        let step = step.map(|step| step + (self.steps.count() * workers.count) as u64);
         let error = fault.located(format_args!("worker {}", self.index), &env.id, step);
         let is_replaced =
             workers.sync == Synchrony::Async && step.is_some() && self.halt.check().is_ok();
@@ -138,7 +138,8 @@ impl Worker {
         let explorer = collector.actor.explorer.as_mut().expect("its model has one");
         explorer.at_random = shared.step < config.replay.warmup && config.init_from.is_none();
         let own = rates(config, shared.step, *index * config.workers.envs);
-        explorer.rates.iter_mut().zip(own).for_each(|(rate, own)| *rate = own as f32);
+        let agents = explorer.rates.chunks_mut(collector.stepped.agents);
+        agents.zip(own).for_each(|(rates, own)| rates.fill(own as f32));
         let windows = shared.judges.is_some().then(|| {
             steps.begin(&collector.actor.state);
             steps.take()
@@ -151,13 +152,14 @@ impl Worker {
 
         let gamma = learning(config).gamma;
         let mut report = Report {
+            steps: steps.count() as u64,
             rows: steps.take()?,
             observations: shared.normalizer.is_some().then(|| collector.end_round()),
             returns: config.normalize.rewards.then(|| {
                 discounted_returns(
                     &mut collector.episodes,
                     &steps.rewards,
-                    &steps.outcomes,
+                    (&steps.outcomes, &steps.idle),
                     gamma,
                     &mut vec![],
                 )
@@ -186,7 +188,7 @@ impl Worker {
         };
         networks.adopt(&shared.weights, judges)?;
 
-        let (envs, context) = (config.workers.envs, config.env.context);
+        let (envs, context) = (rows[0].len(), config.env.context);
         let capacity = (envs * (context + 2 * config.workers.rollout)) as u64;
         let mut own =
             Replay::new(Shape { layout: self.steps.layout, capacity, envs, context, alpha: None });

@@ -49,7 +49,10 @@ pub(super) fn together(
     shared: &Arc<Shared>,
     lr: f32,
 ) -> Result<Vec<Reply>, Setback> {
-    let mut all = Together { transport, to_collect: Some(shared), parts: vec![], update: None };
+    let collected = transport.call(&|_| Command::Collect(shared.clone()))?;
+    let samples: usize = each!(collected, Reply::Collected(samples) => samples).sum();
+    let minibatches = samples.div_ceil(ppo.minibatch);
+    let mut all = Together { transport, minibatches, parts: vec![], update: None };
     run(&mut all, ppo, lr)?;
     all.transport.call(&|_| Command::Finish(all.update.clone()))
 }
@@ -57,8 +60,7 @@ pub(super) fn together(
 /// Each update travels with the next command, so a minibatch costs one fork-join.
 struct Together<'a> {
     transport: &'a mut dyn Transport<Worker>,
-    /// Until the first shuffle, which follows collecting in one command.
-    to_collect: Option<&'a Arc<Shared>>,
+    minibatches: usize,
     /// Each worker's part of the last minibatch.
     parts: Vec<(Vec<f32>, Losses)>,
     update: Option<Arc<Update>>,
@@ -68,9 +70,8 @@ impl Minibatches for Together<'_> {
     type Error = Setback;
 
     fn shuffle(&mut self) -> Result<Vec<Spread>, Setback> {
-        let shared = self.to_collect.take();
-        let replies =
-            self.transport.call(&|_| shared.cloned().map_or(Command::Shuffle, Command::Collect))?;
+        let minibatches = self.minibatches;
+        let replies = self.transport.call(&|_| Command::Shuffle(minibatches))?;
         let spreads: Vec<Vec<Spread>> = each!(replies, Reply::Spreads(own) => own).collect();
         let of_all =
             |i: usize| spreads.iter().map(|own| own[i]).fold(Spread::default(), Spread::plus);

@@ -26,8 +26,9 @@ pub(super) struct Learner {
     pub kl_coef: f32,
     /// This round's so far.
     pub losses: Losses,
+    /// How many each epoch of this round has.
+    pub minibatches: usize,
     ppo: PpoConfig,
-    workers: usize,
     /// Consecutive steps that are shuffled as one.
     sequence: usize,
     halt: Halt,
@@ -35,7 +36,7 @@ pub(super) struct Learner {
 
 impl Learner {
     pub fn new(worker: usize, plan: &Plan, model: Box<dyn ActorCritic>) -> Self {
-        let (config, envs) = (&plan.config, plan.config.workers.envs);
+        let (config, envs) = (&plan.config, plan.rows());
         let mut rollout = Rollout::new(plan.model.spec.observation, envs);
         rollout
             .observations
@@ -47,7 +48,7 @@ impl Learner {
             kl_coef: 0.0,
             losses: Losses::default(),
             ppo: config.ppo.clone(),
-            workers: config.workers.count,
+            minibatches: 0,
             sequence: if config.model.lstm > 0 { config.ppo.sequence } else { 1 },
             halt: plan.halt.clone(),
         }
@@ -68,12 +69,6 @@ impl Learner {
         Ok(())
     }
 
-    /// In lockstep this is `ceil(round / minibatch)`. An asynchronous worker with more or fewer
-    /// samples than its share takes more or fewer minibatches of the same size.
-    fn minibatches(&self) -> usize {
-        (self.rollout.samples() * self.workers).div_ceil(self.ppo.minibatch)
-    }
-
     /// Takes a step that all workers have worked out together.
     pub fn apply(&mut self, update: Option<&Update>) -> Result<()> {
         let Some(Update { gradient, lr }) = update else { return Ok(()) };
@@ -87,7 +82,7 @@ impl Minibatches for Learner {
 
     fn shuffle(&mut self) -> Result<Vec<Spread>> {
         let (samples, envs) = (self.rollout.samples() as u32, self.rollout.envs as u32);
-        let order = &mut self.rollout.order;
+        let Rollout { order, idle, .. } = &mut self.rollout;
         order.clear();
         if self.sequence == 1 {
             order.extend(0..samples);
@@ -103,8 +98,11 @@ impl Minibatches for Learner {
                     .flat_map(|&first| (first..samples).step_by(envs as usize).take(self.sequence)),
             );
         }
+        if !idle.is_empty() {
+            order.retain(|&sample| !idle[sample as usize]);
+        }
         self.model.begin_epoch(&self.rollout)?;
-        let (Rollout { order, advantages, .. }, count) = (&self.rollout, self.minibatches());
+        let (Rollout { order, advantages, .. }, count) = (&self.rollout, self.minibatches);
         let samples = (0..count).map(|minibatch| &order[part(order.len(), count, minibatch)]);
         Ok(samples.map(|own| Spread::of(own.iter().map(|&i| advantages[i as usize]))).collect())
     }
@@ -121,7 +119,11 @@ impl Minibatches for Learner {
             advantage_mean,
             advantage_scale,
         };
-        let range = part(self.rollout.samples(), self.minibatches(), minibatch);
+        let range = part(self.rollout.order.len(), self.minibatches, minibatch);
+        if range.is_empty() {
+            // Other workers have this minibatch's samples, and its gradient counts by those.
+            return Ok(());
+        }
         self.model.differentiate(&self.rollout, range, &objective)
     }
 

@@ -21,10 +21,10 @@ pub(super) enum Command {
     Restore(u64, Option<Box<stored::Worker>>, Vec<Rope>),
     /// A whole round under `merge: weights`: collect, then learn alone at this rate. Gives `Report`.
     Round(Arc<Shared>, f32),
-    /// The start of a round under `merge: gradients`. Gives `Spreads`, as `Shuffle` does.
+    /// The start of a round under `merge: gradients`. Gives `Collected`.
     Collect(Arc<Shared>),
-    /// Begin the next epoch.
-    Shuffle,
+    /// Begin the next epoch, with so many minibatches. Gives `Spreads`.
+    Shuffle(usize),
     /// Apply `update`, then differentiate this minibatch. Gives `Gradient`.
     Differentiate { update: Option<Arc<Update>>, minibatch: usize, advantages: Spread },
     /// Apply this update and end the round. Gives `Report`.
@@ -66,6 +66,8 @@ pub(super) struct Update {
 pub(super) enum Reply {
     /// With a warning if the environments could not be restored.
     Ready(Option<String>),
+    /// So many samples.
+    Collected(usize),
     /// Of the advantages in each of this epoch's minibatches.
     Spreads(Vec<Spread>),
     Gradient(#[serde(with = "packed")] Vec<f32>, Losses),

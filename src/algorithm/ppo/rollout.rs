@@ -5,7 +5,7 @@ use crate::env::{ObservationSpace, Observations, Outcome};
 use crate::policy::Actor;
 use crate::workers::Recorder;
 
-/// Sample `t * envs + e` is step `t` of environment `e`. The buffers are reused from round to round.
+/// Sample `t * envs + e` is step `t` of the batch's row `e`. The buffers are reused from round to round.
 #[derive(Clone, Debug)]
 pub(super) struct Rollout {
     pub envs: usize,
@@ -20,6 +20,8 @@ pub(super) struct Rollout {
     pub log_probs: Vec<f32>,
     pub rewards: Vec<f32>,
     pub outcomes: Vec<Outcome>,
+    /// Those whose row sat the step out, and that nothing is learnt from. Empty where none can.
+    pub idle: Vec<bool>,
 
     /// In rising order, the samples that need the value of the observation after them: the
     /// truncated ones, and those still running at the last step.
@@ -33,7 +35,7 @@ pub(super) struct Rollout {
     pub advantages: Vec<f32>,
     pub returns: Vec<f32>,
 
-    /// This epoch's permutation of the samples; a minibatch is a range of it. For an LSTM it is
+    /// This epoch's permutation of the samples that are not idle; a minibatch is a range of it. For an LSTM it is
     /// made of runs `i, i + envs, i + 2 envs, ...` of at most `ppo.sequence` samples.
     pub order: Vec<u32>,
 }
@@ -49,6 +51,7 @@ impl Rollout {
             log_probs: vec![],
             rewards: vec![],
             outcomes: vec![],
+            idle: vec![],
             bootstraps: vec![],
             bootstrap_observations: Observations::zeros(space, 0),
             values: vec![],
@@ -61,6 +64,11 @@ impl Rollout {
 
     pub fn samples(&self) -> usize {
         self.log_probs.len()
+    }
+
+    /// The samples that are not idle.
+    pub fn steps(&self) -> usize {
+        self.samples() - self.idle.iter().filter(|idle| **idle).count()
     }
 
     /// Adds the observations that follow the last step.
@@ -92,6 +100,7 @@ impl Rollout {
         self.starts.clear();
         self.masks.clear();
         self.outcomes.clear();
+        self.idle.clear();
         self.bootstraps.clear();
         self.order.clear();
         for floats in [
@@ -123,6 +132,7 @@ impl Recorder for Rollout {
         let (first, outcomes) = (self.rewards.len(), stepped.outcomes.iter().enumerate());
         self.rewards.extend(stepped.rewards.iter().map(|&reward| reward as f32));
         self.outcomes.extend_from_slice(&stepped.outcomes);
+        self.idle.extend_from_slice(&stepped.idle);
         for (index, _) in outcomes.filter(|(_, end)| **end == Outcome::Truncated) {
             self.bootstraps.push((first + index) as u32);
             actor.peek(index, &stepped.finals, &mut self.bootstrap_observations);

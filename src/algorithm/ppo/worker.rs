@@ -9,7 +9,7 @@ use super::rollout::Rollout;
 use super::{actor_critic, clipping, post_mortem, stored};
 use crate::config::{Config, Device, Synchrony};
 use crate::env::Spec;
-use crate::env::batch::{Batch, Fault};
+use crate::env::batch::{Batch, Fault, taken};
 use crate::math::moments::Moments;
 use crate::nn::Placement;
 use crate::policy::normalizer::RewardScale;
@@ -42,7 +42,7 @@ impl workers::Worker for Worker {
     fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self> {
         let (config, beside_python) = (&plan.config, batch.runs_in_python());
         let placement =
-            Placement { backend: plan.backend, device, envs: config.workers.envs, beside_python };
+            Placement { backend: plan.backend, device, envs: plan.rows(), beside_python };
         let model = actor_critic::open(&plan.model, config.model.value_scale, placement)?;
         let mut collector = Collector::new(index, plan, batch);
         collector.actor.advice = Some(IF_DIVERGED.into());
@@ -65,7 +65,7 @@ impl workers::Worker for Worker {
         result.unwrap_or_else(|panic| Err(panic.into())).map_err(|fault| {
             let (rollout, who) = (&self.learner.rollout, format!("worker {}", self.index));
             // As if every worker had come as far as this one, which in lockstep they will.
-            let step = self.began.1 + (rollout.samples() * self.config.workers.count) as u64;
+            let step = self.began.1 + (rollout.steps() * self.config.workers.count) as u64;
             let batch = post_mortem::batch(rollout, &self.collector.stepped).ok();
             Failure { error: fault.located(who, &self.config.env.id, Some(step)), batch }
         })
@@ -86,16 +86,24 @@ impl Worker {
             }
             Command::Round(shared, lr) => {
                 self.collect(&shared, claim)?;
+                // One with more or fewer samples than the others takes more or fewer minibatches of
+                // the same size.
+                let Config { workers, ppo, .. } = &self.config;
+                self.learner.minibatches =
+                    (self.totals.samples * workers.count).div_ceil(ppo.minibatch);
                 if self.totals.samples > 0 {
-                    epochs::run(&mut self.learner, &self.config.ppo, lr)?;
+                    epochs::run(&mut self.learner, ppo, lr)?;
                 }
                 self.report()?
             }
             Command::Collect(shared) => {
                 self.collect(&shared, claim)?;
-                Reply::Spreads(self.learner.shuffle()?)
+                Reply::Collected(self.totals.samples)
             }
-            Command::Shuffle => Reply::Spreads(learner.shuffle()?),
+            Command::Shuffle(minibatches) => {
+                learner.minibatches = minibatches;
+                Reply::Spreads(learner.shuffle()?)
+            }
             Command::Differentiate { update, minibatch, advantages } => {
                 learner.apply(update.as_deref())?;
                 learner.differentiate(minibatch, advantages)?;
@@ -129,7 +137,7 @@ impl Worker {
             }
         }
         rollout.finish(&collector.actor);
-        (totals.observations, totals.samples) = (collector.end_round(), rollout.samples());
+        (totals.observations, totals.samples) = (collector.end_round(), rollout.steps());
         totals.times[1] = began.elapsed().as_secs_f64();
         if totals.samples == 0 {
             return Ok(());
@@ -144,9 +152,10 @@ impl Worker {
                 .extend(warning.map(|text| ("clipped actions".into(), text)));
         }
         if config.normalize.rewards {
-            let Rollout { rewards, outcomes, returns: scratch, .. } = rollout;
+            let Rollout { rewards, outcomes, idle, returns: scratch, .. } = rollout;
             let (episodes, gamma) = (&mut collector.episodes, config.ppo.gamma);
-            totals.returns = discounted_returns(episodes, rewards, outcomes, gamma, scratch);
+            totals.returns =
+                discounted_returns(episodes, rewards, (outcomes, idle), gamma, scratch);
             // With this round's own returns counted in, so that the first round has a scale too.
             let mut known = shared.returns.clone();
             known.merge(&totals.returns);
@@ -155,8 +164,9 @@ impl Worker {
             rewards.iter_mut().for_each(|reward| *reward = scale.apply(*reward));
         }
         learner.estimate()?;
-        totals.advantages = Moments::of(&learner.rollout.advantages, 1);
-        totals.targets = Moments::of(&learner.rollout.returns, 1);
+        let Rollout { advantages, returns, idle, .. } = &learner.rollout;
+        totals.advantages = Moments::of(&taken(advantages, idle), 1);
+        totals.targets = Moments::of(&taken(returns, idle), 1);
         Ok(())
     }
 

@@ -12,7 +12,6 @@ use super::batch::{Batch, Fault, NewActions, Restored, Saved};
 use super::gym::{OUTSIDE_SPACE, Session};
 use crate::Result;
 use crate::config::Config;
-use crate::env::Outcome;
 use player::{Episode, PATIENCE, Player, Trajectory};
 
 /// The steps that are played again, to see whether they repeat.
@@ -22,6 +21,10 @@ const REPEATED_STEPS: usize = 200;
 pub(crate) struct Report {
     pub id: String,
     pub runs_in: String,
+    /// The most that an episode can have.
+    pub agents: usize,
+    /// If it is a batch itself: `nextstep`, `samestep` or `disabled`.
+    pub autoreset: Option<String>,
     pub observation_space: String,
     pub policy_input: String,
     pub action_space: String,
@@ -56,7 +59,7 @@ struct Original {
 }
 
 pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
-    let mut player = Player::new(config, session, 1)?;
+    let mut player = Player::new(config, session, least(config))?;
     let played = play(&mut player);
     let (original, episodes, steps_per_second) = played.map_err(|fault| {
         fault.error.at(format_args!("{}, step {}", config.env.id, player.steps))
@@ -74,6 +77,8 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
     let mut report = Report {
         id: config.env.id.clone(),
         runs_in: player.batch.describe().unwrap_or("rlkit itself".into()),
+        agents: spec.agents,
+        autoreset: player.autoreset.take(),
         observation_space,
         policy_input: policy_input(spec.observation),
         action_space,
@@ -86,7 +91,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         steps_per_second,
         episodes: episodes.len(),
         return_mean: mean(values(&|episode| episode.reward)),
-        length_mean: mean(values(&|episode| episode.length as f64)),
+        length_mean: mean(values(&|episode| episode.length)),
         info_episodes: info.clone().map(|(key, all)| (key, all.len())).collect(),
         info: info.map(|(key, all)| (key, mean(all))).collect(),
         warnings: warnings.into_values().collect(),
@@ -97,6 +102,11 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         report.warnings.push(format!("in a new process, {}", fault.error));
     }
     Ok(report)
+}
+
+/// How many environments are tried. A batch of one would say little of its speed.
+fn least(config: &Config) -> usize {
+    if config.env.vector { config.workers.envs } else { 1 }
 }
 
 /// Takes one random step in a batch of one.
@@ -116,7 +126,7 @@ fn play(player: &mut Player) -> Result<(Original, Vec<Episode>, f64), Fault> {
     let repeats = is_back && trajectory == player.trajectory(trajectory.len(), Duration::MAX)?;
     let (episodes, speed) = player.play()?;
     // At an episode's start, what only `step` sets would look as if it were carried over.
-    if player.out.outcomes[0] != Outcome::Running {
+    if player.out.has_ended(0) {
         player.step()?;
     }
     Ok((Original { trajectory, repeats, end: player.batch.save()? }, episodes, speed))
@@ -130,6 +140,18 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
         let trajectory = player.trajectory(original.trajectory.len(), Duration::MAX)?;
         Ok::<_, Fault>(trajectory == original.trajectory)
     };
+    if report.autoreset.is_some() {
+        report.seed_repeats = repeats_among(least(config))?;
+        report.carries_state = Some(!original.repeats);
+        if !original.repeats {
+            report.warnings.push(
+                "a resume would not bring this batch back; for that, have `rlkit_save` and \
+                 `rlkit_restore` keep its whole state"
+                    .into(),
+            );
+        }
+        return Ok(());
+    }
     let beside_another = repeats_among(2);
     report.seed_repeats = matches!(beside_another, Ok(true)) || repeats_among(1)?;
     match beside_another {
@@ -139,8 +161,8 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
     if report.copies_interfere == Some(true) {
         report.warnings.push(
             "copies interfere: one behaves differently with another in its process; keep its state \
-             in `self`, not in a module or a class, or set workers.envs=1 with a longer \
-             `workers.rollout`"
+             in `self`, not in a module or a class, or give each a process, with \
+             `workers.processes` as high as `workers.envs`"
                 .into(),
         );
     }
@@ -148,7 +170,7 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
         return Ok(());
     }
     let (mut player, Saved { state, actions }) =
-        (Player::new(config, Session::Repeat, 1)?, &original.end);
+        (Player::new(config, Session::Repeat, least(config))?, &original.end);
     let restored: Restored = player.batch.restore(state, &NewActions::after(actions, &[]))?;
     let names = restored.differing_names();
     let carries = names.is_some() || restored.failure.is_some() || !original.repeats;

@@ -6,8 +6,9 @@ use rand::RngExt;
 
 use crate::config::Config;
 use crate::env::batch::{Batch, Fault, Request, Stepped};
+use crate::env::episode::{self, Unfinished};
 use crate::env::gym::{Bridge, Session};
-use crate::env::{ActionSpace, Observations, Outcome, is_built_in, open};
+use crate::env::{ActionSpace, Observations, is_built_in, open};
 use crate::math::distribution::mask;
 use crate::math::random::{Purpose, Stream, environment_seeds, stream};
 use crate::terminal::Reminder;
@@ -18,22 +19,23 @@ const EPISODES: usize = 20;
 const STEPS: usize = 2000;
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
 pub(super) struct Episode {
     pub reward: f64,
-    pub length: usize,
+    pub length: f64,
     pub info: Vec<f64>,
 }
 
-/// What the first copy showed and paid at each step.
-pub(super) type Trajectory = Vec<(Observations, f64)>;
+/// What the first copy showed and paid its agents at each step.
+pub(super) type Trajectory = Vec<(Observations, Vec<f64>)>;
 
 pub(super) struct Player {
     pub batch: Box<dyn Batch>,
     /// The observation and the action space, if Gymnasium has words for them.
     pub spaces: Option<[String; 2]>,
+    /// How it begins new episodes, if it is a batch itself.
+    pub autoreset: Option<String>,
     pub out: Stepped,
-    /// For each copy, so that the first acts the same with any others beside it.
+    /// For each row, so that the first acts the same with any others beside it.
     pub random: Vec<Stream>,
     pub steps: usize,
     /// Only for a check that someone is waiting for.
@@ -44,19 +46,21 @@ impl Player {
     pub fn new(config: &Config, session: Session, copies: usize) -> Result<Self> {
         let seeds = environment_seeds(config.seed, 0, Purpose::Environments, copies);
         let request = Request::new(config, &seeds);
-        let (spaces, batch): (_, Box<dyn Batch>) = if is_built_in(config) {
-            (None, open(&request)?)
+        let (spaces, autoreset, batch): (_, _, Box<dyn Batch>) = if is_built_in(config) {
+            (None, None, open(&request)?)
         } else {
             let bridge = Bridge::start(&request, session)?;
-            (Some(bridge.spaces().clone()), Box::new(bridge))
+            (Some(bridge.spaces().clone()), bridge.autoreset().map(Into::into), Box::new(bridge))
         };
-        Ok(Self { spaces, reminder: Some(Reminder::new()), ..Self::of(batch, config, copies) })
+        let reminder = Some(Reminder::new());
+        Ok(Self { spaces, autoreset, reminder, ..Self::of(batch, config, copies) })
     }
 
     pub fn of(batch: Box<dyn Batch>, config: &Config, copies: usize) -> Self {
-        let random = (0..copies).map(|copy| stream(config.seed, copy, Purpose::Actions)).collect();
         let out = Stepped::new(batch.spec(), copies, config.log.info.len());
-        Self { batch, spaces: None, out, random, steps: 0, reminder: None }
+        let rows = 0..out.rewards.len();
+        let random = rows.map(|row| stream(config.seed, row, Purpose::Actions)).collect();
+        Self { batch, spaces: None, autoreset: None, out, random, steps: 0, reminder: None }
     }
 
     pub fn reset(&mut self) -> Result<(), Fault> {
@@ -89,10 +93,14 @@ impl Player {
         self.batch.step(&actions, &mut self.out)?;
 
         let observation = self.out.observations.floats();
-        let problem = match observation.iter().position(|x| !x.is_finite()) {
-            Some(index) => format!("observation[{index}] is {}", observation[index]),
-            None if self.out.rewards[0].is_finite() => return Ok(()),
-            None => format!("the reward is {}", self.out.rewards[0]),
+        let (size, reward) = (
+            self.batch.spec().observation.size(),
+            self.out.rewards.iter().find(|x| !x.is_finite()),
+        );
+        let problem = match (observation.iter().position(|x| !x.is_finite()), reward) {
+            (Some(at), _) => format!("observation[{}] is {}", at % size, observation[at]),
+            (None, Some(reward)) => format!("the reward is {reward}"),
+            (None, None) => return Ok(()),
         };
         Err(Error::failed(problem).into())
     }
@@ -103,8 +111,8 @@ impl Player {
         while seen.len() < steps && began.elapsed() < patience {
             self.step()?;
             let mut observation = Observations::zeros(space, 0);
-            observation.extend(&self.out.observations, 0..space.size());
-            seen.push((observation, self.out.rewards[0]));
+            observation.extend(&self.out.observations, 0..self.out.agents * space.size());
+            seen.push((observation, self.out.rewards[..self.out.agents].to_vec()));
         }
         Ok(seen)
     }
@@ -113,18 +121,17 @@ impl Player {
     pub fn play(&mut self) -> Result<(Vec<Episode>, f64), Fault> {
         self.reset()?;
         let (began, first_step) = (Instant::now(), self.steps);
-        let (mut episodes, mut episode) = (vec![], Episode::default());
+        let (mut episodes, mut rows, mut taken) =
+            (vec![], vec![Unfinished::default(); self.random.len()], 0);
         while (episodes.len() < EPISODES || self.steps - first_step < STEPS)
             && began.elapsed() < PATIENCE
         {
             self.step()?;
-            episode.reward += self.out.rewards[0];
-            episode.length += 1;
-            if self.out.outcomes[0] != Outcome::Running {
-                episode.info.clone_from(&self.out.info);
-                episodes.push(std::mem::take(&mut episode));
-            }
+            taken += self.out.steps();
+            self.out.tally(&mut rows, |env, episode::Episode { total, length }| {
+                episodes.push(Episode { reward: total, length, info: self.out.info_of(env).into() })
+            });
         }
-        Ok((episodes, (self.steps - first_step) as f64 / began.elapsed().as_secs_f64()))
+        Ok((episodes, taken as f64 / began.elapsed().as_secs_f64()))
     }
 }

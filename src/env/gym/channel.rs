@@ -26,25 +26,31 @@ macro_rules! modules {
 }
 
 const MODULES: &[(&str, &str)] = &modules![
+    "agents",
     "arguments",
     "atari",
     "attributes",
-    "batch",
+    "columns",
+    "copies",
     "generators",
     "hooks",
+    "kinds",
     "loading",
     "metrics",
     "pinned",
     "plain",
     "problems",
     "replay",
+    "rows",
     "serve",
     "snapshot",
     "spaces",
     "starting",
     "streams",
     "suspects",
-    "values"
+    "team",
+    "values",
+    "vector"
 ];
 
 /// How often a wait looks at the clock, and at whether Python still lives. The end of the socket
@@ -110,6 +116,8 @@ pub(super) struct Channel {
     /// How long one environment may work without a sign of progress.
     pub timeout: Option<Duration>,
     halt: Halt,
+    /// Whether a step has begun whose reply has not been waited for.
+    is_stepping: bool,
 }
 
 impl Channel {
@@ -120,7 +128,7 @@ impl Channel {
         timeout: Option<Duration>,
         halt: Halt,
     ) -> Result<Self, Box<Problem>> {
-        let mut channel = Self { socket, process, timeout, halt };
+        let mut channel = Self { socket, process, timeout, halt, is_stepping: false };
         let sources: Map<_, _> = MODULES.iter().map(|&(k, v)| (k.into(), v.into())).collect();
         channel.socket.set_read_timeout(Some(HEARTBEAT)).map_err(|_| channel.died())?;
         channel.exchange(
@@ -130,8 +138,15 @@ impl Channel {
         Ok(channel)
     }
 
-    pub fn step(&mut self, memory: &Memory) -> Reply {
-        self.exchange(b"s", Wait::new(Some(memory), &mut |_| ()))
+    pub fn begin_step(&mut self) -> Result<(), Box<Problem>> {
+        self.socket.write_all(b"s").map_err(|_| self.died())?;
+        self.is_stepping = true;
+        Ok(())
+    }
+
+    pub fn end_step(&mut self, memory: &Memory) -> Reply {
+        self.is_stepping = false;
+        self.reply(Wait::new(Some(memory), &mut |_| ()))
     }
 
     pub fn request(&mut self, request: &Value, payload: &[u8], memory: &Memory) -> Reply {
@@ -143,8 +158,12 @@ impl Channel {
         self.exchange(&frame(request, &[]), Wait::new(None, beat))
     }
 
-    fn exchange(&mut self, frame: &[u8], mut wait: Wait) -> Reply {
+    fn exchange(&mut self, frame: &[u8], wait: Wait) -> Reply {
         self.socket.write_all(frame).map_err(|_| self.died())?;
+        self.reply(wait)
+    }
+
+    fn reply(&mut self, mut wait: Wait) -> Reply {
         loop {
             let mut kind = [0];
             self.receive(&mut kind, &mut wait)?;
@@ -199,6 +218,11 @@ impl Channel {
 
     /// Has the environments closed, unless Python is gone or nobody waits for it any more.
     pub fn close(&mut self, memory: &Memory) -> Reply {
+        if self.is_stepping {
+            // Another process failed meanwhile, and that is the failure to report.
+            self.timeout = self.timeout.map(|timeout| timeout.min(CLOSING_TIME));
+            let _ = self.end_step(memory);
+        }
         if self.has_ended() || self.halt.check().is_err() {
             return Ok((Value::Null, vec![]));
         }

@@ -44,6 +44,8 @@ pub(super) struct Marks {
     pub order: Option<u64>,
     /// For noticing what a resume has lost; see python/bridge/attributes.py.
     pub attributes: Option<String>,
+    /// The whole state of an environment that is a batch; see python/bridge/vector.py.
+    pub batch: Option<String>,
 }
 
 /// A journal as checkpoints hold it. The names of its fields are the format.
@@ -62,11 +64,14 @@ struct Stored {
     hooks: Option<String>,
     order: Option<u64>,
     attributes: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    batch: Option<String>,
 }
 
 impl From<Journal> for Stored {
     fn from(Journal { episodes, too_long, reward, observation, marks, .. }: Journal) -> Self {
-        let Marks { bookmark, generators_at_start, generators, hooks, order, attributes } = marks;
+        let Marks { bookmark, generators_at_start, generators, hooks, order, attributes, batch } =
+            marks;
         Self {
             episodes,
             actions: vec![],
@@ -79,16 +84,18 @@ impl From<Journal> for Stored {
             hooks,
             order,
             attributes,
+            batch,
         }
     }
 }
 
 impl From<Stored> for Journal {
     fn from(stored: Stored) -> Self {
-        let Stored { episodes, actions, too_long, reward, observation, .. } = stored;
+        let Stored { episodes, actions, too_long, reward, observation, batch, .. } = stored;
         let Stored { bookmark, generators_at_start, generators, hooks, order, attributes, .. } =
             stored;
-        let marks = Marks { bookmark, generators_at_start, generators, hooks, order, attributes };
+        let marks =
+            Marks { bookmark, generators_at_start, generators, hooks, order, attributes, batch };
         Self { episodes, actions, taken: 0, too_long, reward, observation, marks }
     }
 }

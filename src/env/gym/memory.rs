@@ -21,7 +21,7 @@ pub(super) fn anonymous_file() -> io::Result<File> {
     tempfile::tempfile()
 }
 
-/// Where each array starts, in bytes. python/bridge/batch.py lays them out.
+/// Where each array starts, in bytes. python/bridge/rows.py lays them out.
 #[derive(Clone, Copy, Deserialize)]
 pub(super) struct Offsets {
     progress: usize,
@@ -32,6 +32,8 @@ pub(super) struct Offsets {
     pub finals: usize,
     pub rewards: usize,
     pub outcomes: usize,
+    pub absent: usize,
+    pub ends: usize,
     pub masks: usize,
     pub final_masks: usize,
     pub info: usize,

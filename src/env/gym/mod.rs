@@ -1,7 +1,8 @@
-//! Gymnasium environments, stepped by a Python process that runs python/bridge/.
+//! Gymnasium and PettingZoo environments, stepped by Python processes that run python/bridge/.
 
 mod bounds;
 mod channel;
+mod child;
 mod journal;
 mod memory;
 mod process;
@@ -11,15 +12,14 @@ mod start;
 use serde_json::{Value, json};
 
 use super::batch::{Batch, Fault, Restored, Saved, Stepped, Warnings};
-use super::{Frame, Spec, each_type};
-use crate::env::Outcome;
+use super::{Frame, Spec};
 use crate::rope::Rope;
 use crate::terminal::warn;
 use crate::{Error, Result};
 use bounds::Limits;
-use channel::{Channel, Problem};
-use journal::{Journal, Marks};
-use memory::Memory;
+use child::Child;
+use journal::Journal;
+use start::Kind;
 
 /// The kind of warning for an observation beyond its bounds, as in python/bridge/suspects.py.
 pub(super) const OUTSIDE_SPACE: &str = "outside space";
@@ -38,18 +38,25 @@ pub(crate) enum Session {
 }
 
 pub(crate) struct Bridge {
-    channel: Channel,
-    memory: Memory,
-    spec: Spec,
+    /// In the order of their environments.
+    children: Vec<Child>,
+    /// What the first of them said.
     opened: start::Opened,
     description: String,
-    seeds: Vec<u64>,
-    journals: Vec<Journal>,
-    /// Room for the outcomes or the masks of all environments.
-    bytes: Vec<u8>,
     /// Until an observation has been found beyond them.
     limits: Option<Limits>,
     warnings: Warnings,
+}
+
+/// The results of `work` on all items at once, for work that waits for another process.
+fn at_once<T: Send, R: Send>(items: &mut [T], work: impl Fn(&mut T) -> R + Sync) -> Vec<R> {
+    let Some((first, rest)) = items.split_first_mut() else { return vec![] };
+    std::thread::scope(|scope| {
+        let others = Vec::from_iter(rest.iter_mut().map(|item| scope.spawn(|| work(item))));
+        let joined = others.into_iter().map(|thread| thread.join());
+        let others = joined.map(|result| result.unwrap_or_else(|p| std::panic::resume_unwind(p)));
+        [work(first)].into_iter().chain(others).collect()
+    })
 }
 
 impl Bridge {
@@ -58,38 +65,24 @@ impl Bridge {
         &self.opened.spaces
     }
 
-    fn request(&mut self, request: Value, payload: &[u8]) -> Result<(Value, Vec<u8>), Fault> {
-        let reply = self.channel.request(&request, payload, &self.memory);
-        reply.map_err(|problem| self.fault(*problem))
+    /// If the environment is a batch itself, how that begins new episodes.
+    pub fn autoreset(&self) -> Option<&str> {
+        self.opened.autoreset.as_deref()
     }
 
-    /// Once it has started, whatever an environment does wrong is a failure and not bad input.
-    fn fault(&self, problem: Problem) -> Fault {
-        let environment = usize::try_from(self.memory.progress()[0]).ok();
-        Fault { environment, error: Problem { input: false, ..problem }.into_error() }
-    }
-
-    /// Python resets an environment by itself, so the seed has to be there beforehand.
-    fn offer_seed(&mut self, index: usize) {
-        let seed = self.journals[index].next_seed(self.seeds[index]);
-        self.memory.write(self.memory.at.seeds, index, &[seed]);
-    }
-
-    fn begin_episode(&mut self, index: usize) {
-        self.journals[index].begin_episode();
-        self.offer_seed(index);
-    }
-
-    fn read_observations(&mut self, out: &mut Stepped) {
-        let Self { memory, bytes, .. } = self;
-        each_type!((rows = &mut out.observations) => memory.read(memory.at.observations, 0, rows));
-        for (at, masks) in
-            [(memory.at.masks, &mut out.masks), (memory.at.final_masks, &mut out.final_masks)]
-        {
-            let bytes = &mut bytes[..masks.len()];
-            memory.read(at, 0, bytes);
-            masks.iter_mut().zip(bytes).for_each(|(allowed, byte)| *allowed = *byte != 0);
+    /// Gives `out` the flags that only some kinds of environment need.
+    fn prepare(&self, out: &mut Stepped) {
+        let rows = out.rewards.len();
+        if self.opened.kind != Kind::Copies {
+            out.idle.resize(rows, false);
+            out.absent.resize(rows, false);
         }
+        if self.opened.kind == Kind::Agents {
+            out.ends.resize(rows / out.agents, false);
+        }
+    }
+
+    fn watch_bounds(&mut self, out: &Stepped) {
         if let Some(breach) = self.limits.as_ref().and_then(|own| own.breach(&out.observations)) {
             self.limits = None;
             self.warnings.insert(OUTSIDE_SPACE.into(), breach);
@@ -99,7 +92,8 @@ impl Bridge {
 
 impl Drop for Bridge {
     fn drop(&mut self) {
-        if let Err(problem) = self.channel.close(&self.memory) {
+        let closed = at_once(&mut self.children, |child| child.channel.close(&child.memory));
+        if let Some(problem) = closed.into_iter().find_map(Result::err) {
             warn(format_args!("not every environment was closed: {}", problem.message));
         }
     }
@@ -107,65 +101,42 @@ impl Drop for Bridge {
 
 impl Batch for Bridge {
     fn spec(&self) -> &Spec {
-        &self.spec
+        &self.children[0].spec
     }
 
     fn set_step(&mut self, step: u64) {
-        self.memory.write(self.memory.at.run, 0, &[step as i64]);
+        for Child { memory, .. } in &mut self.children {
+            memory.write(memory.at.run, 0, &[step as i64]);
+        }
     }
 
     fn reset(&mut self, out: &mut Stepped) -> Result<(), Fault> {
-        (0..self.seeds.len()).for_each(|index| self.offer_seed(index));
-        self.request(json!({"command": "reset"}), &[])?;
-        (0..self.seeds.len()).for_each(|index| self.begin_episode(index));
-        self.read_observations(out);
+        at_once(&mut self.children, Child::reset).into_iter().collect::<Result<(), _>>()?;
+        self.prepare(out);
+        self.children.iter_mut().for_each(|child| child.read_observations(out));
+        self.watch_bounds(out);
         Ok(())
     }
 
     fn step(&mut self, actions: &[f32], out: &mut Stepped) -> Result<(), Fault> {
-        let (at, envs) = (self.memory.at, self.seeds.len());
-        self.memory.write(at.actions, 0, actions);
-        let (said, _) = self.channel.step(&self.memory).map_err(|problem| self.fault(*problem))?;
-        if !said.is_null() {
-            self.warnings.extend(serde_json::from_value::<Warnings>(said).map_err(Error::failed)?);
+        let width = actions.len() / out.rewards.len();
+        self.children.iter_mut().try_for_each(|child| child.begin_step(actions, width))?;
+        self.prepare(out);
+        for child in &mut self.children {
+            self.warnings.extend(child.end_step(actions, width, out)?.into_iter().flatten());
         }
-        self.memory.read(at.rewards, 0, &mut out.rewards);
-        self.memory.read(at.outcomes, 0, &mut self.bytes[..envs]);
-        let (size, keys) = (self.spec.observation.size(), out.info.len() / envs);
-        for (index, action) in actions.chunks_exact(actions.len() / envs).enumerate() {
-            out.outcomes[index] = match self.bytes[index] {
-                0 => Outcome::Running,
-                1 => Outcome::Terminated,
-                _ => Outcome::Truncated,
-            };
-            if out.outcomes[index] == Outcome::Running {
-                self.journals[index].record(action, out.rewards[index]);
-                continue;
-            }
-            each_type!((rows = &mut out.finals) => {
-                self.memory.read(at.finals, index * size, &mut rows[index * size..][..size]);
-            });
-            self.memory.read(at.info, index * keys, &mut out.info[index * keys..][..keys]);
-            self.begin_episode(index);
-        }
-        self.read_observations(out);
+        self.watch_bounds(out);
         Ok(())
     }
 
     fn save(&mut self) -> Result<Saved> {
-        if self.opened.bookmarks {
-            let marks = self.request(json!({"command": "bookmarks"}), &[]).map_err(|f| f.error)?.0;
-            let marks: Vec<Marks> = serde_json::from_value(marks).map_err(Error::failed)?;
-            self.journals.iter_mut().zip(marks).for_each(|(journal, marks)| journal.mark(marks));
+        let (mut journals, mut actions) = (vec![], vec![]);
+        for child in &mut self.children {
+            child.mark(self.opened.bookmarks).map_err(|fault| fault.error)?;
+            actions.extend(child.journals.iter_mut().map(Journal::take_actions));
+            journals.extend(&child.journals);
         }
-        for index in 0..self.journals.len() {
-            self.journals[index].observation = self.observation_checksum(index);
-        }
-        let actions = self.journals.iter_mut().map(Journal::take_actions).collect();
-        Ok(Saved {
-            state: rmp_serde::to_vec_named(&self.journals).map_err(Error::failed)?,
-            actions,
-        })
+        Ok(Saved { state: rmp_serde::to_vec_named(&journals).map_err(Error::failed)?, actions })
     }
 
     fn restore(&mut self, state: &[u8], actions: &[Rope]) -> Result<Restored, Fault> {
@@ -173,7 +144,8 @@ impl Batch for Bridge {
     }
 
     fn render(&mut self) -> Result<Option<Frame>> {
-        let (shape, rgb) = self.request(json!({"command": "render"}), &[]).map_err(|f| f.error)?;
+        let reply = self.children[0].request(json!({"command": "render"}), &[]);
+        let (shape, rgb) = reply.map_err(|fault| fault.error)?;
         let shape: Option<(usize, usize)> = serde_json::from_value(shape).map_err(Error::failed)?;
         Ok(shape.map(|(height, width)| Frame::new(width, height, rgb)))
     }
@@ -183,7 +155,7 @@ impl Batch for Bridge {
     }
 
     fn has_died(&mut self) -> bool {
-        self.channel.has_ended()
+        self.children.iter_mut().any(|child| child.channel.has_ended())
     }
 
     fn observes_bytes(&self) -> bool {

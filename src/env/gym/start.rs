@@ -1,7 +1,9 @@
 //! Starting Python and having it make the environments.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,10 +13,11 @@ use serde_json::{Value, json};
 
 use super::bounds::{Bounds, Limits, Part};
 use super::channel::{Busy, Channel, Problem};
+use super::child::Child;
 use super::journal::Journal;
 use super::memory::{Memory, Offsets, anonymous_file};
 use super::process::Process;
-use super::{Bridge, Session};
+use super::{Bridge, Session, at_once};
 use crate::config::Config;
 use crate::env::batch::{Progress, Request, Warnings};
 use crate::env::{ActionSpace, ObservationSpace, Spec, classic};
@@ -25,9 +28,24 @@ use crate::{Error, Result};
 /// The least time that imports and constructors get, however short `env.timeout` is.
 const STARTING_TIME: Duration = Duration::from_secs(600);
 
+/// What the environment has turned out to be.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Kind {
+    /// One with one agent, of which there are copies.
+    Copies,
+    /// PettingZoo's, of which there are copies too.
+    Agents,
+    /// All the environments at once.
+    Batch,
+}
+
 /// Python's answer to `open`.
 #[derive(Deserialize)]
 pub(super) struct Opened {
+    pub kind: Kind,
+    agents: usize,
+    pub autoreset: Option<String>,
     observation: ObservationSpace,
     action: Actions,
     action_shape: Vec<usize>,
@@ -71,24 +89,47 @@ impl Opened {
             action_shape: self.action_shape.clone(),
             action_start: self.action_start.clone(),
             action_whole: self.action_whole,
+            agents: self.agents,
             ..Spec::new(self.observation, action, self.masked)
         }
     }
 }
 
-impl Bridge {
-    pub fn start(request: &Request, session: Session) -> Result<Self> {
-        let Request { config, seeds, render, admit, waiting, .. } = *request;
-        let (began, Progress { step, total }) = (Instant::now(), request.progress);
-        let cannot =
-            |cause: &dyn Display| Error::failed(format!("cannot connect to Python: {cause}"));
+/// A Python process that is making its share of the environments.
+struct Starter<'a> {
+    request: &'a Request<'a>,
+    envs: Range<usize>,
+    session: Session,
+    channel: Channel,
+    file: File,
+    settings: Value,
+    /// When the first process was started, and how many seconds of the wait have been told of.
+    began: Instant,
+    told: u64,
+}
+
+fn cannot(cause: impl Display) -> Error {
+    Error::failed(format!("cannot connect to Python: {cause}"))
+}
+
+fn timeout(config: &Config, session: Session) -> Option<Duration> {
+    (session == Session::Background).then(|| Duration::from_secs_f64(config.env.timeout))
+}
+
+impl<'a> Starter<'a> {
+    /// Starts it, and has it import the environment's code.
+    fn new(
+        request: &'a Request,
+        envs: Range<usize>,
+        python: &Interpreter,
+        session: Session,
+    ) -> Result<Self> {
+        let (Request { config, seeds, progress, .. }, began) = (request, Instant::now());
+        let (attached, render) =
+            (session != Session::Background, request.render && envs.start == 0);
         let exhausted = |error: io::Error| Error::starting("Python", &error);
         let file = anonymous_file().map_err(exhausted)?;
         let (socket, theirs) = UnixStream::pair().map_err(exhausted)?;
-        let attached = session != Session::Background;
-        let timeout = (!attached).then(|| Duration::from_secs_f64(config.env.timeout));
-
-        let python = Interpreter::find();
         let no_python = |cause: &dyn Display| {
             let (path, source) = (python.path.display(), python.source);
             let problem = Problem {
@@ -108,71 +149,124 @@ impl Bridge {
             _ if error.raw_os_error() == Some(libc::ENOEXEC) => no_python(&error),
             _ => exhausted(error),
         })?;
-        let patience = timeout.map(|timeout| timeout.max(STARTING_TIME));
-        let mut channel = Channel::connect(socket, process, patience, request.halt.clone())
+        let patience = timeout(config, session).map(|timeout| timeout.max(STARTING_TIME));
+        let channel = Channel::connect(socket, process, patience, request.halt.clone())
             .map_err(|problem| no_python(&problem.message))?;
 
-        let journals = vec![Journal::default(); seeds.len()];
-        let working_folder = config.origin.working_folder.as_deref();
-        let mut settings = json!({
-            "working_folder": working_folder.map(Path::to_string_lossy),
-            "first": request.first,
-            "run": [step, total],
+        let settings = json!({
+            "working_folder": config.origin.working_folder.as_deref().map(Path::to_string_lossy),
+            "first": request.first + envs.start,
+            "count": envs.len(),
+            "in_all": seeds.len(),
+            "run": [progress.step, progress.total],
             "training": request.training,
             "breakpoints": session != Session::Repeat,
             "env": config.env,
             "info": config.log.info,
             "folders": folders(config),
             "pinned": config.origin.pinned.as_deref(),
-            "count": seeds.len(),
-            "seed": journals[0].next_seed(seeds[0]),
+            "seed": Journal::default().next_seed(seeds[0]),
             "final_masks": config.learning().is_some(),
             "render": render,
             "attached": attached,
             "pdb": session == Session::PostMortem,
+            "streams": null,
+            "masked": null,
         });
-        let mut told = 0;
-        let mut ask = |channel: &mut Channel, command: &str| {
-            let mut beat = |busy: Option<&Busy>| {
-                let seconds = began.elapsed().as_secs();
-                // With the terminal, Python may be in the debugger unless it says otherwise.
-                if std::mem::replace(&mut told, seconds) < seconds && (busy.is_some() || !attached)
-                {
-                    waiting(seconds, &describe_wait(config, seconds, busy));
-                }
-            };
-            settings["command"] = command.into();
-            let reply = channel.starting(&settings, &mut beat);
-            reply.map(|(value, _)| value).map_err(|problem| explain(config, *problem))
+        let mut starter = Self { request, envs, session, channel, file, settings, began, told: 0 };
+        starter.ask("import", starter.envs.start == 0)?;
+        Ok(starter)
+    }
+
+    /// Of several that work at once, only one `speaks` of the wait.
+    fn ask(&mut self, command: &str, speaks: bool) -> Result<Value> {
+        let Self { request: Request { config, waiting, .. }, began, told, session, .. } = self;
+        let mut beat = |busy: Option<&Busy>| {
+            let seconds = began.elapsed().as_secs();
+            // With the terminal, Python may be in the debugger unless it says otherwise.
+            let may_speak = speaks && (busy.is_some() || *session == Session::Background);
+            if std::mem::replace(told, seconds) < seconds && may_speak {
+                waiting(seconds, &describe_wait(config, seconds, busy));
+            }
         };
-        let first = ask(&mut channel, "load")?;
-        admit(serde_json::from_value(first).map_err(|error| cannot(&error))?)?;
-        ask(&mut channel, "make")?;
-        channel.timeout = timeout;
-        let opened = ask(&mut channel, "open")?;
-        let mut opened: Opened = serde_json::from_value(opened).map_err(|error| cannot(&error))?;
+        self.settings["command"] = command.into();
+        let reply = self.channel.starting(&self.settings, &mut beat);
+        reply.map(|(value, _)| value).map_err(|problem| explain(config, *problem))
+    }
+
+    /// Makes its environments with the random `streams` as the process before left them, and gives
+    /// those as it leaves them.
+    fn make(&mut self, streams: Value) -> Result<Value> {
+        self.settings["streams"] = streams;
+        let first = serde_json::from_value(self.ask("load", true)?).map_err(cannot)?;
+        Option::into_iter(first).try_for_each(self.request.admit)?;
+        self.ask("make", true)
+    }
+
+    /// Unless it is told whether there are masks, it resets an environment to find out.
+    fn open(&mut self, streams: Value, masked: Option<bool>) -> Result<Opened> {
+        (self.settings["streams"], self.settings["masked"]) = (streams, masked.into());
+        self.channel.timeout = timeout(self.request.config, self.session);
+        serde_json::from_value(self.ask("open", true)?).map_err(cannot)
+    }
+
+    fn finish(self, opened: &Opened) -> Result<Child> {
+        let Self { request, envs, channel, file, .. } = self;
+        let (spec, Progress { step, total }) = (opened.spec(), request.progress);
+        let mut memory = Memory::map(&file, opened.offsets).map_err(cannot)?;
+        memory.write(memory.at.run, 0, &[step as i64, total as i64]);
+        let copies = if opened.kind == Kind::Batch { 1 } else { envs.len() };
+        Ok(Child {
+            seeds: request.seeds[envs.start..][..copies].to_vec(),
+            journals: vec![Journal::default(); copies],
+            bytes: vec![0; envs.len() * spec.agents * spec.mask_width().max(1)],
+            kind: opened.kind,
+            channel,
+            memory,
+            spec,
+            envs,
+        })
+    }
+}
+
+impl Bridge {
+    /// Every copy is made and reset just as if all were in one process.
+    pub fn start(request: &Request, session: Session) -> Result<Self> {
+        let (config, python) = (request.config, Interpreter::find());
+        let (envs, processes) = (request.seeds.len(), request.processes);
+        let share = |index: usize| envs * index / processes..envs * (index + 1) / processes;
+        let starters = at_once(&mut Vec::from_iter((0..processes).map(share)), |envs| {
+            Starter::new(request, envs.clone(), &python, session)
+        });
+        let mut starters = starters.into_iter().collect::<Result<Vec<_>>>()?;
+        let streams =
+            starters.iter_mut().try_fold(Value::Null, |streams, own| own.make(streams))?;
+
+        let (first, rest) = starters.split_first_mut().expect("there is a process");
+        let mut opened = first.open(streams, None)?;
         let spec = opened.spec();
         spec.check().map_err(|error| config.locate(&["env.id"], error))?;
+        let others = rest.iter_mut().map(|own| own.open(Value::Null, Some(spec.masked)));
+        let others = others.collect::<Result<Vec<_>>>()?;
+        if others.iter().any(|other| other.spec() != spec) {
+            return Err(Error::input("the environment has other spaces in another process"));
+        }
+        let children = starters.into_iter().zip([&opened].into_iter().chain(&others));
+        let children = children.map(|(own, opened)| own.finish(opened)).collect::<Result<_>>()?;
+
         let executable = opened.code["python"].as_str().unwrap_or("Python");
         let mut description =
             format!("Gymnasium {} in {executable} (from {})", opened.gymnasium, python.source);
-        if let Some(folder) = working_folder.map(Path::to_string_lossy) {
+        if let Some(folder) = config.origin.working_folder.as_deref().map(Path::to_string_lossy) {
             description += &format!(", working in {}", one_line(&folder));
             opened.code["working_folder"] = folder.into();
         }
-        let mut memory = Memory::map(&file, opened.offsets).map_err(|error| cannot(&error))?;
-        memory.write(memory.at.run, 0, &[step as i64, total as i64]);
         let bounds = std::mem::take(&mut opened.bounds);
         Ok(Self {
+            children,
             description,
-            memory,
-            limits: Limits::new(bounds, spec.observation.size(), seeds.len()),
+            limits: Limits::new(bounds, spec.observation.size(), envs * spec.agents),
             warnings: std::mem::take(&mut opened.warnings),
-            bytes: vec![0; seeds.len() * spec.mask_width().max(1)],
-            seeds: seeds.to_vec(),
-            channel,
-            journals,
-            spec,
             opened,
         })
     }
@@ -208,8 +302,9 @@ fn explain(config: &Config, mut problem: Problem) -> Error {
     match problem.known.take() {
         Some(_) if built_in.clone().any(|name| name == id) => {
             let cause = problem.message.replace("it is not built in, and ", "");
-            problem.message =
-                format!("`env.wrappers` and `log.info` need {id} from Gymnasium: {cause}");
+            problem.message = format!(
+                "`env.wrappers`, `env.vector` and `log.info` need {id} from Gymnasium: {cause}"
+            );
         }
         Some(known) => {
             let bare = id.strip_prefix("gym:").unwrap_or(id);

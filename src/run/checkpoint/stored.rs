@@ -91,6 +91,8 @@ stored! {
         action_start: Vec<i64>,
         action_whole: bool,
         masked: bool,
+        #[serde(default = "one", skip_serializing_if = "is_one")]
+        agents: usize,
     }
 
     enum ObservationSpace {
@@ -196,6 +198,14 @@ stored! {
     }
 }
 
+fn one() -> usize {
+    1
+}
+
+fn is_one(count: &usize) -> bool {
+    *count == 1
+}
+
 impl Trainer {
     pub const KEYS: [&str; 2] = ["record", "action_bytes"];
 }
@@ -218,7 +228,7 @@ macro_rules! fields {
 }
 
 fields!(Spaces, env::Spec: observation = observation, action = action, action_shape = action_shape,
-    action_start = action_start, action_whole = action_whole, masked = masked);
+    action_start = action_start, action_whole = action_whole, masked = masked, agents = agents);
 fields!(Network, nn::NetworkState: adam_steps = adam_steps, first_moments = first_moments,
     second_moments = second_moments, recurrent = recurrent);
 fields!(Actor, policy::ActorState: context = context, starts = starts, masks = masks);

@@ -39,7 +39,7 @@ enum Request<C> {
 
 #[derive(Serialize, Deserialize)]
 enum Response<R> {
-    Opened(Result<EnvInfo>),
+    Opened(Box<Result<EnvInfo>>),
     Obeyed(Result<R, Failure>),
     /// Asks for more steps of an asynchronous round.
     Claim,
@@ -68,7 +68,7 @@ pub(crate) fn capacity(address: &str) -> Result<usize> {
 pub(super) fn assemble<W: Worker>(config: Config, address: &str) -> Result<Assembled<W>> {
     // One environment here gives the spaces and the user's files, and most errors early.
     let mut probe = config.clone();
-    probe.workers.envs = 1;
+    (probe.workers.envs, probe.workers.processes) = (1, 1);
     let halt = Halt::default();
     let (_, env_info) = open_environments::<W>(0, &probe, &Source::default(), 0, &halt)?;
     let mut plan = Plan::new::<W>(config, Source::default(), env_info, 0, halt)?;
@@ -222,7 +222,7 @@ impl<W: Worker> Cluster<W> {
         };
         let env_info = |(worker, response)| match response {
             Response::Opened(result) => {
-                result.map_err(|error: Error| error.at(format_args!("worker {worker} on Ray")))
+                (*result).map_err(|error: Error| error.at(format_args!("worker {worker} on Ray")))
             }
             _ => unreachable!("a worker answers `Open` with `Opened`"),
         };

@@ -84,12 +84,11 @@ impl Node {
             let response = match (request, &mut worker) {
                 (Request::Open(opening), slot) => {
                     *slot = None;
-                    Response::Opened(open::<W>(config.clone(), &opening).map(
-                        |(worker, env_info)| {
-                            *slot = Some(worker);
-                            env_info
-                        },
-                    ))
+                    let opened = open::<W>(config.clone(), &opening).map(|(worker, env_info)| {
+                        *slot = Some(worker);
+                        env_info
+                    });
+                    Response::Opened(opened.into())
                 }
                 (Request::Obey(command), Some(worker)) => {
                     Response::Obeyed(worker.obey(command, Instant::now(), &mut || link.claim()))

@@ -1,0 +1,134 @@
+"""The memory that is shared with rlkit: a row for each environment, or for each of its agents."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+
+from .hooks import layers
+from .spaces import Actions, describe_observations, flat_size, is_bytes, writer
+from .suspects import at_start, watching_pixels
+from .values import Array
+
+
+class Rows:
+    """What every kind of batch has. Each episode that ends is followed by another, unasked."""
+
+    # As `Kind` in src/env/gym/start.rs.
+    kind = "copies"
+
+    def __init__(self, first: Any, spaces: tuple[Any, Any], agents: int = 1) -> None:
+        """The `spaces` are those of one row: of observations, and of actions."""
+        self.first, self.spaces, self.agents = first, spaces, agents
+        self.observation = describe_observations(spaces[0])
+        self.action = Actions(spaces[1])
+        # By kind, until rlkit has taken them.
+        self.warnings = at_start(first, spaces[0])
+
+    def share(self, request: dict[str, Any], memory: int, offers_mask: bool) -> None:
+        self.masked = offers_mask and bool(self.action.counts)
+        self.expects_no_mask = not offers_mask and bool(self.action.counts)
+        self.wants_final_masks = request["final_masks"] and self.masked
+
+        envs, space = request["count"], self.spaces[0]
+        rows, element = envs * self.agents, np.uint8 if "Image" in self.observation else np.float32
+        masks = (np.uint8, (rows, sum(self.action.counts) * self.masked))
+        self.offsets, arrays = lay_out(
+            memory,
+            {
+                "progress": (np.int64, (2,)),
+                "run": (np.int64, (2,)),
+                "seeds": (np.int64, (envs,)),
+                "actions": (np.float32, (rows, self.action.width)),
+                "observations": (element, (rows, flat_size(space))),
+                "finals": (element, (rows, flat_size(space))),
+                "rewards": (np.float64, (rows,)),
+                "outcomes": (np.uint8, (rows,)),
+                "absent": (np.bool_, (rows,)),
+                "ends": (np.bool_, (envs,)),
+                "masks": masks,
+                "final_masks": masks,
+                "info": (np.float64, (envs, len(request["info"]))),
+            },
+        )
+        self.arrays = arrays
+        self.actions, self.masks, self.info = arrays["actions"], arrays["masks"], arrays["info"]
+        self.observations, self.finals = arrays["observations"], arrays["finals"]
+        self.final_masks = arrays["final_masks"]
+        # The rows that sit the next step out. Their observations are stale, but of the space.
+        self.absent = arrays["absent"]
+        # Single numbers go quicker through a memoryview than through NumPy.
+        self.seeds, self.outcomes = arrays["seeds"].data, arrays["outcomes"].data
+        self.rewards: Any = arrays["rewards"].data
+        # Which environment is at work, and a count that moves with each replayed step or close.
+        self.progress = arrays["progress"].data
+        # The run's step, and its last.
+        self.run = arrays["run"].data
+        self.write = writer(space, self.observations)
+        if "Image" in self.observation:
+            self.write = watching_pixels(self.write, self.warnings)
+        self.write_final = writer(space, self.finals)
+
+    def describe(self) -> dict[str, Any]:
+        start = self.action.start
+        names = ("_max_episode_steps", "max_episode_steps")[: 1 + (self.kind == "batch")]
+        limits = [getattr(layer, name, None) for layer in layers(self.first) for name in names]
+        return {
+            "kind": self.kind,
+            "agents": self.agents,
+            "observation": self.observation,
+            "action": self.action.description,
+            "action_shape": self.action.shape,
+            "action_start": start.ravel().tolist() if start.any() else [],
+            "action_whole": not self.action.counts and self.action.space.dtype.kind != "f",
+            "masked": self.masked,
+            "observes_bytes": is_bytes(self.spaces[0]),
+            "spaces": [" ".join(str(space).split()) for space in self.spaces],
+            "step_limit": min(
+                (n for n in limits if type(n) is int and 0 < n < 1 << 63), default=None
+            ),
+            "offsets": self.offsets,
+            "warnings": self.take_warnings(),
+        }
+
+    def take_warnings(self) -> dict[str, str]:
+        taken = self.warnings.copy()
+        self.warnings.clear()
+        return taken
+
+    def draw(self) -> Any:
+        return getattr(self.first, "render", lambda: None)()
+
+    def render(self) -> Array | None:
+        """The first environment's picture, as rows of RGB pixels."""
+        self.progress[0] = 0
+        try:
+            picture = self.draw()
+        except NotImplementedError:
+            return None
+        if not isinstance(picture, np.ndarray) or picture.ndim not in (2, 3):
+            return None
+        if picture.dtype.kind == "f" and picture.max(initial=0) <= 1:
+            picture = picture * 255
+        picture = np.atleast_3d(picture)
+        channels = [0, 1, 2] if picture.shape[2] >= 3 else [0, 0, 0]
+        return np.asarray(picture[:, :, channels], np.uint8)
+
+
+def lay_out(
+    descriptor: int, layout: dict[str, tuple[Any, tuple[int, ...]]]
+) -> tuple[dict[str, int], dict[str, Array]]:
+    """Sizes the shared file for these arrays, and gives each one's offset and view."""
+    offsets, end = {}, 0
+    for name, (dtype, shape) in layout.items():
+        offsets[name] = end
+        end += -(-int(np.prod(shape)) * np.dtype(dtype).itemsize // 64) * 64 + 64
+    os.ftruncate(descriptor, end)
+    memory = mmap.mmap(descriptor, end)
+    return offsets, {
+        name: np.ndarray(shape, dtype, memory, offsets[name])
+        for name, (dtype, shape) in layout.items()
+    }

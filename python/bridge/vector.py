@@ -1,0 +1,273 @@
+"""Steps an environment that is a batch itself, in any of Gymnasium's three ways of resetting."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from .columns import (
+    EVERY,
+    BatchMetrics,
+    batch_writer,
+    column,
+    converter_like,
+    first_array,
+    offered,
+    single_space,
+)
+from .generators import Generators, Search, encode
+from .hooks import Hooks, layers, methods
+from .plain import Packer, unpack
+from .problems import Problem, malformed_step
+from .rows import Rows
+from .streams import Switch
+from .suspects import LATE_MASK, NO_FINAL, is_envpool
+from .values import IDLE, TERMINATED, TRUNCATED, Array, as_array, observation_and_info
+
+NEXT_STEP, SAME_STEP, DISABLED = MODES = ("nextstep", "samestep", "disabled")
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+
+
+def autoreset_mode(env: Any) -> str:
+    """Where it does not say, a VectorEnv has Gymnasium's default, and any other Isaac Lab's."""
+    said = [(getattr(layer, "metadata", None) or {}).get("autoreset_mode") for layer in layers(env)]
+    mode = next(filter(None, said), None)
+    if mode is None:
+        return NEXT_STEP if isinstance(layers(env)[-1], VectorEnv) else SAME_STEP
+    word = str(getattr(mode, "value", mode)).lower().replace("_", "").replace("-", "")
+    if word not in MODES:
+        hint = "give it one of gymnasium.vector.AutoresetMode"
+        raise Problem(f"its `metadata['autoreset_mode']` is {mode!r:.80}", hint)
+    return word
+
+
+def single_spaces(env: Any, observation: Any, count: int) -> tuple[Any, Any]:
+    """Those of one environment. Without `single_` spaces, an observation shows which are meant."""
+    for layer in layers(env):
+        is_same = layer is env or layer.observation_space is env.observation_space
+        if is_same and hasattr(layer, "single_observation_space"):
+            return layer.single_observation_space, layer.single_action_space
+    value, space = first_array(observation, env.observation_space)
+    if getattr(as_array(value), "shape", None) != space.shape:
+        return env.observation_space, env.action_space
+    return single_space(env.observation_space, count), single_space(env.action_space, count)
+
+
+def of_copies(env: Any, name: str) -> list[Any]:
+    """A method that calls every copy's, if it is one of Gymnasium's batches and they have that."""
+    inner = layers(env)[-1]
+    has_copies = type(inner).__module__.startswith("gymnasium.vector") and hasattr(inner, "call")
+    if not has_copies or not all(inner.call("has_wrapper_attr", name)):
+        return []
+    return [lambda *arguments: inner.call(name, *arguments)]
+
+
+class Vector(Rows):
+    kind = "batch"
+
+    def __init__(
+        self, env: Any, request: dict[str, Any], memory: int, switch: Switch | None
+    ) -> None:
+        self.env, self.switch, self.count = env, switch, request["count"]
+        self.mode, self.hooks = autoreset_mode(env), Hooks(env, request["training"])
+        self.hooks.tell += of_copies(env, "rlkit_progress")
+        self.mask_methods = methods(env, "action_masks") + of_copies(env, "action_masks")
+        self.metrics = BatchMetrics(request["info"], self.count) if request["info"] else None
+        self.generators: Generators | None = None
+        # EnvPool takes its seed when it is made, and warns of any other.
+        self.takes_seed = not is_envpool(env)
+        self.told: tuple[int, ...] = ()
+        self.expects_finals = True
+
+        observation, info = self.begin(request["seed"], tuple(request["run"]))
+        super().__init__(env, single_spaces(env, observation, self.count))
+        has_mask = offered(info, "action_mask", self.count)[1].any()
+        self.share(request, memory, bool(self.mask_methods or has_mask))
+        self.progress[0] = -1
+        self.to_library = converter_like(first_array(observation, self.spaces[0])[0])
+        self.write_all = batch_writer(self.spaces[0], self.observations)
+        self.write_finals = batch_writer(self.spaces[0], self.finals)
+        self.write_all(EVERY, observation)
+
+    def take_over_generators(self, modules: dict[str, ModuleType], is_alone: bool) -> None:
+        if self.switch:
+            self.switch.separate(1, [0], True)
+        self.generators = Generators(self.env, Search(modules, modules))
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"bookmarks": bool(self.hooks.save), "autoreset": self.mode}
+
+    def begin(self, seed: int, run: tuple[int, ...]) -> tuple[Any, Any]:
+        self.told = ()
+        self.tell(run)
+        # Libraries add each environment's number to it, and the sum must fit 31 bits.
+        result = self.env.reset(seed=seed >> 1) if self.takes_seed else self.env.reset()
+        return reset_result(result)
+
+    def tell(self, run: tuple[int, ...]) -> None:
+        if run != self.told:
+            self.told = run
+            for tell in self.hooks.tell:
+                tell(*run)
+
+    def reset(self, seed: int | None = None) -> None:
+        seed = self.seeds[0] if seed is None else seed
+        if self.switch:
+            self.switch.begin_episode(0, seed)
+        self.absent[:] = False
+        if self.metrics:
+            self.metrics.counts[:] = 0
+        self.show(np.ones(self.count, bool), *self.begin(seed, tuple(self.run)))
+
+    def step(self) -> dict[str, str] | None:
+        if self.hooks.tell:
+            self.tell(tuple(self.run))
+        observation, rewards, terminated, truncated, info = self.take_step()
+        count, arrays, idle = self.count, self.arrays, self.absent
+        terminated = column(terminated, count, "terminated") != 0
+        ended = terminated | (column(truncated, count, "truncated") != 0)
+        outcomes = arrays["outcomes"]
+        arrays["rewards"][:] = column(rewards, count, "reward")
+        outcomes[:] = ended * np.uint8(TRUNCATED) - terminated * np.uint8(TRUNCATED - TERMINATED)
+        if self.mode == NEXT_STEP:
+            outcomes[idle], arrays["rewards"][idle], ended[idle] = IDLE, 0, False
+
+        last_info = info
+        if self.mode == SAME_STEP and isinstance(info, Mapping):
+            last_info = info.get("final_info", info)
+        if self.metrics:
+            self.metrics.add(info, ~(idle | ended))
+            self.metrics.add(last_info, ended)
+            self.info[ended] = self.metrics.take(ended)
+        if self.mode == NEXT_STEP:
+            self.absent[:] = ended
+        if not ended.any():
+            self.show(EVERY, observation, info)
+        else:
+            self.end(ended, observation, info, last_info)
+        return self.take_warnings() if self.warnings else None
+
+    def take_step(self) -> Any:
+        result = self.env.step(self.to_library(self.action.convert(self.actions)))
+        if not isinstance(result, (tuple, list)) or len(result) != 5:
+            raise malformed_step(result)
+        return result
+
+    def end(self, ended: Array, observation: Any, info: Any, last_info: Any) -> None:
+        """Keeps the last observations of the episodes that have `ended`, and begins their next."""
+        truncated = self.arrays["outcomes"] == TRUNCATED
+        for rows, is_needed in ((ended & ~truncated, False), (truncated, True)):
+            if (picked := rows.nonzero()[0]).size:
+                self.keep_finals(picked, is_needed, observation, info)
+        if self.wants_final_masks and truncated.any():
+            # A method would give the mask of the next episode, if that has begun.
+            masks = self.read_masks(last_info, self.mode != SAME_STEP, truncated)
+            is_stale = self.mode == SAME_STEP and last_info is info
+            self.final_masks[truncated] = masks | is_stale | ~masks.any(axis=1, keepdims=True)
+
+        if self.mode == SAME_STEP:
+            return self.show(EVERY, observation, info)
+        self.show(~ended, observation, info)
+        if self.mode == DISABLED:
+            result = self.env.reset(options={"reset_mask": ended.copy()})
+            self.show(ended, *reset_result(result))
+        elif ended.all():
+            # No environment has a use for the next action, so the policy is not asked for one.
+            observation, _, _, _, info = self.take_step()
+            self.absent[:] = False
+            self.show(EVERY, observation, info)
+        elif self.masked:
+            self.masks[ended] = True
+
+    def keep_finals(self, picked: Array, is_needed: bool, observation: Any, info: Any) -> None:
+        """Nothing is learnt from those of terminated episodes, so whatever they are will do."""
+        if self.mode == SAME_STEP:
+            offers = (offered(info, key, self.count) for key in FINAL_KEYS)
+            observation = next((found for found, has in offers if has[picked].all()), None)
+        if observation is None:
+            self.finals[picked] = self.observations[picked]
+            if is_needed and self.expects_finals:
+                self.expects_finals, self.warnings["no final observation"] = False, NO_FINAL
+            return
+        try:
+            if isinstance(observation, list) or getattr(observation, "dtype", None) == object:
+                for row in picked:
+                    self.write_final(row, observation[row])
+            else:
+                self.write_finals(picked, observation)
+        except Exception:
+            if is_needed:
+                raise
+            self.finals[picked] = 0
+
+    def show(self, rows: Any, observation: Any, info: Any) -> None:
+        """Writes what these environments are to act on."""
+        self.write_all(rows if rows is EVERY else rows.nonzero()[0], observation)
+        if self.masked:
+            self.masks[rows] = self.read_masks(info, True, rows)
+        elif self.expects_no_mask and isinstance(info, dict) and "action_mask" in info:
+            self.expects_no_mask, self.warnings["late mask"] = False, LATE_MASK
+
+    def read_masks(self, info: Any, may_call: bool, rows: Any) -> Array:
+        """Those of `rows`. An environment that gives none allows everything."""
+        found, has = offered(info, "action_mask", self.count)
+        if self.mask_methods:
+            found, has = self.mask_methods[0](), np.full(self.count, may_call)
+        masks, array = np.ones(self.masks.shape, bool), as_array(found)
+        if array is not None and array.size == masks.size and len(array) == self.count:
+            masks[has] = array.reshape(masks.shape)[has] != 0
+        elif has.any():
+            if len(found) != self.count:
+                hint = f"give one for each of its {self.count} environments"
+                raise Problem(f"there are {len(found)} action masks", hint)
+            for row in has.nonzero()[0]:
+                masks[row] = self.action.options(found[row])
+        picked: Array = masks[rows]
+        return picked
+
+    def draw(self) -> Any:
+        pictures = super().draw()
+        is_many = isinstance(pictures, (list, tuple)) or getattr(pictures, "ndim", 0) == 4
+        return as_array(pictures[0] if is_many else pictures)
+
+    def marks(self) -> list[dict[str, Any]]:
+        """What `rlkit_save` gives now, and all that is kept here beside it."""
+        metrics = self.metrics and (list(self.metrics.reductions.items()), self.metrics.totals)
+        counts = self.metrics and self.metrics.counts
+        kept = Packer(sys.maxsize).pack(
+            [self.observations, self.absent, metrics, counts, self.told]
+        )
+        state = {
+            "states": self.hooks.states(),
+            "kept": kept,
+            "streams": self.switch and self.switch.export(),
+            "generators": encode(self.generators.states()) if self.generators else None,
+        }
+        return [{"batch": json.dumps(state)}]
+
+    def restore(self, mark: str, seed: int) -> None:
+        """After a reset, so that `rlkit_restore` finds everything made."""
+        state = json.loads(mark)
+        self.reset(seed)
+        self.observations[:], self.absent[:], metrics, counts, told = unpack(state["kept"])
+        if self.metrics and metrics and metrics[0] == list(self.metrics.reductions.items()):
+            self.metrics.totals, self.metrics.counts = metrics[1], counts
+        self.tell(told)
+        if self.generators:
+            self.generators.restore(state["generators"])
+        self.hooks.put_back(state["states"])
+        if self.switch and state["streams"]:
+            self.switch.adopt(state["streams"])
+
+
+def reset_result(result: Any) -> tuple[Any, Any]:
+    """Unlike one environment's, a batch's `info` may be a list."""
+    if isinstance(result, (tuple, list)) and len(result) == 2 and isinstance(result[1], list):
+        return result[0], result[1]
+    return observation_and_info(result)
