@@ -88,14 +88,14 @@ fn simple_spread_is_learnt_filmed_and_exported() {
         "train",
         "--id=run",
         "--config=simple-spread",
-        "steps=48000",
+        "steps=96000",
         "eval.episodes=0",
     ]);
-    assert_eq!(summary["steps"], 48000);
+    assert_eq!(summary["steps"], 96000);
     let played = sandbox.json(&["eval", "run", "--episodes=60"]);
     // Random play gets -27.
     assert!(
-        played["return_mean"].as_f64().unwrap() > -24.0 && played["length_mean"] == 25.0,
+        played["return_mean"].as_f64().unwrap() > -23.0 && played["length_mean"] == 25.0,
         "{played}"
     );
     assert_same_actions_in_onnx(&sandbox, "simple_spread");

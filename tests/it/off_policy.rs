@@ -104,7 +104,7 @@ fn presets_learn() {
     for (preset, steps, least) in [
         ("pendulum-sac", 8000, -250.0),
         ("pendulum-apex", 20_000, -400.0),
-        ("cartpole-dqn", 20_000, 150.0),
+        ("cartpole-dqn", 100_000, 400.0),
     ] {
         let steps = format!("steps={steps}");
         let summary = Sandbox::new().json(&[
