@@ -74,6 +74,7 @@ class Server:
         self.switch: Any = None
         self.batch: Any = None
         self.replayer: Any = None
+        self.vigil: Any = None
         # The config's `env`.
         self.settings: dict[str, Any] = {}
         self.making = False
@@ -107,6 +108,8 @@ class Server:
                 self.socket.sendall(DONE)
             else:
                 self.send({"ok": value}, payload)
+            if self.vigil:
+                self.vigil.wait()
 
     def fail(self, error: BaseException) -> None:
         problem = report(error, self.making, self.settings)
@@ -209,6 +212,10 @@ class Server:
             is_watched = request["training"] and not is_stock
             attributes = Attributes(first, modules, even_saved=is_check) if is_watched else None
             self.replayer = Replayer(self.batch, attributes)
+        if request["count"] < request["in_all"]:
+            from .vigil import Vigil
+
+            self.vigil = Vigil(self.socket)
         rate = (getattr(first, "metadata", None) or {}).get("render_fps")
         opened = {
             **self.batch.describe(),

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::curriculum::DQN;
 use crate::gymnasium::{assert_says, project, small};
 use crate::gymnasium_faults::{assert_none_survives, pids};
-use crate::sandbox::stderr;
+use crate::sandbox::{repository, stderr};
 
 /// One process, uneven shares, and one for each; and a resume that changes the count.
 pub fn assert_the_count_changes_no_bit(settings: &[&str]) {
@@ -86,4 +86,35 @@ fn the_environment_of_a_dead_or_stuck_process_is_named() {
 fn more_processes_than_environments_are_refused() {
     let said = project().refusal(&small("run", &["workers.processes=3"]));
     assert_says(&said, &["`workers.processes` is 3", "`workers.envs`"]);
+}
+
+/// The clock is imitated: each offer of the core takes the given time, and so many pass before a request.
+#[test]
+fn waiting_awake_is_brief_and_costs_little_on_a_busy_machine() {
+    let script = "
+import os, socket, sys, types
+sys.path.insert(0, sys.argv[1])
+import vigil
+
+def seconds_awake(offer, offers, steps):
+    clock = types.SimpleNamespace(now=1000.0, offers=0)
+    def sched_yield():
+        clock.now, clock.offers = clock.now + offer, clock.offers + 1
+    os.sched_yield, vigil.perf_counter = sched_yield, lambda: clock.now
+    waiter = vigil.Vigil(socket.socketpair()[0])
+    waiter.requests = types.SimpleNamespace(poll=lambda _: clock.offers >= offers)
+    for _ in range(steps):
+        clock.now, clock.offers = clock.now + 0.001, 0
+        waiter.wait()
+    return clock.now - 1000 - 0.001 * steps
+
+print([seconds_awake(1e-5, 10, 10000), seconds_awake(1e-5, 1e9, 1), seconds_awake(3e-3, 1, 10000)])
+";
+    let bridge = repository("python/bridge");
+    let said = project().python(&["-B", "-c", script, bridge.to_str().unwrap()]);
+    let [idle, unasked, busy]: [f64; 3] = serde_json::from_str(&said).unwrap();
+    assert!((idle - 1.0).abs() < 1e-3, "{said}");
+    assert!((unasked - 0.005).abs() < 1e-4, "{said}");
+    // Of ten seconds of steps; waiting awake each time would take thirty.
+    assert!(0.4 < busy && busy < 0.6, "{said}");
 }

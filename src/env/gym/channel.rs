@@ -50,7 +50,8 @@ const MODULES: &[(&str, &str)] = &modules![
     "suspects",
     "team",
     "values",
-    "vector"
+    "vector",
+    "vigil"
 ];
 
 /// How often a wait looks at the clock, and at whether Python still lives. The end of the socket
