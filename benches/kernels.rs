@@ -1,12 +1,18 @@
-//! GFLOP/s of the native backend's matrix product on each instruction set: `cargo bench`.
+//! GFLOP/s of the native backend's matrix products on each instruction set: `cargo bench`.
 //!
 //! The kernels are private to the library, so their source is compiled in here.
-#![allow(dead_code, reason = "only the product is measured")]
+#![allow(dead_code, reason = "only the products are measured")]
 
+#[path = "../src/nn/native/blocked/mod.rs"]
+mod blocked;
 #[path = "../src/nn/native/buffer.rs"]
 mod buffer;
 #[path = "../src/error.rs"]
 mod error;
+#[path = "../src/nn/native/linear.rs"]
+mod linear;
+#[path = "../src/nn/native/narrow.rs"]
+mod narrow;
 #[path = "../src/nn/native/product.rs"]
 mod product;
 #[path = "../src/nn/native/simd.rs"]
@@ -15,13 +21,15 @@ mod simd;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use buffer::{Buffer, Shape, stride};
+use blocked::Engine;
+use buffer::{Buffer, Parameters, Shape, padded, stride};
 use error::{Error, Result};
 use fearless_simd::prelude::*;
-use product::{Finish, Product, Start, Strided, multiply};
+use linear::Linear;
+use product::{Finish, Start, Strided};
 use simd::{InstructionSet, Isa, WithIsa, vectorized};
 
-const SAMPLES: usize = 144;
+const TILE: usize = 144;
 
 /// The best of many short trials, since noise only ever slows one down.
 fn gigaflops(flops: usize, mut work: impl FnMut()) -> f64 {
@@ -53,56 +61,56 @@ fn ceiling<I: Isa>(isa: I) -> f64 {
     })
 }
 
-struct Table(&'static str);
+/// Prints the rates of a layer's three products, by the direct kernel or else on `engine`.
+fn row<I: Isa>(isa: I, shape @ Shape { rows: inputs, width }: Shape, engine: Option<Engine>) {
+    let mut parameters = Parameters::zeros(padded(inputs) * shape.stride());
+    parameters.change().fill(0.01);
+    let mut values = Buffer::zeros(TILE.max(inputs) * stride(width.max(inputs)));
+    values.fill(0.01);
+    let (deltas, mut out, mut linear) =
+        (values.clone(), values.clone(), Linear::new(shape, 0, engine));
+    let (on, x) = ((isa, &parameters), (Strided::rows(&values, stride(inputs)), TILE));
+    let flops = 2 * TILE * inputs * width;
+    let rates = [
+        gigaflops(flops, || {
+            linear.forward(on, x, (Start::Bias(&parameters), Finish::Relu), &mut out)
+        }),
+        gigaflops(flops, || {
+            let below = (&mut *out, stride(inputs));
+            linear.pass_down(on, (&deltas, TILE), Finish::ReluSlope(&values), below)
+        }),
+        gigaflops(flops, || linear.add_gradient(isa, x, &deltas, &mut out)),
+    ];
+    rates.iter().for_each(|rate| print!(" {rate:>8.0}"));
+}
+
+struct Table(InstructionSet);
 
 impl WithIsa for Table {
     type Output = ();
 
     fn run<I: Isa>(self, isa: I) {
-        let ceiling = ceiling(isa);
-        println!("\n{}: ceiling {ceiling:.0} GFLOP/s", self.0);
-        println!("{:>9} {:>14} {:>14} {:>14}", "layer", "forward", "backward", "weights");
-        for (inputs, width) in
-            [(3, 64), (17, 64), (64, 64), (100, 100), (128, 128), (256, 256), (512, 512)]
-        {
-            let mut values = Buffer::zeros(width.max(SAMPLES) * stride(width));
-            values.fill(0.01);
-            let (x, weights, mut out) = (values.clone(), values.clone(), values.clone());
-            let by_sample = Shape { rows: SAMPLES, width };
-            let a = Strided::rows(&x, stride(inputs));
-            let forward = Product {
-                a,
-                b: &weights,
-                depth: inputs,
-                shape: by_sample,
-                start: Start::Bias(&values),
-                finish: Finish::Relu,
-            };
-            let backward =
-                Product { start: Start::Zero, finish: Finish::ReluSlope(&values), ..forward };
-            let gradient = Product {
-                a: a.transposed(),
-                depth: SAMPLES,
-                shape: Shape { rows: inputs, width },
-                start: Start::Accumulate,
-                finish: Finish::Nothing,
-                ..forward
-            };
-            print!("{:>9}", format!("{inputs}x{width}"));
-            for product in [forward, backward, gradient] {
-                let rate = gigaflops(2 * SAMPLES * inputs * width, || {
-                    multiply(isa, black_box(&product), &mut out)
-                });
-                print!(" {:>14}", format!("{rate:.0} ({:.0}%)", 100.0 * rate / ceiling));
-            }
+        let (plain, widest) = (Engine::Plain(self.0), Engine::widest(self.0));
+        let mut kernels = vec![("direct", None), ("blocked", Some(plain))];
+        if !matches!(widest, Engine::Plain(_)) {
+            kernels.push(("blocked, AVX-512F", Some(widest)));
+        }
+        kernels.extend(Engine::bf16().filter(|_| I::LANES == 16).map(|own| ("bf16", Some(own))));
+        print!("\n{}: ceiling {:.0} GFLOP/s\n{:9}", self.0.name(), ceiling(isa), "");
+        kernels.iter().for_each(|(name, _)| print!("{name:>27}"));
+        println!("\n{:>9}{}", "layer", "  forward backward  weights".repeat(kernels.len()));
+        let square = [64, 100, 128, 256, 512, 1024].map(|side| (side, side));
+        for (rows, width) in [(3, 64), (17, 64)].into_iter().chain(square) {
+            print!("{:>9}", format!("{rows}x{width}"));
+            kernels.iter().for_each(|&(_, engine)| row(isa, Shape { rows, width }, engine));
             println!();
         }
     }
 }
 
 fn main() {
-    println!("GFLOP/s on one core, and the share of its ceiling, for tiles of {SAMPLES} samples");
+    println!("GFLOP/s on one core, for tiles of {TILE} samples");
     for set in InstructionSet::available() {
-        set.dispatch(Table(set.name()));
+        set.dispatch(Table(set));
     }
 }

@@ -1,4 +1,4 @@
-# Catch a falling ball from pixels, with a CNN. Needs the torch build.
+# Catch a falling ball from pixels, with a CNN.
 name: catch
 steps: 40_000
 env: {id: Catch-v0}

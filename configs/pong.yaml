@@ -1,4 +1,4 @@
-# Pong from pixels. Needs the torch build, and `pip install ale-py opencv-python-headless`.
+# Pong from pixels. Needs `pip install ale-py opencv-python-headless`.
 name: pong
 steps: 10_000_000
 env:

@@ -1,4 +1,4 @@
-# Name a cue ten steps after seeing it, with an LSTM. Needs the torch build.
+# Name a cue ten steps after seeing it, with an LSTM.
 name: recall
 steps: 150_000
 env: {id: Recall-v0}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from .arguments import package_of
 from .metrics import look_up, not_a_number
 from .problems import Problem
-from .spaces import entry, flat_size, parts
+from .spaces import entry, nested_writer, parts
 from .values import MATCH_SPACE, Array, as_array, as_number, shaped
 
 # Writes the rows that are picked, by a slice or by their indices.
@@ -30,10 +30,12 @@ def column(value: Any, count: int, name: str) -> Array:
     return array.reshape(count)
 
 
-def batch_writer(space: Any, rows: Array, name: str = "observation") -> Writer:
-    """A function that flattens a batch of values of `space` into `rows`."""
+def batch_writer(space: Any, views: Iterator[Array], name: str = "observation") -> Writer:
+    """A function that flattens a batch of values of `space` into a view for each leaf."""
     if (inner := parts(space)) is not None:
-        return nested_writer(inner, rows, name)
+        writers = [(key, batch_writer(part, views, f"{name}[{key!r}]")) for key, part in inner]
+        return nested_writer(writers, name)
+    rows = next(views)
     shape = (len(rows), *space.shape)
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         return one_hot_writer(space, rows, name)
@@ -42,20 +44,6 @@ def batch_writer(space: Any, rows: Array, name: str = "observation") -> Writer:
     def write(picked: Any, value: Any) -> None:
         exact = type(value) is np.ndarray and value.shape == shape
         target[picked] = (value if exact else shaped(value, shape, name))[picked]
-
-    return write
-
-
-def nested_writer(inner: list[tuple[Any, Any]], rows: Array, name: str) -> Writer:
-    ends = np.cumsum([flat_size(part) for _, part in inner])
-    writers = [
-        (key, batch_writer(part, rows[:, end - flat_size(part) : end], f"{name}[{key!r}]"))
-        for (key, part), end in zip(inner, ends)
-    ]
-
-    def write(picked: Any, value: Any) -> None:
-        for key, write_part in writers:
-            write_part(picked, entry(value, key, name))
 
     return write
 

@@ -26,7 +26,8 @@ class Copies(Rows):
     ) -> None:
         """Without a `switch`, they draw only from the generator that each reset seeds."""
         first, reductions = envs[0], request["info"]
-        super().__init__(first, (first.observation_space, first.action_space), self.count_agents())
+        spaces = first.observation_space, first.action_space
+        super().__init__(first, spaces, request, self.count_agents())
         self.envs, self.switch = envs, switch
         self.generators: list[Generators] = []
         self.mask_methods = [next(iter(methods(env, "action_masks")), None) for env in envs]

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .entries import Observed
 from .hooks import layers
-from .spaces import Actions, describe_observations, flat_size, is_bytes, writer
+from .spaces import Actions, is_bytes, writer
 from .suspects import at_start, watching_pixels
 from .values import Array
 
@@ -20,13 +21,15 @@ class Rows:
     # As `Kind` in src/env/gym/start.rs.
     kind = "copies"
 
-    def __init__(self, first: Any, spaces: tuple[Any, Any], agents: int = 1) -> None:
+    def __init__(
+        self, first: Any, spaces: tuple[Any, Any], request: dict[str, Any], agents: int = 1
+    ) -> None:
         """The `spaces` are those of one row: of observations, and of actions."""
         self.first, self.spaces, self.agents = first, spaces, agents
-        self.observation = describe_observations(spaces[0])
+        self.observed = Observed(spaces[0], request)
         self.action = Actions(spaces[1])
         # By kind, until rlkit has taken them.
-        self.warnings = at_start(first, spaces[0])
+        self.warnings = at_start(first, self.observed)
 
     def share(self, request: dict[str, Any], memory: int, offers_mask: bool) -> None:
         self.masked = offers_mask and bool(self.action.counts)
@@ -34,7 +37,8 @@ class Rows:
         self.wants_final_masks = request["final_masks"] and self.masked
 
         envs, space = request["count"], self.spaces[0]
-        rows, element = envs * self.agents, np.uint8 if "Image" in self.observation else np.float32
+        rows = envs * self.agents
+        observations = (self.observed.element, (rows, self.observed.width))
         masks = (np.uint8, (rows, sum(self.action.counts) * self.masked))
         self.offsets, arrays = lay_out(
             memory,
@@ -43,8 +47,8 @@ class Rows:
                 "run": (np.int64, (2,)),
                 "seeds": (np.int64, (envs,)),
                 "actions": (np.float32, (rows, self.action.width)),
-                "observations": (element, (rows, flat_size(space))),
-                "finals": (element, (rows, flat_size(space))),
+                "observations": observations,
+                "finals": observations,
                 "rewards": (np.float64, (rows,)),
                 "outcomes": (np.uint8, (rows,)),
                 "absent": (np.bool_, (rows,)),
@@ -67,10 +71,9 @@ class Rows:
         self.progress = arrays["progress"].data
         # The run's step, and its last.
         self.run = arrays["run"].data
-        self.write = writer(space, self.observations)
-        if "Image" in self.observation:
-            self.write = watching_pixels(self.write, self.warnings)
-        self.write_final = writer(space, self.finals)
+        views = self.observed.views(self.observations)
+        self.write = writer(space, views, lambda write: watching_pixels(write, self.warnings))
+        self.write_final = writer(space, self.observed.views(self.finals))
 
     def describe(self) -> dict[str, Any]:
         start = self.action.start
@@ -79,7 +82,8 @@ class Rows:
         return {
             "kind": self.kind,
             "agents": self.agents,
-            "observation": self.observation,
+            "observation": self.observed.description,
+            "entries": self.observed.entries(),
             "action": self.action.description,
             "action_shape": self.action.shape,
             "action_start": start.ravel().tolist() if start.any() else [],

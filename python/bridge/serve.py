@@ -174,14 +174,14 @@ class Server:
 
     def load(self, request: dict[str, Any]) -> dict[str, Any] | None:
         """Makes the first environment, whose observations say whether the rest can fit."""
-        from .spaces import describe_observations
+        from .entries import Observed
 
         self.take_up_streams(request)
         first, count, seed = request["first"], request["count"], request["seed"]
         self.envs.append(self.maker.make(first, request["render"], count, seed))
-        return (
-            None if self.maker.is_batch else describe_observations(self.envs[0].observation_space)
-        )
+        if self.maker.is_batch:
+            return None
+        return Observed(self.envs[0].observation_space, request).description
 
     def make(self, request: dict[str, Any]) -> str | None:
         """Gives the streams, if another process is to go on with them."""
@@ -220,7 +220,7 @@ class Server:
         opened = {
             **self.batch.describe(),
             # Some of Gymnasium's own leave their bounds, and their users can do nothing about it.
-            "bounds": bounds(self.batch.spaces[0]) if is_check or not is_stock else [],
+            "bounds": bounds(self.batch.observed) if is_check or not is_stock else [],
             "frame_rate": float(rate) if isinstance(rate, numbers.Real) else None,
             "gymnasium": sys.modules["gymnasium"].__version__,
             "code": snapshot(self.not_the_users, request["folders"]),

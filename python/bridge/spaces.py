@@ -1,11 +1,8 @@
-"""Translates between Gymnasium's spaces and rlkit's flat rows.
-
-Observations are laid out as `gymnasium.spaces.flatten` lays them out.
-"""
+"""Translates between Gymnasium's spaces and rlkit's flat rows, which entries.py lays out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,37 +14,11 @@ from .values import MATCH_SPACE, Array, as_array, shaped
 # Writes a value into the row with this index.
 Writer = Callable[[int, Any], None]
 
-# The least that the CNN can take, as in src/policy/model.rs.
-MIN_IMAGE_SIDE = 36
-
 
 def unsupported(role: str, space: object, remedy: str) -> Problem:
     if is_from_old_gym(space):
         return Problem(f"the {role} space {space} is from the old `gym` package", OLD_GYM)
     return Problem(f"the {role} space {space} is not supported", remedy)
-
-
-def image_shape(shape: tuple[int, ...]) -> dict[str, Any] | None:
-    """How to read an array of this shape as an image that the CNN can take."""
-    sides = [side for side in shape if side != 1]
-    sides += [1] if len(sides) == 2 else []
-    if len(sides) != 3:
-        return None
-    first = sides[0] < sides[2] and sides[0] < sides[1]
-    channels, height, width = sides if first else (sides[2], *sides[:2])
-    if min(height, width) < MIN_IMAGE_SIDE:
-        return None
-    return {"height": height, "width": width, "channels": channels, "channels_first": first}
-
-
-def is_image(space: Any) -> bool:
-    is_pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8
-    return bool(is_pixels and np.all(space.high == 255) and image_shape(space.shape))
-
-
-def describe_observations(space: Any) -> dict[str, Any]:
-    """rlkit's `ObservationSpace`."""
-    return {"Image": image_shape(space.shape)} if is_image(space) else {"Vector": flat_size(space)}
 
 
 def parts(space: Any) -> list[tuple[Any, Any]] | None:
@@ -79,10 +50,20 @@ def is_bytes(space: Any) -> bool:
     return all(box.dtype in (np.uint8, np.bool_) for box in boxes)
 
 
-def writer(space: Any, rows: Array, name: str = "observation") -> Writer:
-    """A function that flattens values of `space` into `rows`."""
+def writer(
+    space: Any,
+    views: Iterator[Array],
+    watch: Callable[[Writer], Writer] = lambda write: write,
+    name: str = "observation",
+) -> Writer:
+    """A function that flattens values of `space` into a view for each of its leaves.
+
+    Those that go into bytes are written through `watch`.
+    """
     if (inner := parts(space)) is not None:
-        return nested_writer(inner, rows, name)
+        writers = [(key, writer(part, views, watch, f"{name}[{key!r}]")) for key, part in inner]
+        return nested_writer(writers, name)
+    rows = next(views)
     if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         return one_hot_writer(space, rows, name)
     shape = space.shape
@@ -92,17 +73,11 @@ def writer(space: Any, rows: Array, name: str = "observation") -> Writer:
         exact = type(value) is np.ndarray and value.shape == shape
         target[index] = value if exact else shaped(value, shape, name)
 
-    return write
+    return watch(write) if rows.dtype == np.uint8 else write
 
 
-def nested_writer(inner: list[tuple[Any, Any]], rows: Array, name: str) -> Writer:
-    writers, start = [], 0
-    for key, part in inner:
-        end = start + flat_size(part)
-        writers.append((key, writer(part, rows[:, start:end], f"{name}[{key!r}]")))
-        start = end
-
-    def write(index: int, value: Any) -> None:
+def nested_writer(writers: list[tuple[Any, Writer]], name: str) -> Writer:
+    def write(index: Any, value: Any) -> None:
         for key, write_part in writers:
             write_part(index, entry(value, key, name))
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import json
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from .arguments import package_of
+from .entries import Observed, image_shape, is_image, is_pixels
 from .hooks import NAMES, layers
-from .spaces import Writer, flat_size, image_shape, inner_bound, is_image, leaves
+from .spaces import Writer, inner_bound
 from .values import as_array
 
 LATE_MASK = "`step` gives an `action_mask`, which is ignored because `reset` gives none"
@@ -36,9 +38,9 @@ ENVPOOL_SEED = 42
 PICTURES_PER_LOOK = 64
 
 
-def at_start(env: Any, observation_space: Any) -> dict[str, str]:
+def at_start(env: Any, observed: Observed) -> dict[str, str]:
     """The warnings that need no step, by kind."""
-    found = flattened_image(observation_space)
+    found = flattened_image(observed)
     if is_envpool(env) and (config := layers(env)[-1].config)["seed"] == ENVPOOL_SEED:
         found |= {} if config.get("env_seed") else {"same seed": SAME_SEED}
     for layer in layers(env):
@@ -64,30 +66,41 @@ def is_amount(flag: Any) -> bool:
     return isinstance(flag, (int, float, np.number)) and flag not in (0, 1)
 
 
-def flattened_image(space: Any) -> dict[str, str]:
+def flattened_image(observed: Observed) -> dict[str, str]:
     """A warning, if a picture goes to the policy as a row of numbers."""
-    for name, leaf in [] if is_image(space) else leaves(space):
-        shape = image_shape(leaf.shape) if isinstance(leaf, spaces.Box) else None
-        is_coloured = shape and len(leaf.shape) == 3 and shape["channels"] in (1, 3, 4)
-        if is_image(leaf) or is_coloured:
-            size = flat_size(leaf)
-            return {
-                "flattened image": f"`{name}` looks like an image, but is flattened into {size:,} "
-                "numbers and gets no CNN; for one, have a wrapper in `env.wrappers` make it the "
-                "whole observation, as uint8 from 0 to 255"
-            }
-    return {}
+
+    def is_picture(space: Any) -> bool:
+        is_box = isinstance(space, spaces.Box) and len(space.shape) == 3
+        shape = image_shape(space.shape, observed.least_side) if is_box else None
+        is_coloured = shape is not None and shape["channels"] in (1, 3, 4)
+        return is_coloured or is_image(space, observed.least_side)
+
+    found = [leaf for leaf in observed.leaves if not leaf.image and is_picture(leaf.space)]
+    if not found:
+        return {}
+    remedies = []
+    if not observed.is_nested or not all(is_pixels(leaf.space) for leaf in found):
+        remedies.append("have a wrapper in `env.wrappers` make it uint8, from 0 to 255")
+    if observed.is_nested:
+        keys = [leaf.key for leaf in [*filter(lambda leaf: leaf.image, observed.leaves), *found]]
+        remedies.append(f"set `model.images` to {json.dumps(keys, ensure_ascii=False)}")
+    return {
+        "flattened image": f"`{found[0].name}` looks like an image, but is flattened into "
+        f"{found[0].size:,} numbers and gets no CNN; for one, {', and '.join(remedies)}"
+    }
 
 
-def bounds(space: Any) -> list[dict[str, Any]]:
-    """The bounded parts of a flattened observation: `Part` in src/env/gym/bounds.rs."""
-    found, start = [], 0
-    for name, leaf in [] if is_image(space) else leaves(space):
-        box = spaces.Box(0, 1, leaf.shape) if isinstance(leaf, spaces.MultiBinary) else leaf
-        if isinstance(box, spaces.Box) and (box.bounded_below | box.bounded_above).any():
+def bounds(observed: Observed) -> list[dict[str, Any]]:
+    """The bounded parts of an observation's numbers: `Part` in src/env/gym/bounds.rs."""
+    found = []
+    for leaf in observed.leaves:
+        space = leaf.space
+        box = spaces.Box(0, 1, space.shape) if isinstance(space, spaces.MultiBinary) else space
+        if leaf.image or not isinstance(box, spaces.Box):
+            continue
+        if (box.bounded_below | box.bounded_above).any():
             low, high = inner_bound(box.low, np.inf), inner_bound(box.high, -np.inf)
-            found.append({"name": name, "start": start, "low": low, "high": high})
-        start += flat_size(leaf)
+            found.append({"name": leaf.name, "start": leaf.start, "low": low, "high": high})
     return found
 
 

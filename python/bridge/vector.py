@@ -86,13 +86,13 @@ class Vector(Rows):
         self.expects_finals = True
 
         observation, info = self.begin(request["seed"], tuple(request["run"]))
-        super().__init__(env, single_spaces(env, observation, self.count))
+        super().__init__(env, single_spaces(env, observation, self.count), request)
         has_mask = offered(info, "action_mask", self.count)[1].any()
         self.share(request, memory, bool(self.mask_methods or has_mask))
         self.progress[0] = -1
         self.to_library = converter_like(first_array(observation, self.spaces[0])[0])
-        self.write_all = batch_writer(self.spaces[0], self.observations)
-        self.write_finals = batch_writer(self.spaces[0], self.finals)
+        self.write_all = batch_writer(self.spaces[0], self.observed.views(self.observations))
+        self.write_finals = batch_writer(self.spaces[0], self.observed.views(self.finals))
         self.write_all(EVERY, observation)
 
     def take_over_generators(self, modules: dict[str, ModuleType], is_alone: bool) -> None:

@@ -83,11 +83,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         config: &config,
         waiting: &remind,
         source: &Source::default(),
-        backend: if wants_torch {
-            Backend::Torch
-        } else {
-            Backend::for_playing(&policy.model.architecture)
-        },
+        backend: if wants_torch { Backend::Torch } else { Backend::Native },
         episodes: arguments
             .episodes
             .or(Some(config.eval.episodes).filter(|&n| n > 0))

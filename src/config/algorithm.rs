@@ -34,7 +34,7 @@ choice! {
 use AlgorithmChoice::{Dqn, Ppo, Sac, Td3};
 
 /// The sections and keys that only some algorithms have.
-const OWNERS: [(&str, &[AlgorithmChoice]); 12] = [
+const OWNERS: [(&str, &[AlgorithmChoice]); 14] = [
     ("ppo", &[Ppo]),
     ("sac", &[Sac]),
     ("td3", &[Td3]),
@@ -46,7 +46,9 @@ const OWNERS: [(&str, &[AlgorithmChoice]); 12] = [
     ("model.std", &[Ppo]),
     ("model.init_std", &[Ppo]),
     ("model.lstm", &[Ppo]),
-    ("model.critic", &[Sac, Td3]),
+    ("model.critic_only", &[Ppo, Sac, Td3]),
+    ("model.critic", &[Ppo, Sac, Td3]),
+    ("model.critic.action_scale", &[Sac, Td3]),
 ];
 
 /// Keys of different algorithms that do the same job.

@@ -25,8 +25,36 @@ section! {
         value_scale: f64 = 1.0,
         /// LSTM units; 0 for none.
         lstm: usize = 0,
+        /// What an image goes through first.
+        cnn: CnnConfig = CnnConfig::default(),
+        /// The entries of a Dict observation that each go through a CNN.
+        images: Vec<String> = vec![],
+        /// The entries of a Dict observation that only the critics see.
+        critic_only: Vec<String> = vec![],
         /// Where the critics differ from the policy.
         critic: CriticConfig = CriticConfig::default(),
+        /// What the factors of a layer's products are rounded to.
+        precision: Precision = Precision::F32,
+    }
+}
+
+section! {
+    /// The `model.cnn` keys.
+    CnnConfig {
+        /// Each convolution's filters, kernel size and stride.
+        layers: Vec<Vec<usize>> = vec![vec![32, 8, 4], vec![64, 4, 2], vec![64, 3, 1]],
+        /// The width of the dense layer after them.
+        features: usize = 512,
+    }
+}
+
+choice! {
+    /// `model.precision`.
+    Precision {
+        /// Not at all.
+        F32,
+        /// To 8 significant bits. Sums and weights stay in f32.
+        Bf16,
     }
 }
 
@@ -51,6 +79,10 @@ choice! {
         Relu,
         /// `max(x, 0.01 x)`.
         LeakyRelu,
+        /// `x` above zero, and `exp(x) - 1` below.
+        Elu,
+        /// `x sigmoid(x)`.
+        Silu,
     }
 }
 
@@ -61,6 +93,32 @@ choice! {
         Free,
         /// `2 * init_std` times a sigmoid of the trunk's output.
         State,
+    }
+}
+
+impl CnnConfig {
+    /// As `[filters, kernel, stride]`.
+    pub(crate) fn convolutions(&self) -> impl DoubleEndedIterator<Item = [usize; 3]> {
+        self.layers.iter().filter_map(|layer| layer[..].try_into().ok())
+    }
+
+    /// The least height and width that leave the last convolution a pixel.
+    pub(crate) fn least_side(&self) -> usize {
+        let before = |side: usize, [_, kernel, stride]: [usize; 3]| {
+            (side - 1).saturating_mul(stride).saturating_add(kernel)
+        };
+        self.convolutions().rev().fold(1, before)
+    }
+
+    fn check(&self, config: &Config) -> Result<()> {
+        let (key, count) = ("model.cnn.layers", self.layers.len());
+        config.require((1..=256).contains(&count), key, "from 1 to 256 layers", count)?;
+        for layer in &self.layers {
+            let what = "a list of [filters, kernel, stride]";
+            config.require(layer.len() == 3, key, what, format_args!("{layer:?}"))?;
+            layer.iter().try_for_each(|&number| config.check_count(key, number, 1..=MILLION))?;
+        }
+        config.check_count("model.cnn.features", self.features, 1..=MILLION)
     }
 }
 
@@ -78,6 +136,21 @@ impl ModelConfig {
         for (key, widths) in [("model.hidden", &self.hidden[..]), ("model.critic.hidden", critic)] {
             config.require(widths.len() <= 256, key, "at most 256 layers", widths.len())?;
             widths.iter().try_for_each(|&width| config.check_count(key, width, 1..=MILLION))?;
+        }
+        self.cnn.check(config)?;
+        let own = self.of_critic();
+        let differs = (&own.hidden, own.layer_norm) != (&self.hidden, self.layer_norm);
+        for (key, is_set) in
+            [("model.critic_only", !self.critic_only.is_empty()), ("model.critic", differs)]
+        {
+            if is_set && self.shared {
+                let problem = format!(
+                    "`{key}` needs a trunk for the value alone, but `model.shared` is true"
+                );
+                return Err(config
+                    .refuse(&[key, "model.shared"], problem)
+                    .hint("set model.shared=false"));
+            }
         }
         config.check_count("model.lstm", self.lstm, 0..=MILLION)?;
         config.check_positive("model.init_std", self.init_std)?;

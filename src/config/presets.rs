@@ -22,6 +22,7 @@ pub(crate) const PRESETS: &[(&str, &str)] = presets![
     "walker2d.yaml",
     "halfcheetah.yaml",
     "pong.yaml",
+    "pong-small.yaml",
     "pong-ram.yaml",
     "simple-spread.yaml",
     "pendulum-sac.yaml",

@@ -59,7 +59,7 @@ impl serde::Serialize for Config {
 choice! {
     /// `backend`.
     BackendChoice {
-        /// Torch where the model or the devices need it, else native.
+        /// Torch where the devices need it, else native.
         Auto,
         /// rlkit's own SIMD kernels.
         Native,
@@ -69,11 +69,12 @@ choice! {
 }
 
 /// The keys, and sections, that a resume may change under any algorithm. None of them alters how a
-/// run learns.
-const ADJUSTABLE: [&str; 9] = [
+/// run learns, beyond its rounding.
+const ADJUSTABLE: [&str; 10] = [
     "steps",
     "backend",
     "devices",
+    "model.precision",
     "env.timeout",
     "workers.processes",
     "eval.",
@@ -96,11 +97,13 @@ impl Config {
             replay, sac, td3, dqn, normalize, eval, checkpoint, log
         };
         for key in self.algorithm.foreign_keys() {
-            let (section, name) = match key.split_once('.') {
-                Some((section, name)) => (&mut all[section], name),
-                None => (&mut all, key),
-            };
-            section.as_object_mut().expect("it is a section").shift_remove(name);
+            let (section, name) = key.rsplit_once('.').unwrap_or(("", key));
+            let mut names = section.split_terminator('.');
+            if let Some(Value::Object(section)) =
+                names.try_fold(&mut all, |at, name| at.get_mut(name))
+            {
+                section.shift_remove(name);
+            }
         }
         all
     }
@@ -115,11 +118,9 @@ impl Config {
         self.eval.check(self)?;
         self.checkpoint.check(self)?;
         let on_gpu = self.parsed_devices()?.iter().any(|device| *device != Device::Cpu);
-        for (needs_torch, key) in [(on_gpu, "devices"), (self.model.lstm > 0, "model.lstm")] {
-            if needs_torch && self.backend == BackendChoice::Native {
-                let problem = format!("this `{key}` needs libtorch, but `backend` is native");
-                return Err(self.refuse(&[key], problem).hint("set backend=auto"));
-            }
+        if on_gpu && self.backend == BackendChoice::Native {
+            let problem = "this `devices` needs libtorch, but `backend` is native";
+            return Err(self.refuse(&["devices"], problem).hint("set backend=auto"));
         }
         Ok(())
     }

@@ -304,7 +304,7 @@ pub(crate) trait Batch: Send {
 
     /// Whether they observe bytes, also where those arrive as floats.
     fn observes_bytes(&self) -> bool {
-        self.spec().observation.is_image()
+        self.spec().observation.has_pixels()
     }
 
     /// The most steps that an episode can have, if that is known.

@@ -54,7 +54,7 @@ pub(crate) fn open<E: Env + 'static>(
     let spec =
         Spec::new(first.observation_space(), first.action_space(), first.action_mask().is_some());
     spec.check()?;
-    if spec.observation.is_image() && size_of::<E::Observation>() != 1 {
+    if spec.observation.has_pixels() && size_of::<E::Observation>() != 1 {
         return Err(Error::input("an image observation needs `type Observation = u8`"));
     }
     Ok(Box::new(Local {

@@ -13,8 +13,8 @@ mod space;
 
 pub(crate) use observations::{Observations, each_type};
 pub(crate) use source::Source;
-pub(crate) use space::Spec;
 pub use space::{Action, ActionSpace, ObservationSpace};
+pub(crate) use space::{Entry, Image, Spec, le_floats};
 
 use crate::{Config, Result};
 use batch::{Batch, Request};

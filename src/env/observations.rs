@@ -1,4 +1,6 @@
-//! Rows of observations: floats for vectors, bytes for images.
+//! Rows of observations: floats for vectors, bytes for whatever has an image.
+
+use std::borrow::Cow;
 
 use super::ObservationSpace;
 
@@ -24,7 +26,7 @@ pub(crate) use each_type;
 impl Observations {
     /// `rows` observations of zeros.
     pub fn zeros(space: ObservationSpace, rows: usize) -> Self {
-        match space.is_image() {
+        match space.has_pixels() {
             true => Self::Bytes(vec![0; rows * space.size()]),
             false => Self::Floats(vec![0.0; rows * space.size()]),
         }
@@ -36,6 +38,25 @@ impl Observations {
         match self {
             Self::Floats(values) => values,
             Self::Bytes(_) => &[],
+        }
+    }
+
+    /// Those of observations with pixels; none for vectors.
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Floats(_) => &[],
+            Self::Bytes(values) => values,
+        }
+    }
+
+    /// All that is no pixel, [so many](ObservationSpace::numbers) for each observation.
+    #[inline]
+    pub fn numbers(&self, space: ObservationSpace) -> Cow<'_, [f32]> {
+        match self {
+            Self::Floats(values) => values.into(),
+            Self::Bytes(values) => {
+                values.chunks_exact(space.size()).flat_map(|row| space.numbers_in(row)).collect()
+            }
         }
     }
 

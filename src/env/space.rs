@@ -1,5 +1,7 @@
 //! What an environment shows, and what it accepts.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::math::distribution::Distribution;
@@ -10,7 +12,7 @@ use crate::math::distribution::Distribution;
 pub enum ObservationSpace {
     /// This many numbers.
     Vector(usize),
-    /// Pixels, a byte for each channel. They get a CNN, which needs the `torch` feature.
+    /// Pixels, a byte for each channel. They get a CNN.
     Image {
         /// Rows of pixels.
         height: usize,
@@ -21,6 +23,58 @@ pub enum ObservationSpace {
         /// Whether the order is channel, row, column rather than row, column, channel.
         channels_first: bool,
     },
+    /// A Python environment's Dict with `model.images`. A row is bytes: the numbers as little-endian
+    /// f32, and then each image.
+    #[doc(hidden)]
+    #[non_exhaustive]
+    Mixed { numbers: usize, pixels: usize },
+}
+
+/// One of an observation's images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Image {
+    /// Where it is among the observation's bytes.
+    pub start: usize,
+    pub height: usize,
+    pub width: usize,
+    pub channels: usize,
+    pub channels_first: bool,
+}
+
+impl Image {
+    pub fn size(&self) -> usize {
+        self.height * self.width * self.channels
+    }
+}
+
+/// What is inside a Dict or a Tuple, however deep.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// The keys that lead to it, with dots between them.
+    pub name: String,
+    /// Flattened: a choice has a number for each option.
+    pub shape: Vec<usize>,
+    /// If `model.images` names it.
+    pub image: Option<Image>,
+}
+
+impl Entry {
+    pub fn size(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether one of `keys` names it, or a Dict that it is in.
+    pub fn is_among(&self, keys: &[String]) -> bool {
+        let names = |key: &String| {
+            self.name.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        keys.iter().any(names)
+    }
+}
+
+#[inline]
+pub(crate) fn le_floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
+    bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)
 }
 
 impl ObservationSpace {
@@ -29,11 +83,32 @@ impl ObservationSpace {
         match *self {
             Self::Vector(size) => size,
             Self::Image { height, width, channels, .. } => height * width * channels,
+            Self::Mixed { numbers, pixels } => size_of::<f32>() * numbers + pixels,
         }
     }
 
-    pub(crate) fn is_image(&self) -> bool {
-        matches!(self, Self::Image { .. })
+    /// Whether its rows are bytes.
+    #[inline]
+    pub(crate) fn has_pixels(&self) -> bool {
+        !matches!(self, Self::Vector(_))
+    }
+
+    pub(crate) fn element_bytes(&self) -> usize {
+        if self.has_pixels() { 1 } else { size_of::<f32>() }
+    }
+
+    /// How many of its values are no pixels.
+    #[inline]
+    pub(crate) fn numbers(&self) -> usize {
+        match *self {
+            Self::Vector(numbers) | Self::Mixed { numbers, .. } => numbers,
+            Self::Image { .. } => 0,
+        }
+    }
+
+    /// Those of an observation that is bytes.
+    pub(crate) fn numbers_in(self, row: &[u8]) -> impl Iterator<Item = f32> {
+        le_floats(&row[..size_of::<f32>() * self.numbers()])
     }
 }
 
@@ -134,6 +209,8 @@ impl<'a> Action<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub observation: ObservationSpace,
+    /// Those of a Dict or a Tuple, in the order that Gymnasium flattens them in.
+    pub entries: Vec<Entry>,
     pub action: ActionSpace,
     /// The shape that the environment's `step` wants; empty for a single choice.
     pub action_shape: Vec<usize>,
@@ -155,6 +232,7 @@ impl Spec {
         };
         Self {
             observation,
+            entries: vec![],
             action,
             action_shape,
             action_start: vec![],
@@ -162,6 +240,24 @@ impl Spec {
             masked,
             agents: 1,
         }
+    }
+
+    pub fn images(&self) -> Vec<Image> {
+        match self.observation {
+            ObservationSpace::Image { height, width, channels, channels_first } => {
+                vec![Image { start: 0, height, width, channels, channels_first }]
+            }
+            _ => self.entries.iter().filter_map(|entry| entry.image).collect(),
+        }
+    }
+
+    /// Each entry, with where it is among an observation's numbers. An image has none of those.
+    pub fn placed_entries(&self) -> impl Iterator<Item = (&Entry, Range<usize>)> {
+        self.entries.iter().scan(0, |end, entry| {
+            let start = *end;
+            *end += if entry.image.is_some() { 0 } else { entry.size() };
+            Some((entry, start..*end))
+        })
     }
 
     /// Entries in one environment's mask.

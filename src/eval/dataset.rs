@@ -75,6 +75,7 @@ impl Dataset {
         let spec = self.spec.as_ref().ok_or_else(|| io::Error::other("nothing was played"))?;
         let observation = match spec.observation {
             ObservationSpace::Vector(size) => ("<f4", vec![size]),
+            ObservationSpace::Mixed { numbers, pixels } => ("<f4", vec![numbers + pixels]),
             ObservationSpace::Image { height, width, channels, channels_first } => (
                 "|u1",
                 if channels_first {
@@ -95,7 +96,7 @@ impl Dataset {
         ];
 
         let mut zip = ZipWriter::new(BufWriter::new(tempfile::tempfile()?));
-        let method = if spec.observation.is_image() {
+        let method = if spec.observation.has_pixels() {
             CompressionMethod::Deflated
         } else {
             CompressionMethod::Stored
@@ -124,7 +125,18 @@ fn npy_header(element: &str, rows: usize, shape: &[usize]) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00", &(length as u16).to_le_bytes()[..], text.as_bytes()].concat()
 }
 
-fn append_row(bytes: &mut Vec<u8>, rows: &Observations, index: usize, size: usize) {
+/// A Dict is flattened into floats, its images too.
+fn append_row(bytes: &mut Vec<u8>, rows: &Observations, index: usize, spec: &Spec) {
+    let size = spec.observation.size();
+    if let ObservationSpace::Mixed { .. } = spec.observation {
+        let row = &rows.bytes()[index * size..];
+        for (entry, numbers) in spec.placed_entries() {
+            let pixels = entry.image.iter().flat_map(|image| &row[image.start..][..image.size()]);
+            bytes.extend(pixels.flat_map(|&pixel| f32::from(pixel).to_le_bytes()));
+            bytes.extend(&row[size_of::<f32>() * numbers.start..size_of::<f32>() * numbers.end]);
+        }
+        return;
+    }
     each_type!((rows = rows) => bytes.extend(rows[index * size..][..size].iter().flat_map(|x| x.to_le_bytes())));
 }
 
@@ -143,11 +155,13 @@ impl Spectator for Dataset {
             let [seen, next, done, rewards, terminations, truncations] = &mut episode.arrays;
             let following =
                 if outcome == Outcome::Running { &result.observations } else { &result.finals };
-            append_row(seen, observations, index, spec.observation.size());
-            let (start, size) = (next.len(), spec.observation.size());
-            append_row(next, following, index, size);
+            append_row(seen, observations, index, spec);
+            let (start, size) = (next.len(), spec.observation.numbers());
+            append_row(next, following, index, spec);
             // Only the observation of a terminated step may be such.
-            if !following.floats().get(index * size..(index + 1) * size).is_none_or(all_finite) {
+            if outcome == Outcome::Terminated
+                && !all_finite(&following.numbers(spec.observation)[index * size..][..size])
+            {
                 next[start..].fill(0);
             }
             for (dimension, number) in actions[index * width..][..width].iter().enumerate() {

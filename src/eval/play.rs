@@ -124,11 +124,11 @@ pub(crate) fn play(
     let (halt, waiting) = (game.halt.clone(), game.waiting);
     let (processes, request) = (envs.div_ceil(in_one_process), request(config, &seeds, game.step));
     let mut batch = source.open(&Request { processes, render, halt, waiting, ..request })?;
-    check_fit(&policy.model.spec, batch.spec())?;
+    check_fit(&policy.model, batch.spec())?;
 
     let (model, beside_python) = (&policy.model, batch.runs_in_python());
     let rows = envs * batch.spec().agents;
-    let placement = Placement { backend, device: Device::Cpu, envs: rows, beside_python };
+    let placement = Placement { beside_python, ..Placement::new(backend, Device::Cpu, rows) };
     let mut runner = Runner::new(model, nn::open(&model.architecture, placement)?);
     runner.network.set_weights(&policy.weights)?;
     // Bounds and masks are this environment's own, whatever they were in training.

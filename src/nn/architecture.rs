@@ -3,16 +3,20 @@
 use std::ops::Range;
 
 use crate::config::Activation;
-use crate::env::ObservationSpace;
+use crate::env::{Image, ObservationSpace, Spec, le_floats};
 
 pub(crate) const LEAKY_SLOPE: f32 = 0.01;
 pub(crate) const LAYER_NORM_EPSILON: f32 = 1e-5;
 
 /// What a layer computes, and its tensors in their order.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Operation {
     /// With ReLU, and no padding. A `[filters, channels, kernel, kernel]` weight and a bias.
-    Convolution { filters: usize, kernel: usize, stride: usize },
+    /// Without a source, it reads this one of the input's images.
+    Convolution { filters: usize, kernel: usize, stride: usize, image: usize },
+    /// The outputs of the dense layers `tops`, and then these of the input's numbers, side by side.
+    /// It has no source and no tensors.
+    Join { tops: Vec<usize>, numbers: Vec<Range<usize>> },
     /// `activation(x W + b)`, with `W` as `[inputs, width]`. An image is flattened as channel, row,
     /// column.
     Dense { width: usize, activation: Activation },
@@ -47,7 +51,7 @@ pub(crate) struct TensorInfo {
 #[derive(Clone, Debug)]
 pub(crate) struct Layer {
     pub name: String,
-    /// The earlier layer that it reads, or else it reads the input.
+    /// The earlier layer that it reads, or else it reads the input: an image, or all its numbers.
     pub source: Option<usize>,
     pub operation: Operation,
     /// What it reads and what it gives, as channels, height and width. A vector is all channels.
@@ -66,10 +70,12 @@ pub(crate) struct Trunk<'a> {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Architecture {
-    /// A row of input is `frames` of these, oldest first. Pixels are divided by 255, and their
-    /// frames stacked as channels.
+    /// A row of input is `frames` of these, oldest first, and then `extra` numbers.
     pub input: ObservationSpace,
     pub frames: usize,
+    pub extra: usize,
+    /// Those of one frame. Pixels are divided by 255, and their frames stacked as channels.
+    pub images: Vec<Image>,
     pub layers: Vec<Layer>,
 }
 
@@ -79,8 +85,8 @@ fn size(shape: &[usize]) -> usize {
 }
 
 impl Architecture {
-    pub fn new(input: ObservationSpace, frames: usize) -> Self {
-        Self { input, frames, layers: vec![] }
+    pub fn new(spec: &Spec, frames: usize) -> Self {
+        Self { input: spec.observation, frames, extra: 0, images: spec.images(), layers: vec![] }
     }
 
     /// Adds a layer, and returns it as a source. `scale` is the gain of its initial weights, or the
@@ -92,20 +98,31 @@ impl Architecture {
         operation: Operation,
         scale: f32,
     ) -> Option<usize> {
-        let input = source.map_or(self.input_shape(), |source| self.layers[source].output);
+        let input = match (source, &operation) {
+            (Some(source), _) => self.layers[source].output,
+            (None, Operation::Convolution { image, .. }) => {
+                let Image { height, width, channels, .. } = self.images[*image];
+                [channels * self.frames, height, width]
+            }
+            (None, _) => [self.numbers(), 1, 1],
+        };
         let (random, fixed) = (Init::Orthogonal(scale), Init::Constant(scale));
         let affine = |shape, width| {
             vec![(".weight", shape, random), (".bias", vec![width], Init::Constant(0.0))]
         };
         let linear = |width| affine(vec![size(&input), width], width);
         let (output, parts) = match operation {
-            Operation::Convolution { filters, kernel, stride } => {
+            Operation::Convolution { filters, kernel, stride, .. } => {
                 let shrink = |side: usize| side.saturating_sub(kernel) / stride + 1;
                 let parts = affine(vec![filters, input[0], kernel, kernel], filters);
                 ([filters, shrink(input[1]), shrink(input[2])], parts)
             }
             Operation::Dense { width, .. } | Operation::Head { width, .. } => {
                 ([width, 1, 1], linear(width))
+            }
+            Operation::Join { ref tops, ref numbers } => {
+                let widths = tops.iter().map(|&top| self.layers[top].output[0]);
+                ([widths.chain(numbers.iter().map(Range::len)).sum(), 1, 1], vec![])
             }
             Operation::Norm => {
                 let shift = (".bias", vec![input[0]], Init::Constant(0.0));
@@ -130,19 +147,24 @@ impl Architecture {
         Some(self.layers.len() - 1)
     }
 
-    /// As [`Layer::input`].
-    pub fn input_shape(&self) -> [usize; 3] {
-        match self.input {
-            ObservationSpace::Vector(size) => [size.saturating_mul(self.frames), 1, 1],
-            ObservationSpace::Image { height, width, channels, .. } => {
-                [channels * self.frames, height, width]
-            }
-        }
+    /// The floats or bytes in one row of input.
+    #[inline]
+    pub fn inputs(&self) -> usize {
+        let each = if self.input.has_pixels() { size_of::<f32>() } else { 1 };
+        size(&[self.input.size(), self.frames]).saturating_add(each * self.extra)
     }
 
-    /// Numbers in one row of input.
-    pub fn inputs(&self) -> usize {
-        size(&self.input_shape())
+    /// How many of a row's values are no pixels.
+    #[inline]
+    pub fn numbers(&self) -> usize {
+        size(&[self.input.numbers(), self.frames]).saturating_add(self.extra)
+    }
+
+    /// Those of a row of bytes.
+    pub fn numbers_in<'a>(&self, row: &'a [u8]) -> impl Iterator<Item = f32> + use<'a> {
+        let (input, (frames, extra)) = (self.input, row.split_at(self.frames * self.input.size()));
+        let frames = frames.chunks_exact(input.size());
+        frames.flat_map(move |frame| input.numbers_in(frame)).chain(le_floats(extra))
     }
 
     pub fn outputs(&self) -> usize {
@@ -161,16 +183,19 @@ impl Architecture {
     pub fn trunks(&self) -> Vec<Trunk<'_>> {
         let is_head = |layer: &&Layer| matches!(layer.operation, Operation::Head { .. });
         let heads: Vec<&Layer> = self.layers.iter().filter(is_head).collect();
-        let below = |layer: &Layer| layer.source.map(|source| &self.layers[source]);
         let trunks = heads
             .chunk_by(|_, next| matches!(next.operation, Operation::Head { shared: true, .. }));
-        let trunks = trunks.map(|heads| {
-            let mut layers: Vec<&Layer> =
-                std::iter::successors(below(heads[0]), |layer| below(layer)).collect();
-            layers.reverse();
-            Trunk { layers, heads: heads.to_vec() }
-        });
-        trunks.collect()
+        trunks
+            .map(|heads| Trunk { layers: self.chain(heads[0].source), heads: heads.to_vec() })
+            .collect()
+    }
+
+    /// The layer `top`, its source and so on, the lowest first.
+    pub fn chain(&self, top: Option<usize>) -> Vec<&Layer> {
+        let indices = std::iter::successors(top, |&index| self.layers[index].source);
+        let mut layers: Vec<&Layer> = indices.map(|index| &self.layers[index]).collect();
+        layers.reverse();
+        layers
     }
 
     pub fn constants(&self) -> impl Iterator<Item = &Layer> {
@@ -178,7 +203,6 @@ impl Architecture {
     }
 
     /// The units of each trunk's LSTM, if they have one.
-    #[cfg(feature = "torch")]
     pub fn memory(&self) -> Option<usize> {
         self.layers.iter().find_map(|layer| match layer.operation {
             Operation::Lstm { units } => Some(units),

@@ -5,7 +5,7 @@ use super::native::simd::InstructionSet;
 use super::torch;
 use super::{Architecture, Network, native};
 use crate::Result;
-use crate::config::{BackendChoice, Config, Device};
+use crate::config::{BackendChoice, Config, Device, Precision};
 
 /// `backend`, with `auto` decided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,21 +23,27 @@ impl Backend {
     }
 
     /// The one that trains `config`.
-    pub fn for_training(config: &Config, architecture: &Architecture) -> Result<Self> {
+    pub fn for_training(config: &Config) -> Result<Self> {
         let on_gpu = config.parsed_devices()?.iter().any(|device| *device != Device::Cpu);
-        match (config.backend, on_gpu || !native::can_run(architecture)) {
-            (BackendChoice::Native, true) => {
-                let problem = "image observations need libtorch, but `backend` is native";
-                Err(config.refuse(&["backend"], problem).hint("set backend=auto"))
-            }
-            (BackendChoice::Torch, _) | (_, true) => Ok(Self::Torch),
-            _ => Ok(Self::Native),
-        }
+        Ok(if on_gpu || config.backend == BackendChoice::Torch {
+            Self::Torch
+        } else {
+            Self::Native
+        })
     }
 
-    /// The one that plays a policy: native wherever it can.
-    pub fn for_playing(architecture: &Architecture) -> Self {
-        if native::can_run(architecture) { Self::Native } else { Self::Torch }
+    /// Why it will not compute in the `precision` that is asked for, if so.
+    pub fn lacks(self, precision: Precision) -> Result<Option<&'static str>> {
+        Ok(match (precision, self) {
+            (Precision::F32, _) => None,
+            (_, Self::Torch) => Some("the torch backend has no bf16"),
+            (_, Self::Native) => {
+                let engine = native::Engines::bf16(InstructionSet::chosen()?)?;
+                engine
+                    .is_none()
+                    .then_some("this CPU has no AVX-512 BF16, or RLKIT_SIMD rules it out")
+            }
+        })
     }
 
     /// Checks that it can run on every one of `devices`. This comes before any [`open`].
@@ -51,22 +57,29 @@ impl Backend {
 
 /// Where a copy of a network runs.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "torch"), expect(dead_code, reason = "the native backend has one place"))]
 pub(crate) struct Placement {
     pub backend: Backend,
+    #[cfg_attr(not(feature = "torch"), allow(dead_code, reason = "the native backend has one"))]
     pub device: Device,
+    /// What it asks for. See [`Backend::lacks`].
+    pub precision: Precision,
     /// Environments that it acts for.
     pub envs: usize,
     /// Whether they run in another process, which has the core between any two actions.
     pub beside_python: bool,
 }
 
+impl Placement {
+    /// In f32.
+    pub fn new(backend: Backend, device: Device, envs: usize) -> Self {
+        Self { backend, device, precision: Precision::F32, envs, beside_python: false }
+    }
+}
+
 /// A network of zeros, with a fresh optimiser.
 pub(crate) fn open(architecture: &Architecture, placement: Placement) -> Result<Box<dyn Network>> {
     match placement.backend {
-        Backend::Native => {
-            Ok(native::open(architecture, InstructionSet::chosen()?, placement.beside_python))
-        }
+        Backend::Native => native::open(architecture, placement),
         Backend::Torch => torch::open(architecture, placement),
     }
 }
@@ -85,8 +98,7 @@ mod torch {
     }
 
     fn missing() -> crate::Error {
-        let problem = "this rlkit was built without libtorch, which `backend: torch`, CUDA, \
-                       `model.lstm` and image observations need";
+        let problem = "this rlkit was built without libtorch, which `backend: torch` and CUDA need";
         crate::Error::input(problem)
             .hint("in rlkit's source folder, run `scripts/build-torch --install`")
     }

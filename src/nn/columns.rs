@@ -27,6 +27,11 @@ impl Columns {
         }
     }
 
+    #[inline]
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
     /// With whatever lies past the last row.
     #[inline]
     pub fn column(&self, index: usize) -> &[f32] {

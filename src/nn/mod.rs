@@ -9,6 +9,7 @@ mod columns;
 mod init;
 pub(crate) mod native;
 pub(crate) mod reference;
+mod sequences;
 mod survey;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -22,6 +23,7 @@ pub(crate) use architecture::{Architecture, Layer, Operation};
 pub(crate) use backend::{Backend, Placement, open};
 pub(crate) use columns::{Columns, TILE};
 pub(crate) use init::initial_weights;
+pub(crate) use sequences::Sequences;
 pub(crate) use survey::{Gpu, TorchSurvey, survey_torch};
 
 use crate::Result;
@@ -54,6 +56,8 @@ pub(crate) trait Network: Any + Send {
     fn set_weights(&mut self, weights: &[f32]) -> Result<()>;
     fn gradient(&mut self) -> Result<Vec<f32>>;
     fn set_gradient(&mut self, gradient: &[f32]) -> Result<()>;
+    /// As [`NetworkState::recurrent`].
+    fn memory(&mut self) -> Result<Vec<f32>>;
     fn state(&mut self) -> Result<NetworkState>;
     fn set_state(&mut self, state: &NetworkState) -> Result<()>;
 }
@@ -62,11 +66,27 @@ pub(crate) trait Network: Any + Send {
 pub(crate) struct Input<'a> {
     pub values: &'a Observations,
     pub rows: Rows<'a>,
-    /// Only for an LSTM, whose rows are whole steps of every environment and go on from the state
-    /// that it holds: whether each begins an episode, which clears that state.
-    #[cfg_attr(not(feature = "torch"), expect(dead_code, reason = "only torch has an LSTM"))]
+    /// Only for an LSTM: whether each row begins an episode, which clears the state. May be empty.
     pub starts: &'a [bool],
+    /// Without it, an LSTM's rows are whole steps of every environment, and go on from the state that
+    /// the network holds.
+    pub memory: Option<Memory<'a>>,
     pub pass: Pass,
+}
+
+impl<'a> Input<'a> {
+    /// For a network without an LSTM.
+    #[inline]
+    pub fn new(values: &'a Observations, rows: Rows<'a>, pass: Pass) -> Self {
+        Self { values, rows, starts: &[], memory: None, pass }
+    }
+}
+
+/// Rows that are [`Sequences`].
+pub(crate) struct Memory<'a> {
+    pub widths: &'a [usize],
+    /// What each begins with: as [`NetworkState::recurrent`], with sequences for environments.
+    pub states: &'a [f32],
 }
 
 /// Which rows of [`Input::values`].

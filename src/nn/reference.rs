@@ -9,7 +9,7 @@ use super::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
 use super::{Architecture, Columns, Input, Layer, Network, Operation, Pass, Rows, Wanted};
 use crate::Result;
 use crate::config::Activation;
-use crate::env::{ObservationSpace, Observations, each_type};
+use crate::env::{Image, Observations};
 use crate::math::random::{Purpose, Stream, stream};
 
 pub(crate) struct Reference<'a> {
@@ -22,41 +22,59 @@ pub(crate) fn widened<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
 }
 
 impl Reference<'_> {
-    /// A row of outputs for each row of `inputs`, which are whole steps of `envs` environments.
-    pub fn outputs(&self, inputs: &[f64], starts: &[bool], envs: usize) -> Vec<Vec<f64>> {
-        let layers = &self.architecture.layers;
+    /// A row of outputs for each row of an input, which are whole steps of `envs` environments. Only
+    /// pixels are read from its `bytes`.
+    pub fn outputs(
+        &self,
+        bytes: &[u8],
+        numbers: &[f64],
+        starts: &[bool],
+        envs: usize,
+    ) -> Vec<Vec<f64>> {
+        let (layers, width) = (&self.architecture.layers, self.architecture.inputs());
         // Of each environment and layer: an LSTM's hidden and cell value for each unit.
         let mut memories = vec![vec![vec![]; layers.len()]; envs];
-        let row = |(index, row): (usize, &[f64])| {
-            let (input, mut results) = (self.arrange(row), Vec::<Vec<f64>>::new());
+        let row = |index: usize| {
+            let (count, mut results) = (self.architecture.numbers(), Vec::<Vec<f64>>::new());
+            let numbers = &numbers[index * count..][..count];
             for (layer, memory) in layers.iter().zip(&mut memories[index % envs]) {
                 if starts.get(index) == Some(&true) {
                     memory.clear();
                 }
-                let x = layer.source.map_or(&input, |source| &results[source]);
-                results.push(self.apply(layer, x, memory));
+                let x = match (layer.source, &layer.operation) {
+                    (Some(source), _) => results[source].clone(),
+                    (None, Operation::Convolution { image, .. }) => {
+                        self.pixels(&bytes[index * width..], *image)
+                    }
+                    (None, Operation::Join { tops, numbers: chosen }) => {
+                        let tops = tops.iter().flat_map(|&top| &results[top]);
+                        tops.chain(chosen.iter().flat_map(|own| &numbers[own.clone()]))
+                            .copied()
+                            .collect()
+                    }
+                    (None, _) => numbers.to_vec(),
+                };
+                results.push(self.apply(layer, &x, memory));
             }
             let outputs = layers.iter().zip(results).filter(|(layer, _)| !layer.columns.is_empty());
             outputs.flat_map(|(_, values)| values).collect()
         };
-        inputs.chunks(self.architecture.inputs()).enumerate().map(row).collect()
+        (0..bytes.len().max(numbers.len()) / width).map(row).collect()
     }
 
-    /// Pixels as channel, row, column, from 0 to 1.
-    fn arrange(&self, row: &[f64]) -> Vec<f64> {
-        let ObservationSpace::Image { height, width, channels, channels_first } =
-            self.architecture.input
-        else {
-            return row.to_vec();
-        };
+    /// As channel, row, column, from 0 to 1.
+    fn pixels(&self, row: &[u8], image: usize) -> Vec<f64> {
+        let Architecture { input, frames, images, .. } = self.architecture;
+        let Image { start, height, width, channels, channels_first } = images[image];
         let area = height * width;
         let pixel = |index: usize| {
             let (frame, channel, place) =
                 (index / area / channels, index / area % channels, index % area);
-            row[if channels_first { index } else { (frame * area + place) * channels + channel }]
-                / 255.0
+            let within =
+                if channels_first { channel * area + place } else { place * channels + channel };
+            f64::from(row[frame * input.size() + start + within]) / 255.0
         };
-        (0..row.len()).map(pixel).collect()
+        (0..frames * channels * area).map(pixel).collect()
     }
 
     fn apply(&self, layer: &Layer, x: &[f64], memory: &mut Vec<(f64, f64)>) -> Vec<f64> {
@@ -88,6 +106,14 @@ impl Reference<'_> {
                     Activation::Tanh => z.tanh(),
                     Activation::Relu => z.max(0.0),
                     Activation::LeakyRelu => z.max(f64::from(LEAKY_SLOPE) * z),
+                    Activation::Elu => {
+                        if z > 0.0 {
+                            z
+                        } else {
+                            z.exp_m1()
+                        }
+                    }
+                    Activation::Silu => z / (1.0 + (-z).exp()),
                 };
                 linear().into_iter().map(activate).collect()
             }
@@ -110,6 +136,7 @@ impl Reference<'_> {
                 }
                 memory.iter().map(|unit| unit.0).collect()
             }
+            Operation::Join { .. } => x.to_vec(),
             Operation::Head { .. } => linear(),
             Operation::Constant { .. } => tensor(0).to_vec(),
         }
@@ -128,6 +155,8 @@ pub(crate) struct Trial<'a> {
     pub architecture: &'a Architecture,
     pub weights: Vec<f32>,
     pub inputs: Observations,
+    /// Those of `inputs` that are no pixels.
+    pub numbers: Vec<f32>,
     pub starts: Vec<bool>,
     pub envs: usize,
     pub slopes: Columns,
@@ -136,7 +165,7 @@ pub(crate) struct Trial<'a> {
 /// What a network made of a trial, row by row.
 pub(crate) struct Answers {
     pub outputs: Vec<f32>,
-    /// By the weights and then, unless they are pixels, by the inputs.
+    /// By the weights, and then by the numbers of the input.
     pub gradient: Vec<f32>,
 }
 
@@ -154,27 +183,34 @@ impl<'a> Trial<'a> {
                     .for_each(|w| *w += random.random_range(-0.3..0.3));
             }
         }
-        let numbers = 0..rows * architecture.inputs();
-        let inputs = match architecture.input.is_image() {
-            true => Observations::Bytes(numbers.map(|_| random.random()).collect()),
-            false => {
-                Observations::Floats(numbers.map(|_| random.random_range(-2.0..2.0)).collect())
+        let mut draw = |_| random.random_range(-2.0..2.0);
+        let numbers: Vec<f32> = (0..rows * architecture.numbers()).map(&mut draw).collect();
+        let mut inputs = Observations::Floats(numbers.clone());
+        if architecture.input.has_pixels() {
+            let (mut bytes, mut left) = (vec![], numbers.iter());
+            let Architecture { input, frames, extra, .. } = *architecture;
+            let frame = (input.numbers(), input.size() - size_of::<f32>() * input.numbers());
+            let row = [vec![frame; frames], vec![(extra, 0)]].concat();
+            for (numbers, pixels) in row.repeat(rows) {
+                bytes.extend(left.by_ref().take(numbers).flat_map(|x| x.to_le_bytes()));
+                bytes.extend((0..pixels).map(|_| random.random::<u8>()));
             }
-        };
+            inputs = Observations::Bytes(bytes);
+        }
         let mut slopes = Columns::zeros(architecture.outputs(), rows);
         slopes.fill_with(|| random.random_range(-1.0..1.0));
         let starts = (0..rows).map(|row| row < envs || row == 4 * envs - 1).collect();
-        Self { architecture, weights, inputs, starts, envs, slopes }
+        Self { architecture, weights, inputs, numbers, starts, envs, slopes }
     }
 
     /// With the weights that `network` has.
     pub fn run(&self, network: &mut dyn Network) -> Result<Answers> {
-        let (rows, inputs) = (self.starts.len(), self.inputs.floats().len() / self.starts.len());
+        let (rows, inputs) = (self.starts.len(), self.architecture.numbers());
         let by_row = |all: &Columns, columns: usize| -> Vec<f32> {
             (0..rows * columns).map(|at| all.column(at % columns)[at / columns]).collect()
         };
         let (values, starts) = (&self.inputs, &self.starts[..]);
-        let input = Input { values, rows: Rows::Range(0..rows), starts, pass: Pass::Learn };
+        let input = Input { starts, ..Input::new(values, Rows::Range(0..rows), Pass::Learn) };
         let outputs = by_row(network.forward(input)?, self.architecture.outputs());
         network.clear_gradient()?;
         let wanted = Wanted { weights: true, inputs: 0..inputs };
@@ -184,18 +220,18 @@ impl<'a> Trial<'a> {
 
     /// The parts of [`Answers::gradient`]: each tensor's, and the inputs'.
     pub fn parts(&self) -> Vec<Range<usize>> {
-        let inputs = self.weights.len()..self.weights.len() + self.inputs.floats().len();
+        let inputs = self.weights.len()..self.weights.len() + self.numbers.len();
         let tensors = self.architecture.tensors().map(|tensor| tensor.range.clone());
         tensors.chain([inputs]).filter(|part| !part.is_empty()).collect()
     }
 
     /// The right outputs, after adding `nudge` to the weights and inputs from `first` on.
     pub fn outputs(&self, first: usize, nudge: &[f64]) -> Vec<Vec<f64>> {
-        let inputs = each_type!((values = &self.inputs) => widened(values));
-        let mut weights = [widened(&self.weights), inputs].concat();
+        let mut weights = [widened(&self.weights), widened(&self.numbers)].concat();
         weights[first..].iter_mut().zip(nudge).for_each(|(x, nudge)| *x += nudge);
         let inputs = weights.split_off(self.weights.len());
         Reference { architecture: self.architecture, weights }.outputs(
+            self.inputs.bytes(),
             &inputs,
             &self.starts,
             self.envs,

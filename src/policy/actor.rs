@@ -4,7 +4,7 @@ use super::normalizer::{Frozen, Normalizer};
 use super::{ActionRule, Explorer};
 use crate::env::batch::{Fault, Stepped};
 use crate::env::context::Context;
-use crate::env::{ActionSpace, Observations, Outcome, Spec};
+use crate::env::{ActionSpace, ObservationSpace, Observations, Outcome, Spec};
 use crate::math::distribution::{Distribution, groups, mask};
 use crate::math::random::Stream;
 use crate::{Error, Result};
@@ -41,6 +41,7 @@ pub(crate) struct Actor {
     outputs: Vec<f32>,
     normalizer: Option<Frozen>,
     frames: usize,
+    observed: ObservationSpace,
     space: ActionSpace,
     distribution: Distribution,
 }
@@ -63,13 +64,15 @@ impl Actor {
             explorer: Explorer::new(rule, envs),
             normalizer: None,
             frames,
+            observed: spec.observation,
             space: spec.action.clone(),
             distribution,
         }
     }
 
     pub fn set_normalizer(&mut self, normalizer: Option<&Normalizer>) {
-        self.normalizer = normalizer.map(|normalizer| normalizer.freeze(self.frames));
+        self.normalizer =
+            normalizer.map(|normalizer| normalizer.freeze(self.observed, self.frames));
     }
 
     /// Takes in the result of a reset.
@@ -83,7 +86,8 @@ impl Actor {
     #[inline]
     pub fn observe(&mut self, stepped: &Stepped) -> Result<(), Fault> {
         let ActorState { context, starts, masks } = &mut self.state;
-        let mut suspect = !masks.is_empty() || !all_finite(stepped.observations.floats());
+        let mut suspect =
+            !masks.is_empty() || !all_finite(&stepped.observations.numbers(self.observed));
         for ((start, outcome), &reward) in
             starts.iter_mut().zip(&stepped.outcomes).zip(&stepped.rewards)
         {
@@ -91,7 +95,7 @@ impl Actor {
             suspect |= *start | !(reward as f32).is_finite();
         }
         if suspect {
-            inspect(stepped, &self.distribution)?;
+            inspect(stepped, self.observed, &self.distribution)?;
             masks.copy_from_slice(&stepped.masks);
         }
         context.advance(&stepped.observations, starts);
@@ -104,7 +108,7 @@ impl Actor {
         let ActorState { context, starts, masks } = &self.state;
         crate::env::each_type!((seen = &mut self.seen, raw = &context.windows) => seen.copy_from_slice(raw));
         if let Some(normalizer) = &self.normalizer {
-            normalizer.apply(self.seen.floats_mut());
+            normalizer.apply(&mut self.seen, 0);
         }
         policy.act(&self.seen, starts, &mut self.outputs)?;
         if !all_finite(&self.outputs) {
@@ -146,7 +150,7 @@ impl Actor {
     fn normalize_last(&self, windows: &mut Observations) {
         if let Some(normalizer) = &self.normalizer {
             let start = windows.len() - self.state.context.width();
-            normalizer.apply(&mut windows.floats_mut()[start..]);
+            normalizer.apply(windows, start);
         }
     }
 }
@@ -157,14 +161,19 @@ pub(crate) fn all_finite(values: &[f32]) -> bool {
     values.iter().fold(true, |finite, x| finite & x.is_finite())
 }
 
-fn inspect(stepped: &Stepped, distribution: &Distribution) -> Result<(), Fault> {
+fn inspect(
+    stepped: &Stepped,
+    space: ObservationSpace,
+    distribution: &Distribution,
+) -> Result<(), Fault> {
     let envs = stepped.rewards.len();
-    let (size, mask_width) =
-        (stepped.observations.floats().len() / envs, stepped.masks.len() / envs);
+    let (size, mask_width) = (space.numbers(), stepped.masks.len() / envs);
+    let [observations, finals] =
+        [&stepped.observations, &stepped.finals].map(|all| all.numbers(space));
     let name = |x: f32| if x.is_nan() { "a NaN" } else { "an infinity" };
     for index in 0..envs {
-        let flaw = |rows: &Observations| {
-            let mut row = rows.floats()[index * size..][..size].iter().enumerate();
+        let flaw = |rows: &[f32]| {
+            let mut row = rows[index * size..][..size].iter().enumerate();
             row.find(|(_, x)| !x.is_finite())
                 .map(|(at, &x)| format!("{} in observation[{at}]", name(x)))
         };
@@ -178,10 +187,8 @@ fn inspect(stepped: &Stepped, distribution: &Distribution) -> Result<(), Fault> 
         };
         let problem = (!reward.is_finite())
             .then(|| format!("{} as its reward", name(reward)))
-            .or_else(|| flaw(&stepped.observations))
-            .or_else(|| {
-                (stepped.outcomes[index] == Outcome::Truncated).then(|| flaw(&stepped.finals))?
-            })
+            .or_else(|| flaw(&observations))
+            .or_else(|| (stepped.outcomes[index] == Outcome::Truncated).then(|| flaw(&finals))?)
             .or_else(|| stuck.then(|| "an action mask that allows nothing".into()));
         if let Some(problem) = problem {
             return Err(Fault::of_row(index, stepped.agents, format!("returned {problem}")));

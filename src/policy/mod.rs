@@ -8,15 +8,17 @@ pub(crate) mod normalizer;
 pub(crate) mod onnx;
 mod rule;
 mod runner;
+mod sight;
 
 use std::sync::Arc;
 
 pub(crate) use actor::{Act, Actor, ActorState, all_finite};
 pub(crate) use explorer::Explorer;
-pub(crate) use model::{MIN_IMAGE_SIDE, Model, add_trunk, check_fit, squash};
+pub(crate) use model::{Model, add_trunk, check_fit, squash};
 pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};
 pub(crate) use runner::Runner;
+pub(crate) use sight::{Sight, check_sight};
 
 use crate::config::Config;
 use crate::digest::sha256;
@@ -28,7 +30,7 @@ pub(crate) struct Policy {
     pub model: Arc<Model>,
     /// Flat, as the architecture lays them out.
     pub weights: Vec<f32>,
-    /// None for images, and with `normalize.observations` off.
+    /// None for images alone, and with `normalize.observations` off.
     pub normalizer: Option<Normalizer>,
 }
 

@@ -2,18 +2,12 @@
 
 use std::f32::consts::SQRT_2;
 
-use super::{ActionRule, Deviation};
-use crate::config::{Activation, Config, ModelConfig, StdKind};
+use super::{ActionRule, Deviation, Sight};
+use crate::config::{Activation, CnnConfig, Config, ModelConfig, StdKind};
 use crate::env::{ActionSpace, Spec};
 use crate::math::distribution::Distribution;
 use crate::nn::{Architecture, Operation};
 use crate::{Error, Result};
-
-/// Filters, kernel size and stride.
-const NATURE_CNN: [(usize, usize, usize); 3] = [(32, 8, 4), (64, 4, 2), (64, 3, 1)];
-const CNN_FEATURES: usize = 512;
-/// The least height and width that leave the last convolution a pixel.
-pub(crate) const MIN_IMAGE_SIDE: usize = 36;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Model {
@@ -27,10 +21,16 @@ impl Model {
     /// A policy head and a value head, on a trunk each or on one; then any free log deviations.
     /// It is also the model of every checkpoint that does not describe its own.
     pub fn actor_critic(Config { model, env, .. }: &Config, spec: &Spec) -> Self {
-        let mut layers = Architecture::new(spec.observation, env.context);
-        let names: &[&str] = if model.shared { &["shared"] } else { &["policy", "value"] };
-        let tops: Vec<_> =
-            names.iter().map(|name| add_trunk(&mut layers, name, model, SQRT_2)).collect();
+        let mut layers = Architecture::new(spec, env.context);
+        let (name, sight) = (
+            if model.shared { "shared" } else { "policy" },
+            Sight::of_policy(&layers, spec, model),
+        );
+        let mut tops = vec![add_trunk(&mut layers, name, model, sight, SQRT_2)];
+        if !model.shared {
+            let sight = Sight::whole(&layers);
+            tops.push(add_trunk(&mut layers, "value", &model.of_critic(), sight, SQRT_2));
+        }
         let (width, deviation) = match (spec.action.distribution(), model.std) {
             (Distribution::Gaussian(size), StdKind::Free) => {
                 (size, Deviation::Log { column: size + 1 })
@@ -57,32 +57,38 @@ impl Model {
     }
 }
 
-/// For images the Nature CNN, then the hidden layers, then the LSTM. Returns the last of them.
-/// `gain` is that of the hidden layers' initial weights.
+/// Returns the last of its layers.
+fn add_cnn(layers: &mut Architecture, name: &str, cnn: &CnnConfig, image: usize) -> usize {
+    let mut top = None;
+    for (index, [filters, kernel, stride]) in cnn.convolutions().enumerate() {
+        let convolution = Operation::Convolution { filters, kernel, stride, image };
+        top = layers.push(&format!("{name}.conv{index}"), top, convolution, SQRT_2);
+    }
+    let features = Operation::Dense { width: cnn.features, activation: Activation::Relu };
+    layers.push(&format!("{name}.features"), top, features, SQRT_2).expect("it is a source")
+}
+
+/// A CNN for each image in `sight`, beside its numbers; then the hidden layers, then the LSTM. Returns
+/// the last of them. `gain` is that of the hidden layers' initial weights.
 pub(crate) fn add_trunk(
     layers: &mut Architecture,
     trunk: &str,
     model: &ModelConfig,
+    Sight { images, numbers }: Sight,
     gain: f32,
 ) -> Option<usize> {
-    let (mut top, is_image) = (None, layers.input.is_image());
+    let is_alone = layers.images.len() == 1;
+    let name = |image| if is_alone { trunk.into() } else { format!("{trunk}.image{image}") };
+    let tops: Vec<usize> =
+        images.into_iter().map(|image| add_cnn(layers, &name(image), &model.cnn, image)).collect();
+    let mut top = match (&tops[..], &numbers[..]) {
+        ([], [all]) if all.len() == layers.numbers() => None,
+        (&[top], []) => Some(top),
+        _ => layers.push(&format!("{trunk}.inputs"), None, Operation::Join { tops, numbers }, 0.0),
+    };
     let mut add = |name: &str, operation, scale| {
         top = layers.push(&format!("{trunk}.{name}"), top, operation, scale);
     };
-    if is_image {
-        for (index, (filters, kernel, stride)) in NATURE_CNN.into_iter().enumerate() {
-            add(
-                &format!("conv{index}"),
-                Operation::Convolution { filters, kernel, stride },
-                SQRT_2,
-            );
-        }
-        add(
-            "features",
-            Operation::Dense { width: CNN_FEATURES, activation: Activation::Relu },
-            SQRT_2,
-        );
-    }
     for (index, &width) in model.hidden.iter().enumerate() {
         add(
             &format!("hidden{index}"),
@@ -111,8 +117,20 @@ pub(crate) fn squash(space: &ActionSpace, wanted: bool) -> Vec<Option<(f32, f32)
 }
 
 /// Refuses an environment whose spaces are not those that a policy was trained on.
-pub(crate) fn check_fit(trained: &Spec, offered: &Spec) -> Result<()> {
-    let (what, trained, offered) = if trained.observation != offered.observation {
+pub(crate) fn check_fit(
+    Model { architecture, spec: trained, .. }: &Model,
+    offered: &Spec,
+) -> Result<()> {
+    let mut operations = architecture.layers.iter().map(|layer| &layer.operation);
+    let picks = !architecture.images.is_empty()
+        || operations.any(|own| matches!(own, Operation::Join { .. }));
+    let entries = |spec: &Spec| {
+        let each = spec.entries.iter().map(|entry| format!("{:?} {:?}", entry.name, entry.shape));
+        format!("{{{}}}", Vec::from_iter(each).join(", "))
+    };
+    let (what, trained, offered) = if picks && entries(trained) != entries(offered) {
+        ("entries", entries(trained), entries(offered))
+    } else if trained.observation != offered.observation {
         ("observations", format!("{:?}", trained.observation), format!("{:?}", offered.observation))
     } else if trained.action.distribution() != offered.action.distribution() {
         ("actions", format!("{:?}", trained.action), format!("{:?}", offered.action))

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::env::Spec;
+use crate::env::{ObservationSpace, Observations, Spec};
 use crate::math::moments::Moments;
 
 const EPSILON: f64 = 1e-8;
@@ -23,6 +23,7 @@ pub(crate) struct Frozen {
     pub mean: Vec<f32>,
     pub scale: Vec<f32>,
     pub clip: f32,
+    space: ObservationSpace,
 }
 
 impl Normalizer {
@@ -30,31 +31,50 @@ impl Normalizer {
         Self { moments: Moments::new(size), epsilon: EPSILON, clip: CLIP }
     }
 
-    /// A new one, unless observations are images or `config` wants none.
+    /// A new one, unless observations are all pixels or `config` wants none.
     pub fn of(config: &Config, Spec { observation, .. }: &Spec) -> Option<Self> {
-        (config.normalize.observations && !observation.is_image())
-            .then(|| Self::new(observation.size()))
+        (config.normalize.observations && observation.numbers() > 0)
+            .then(|| Self::new(observation.numbers()))
     }
 
     /// For runs of `frames` observations at a time.
-    pub fn freeze(&self, frames: usize) -> Frozen {
+    pub fn freeze(&self, space: ObservationSpace, frames: usize) -> Frozen {
         let columns = 0..self.moments.mean.len();
         let scale = |column| (self.moments.variance(column) + self.epsilon).sqrt().recip() as f32;
         Frozen {
             mean: self.moments.mean.iter().map(|&x| x as f32).collect::<Vec<_>>().repeat(frames),
             scale: columns.map(scale).collect::<Vec<_>>().repeat(frames),
             clip: self.clip,
+            space,
         }
     }
 }
 
 impl Frozen {
-    /// Normalises whole observations in place, at most as many as it was frozen for.
+    /// Normalises the numbers of whole observations in place, from element `start` on.
     #[inline]
-    pub fn apply(&self, values: &mut [f32]) {
-        debug_assert!(values.len() <= self.mean.len());
-        for ((x, mean), scale) in values.iter_mut().zip(&self.mean).zip(&self.scale) {
-            *x = ((*x - mean) * scale).max(-self.clip).min(self.clip);
+    pub fn apply(&self, rows: &mut Observations, start: usize) {
+        let rule =
+            |x: f32, mean: &f32, scale: &f32| ((x - mean) * scale).max(-self.clip).min(self.clip);
+        match rows {
+            Observations::Floats(values) => {
+                let mut rest = &mut values[start..];
+                while let Some(run @ [_, ..]) =
+                    rest.split_off_mut(..rest.len().min(self.mean.len()))
+                {
+                    for ((x, mean), scale) in run.iter_mut().zip(&self.mean).zip(&self.scale) {
+                        *x = rule(*x, mean, scale);
+                    }
+                }
+            }
+            Observations::Bytes(bytes) => {
+                for row in bytes[start..].chunks_exact_mut(self.space.size()) {
+                    let numbers = &mut row.as_chunks_mut().0[..self.space.numbers()];
+                    for ((x, mean), scale) in numbers.iter_mut().zip(&self.mean).zip(&self.scale) {
+                        *x = rule(f32::from_le_bytes(*x), mean, scale).to_le_bytes();
+                    }
+                }
+            }
         }
     }
 }
@@ -97,9 +117,11 @@ mod tests {
     #[test]
     fn each_frame_is_standardised_and_clipped() {
         let moments = Moments::of(&[1.0f32, 5.0, 5.0, 5.0], 2);
-        let mut frames = [7.0, 5.0, 2.0, 4.0];
-        Normalizer { moments, ..Normalizer::new(2) }.freeze(2).apply(&mut frames);
-        assert_eq!(frames, [2.0, 0.0, -0.5, -10.0]);
+        let mut frames = Observations::Floats(vec![7.0, 5.0, 2.0, 4.0]);
+        Normalizer { moments, ..Normalizer::new(2) }
+            .freeze(ObservationSpace::Vector(2), 2)
+            .apply(&mut frames, 0);
+        assert_eq!(frames.floats(), [2.0, 0.0, -0.5, -10.0]);
     }
 
     #[test]

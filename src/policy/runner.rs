@@ -32,7 +32,7 @@ impl Runner {
             let end = starts.len().min(first.saturating_add(self.max_rows));
             let (rows, starts) = (Rows::Range(first..end), &starts[first..end]);
             let outputs =
-                self.network.forward(Input { values, rows, starts, pass: Pass::Act(0) })?;
+                self.network.forward(Input { starts, ..Input::new(values, rows, Pass::Act(0)) })?;
             self.rule.apply(outputs, &mut out[first * self.width..end * self.width], self.width);
             watch(outputs, end - first);
             first = end;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::env::{Observations, Outcome, Spec};
+use crate::env::{Observations, Outcome, Spec, le_floats};
 
 const LINK: Range<usize> = 0..4;
 const ARRIVAL: usize = 4;
@@ -62,7 +62,12 @@ pub(crate) struct Layout {
 impl Layout {
     pub fn new(spec: &Spec, observes_bytes: bool) -> Self {
         let (action, observation) = (spec.action.distribution().width(), spec.observation.size());
-        Self { action, mask: spec.mask_width(), observation, bytes: observes_bytes }
+        Self {
+            action,
+            mask: spec.mask_width(),
+            observation,
+            bytes: observes_bytes || spec.observation.has_pixels(),
+        }
     }
 
     #[inline]
@@ -111,7 +116,7 @@ impl Layout {
 
     #[inline]
     pub(super) fn action(&self, row: &[u8]) -> impl Iterator<Item = f32> {
-        floats(&row[REWARD.end..self.mask_at()])
+        le_floats(&row[REWARD.end..self.mask_at()])
     }
 
     #[inline]
@@ -125,7 +130,7 @@ impl Layout {
         match to {
             Observations::Bytes(to) => to.extend_from_slice(own),
             Observations::Floats(to) if self.bytes => to.extend(own.iter().map(|&x| f32::from(x))),
-            Observations::Floats(to) => to.extend(floats(own)),
+            Observations::Floats(to) => to.extend(le_floats(own)),
         }
     }
 }
@@ -154,11 +159,6 @@ pub(super) fn arrival(row: &[u8]) -> Arrival {
 #[inline]
 pub(super) fn reward(row: &[u8]) -> f32 {
     f32::from_le_bytes(row[REWARD].try_into().expect("four bytes"))
-}
-
-#[inline]
-fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
-    bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)
 }
 
 fn write_floats(values: &[f32], to: &mut [u8]) {

@@ -77,7 +77,7 @@ fn errors(subject: Subject, architecture: &Architecture) -> Result<[f64; 3]> {
 
 /// Also gives the weights after one step.
 fn run(Subject { backend, device, .. }: Subject, trial: &Trial) -> Result<(Answers, Vec<f32>)> {
-    let placement = Placement { backend, device, envs: ENVS, beside_python: false };
+    let placement = Placement::new(backend, device, ENVS);
     let mut network = nn::open(trial.architecture, placement)?;
     network.set_weights(&trial.weights)?;
     let answers = trial.run(&mut *network)?;

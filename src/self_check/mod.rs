@@ -54,15 +54,15 @@ impl Subject {
 
 /// Every check that this build and machine allow, made as it is asked for.
 pub(crate) fn run(torch: Option<&TorchSurvey>) -> impl Iterator<Item = Check> {
-    let mut subjects =
-        vec![Subject { family: Family::Mlp, backend: Backend::Native, device: Device::Cpu }];
+    let mut places = vec![(Backend::Native, Device::Cpu)];
     if let Some(torch) = torch {
-        for device in [Device::Cpu].into_iter().chain(torch.gpus().map(|gpu| gpu.device)) {
-            let subject = |family| Subject { family, backend: Backend::Torch, device };
-            subjects.extend([Family::Mlp, Family::Cnn, Family::Lstm].map(subject));
-        }
+        let devices = [Device::Cpu].into_iter().chain(torch.gpus().map(|gpu| gpu.device));
+        places.extend(devices.map(|device| (Backend::Torch, device)));
     }
-    subjects.into_iter().flat_map(|subject| {
+    let subjects = places.into_iter().flat_map(|(backend, device)| {
+        [Family::Mlp, Family::Cnn, Family::Lstm].map(|family| Subject { family, backend, device })
+    });
+    subjects.flat_map(|subject| {
         let training = std::iter::once_with(move || training::checks(subject));
         arithmetic::checks(subject).into_iter().chain(training.flatten())
     })

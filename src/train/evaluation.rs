@@ -29,7 +29,7 @@ pub(super) fn play(plan: &Plan, state: &State, mailbox: &Mailbox) -> Result<Opti
         waiting: &|_, what| {
             show(mailbox, format!("evaluating: {}", what.lines().next().unwrap_or(what)))
         },
-        backend: Backend::for_playing(&policy.model.architecture),
+        backend: Backend::Native,
         episodes: config.eval.episodes,
         seed: config.seed,
         stochastic: false,

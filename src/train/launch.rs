@@ -22,10 +22,11 @@ pub(super) fn prepare(options: &Options, mut config: Config) -> Result<Started> 
     source.quiet = options.quiet;
     // First, since some environments allow only so many instances at once.
     let evaluated = try_environment(&mut config, &source)?;
-    let started = start(Order { config, source, ray: options.ray.as_deref() })?;
+    let mut started = start(Order { config, source, ray: options.ray.as_deref() })?;
     let Plan { config, model, .. } = &*started.plan;
-    let fits = evaluated.map_or(Ok(()), |spec| check_fit(&model.spec, &spec));
+    let fits = evaluated.map_or(Ok(()), |spec| check_fit(model, &spec));
     fits.map_err(|error| config.locate(&["eval.env"], error.at("`eval.env`")))?;
+    started.warnings.extend(started.plan.warnings()?);
     Ok(started)
 }
 

@@ -93,10 +93,10 @@ impl Parent {
     /// Refuses a policy that `plan` cannot go on training.
     pub(super) fn fitting(self, plan: &Plan) -> Result<Self> {
         let Checkpoint { config, policy, .. } = &self.checkpoint;
-        check_fit(&policy.model.spec, &plan.model.spec)?;
+        check_fit(&policy.model, &plan.model.spec)?;
         let shapes = |d: &Difference| {
             let own = crate::algorithm::of(config).shaping;
-            d.key.starts_with("model.")
+            d.key.starts_with("model.") && d.key != "model.precision"
                 || ["algorithm", "env.context", "normalize.observations"].contains(&&*d.key)
                 || own.contains(&&*d.key)
         };

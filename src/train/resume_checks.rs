@@ -6,7 +6,7 @@ use super::lineage::logged_config;
 use crate::algorithm::Definition;
 use crate::config::{Config, Difference, Draft};
 use crate::env::{Spec, is_built_in};
-use crate::policy::check_fit;
+use crate::policy::{Model, check_fit};
 use crate::run::checkpoint::{Checkpoint, Checkpoints};
 use crate::yaml::flow;
 use crate::{Error, Result, algorithm, run};
@@ -74,8 +74,11 @@ pub(super) fn check_checkpoint(
 }
 
 /// Refuses an environment that is not the one that a run's saved episodes were played in.
-pub(super) fn check_spaces(saved: &Spec, offered: &Spec) -> Result<()> {
-    check_fit(saved, offered)?;
+pub(super) fn check_spaces(
+    model @ Model { spec: saved, .. }: &Model,
+    offered: &Spec,
+) -> Result<()> {
+    check_fit(model, offered)?;
     let facts = |spec: &Spec| {
         let whether = |holds: bool| if holds { "an" } else { "no" };
         [

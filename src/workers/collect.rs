@@ -129,13 +129,14 @@ impl Collector {
             self.finished.count(&mut self.episodes, stepped);
             self.meter.add(self.worker, stepped.steps());
             if self.moments.is_some() {
-                let values = stepped.observations.floats();
+                let space = self.batch.spec().observation;
+                let values = stepped.observations.numbers(space);
                 if stepped.absent.contains(&true) {
-                    let rows = values.chunks_exact(actor.state.context.size).zip(&stepped.absent);
+                    let rows = values.chunks_exact(space.numbers()).zip(&stepped.absent);
                     rows.filter(|(_, absent)| !**absent)
                         .for_each(|(row, _)| self.pending.extend(row));
                 } else {
-                    self.pending.extend_from_slice(values);
+                    self.pending.extend_from_slice(&values);
                 }
                 if self.pending.len() >= PENDING_NUMBERS {
                     self.summarise();

@@ -9,7 +9,7 @@ use super::Worker;
 use crate::Result;
 use crate::config::{Config, Synchrony};
 use crate::env::{ActionSpace, ObservationSpace, Spec};
-use crate::nn::native;
+use crate::nn::{TILE, native};
 use crate::policy::Model;
 use crate::terminal::grouped;
 
@@ -40,10 +40,16 @@ pub(super) fn check(
     resident: usize,
 ) -> Result<()> {
     let (workers, resident) = (&config.workers, resident as f64);
-    let element = if spec.observation.is_image() { 1.0 } else { 4.0 };
-    let window = element * architecture.inputs() as f64;
-    let sample =
-        window + SAMPLE_BYTES + (4 * spec.action.distribution().width() + spec.mask_width()) as f64;
+    let window = spec.observation.element_bytes() as f64 * architecture.inputs() as f64;
+    // An LSTM keeps two states for each of two trunks, and takes whole sequences in a pass.
+    let (states, rows) = match architecture.memory() {
+        Some(units) => (16.0 * units as f64, config.ppo.minibatch.max(workers.envs)),
+        None => (0.0, TILE),
+    };
+    let sample = window
+        + states
+        + SAMPLE_BYTES
+        + (4 * spec.action.distribution().width() + spec.mask_width()) as f64;
     // An asynchronous worker's buffers grow to the most that it ever claimed.
     let slack = if workers.sync == Synchrony::Async { 2.0 } else { 1.0 };
     let each_environment =
@@ -51,13 +57,16 @@ pub(super) fn check(
     let rollout = resident * (workers.envs * spec.agents) as f64 * each_environment;
     let model = resident
         * (4.0 * PARAMETER_COPIES * architecture.parameters() as f64
-            + native::workspace_bytes(architecture));
+            + rows as f64 * native::workspace_bytes(architecture));
 
     let Some(limit) = limit().filter(|&limit| model + rollout > limit as f64) else {
         return Ok(());
     };
     let (what, keys): (_, &[&str]) = match model > rollout {
-        true => ("the model", &["model.hidden", "model.lstm", "env.context", "workers.count"]),
+        true => (
+            "the model",
+            &["model.hidden", "model.lstm", "model.cnn", "env.context", "workers.count"],
+        ),
         false => (
             "a round's samples",
             &["workers.rollout", "workers.envs", "env.context", "workers.count"],
@@ -72,9 +81,11 @@ pub(super) fn check(
         return Err(config.refuse(keys, problem).hint(lower));
     }
     let problem = format!("with an observation of {} numbers, {problem}", grouped(size as u64));
-    let advice = match spec.observation.is_image() {
+    let advice = match spec.observation.has_pixels() {
         true => "make the image smaller, with ResizeObservation in `env.wrappers` for one",
-        false => "make the observation smaller; if it is a picture, a Box of uint8 gets a CNN",
+        false => {
+            "make the observation smaller; if it is a picture, a Box of uint8 gets a CNN, and in a Dict `model.images` gives it one"
+        }
     };
     Err(config.refuse(&["env.id"], problem).hint(advice).hint(format!("or else {lower}")))
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Meter, Worker, memory, unless_it_panics};
-use crate::config::{Config, Device, MAX_ROUND};
+use crate::config::{CnnConfig, Config, Device, MAX_ROUND};
 use crate::env::batch::{Batch, Request, Waiting, remind};
 use crate::env::{ObservationSpace, Source, Spec};
 use crate::halt::Halt;
 use crate::math::random::{Purpose, environment_seeds};
-use crate::nn::Backend;
-use crate::policy::{MIN_IMAGE_SIDE, Model};
+use crate::nn::{Backend, Placement};
+use crate::policy::{Model, check_sight};
 use crate::{Error, Result};
 
 /// What a worker says once its environments are open.
@@ -45,14 +45,7 @@ impl Plan {
         halt: Halt,
     ) -> Result<Self> {
         W::admit(&config, &env_info.spec)?;
-        if let ObservationSpace::Image { height, width, .. } = env_info.spec.observation
-            && height.min(width) < MIN_IMAGE_SIDE
-        {
-            let problem = format!(
-                "the CNN needs images of at least {MIN_IMAGE_SIDE} pixels a side, found {width}x{height}"
-            );
-            return Err(config.refuse(&["env.id"], problem));
-        }
+        check_sight(&config, &env_info.spec)?;
         let agents = env_info.spec.agents;
         if config.workers.round().saturating_mul(agents) > MAX_ROUND {
             let problem = format!("with {agents} agents, a round's samples cannot fit in memory");
@@ -60,7 +53,7 @@ impl Plan {
         }
         let model = Arc::new(W::model(&config, &env_info.spec));
         memory::check(&config, &model, resident)?;
-        let backend = Backend::for_training(&config, &model.architecture)?;
+        let backend = Backend::for_training(&config)?;
         if let Some(code) = &env_info.code {
             config.origin.pinned = Some(code["files"].clone().into());
             config.origin.folders =
@@ -80,9 +73,34 @@ impl Plan {
         self.config.workers.round() * self.model.spec.agents
     }
 
+    /// For a network that acts for one worker's batch.
+    pub fn placement(&self, device: Device) -> Placement {
+        let precision = self.config.model.precision;
+        Placement { precision, ..Placement::new(self.backend, device, self.rows()) }
+    }
+
+    /// What is set, but will not be as its user thinks.
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        let (model, mut all) = (&self.config.model, vec![]);
+        if let Some(why) = self.backend.lacks(model.precision)? {
+            all.push(format!("`model.precision` is bf16, but {why}; this run computes in f32"));
+        }
+        let (cnn, usual) = (&model.cnn, CnnConfig::default());
+        if (&cnn.layers, cnn.features) != (&usual.layers, usual.features)
+            && self.model.architecture.images.is_empty()
+        {
+            all.push(format!(
+                "`model.cnn` has no effect: the observation is no Box of uint8, from 0 to 255 and at least \
+                 {} pixels a side, and `model.images` names none",
+                cnn.least_side().min(usual.least_side())
+            ));
+        }
+        Ok(all)
+    }
+
     /// Readies the backend for these devices.
     pub fn prepare(&self, devices: &[Device]) -> Result<()> {
-        let keys = ["devices", "backend", "model.lstm", "env.id"];
+        let keys = ["devices", "backend"];
         let blamed = if devices.iter().all(|device| *device == Device::Cpu) {
             &keys[1..]
         } else {

@@ -33,7 +33,7 @@ fn the_check_passes_and_leaves_nothing_behind() {
     devices.env("TMPDIR", sandbox.path(""));
     let (code, passed, failed) = check(devices);
     assert_eq!((code, failed), (Some(0), vec![]));
-    let mut subjects = vec!["native mlp"];
+    let mut subjects = vec!["native mlp", "native cnn", "native lstm"];
     subjects.extend(
         ["torch mlp", "torch cnn", "torch lstm"].iter().filter(|_| cfg!(feature = "torch")),
     );

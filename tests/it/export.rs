@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::gymnasium::{assert_says, check_dataset, project, small};
 use crate::sandbox::{Sandbox, repository, stderr, stdout};
 
-fn play_onnx(sandbox: &Sandbox, arguments: &[&str]) -> Value {
+pub fn play_onnx(sandbox: &Sandbox, arguments: &[&str]) -> Value {
     let script = repository("tests/python/play_onnx.py");
     serde_json::from_str(&sandbox.python(&[&[script.to_str().unwrap()], arguments].concat()))
         .unwrap()

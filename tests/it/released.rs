@@ -52,7 +52,9 @@ pub fn assert_opens_evaluates_exports_and_resumes(name: &str) {
     let from = format!("from step {}", expected["steps"]);
     assert!(said.contains(&from) && !said.contains("warning"), "{name}: {said}");
     let resumed = resumed.unwrap();
-    assert!(resumed["steps"] == 512 && resumed["backend"] == expected["backend"], "{resumed}");
+    let backend =
+        expected["backend"].as_str().filter(|_| cfg!(feature = "torch")).unwrap_or("native");
+    assert!(resumed["steps"] == 512 && resumed["backend"] == backend, "{resumed}");
 }
 
 #[test]
@@ -60,6 +62,12 @@ fn stored_runs_open_evaluate_export_and_resume() {
     for name in ["box", "discrete", "context", "shared", "masks", "stopped", "actions", "async"] {
         assert_opens_evaluates_exports_and_resumes(name);
     }
+}
+
+/// They were trained on torch, where a build that has it goes on with them.
+#[test]
+fn a_stored_cnn_and_lstm_open_evaluate_export_and_resume() {
+    ["cnn", "lstm"].into_iter().for_each(assert_opens_evaluates_exports_and_resumes);
 }
 
 #[test]

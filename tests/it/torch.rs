@@ -10,8 +10,7 @@ fn the_default_build_says_how_to_get_libtorch() {
     for (config, setting) in [
         ("pendulum", "backend=torch"),
         ("pendulum", "devices=[cuda:0]"),
-        ("recall", "seed=0"),
-        ("catch", "seed=0"),
+        ("catch", "backend=torch"),
     ] {
         assert_says(
             &sandbox.refusal(&["train", "--config", config, setting]),
@@ -33,14 +32,12 @@ mod with_libtorch {
 
     use super::*;
     use crate::batched::{FORK_LEARNERS, assert_values_the_garden, train_lab};
-    use crate::export::assert_exports;
     use crate::gymnasium::{project, small};
-    use crate::off_policy;
-
-    fn trained_return(sandbox: &Sandbox, arguments: &[&str]) -> f64 {
-        sandbox.json(&[&["train", "log.curve=false", "--config"], arguments].concat());
-        sandbox.json(&["eval", "latest", "--episodes", "1000"])["return_mean"].as_f64().unwrap()
-    }
+    use crate::models::{
+        DQN_ON_PIXELS, LSTM_AND_CNN, SMALL_CNN, assert_replay_resumes_exactly,
+        assert_resumes_exactly, trained_return,
+    };
+    use crate::sights::MIXED;
 
     /// A `devices=` for the CPU, and for each GPU.
     fn each_device() -> Vec<String> {
@@ -53,81 +50,60 @@ mod with_libtorch {
     #[test]
     fn catch_is_learnt_from_pixels_on_each_device() {
         for device in each_device() {
-            let score = trained_return(&Sandbox::new(), &["catch", &device]);
+            let score = trained_return(&Sandbox::new(), &["catch", "backend=torch", &device]);
             assert!(score >= 0.9, "{device}: {score}");
         }
     }
 
     #[test]
-    fn recall_is_learnt_on_each_device_with_memory_and_only_with_it() {
+    fn recall_is_learnt_on_each_device() {
         for device in each_device() {
-            let score = trained_return(&Sandbox::new(), &["recall", &device]);
+            let score = trained_return(&Sandbox::new(), &["recall", "backend=torch", &device]);
             assert!(score >= 0.9, "{device}: {score}");
         }
-        let score = trained_return(&Sandbox::new(), &["recall", "model.lstm=0"]);
-        assert!((score - 0.25).abs() < 0.05, "{score}");
     }
 
     #[test]
     fn off_policy_runs_resume_exactly_with_vectors_and_with_pixels() {
-        let pixels = [
-            "env.id=Catch-v0",
-            "env.context=2",
-            "replay.prioritized=true",
-            "dqn.exploration=ladder",
-        ];
-        for (algorithm, more) in
-            [("sac", &["backend=torch"][..]), ("td3", &["backend=torch"]), ("dqn", &pixels)]
-        {
-            let sandbox = Sandbox::new();
-            let train =
-                |id, steps| off_policy::train(&sandbox, algorithm, id, &[more, &[steps]].concat());
-            assert_eq!(train("part", "steps=96")["backend"], "torch");
-            let mut resume = sandbox.command(&["train", "--json", "--resume", "part", "steps=128"]);
-            let resumed = resume.env("RAYON_NUM_THREADS", "1").output().unwrap().stdout;
-            let resumed: serde_json::Value = serde_json::from_slice(&resumed).unwrap();
-            assert_eq!(resumed["weights_sha256"], train("whole", "steps=128")["weights_sha256"]);
+        let mixed =
+            [&MIXED[..], &["env.kwargs.continuous=true", "model.critic_only=[secret]"]].concat();
+        for (algorithm, more) in [("sac", &mixed[..]), ("td3", &[]), ("dqn", &DQN_ON_PIXELS)] {
+            let more = [more, &["backend=torch"]].concat();
+            assert_eq!(assert_replay_resumes_exactly(algorithm, &more).1["backend"], "torch");
         }
     }
 
     #[test]
     fn every_model_resumes_exactly_on_any_number_of_threads() {
-        for model in [
-            &["env.id=Pendulum-v1", "backend=torch", "ppo.target_kl=0.01", "ppo.kl_mode=penalty"][..],
-            &["env.id=Recall-v0", "model.lstm=8", "ppo.sequence=5", "workers.merge=gradients"],
-            &["env.id=Catch-v0", "env.context=2", "workers.rollout=12"],
-        ] {
-            let sandbox = project();
-            let mut one_thread = sandbox.command(&small("part", &[model, &["steps=96"]].concat()));
-            assert!(one_thread.env("RAYON_NUM_THREADS", "1").output().unwrap().status.success());
-            let resumed = sandbox.json(&["train", "--resume", "part", "steps=256"]);
-            assert_eq!(resumed["backend"], "torch");
-            assert_eq!(
-                resumed["weights_sha256"],
-                sandbox.json(&small("whole", model))["weights_sha256"],
-                "{model:?}"
-            );
+        let penalty = ["env.id=Pendulum-v1", "ppo.target_kl=0.01", "ppo.kl_mode=penalty"];
+        for model in LSTM_AND_CNN.into_iter().chain([&penalty[..]]) {
+            assert_resumes_exactly("torch", model);
         }
     }
 
     #[test]
     fn each_backend_plays_and_resumes_the_others_checkpoints() {
-        let sandbox = project();
-        let score =
-            |id, backend| sandbox.json(&["eval", id, backend])["return_mean"].as_f64().unwrap();
-        sandbox.json(&small("unbroken", &["env.id=Pendulum-v1", "steps=512"]));
-        let expected = score("unbroken", "backend=native");
-        for (id, first, second) in
-            [("a", "backend=native", "backend=torch"), ("b", "backend=torch", "backend=native")]
+        let pixels = ["env.id=environments.py:Pixels", "env.kwargs.shape=[9, 8, 3]", SMALL_CNN];
+        let recurrent =
+            [&pixels[..], &["model.lstm=4", "workers.rollout=15", "ppo.minibatch=30"]].concat();
+        for (model, apart, close) in
+            [(&["env.id=Pendulum-v1"][..], 1.0, 0.1), (&recurrent, 0.01, 1e-3)]
         {
-            sandbox.json(&small(id, &["env.id=Pendulum-v1", first]));
-            assert!((score(id, first) - expected).abs() > 1.0);
-            sandbox.json(&["train", "--resume", id, "steps=512", second]);
-            let scores = [first, second].map(|backend| score(id, backend));
-            assert!(
-                scores.iter().all(|score| (score - expected).abs() < 0.1),
-                "{scores:?}, not {expected}"
-            );
+            let sandbox = project();
+            let score =
+                |id, backend| sandbox.json(&["eval", id, backend])["return_mean"].as_f64().unwrap();
+            sandbox.json(&small("unbroken", &[model, &["steps=512"]].concat()));
+            let expected = score("unbroken", "backend=native");
+            for (id, first, second) in
+                [("a", "backend=native", "backend=torch"), ("b", "backend=torch", "backend=native")]
+            {
+                sandbox.json(&small(id, &[model, &[first]].concat()));
+                assert!((score(id, first) - expected).abs() > apart);
+                sandbox.json(&["train", "--resume", id, "steps=512", second]);
+                let scores = [first, second].map(|backend| score(id, backend));
+                let is_close = scores.iter().all(|score| (score - expected).abs() < close);
+                assert!(is_close, "{scores:?}, not {expected}");
+            }
         }
     }
 
@@ -161,28 +137,17 @@ mod with_libtorch {
     #[test]
     fn an_lstm_learns_from_agents_that_come_and_go() {
         let lstm = ["--env=teams.py:Visit", "model.lstm=4", "ppo.sequence=4", "steps=40000"];
-        assert_values_the_garden(&[FORK_LEARNERS[0], &lstm].concat());
+        assert_values_the_garden(&[FORK_LEARNERS[0], &lstm, &["backend=torch"]].concat());
     }
 
     #[test]
     fn masks_hold_with_an_lstm() {
         let sandbox = project();
-        sandbox.json(&small("run", &["env.id=environments.py:Masked", "model.lstm=4"]));
+        sandbox.json(&small(
+            "run",
+            &["env.id=environments.py:Masked", "model.lstm=4", "backend=torch"],
+        ));
         assert_eq!(sandbox.json(&["eval", "run"])["return_mean"], 7.0);
-    }
-
-    #[test]
-    fn cnns_and_lstms_export() {
-        let pixels = "env.id=environments.py:Pixels";
-        assert_exports(&["model.lstm=6"]);
-        assert_exports(&[pixels, "env.kwargs.shape=[40, 45, 3]", "env.context=2", "ppo.lr=1e-4"]);
-        assert_exports(&[
-            pixels,
-            "env.kwargs.shape=[2, 45, 40]",
-            "model.shared=true",
-            "model.lstm=4",
-            "ppo.lr=1e-4",
-        ]);
     }
 
     #[test]
@@ -224,8 +189,10 @@ mod with_libtorch {
         let all: String = (0..gpus).map(|index| format!(", cuda:{index}")).collect();
         let (devices, count) =
             (format!("devices=[cpu{all}]"), format!("workers.count={}", 2 * (gpus + 1)));
-        let score =
-            trained_return(&sandbox, &["recall", &devices, &count, "workers.merge=gradients"]);
+        let score = trained_return(
+            &sandbox,
+            &["recall", "backend=torch", &devices, &count, "workers.merge=gradients"],
+        );
         assert!(score >= 0.9, "{score}");
     }
 }

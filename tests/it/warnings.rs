@@ -63,7 +63,10 @@ fn an_observation_outside_its_space_is_named() {
 #[test]
 fn an_image_that_is_flattened_is_named() {
     let camera = ["--config=small.yaml", "--env=forms.py:Camera"];
-    assert_warns_once(&camera, &["`observation['eye']`", "1,296 numbers", "`env.wrappers`"]);
+    assert_warns_once(
+        &camera,
+        &["`observation['eye']`", "1,296 numbers", r#"`model.images` to ["eye"]"#],
+    );
 }
 
 #[test]

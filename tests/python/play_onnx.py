@@ -1,10 +1,13 @@
 """Runs an exported policy in onnxruntime.
 
 play_onnx.py score MODEL ENV_ID EPISODES   the mean and deviation of its return in Gymnasium
-play_onnx.py compare MODEL DATASET         how far its actions are from those in the dataset
+play_onnx.py compare MODEL DATASET [ENV]   how far its actions are from those in the dataset; with
+                                           a MODULE:CLASS, given each entry where the model says
 play_onnx.py probe MODEL                   its actions for a fixed batch of made-up inputs
 """
 
+import functools
+import importlib
 import json
 import sys
 
@@ -20,7 +23,8 @@ class Policy:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(path, options)
-        self.context = int(self.session.get_modelmeta().custom_metadata_map["context"])
+        self.metadata = self.session.get_modelmeta().custom_metadata_map
+        self.context = int(self.metadata["context"])
         self.inputs = {value.name: value.shape[1] for value in self.session.get_inputs()}
 
     def start(self, observations):
@@ -51,9 +55,26 @@ def score(model, env_id, episodes):
     return {"mean": np.mean(returns), "std": np.std(returns)}
 
 
-def compare(model, dataset):
+def by_entries(rows, entries, env):
+    """Takes flattened observations apart, and lays these of their entries out again."""
+    module, name = env.split(":")
+    space = getattr(importlib.import_module(module), name)().observation_space
+    laid = np.full((len(rows), sum(entry["size"] for entry in entries)), np.nan)
+    for row, observation in zip(laid, (gym.spaces.unflatten(space, row) for row in rows)):
+        for entry in entries:
+            keys = entry["name"].split(".")
+            own = (functools.reduce(lambda at, key: at[key], keys, x) for x in (space, observation))
+            row[entry["start"] :][: entry["size"]] = gym.spaces.flatten(*own)
+    return laid
+
+
+def compare(model, dataset, env=None):
     """Its episodes must be of one length: they are played side by side, as one batch."""
     policy, data = Policy(model), dict(np.load(dataset))
+    entries = json.loads(policy.metadata.get("observation_entries", "[]"))
+    if env:
+        sys.path.append(".")
+        data["observations"] = by_entries(data["observations"], entries, env)
     episodes = np.sum(data["terminations"] | data["truncations"])
     seen, done = (
         data[name].reshape(episodes, -1, *data[name].shape[1:]).swapaxes(0, 1)
@@ -62,7 +83,11 @@ def compare(model, dataset):
     policy.start(seen[0])
     actions = np.stack([policy.act(observations) for observations in seen])
     assert (actions.shape, actions.dtype) == (done.shape, done.dtype)
-    return {"error": float(np.abs(actions - done).max()), "spread": float(done.std((0, 1)).max())}
+    return {
+        "error": float(np.abs(actions - done).max()),
+        "spread": float(done.std((0, 1)).max()),
+        "entries": [entry["name"] for entry in entries],
+    }
 
 
 def probe(model):

@@ -6,17 +6,18 @@ use super::halves::{input, passes};
 use super::policy::trunk;
 use crate::Result;
 use crate::config::Config;
-use crate::env::{ObservationSpace, Observations, Spec};
+use crate::env::{Observations, Spec};
 use crate::nn::{Adam, Architecture, Columns, Network, Operation, Pass, Wanted};
 use crate::pair::Pair;
+use crate::policy::Sight;
 use crate::replay::Batch;
 
 /// From a window and an action, side by side, to one value.
 pub(super) fn architecture(config: &Config, spec: &Spec) -> Architecture {
-    let window = spec.observation.size().saturating_mul(config.env.context);
-    let inputs = window.saturating_add(spec.action.distribution().width());
-    let mut layers = Architecture::new(ObservationSpace::Vector(inputs), 1);
-    let top = trunk(&mut layers, "critic", &config.model.of_critic());
+    let extra = spec.action.distribution().width();
+    let mut layers = Architecture { extra, ..Architecture::new(spec, config.env.context) };
+    let sight = Sight::whole(&layers);
+    let top = trunk(&mut layers, "critic", &config.model.of_critic(), sight);
     layers.push("critic.head", top, Operation::Head { width: 1, shared: false }, 0.1);
     layers
 }
@@ -28,8 +29,9 @@ pub(super) type Pairs<'a> = (&'a Observations, &'a Columns, usize);
 pub(super) struct Critic {
     pub network: Box<dyn Network>,
     pub target: Box<dyn Network>,
-    /// Numbers in an action.
+    /// Numbers in an action, and in a row of input, which ends with those.
     size: usize,
+    numbers: usize,
     action_scale: f32,
     input: Observations,
     /// What the last pass found: each row's value, and how that moves with its action.
@@ -39,32 +41,55 @@ pub(super) struct Critic {
 }
 
 impl Critic {
+    /// Both networks have this `architecture`.
     pub fn new(
-        network: Box<dyn Network>,
-        target: Box<dyn Network>,
-        size: usize,
+        [network, target]: [Box<dyn Network>; 2],
+        architecture: &Architecture,
         action_scale: f32,
     ) -> Self {
+        let (size, numbers) = (architecture.extra, architecture.numbers());
         let (by_action, slopes) = (Columns::zeros(size, 0), Columns::zeros(1, 0));
-        let input = Observations::Floats(vec![]);
-        Self { network, target, size, action_scale, input, values: vec![], by_action, slopes }
+        let input = Observations::zeros(architecture.input, 0);
+        Self {
+            network,
+            target,
+            size,
+            numbers,
+            action_scale,
+            input,
+            values: vec![],
+            by_action,
+            slopes,
+        }
     }
 
-    /// Makes these its input, and gives the width of a window.
-    fn load(&mut self, (windows, actions, rows): Pairs) -> usize {
-        let Observations::Floats(input) = &mut self.input else { unreachable!("it is made so") };
-        let window = windows.len() / rows;
-        let width = window + self.size;
-        input.resize(rows * width, 0.0);
-        for (to, from) in input.chunks_exact_mut(width).zip(windows.floats().chunks_exact(window)) {
-            to[..window].copy_from_slice(from);
-        }
-        for column in 0..self.size {
-            let rows = input.chunks_exact_mut(width).zip(actions.column(column));
-            rows.for_each(|(to, &from)| to[window + column] = from * self.action_scale);
+    /// Makes these its input.
+    fn load(&mut self, (windows, actions, rows): Pairs) {
+        let (window, scale) = (windows.len() / rows, self.action_scale);
+        match &mut self.input {
+            Observations::Floats(input) => {
+                let width = window + self.size;
+                input.resize(rows * width, 0.0);
+                for (to, from) in
+                    input.chunks_exact_mut(width).zip(windows.floats().chunks_exact(window))
+                {
+                    to[..window].copy_from_slice(from);
+                }
+                for column in 0..self.size {
+                    let rows = input.chunks_exact_mut(width).zip(actions.column(column));
+                    rows.for_each(|(to, &from)| to[window + column] = from * scale);
+                }
+            }
+            Observations::Bytes(input) => {
+                input.clear();
+                for (row, own) in windows.bytes().chunks_exact(window).enumerate() {
+                    let action = (0..self.size).map(|column| actions.column(column)[row] * scale);
+                    input.extend_from_slice(own);
+                    input.extend(action.flat_map(f32::to_le_bytes));
+                }
+            }
         }
         self.values.clear();
-        window
     }
 
     fn estimate(&mut self, pairs: Pairs, by_target: bool) -> Result<()> {
@@ -96,14 +121,14 @@ impl Critic {
     }
 
     fn differentiate(&mut self, pairs: Pairs) -> Result<()> {
-        let window = self.load(pairs);
+        self.load(pairs);
         self.by_action.reshape(self.size, pairs.2);
         for part in passes(&*self.network, 0..pairs.2) {
             let outputs = self.network.forward(input(&self.input, &part, Pass::Learn))?;
             self.values.extend_from_slice(&outputs.column(0)[..part.len()]);
             self.slopes.reshape(1, part.len());
             self.slopes.fill(self.action_scale);
-            let wanted = Wanted { weights: false, inputs: window..window + self.size };
+            let wanted = Wanted { weights: false, inputs: self.numbers - self.size..self.numbers };
             let by_action = self.network.backward(&self.slopes, wanted)?;
             self.by_action.copy_rows(part.start, by_action, 0..part.len());
         }

@@ -18,7 +18,7 @@ pub(super) fn passes(
 }
 
 pub(super) fn input<'a>(values: &'a Observations, rows: &Range<usize>, pass: Pass) -> Input<'a> {
-    Input { values, rows: Rows::Range(rows.clone()), starts: &[], pass }
+    Input::new(values, Rows::Range(rows.clone()), pass)
 }
 
 #[repr(align(128))]

@@ -52,19 +52,17 @@ pub(super) fn fill(
     replay.fill(&Returns { n_step, gamma, scale: |reward| scale.apply(reward) }, batch);
     if let Some(normalizer) = normalizer {
         for all in [&mut batch.observations, &mut batch.next_observations] {
-            all.floats_mut()
-                .chunks_exact_mut(normalizer.mean.len())
-                .for_each(|own| normalizer.apply(own));
+            normalizer.apply(all, 0);
         }
     }
 }
 
 impl Learner {
     pub fn new(plan: Arc<Plan>, shape: Shape) -> Result<Self> {
-        let Plan { config, model, backend, .. } = &*plan;
+        let Plan { config, model, .. } = &*plan;
         let device = config.parsed_devices()?[0];
         plan.prepare(&[device])?;
-        let placement = Placement { backend: *backend, device, envs: 1, beside_python: false };
+        let placement = Placement { envs: 1, ..plan.placement(device) };
         Ok(Self {
             step: 0,
             counts: stored::Counts::default(),
@@ -144,7 +142,10 @@ impl Learner {
         let Self { plan, counts, replay, batch, random, errors, report, frozen, .. } = self;
         let config = &plan.config;
         if frozen.is_none() {
-            *frozen = self.normalizer.as_ref().map(|own| own.freeze(config.env.context));
+            *frozen = self
+                .normalizer
+                .as_ref()
+                .map(|own| own.freeze(plan.model.spec.observation, config.env.context));
         }
         self.networks.catch_up_during(|| {
             replay.choose(learning(config).batch, config.replay.beta as f32, random, batch);

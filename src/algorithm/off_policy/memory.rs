@@ -4,6 +4,7 @@ use indicatif::HumanBytes;
 
 use super::{critics, learning, method};
 use crate::Result;
+use crate::nn::TILE;
 use crate::nn::native::workspace_bytes;
 use crate::replay::{MAX_CAPACITY, Shape};
 use crate::terminal::grouped;
@@ -19,11 +20,14 @@ pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<
     let (critic, critics) = (critics::architecture(config, &model.spec), method(config).critics);
     let networks = [(&model.architecture, 2), (&critic, critics)].map(|(layers, count)| {
         count as f64
-            * (4.0 * PARAMETER_COPIES * layers.parameters() as f64 + 2.0 * workspace_bytes(layers))
+            * (4.0 * PARAMETER_COPIES * layers.parameters() as f64
+                + 2.0 * TILE as f64 * workspace_bytes(layers))
     });
     let networks = networks[0] + networks[1];
-    let batch =
-        4.0 * WINDOW_COPIES * model.architecture.inputs() as f64 * learning(config).batch as f64;
+    let batch = model.spec.observation.element_bytes() as f64
+        * WINDOW_COPIES
+        * model.architecture.inputs() as f64
+        * learning(config).batch as f64;
     let limit = limit().unwrap_or(u64::MAX);
     let room = USABLE * limit as f64 - networks - batch;
     let fitting = ((room / shape.bytes_per_row() as f64) as u64).min(MAX_CAPACITY);

@@ -71,9 +71,8 @@ impl Networks {
             let layers = critics::architecture(config, &model.spec);
             let weights =
                 initial_weights(&layers, stream(config.seed, index, Purpose::Critics).random());
-            let size = model.spec.action.distribution().width();
             let scale = config.model.critic.action_scale as f32;
-            Ok(Critic::new(open(&layers, &weights)?, open(&layers, &weights)?, size, scale))
+            Ok(Critic::new([open(&layers, &weights)?, open(&layers, &weights)?], &layers, scale))
         };
         let log = config.sac.alpha.ln();
         Ok(Self {

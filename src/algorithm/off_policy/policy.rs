@@ -5,16 +5,21 @@ use crate::config::{Config, ModelConfig};
 use crate::env::{ActionSpace, Spec};
 use crate::nn::architecture::Init;
 use crate::nn::{Architecture, Layer, Operation};
-use crate::policy::{ActionRule, Deviation, Model, add_trunk, squash};
+use crate::policy::{ActionRule, Deviation, Model, Sight, add_trunk, squash};
 
 /// Adam's steps have the same size whatever the weights', so small ones learn in fewer updates. They
 /// start as small as PyTorch's, and smaller still where a norm restores the signal.
-pub(super) fn trunk(layers: &mut Architecture, name: &str, model: &ModelConfig) -> Option<usize> {
+pub(super) fn trunk(
+    layers: &mut Architecture,
+    name: &str,
+    model: &ModelConfig,
+    sight: Sight,
+) -> Option<usize> {
     let gain = if model.layer_norm { 0.3 } else { 0.58 };
-    let top = add_trunk(layers, name, model, gain);
+    let top = add_trunk(layers, name, model, sight, gain);
     // Without a bias, ReLU and a norm would give the same for any multiple of an input.
     if let Some(Layer { operation: Operation::Dense { .. }, tensors, .. }) =
-        layers.layers.first_mut()
+        layers.layers.iter_mut().find(|layer| !layer.tensors.is_empty())
     {
         tensors[1].init = Init::Orthogonal(gain);
     }
@@ -28,8 +33,9 @@ pub(super) fn model(
     heads: &[(&str, usize)],
     deviation: Deviation,
 ) -> Model {
-    let mut architecture = Architecture::new(spec.observation, config.env.context);
-    let top = trunk(&mut architecture, "policy", &config.model);
+    let mut architecture = Architecture::new(spec, config.env.context);
+    let sight = Sight::of_policy(&architecture, spec, &config.model);
+    let top = trunk(&mut architecture, "policy", &config.model, sight);
     for (index, &(name, width)) in heads.iter().enumerate() {
         let head = Operation::Head { width, shared: index > 0 };
         architecture.push(&format!("policy.{name}"), top, head, 0.01);
@@ -44,9 +50,6 @@ pub(super) fn admit(config: &Config, spec: &Spec) -> Result<()> {
     let (has, continuous, fitting) = match spec.action {
         ActionSpace::Discrete(_) => ("discrete actions", Some(false), "dqn or algorithm=ppo"),
         ActionSpace::Continuous { .. } if !bounded => ("actions without bounds", None, "ppo"),
-        ActionSpace::Continuous { .. } if spec.observation.is_image() => {
-            ("images with continuous actions", None, "ppo")
-        }
         ActionSpace::Continuous { .. } => {
             ("continuous actions", Some(true), "sac, algorithm=td3 or algorithm=ppo")
         }
@@ -57,7 +60,7 @@ pub(super) fn admit(config: &Config, spec: &Spec) -> Result<()> {
         return Ok(());
     }
     let needs = match wanted {
-        true => "vector observations and bounded continuous actions",
+        true => "bounded continuous actions",
         false => "one discrete choice as its action",
     };
     let problem = format!("{name} needs {needs}, but `{}` has {has}", config.env.id);

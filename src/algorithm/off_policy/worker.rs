@@ -47,8 +47,9 @@ impl workers::Worker for Worker {
         policy::admit(config, spec)
     }
 
+    /// Only a CNN is worth the trip, for a few rows at a time.
     fn needs_device(model: &Model) -> bool {
-        Backend::for_playing(&model.architecture) != Backend::Native
+        model.spec.observation.has_pixels()
     }
 
     fn model(config: &Config, spec: &Spec) -> Model {
@@ -58,10 +59,9 @@ impl workers::Worker for Worker {
     fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self> {
         let Plan { config, model, source, halt, .. } = plan;
         let placement = Placement {
-            backend: Backend::for_playing(&model.architecture),
-            device,
-            envs: plan.rows(),
+            backend: if Self::needs_device(model) { plan.backend } else { Backend::Native },
             beside_python: batch.runs_in_python(),
+            ..plan.placement(device)
         };
         let mut collector = Collector::new(index, plan, batch);
         collector.actor.advice = Some(if_diverged(config));
@@ -197,7 +197,8 @@ impl Worker {
         }
         let (mut batch, mut errors) = (replay::Batch::new(model.spec.observation), vec![]);
         own.choose_all(&mut batch);
-        let normalizer = shared.normalizer.as_ref().map(|own| own.freeze(context));
+        let normalizer =
+            shared.normalizer.as_ref().map(|own| own.freeze(model.spec.observation, context));
         fill(&own, config, (normalizer.as_ref(), shared.scale), &mut batch);
         let mut random =
             stream(config.seed.wrapping_add(shared.step), self.index + 1, Purpose::Replay);

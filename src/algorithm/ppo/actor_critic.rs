@@ -3,13 +3,20 @@
 use std::ops::Range;
 
 use super::loss::{Losses, Objective};
+use super::recording::Recording;
 use super::rollout::Rollout;
 use super::slopes::Slopes;
 use crate::Result;
 use crate::env::Observations;
 use crate::nn::native::simd::{InstructionSet, Isa, WithIsa};
-use crate::nn::{self, Columns, Input, Network, Pass, Placement, Rows, TILE, Wanted};
+use crate::nn::{
+    self, Columns, Input, Memory, Network, Pass, Placement, Rows, Sequences, TILE, Wanted,
+};
 use crate::policy::{Act, Model, Runner};
+
+/// So many sequences go through an LSTM abreast, or more if they are short. Fewer would leave each
+/// step's product little to do, and more would not stay in cache.
+const ABREAST: usize = 24;
 
 pub(super) trait ActorCritic: Act + Send {
     fn network(&mut self) -> &mut dyn Network;
@@ -52,7 +59,7 @@ pub(super) fn open(
     Ok(InstructionSet::chosen()?.dispatch(Build { model, value_scale, network }))
 }
 
-/// Makes one whose loss runs on the CPU, for any network without an LSTM.
+/// Makes one whose loss runs on the CPU.
 pub(super) struct Build<'a> {
     pub model: &'a Model,
     pub value_scale: f64,
@@ -69,7 +76,13 @@ impl WithIsa for Build<'_> {
             runner: Runner::new(model, network),
             slopes: Slopes::new(model, value_scale as f32),
             value_trunk: model.architecture.trunks().len() - 1,
+            recording: model
+                .architecture
+                .memory()
+                .map(|units| Recording::new(&model.architecture, units)),
             seen_values: vec![],
+            deltas: Columns::zeros(model.architecture.outputs(), 0),
+            columns: model.architecture.outputs(),
             losses: Losses::default(),
         })
     }
@@ -80,24 +93,75 @@ struct OnHost<I> {
     runner: Runner,
     slopes: Slopes,
     value_trunk: usize,
-    /// Those of this rollout, if the trunk is shared and so gives them for free while acting.
+    /// With an LSTM.
+    recording: Option<Recording>,
+    /// Those of this rollout, if acting gives them: a shared trunk's for free, or an LSTM's.
     seen_values: Vec<f32>,
+    /// The loss's slopes for some sequences, at so many outputs.
+    deltas: Columns,
+    columns: usize,
     losses: Losses,
 }
 
-impl<I> OnHost<I> {
-    fn values(&mut self, values: &Observations, count: usize) -> Result<Vec<f32>> {
+impl<I: Isa> OnHost<I> {
+    /// With an LSTM, each of the `count` rows is what follows one of the rollout's `bootstraps`.
+    fn values(
+        &mut self,
+        values: &Observations,
+        count: usize,
+        rollout: &Rollout,
+    ) -> Result<Vec<f32>> {
         let (mut all, pass) = (Vec::with_capacity(count), Pass::Estimate(self.value_trunk));
         for rows in (0..count).step_by(TILE).map(|first| first..count.min(first + TILE)) {
-            let input = Input { values, rows: Rows::Range(rows.clone()), starts: &[], pass };
+            let states = self.recording.as_ref().map(|recording| {
+                let samples = rollout.bootstraps[rows.clone()].iter();
+                recording.before(samples.map(|&sample| sample as usize + rollout.envs))
+            });
+            let widths = &[rows.len()];
+            let memory = states.as_deref().map(|states| Memory { widths, states });
+            let input = Input { memory, ..Input::new(values, Rows::Range(rows.clone()), pass) };
             all.extend(self.slopes.values(self.runner.network.forward(input)?, rows.len()));
         }
         Ok(all)
+    }
+
+    /// Adds the gradient of some whole sequences, each from the state that it had while acting.
+    fn through_time(
+        &mut self,
+        (rollout, objective): (&Rollout, &Objective),
+        Sequences { samples, widths }: &Sequences,
+        share: f32,
+    ) -> Result<()> {
+        let recording = self.recording.as_ref().expect("an LSTM has one");
+        let indices = samples.iter().map(|&sample| sample as usize);
+        let states = &recording.before(indices.clone().take(widths[0]));
+        let starts: Vec<bool> = indices.map(|sample| rollout.starts[sample]).collect();
+        let (values, rows) = (&rollout.observations, Rows::Chosen(samples));
+        let memory = Some(Memory { widths, states });
+        let input = Input { values, rows, starts: &starts, memory, pass: Pass::Learn };
+        let outputs = self.runner.network.forward(input)?;
+        self.deltas.reshape(self.columns, samples.len());
+        for (first, tile) in (0..).step_by(TILE).zip(samples.chunks(TILE)) {
+            self.slopes.gather((outputs, first), rollout, tile);
+            self.losses += self.slopes.differentiate(self.isa, tile.len(), share, objective);
+            self.deltas.copy_rows(first, &self.slopes.deltas, 0..tile.len());
+        }
+        self.runner.network.backward(&self.deltas, Wanted::WEIGHTS).map(drop)
     }
 }
 
 impl<I> Act for OnHost<I> {
     fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> Result<()> {
+        if let Some(recording) = &mut self.recording {
+            let network = &mut self.runner.network;
+            recording.push(network.memory()?);
+            if self.value_trunk > 0 {
+                let input =
+                    Input::new(seen, Rows::Range(0..starts.len()), Pass::Act(self.value_trunk));
+                let outputs = network.forward(Input { starts, ..input })?;
+                self.seen_values.extend(self.slopes.values(outputs, starts.len()));
+            }
+        }
         self.runner.act_watched((seen, starts), out, |outputs: &Columns, rows| {
             if self.value_trunk == 0 {
                 self.seen_values.extend(self.slopes.values(outputs, rows));
@@ -113,15 +177,21 @@ impl<I: Isa> ActorCritic for OnHost<I> {
 
     fn begin_rollout(&mut self) {
         self.seen_values.clear();
+        self.recording.iter_mut().for_each(Recording::clear);
     }
 
     fn load(&mut self, rollout: &mut Rollout) -> Result<()> {
-        match self.value_trunk {
-            0 => std::mem::swap(&mut rollout.values, &mut self.seen_values),
-            _ => rollout.values = self.values(&rollout.observations, rollout.samples())?,
+        if let Some(recording) = &mut self.recording {
+            recording.push(self.runner.network.memory()?);
+        }
+        match self.value_trunk == 0 || self.recording.is_some() {
+            true => std::mem::swap(&mut rollout.values, &mut self.seen_values),
+            false => {
+                rollout.values = self.values(&rollout.observations, rollout.samples(), rollout)?
+            }
         }
         rollout.bootstrap_values =
-            self.values(&rollout.bootstrap_observations, rollout.bootstraps.len())?;
+            self.values(&rollout.bootstrap_observations, rollout.bootstraps.len(), rollout)?;
         Ok(())
     }
 
@@ -133,11 +203,17 @@ impl<I: Isa> ActorCritic for OnHost<I> {
     ) -> Result<()> {
         let (network, share) = (&mut self.runner.network, 1.0 / minibatch.len() as f32);
         network.clear_gradient()?;
+        if self.recording.is_some() {
+            let runs = Sequences::runs(&rollout.order[minibatch], rollout.envs);
+            let groups = runs.len().div_ceil(ABREAST.max(TILE / runs[0].len()));
+            return runs.chunks(runs.len().div_ceil(groups)).try_for_each(|runs| {
+                self.through_time((rollout, objective), &Sequences::new(runs), share)
+            });
+        }
         for samples in rollout.order[minibatch].chunks(TILE) {
             let (values, rows) = (&rollout.observations, Rows::Chosen(samples));
-            let outputs =
-                network.forward(Input { values, rows, starts: &[], pass: Pass::Learn })?;
-            self.slopes.gather(outputs, rollout, samples);
+            let outputs = network.forward(Input::new(values, rows, Pass::Learn))?;
+            self.slopes.gather((outputs, 0), rollout, samples);
             self.losses += self.slopes.differentiate(self.isa, samples.len(), share, objective);
             network.backward(&self.slopes.deltas, Wanted::WEIGHTS)?;
         }

@@ -9,6 +9,7 @@ mod loss;
 mod messages;
 mod metrics;
 mod post_mortem;
+mod recording;
 mod rollout;
 mod round;
 mod slopes;

@@ -59,9 +59,14 @@ impl Slopes {
         outputs.column(self.value_column)[..rows].iter().map(|output| output * self.value_scale)
     }
 
-    /// Fetches what the loss needs of `samples` and their `outputs`, and applies their masks.
-    pub fn gather(&mut self, outputs: &Columns, rollout: &Rollout, samples: &[u32]) {
-        self.outputs.copy_from_slice(outputs);
+    /// Fetches what the loss needs of `samples` and their `outputs`, from row `first` on, and applies their masks.
+    pub fn gather(
+        &mut self,
+        (outputs, first): (&Columns, usize),
+        rollout: &Rollout,
+        samples: &[u32],
+    ) {
+        self.outputs.copy_rows(0, outputs, first..first + samples.len());
         let (rows, width) = (samples.len(), self.distribution.width());
         let mut fetch = |row: usize, from: &[f32], step: usize| {
             let to = self.targets[row..].iter_mut();

@@ -41,8 +41,7 @@ impl workers::Worker for Worker {
 
     fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self> {
         let (config, beside_python) = (&plan.config, batch.runs_in_python());
-        let placement =
-            Placement { backend: plan.backend, device, envs: plan.rows(), beside_python };
+        let placement = Placement { beside_python, ..plan.placement(device) };
         let model = actor_critic::open(&plan.model, config.model.value_scale, placement)?;
         let mut collector = Collector::new(index, plan, batch);
         collector.actor.advice = Some(IF_DIVERGED.into());

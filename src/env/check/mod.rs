@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::ObservationSpace;
 use super::batch::{Batch, Fault, NewActions, Restored, Saved};
 use super::gym::{OUTSIDE_SPACE, Session};
+use super::{Image, Spec};
 use crate::Result;
 use crate::config::Config;
 use player::{Episode, PATIENCE, Player, Trajectory};
@@ -65,7 +65,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         fault.error.at(format_args!("{}, step {}", config.env.id, player.steps))
     })?;
     let (spec, warnings) = (player.batch.spec().clone(), player.batch.take_warnings());
-    let built_in = || [policy_input(spec.observation), format!("{:?}", spec.action)];
+    let built_in = || [policy_input(&spec), format!("{:?}", spec.action)];
     let [observation_space, action_space] = player.spaces.take().unwrap_or_else(built_in);
     let values = |figure: &dyn Fn(&Episode) -> f64| -> Vec<f64> {
         episodes.iter().map(figure).filter(|x| !x.is_nan()).collect()
@@ -80,7 +80,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         agents: spec.agents,
         autoreset: player.autoreset.take(),
         observation_space,
-        policy_input: policy_input(spec.observation),
+        policy_input: policy_input(&spec),
         action_space,
         masked: spec.masked,
         within_space: !warnings.contains_key(OUTSIDE_SPACE),
@@ -185,11 +185,11 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
     Ok(())
 }
 
-fn policy_input(space: ObservationSpace) -> String {
-    match space {
-        ObservationSpace::Vector(size) => format!("a vector of {size}"),
-        ObservationSpace::Image { height, width, channels, .. } => {
-            format!("an image, {height} high, {width} wide and {channels} deep")
-        }
-    }
+fn policy_input(spec: &Spec) -> String {
+    let image = |Image { height, width, channels, .. }| {
+        format!("an image, {height} high, {width} wide and {channels} deep")
+    };
+    let numbers = Some(spec.observation.numbers()).filter(|&size| size > 0);
+    let parts = spec.images().into_iter().map(image);
+    Vec::from_iter(parts.chain(numbers.map(|size| format!("a vector of {size}")))).join("; ")
 }

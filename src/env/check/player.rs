@@ -92,9 +92,9 @@ impl Player {
         self.steps += 1;
         self.batch.step(&actions, &mut self.out)?;
 
-        let observation = self.out.observations.floats();
+        let observation = self.out.observations.numbers(self.batch.spec().observation);
         let (size, reward) = (
-            self.batch.spec().observation.size(),
+            self.batch.spec().observation.numbers(),
             self.out.rewards.iter().find(|x| !x.is_finite()),
         );
         let problem = match (observation.iter().position(|x| !x.is_finite()), reward) {

@@ -2,7 +2,6 @@
 
 use serde::Deserialize;
 
-use crate::env::Observations;
 use crate::terminal::one_line;
 
 /// An environment that computes in f32 may well pass a bound by this share of it.
@@ -22,7 +21,7 @@ impl Bounds {
     }
 }
 
-/// A `Box` inside the flattened observation.
+/// A `Box` among an observation's numbers.
 #[derive(Deserialize)]
 pub(super) struct Part {
     name: String,
@@ -55,8 +54,7 @@ impl Limits {
     }
 
     /// Describes the first number that is beyond its bounds.
-    pub fn breach(&self, observations: &Observations) -> Option<String> {
-        let values = observations.floats();
+    pub fn breach(&self, values: &[f32]) -> Option<String> {
         let beyond = || {
             let bounds = self.low.iter().zip(&self.high);
             values.iter().zip(bounds).map(|(x, (low, high))| (x < low) | (x > high))

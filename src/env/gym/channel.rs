@@ -32,6 +32,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "attributes",
     "columns",
     "copies",
+    "entries",
     "generators",
     "hooks",
     "kinds",

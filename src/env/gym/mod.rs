@@ -83,7 +83,9 @@ impl Bridge {
     }
 
     fn watch_bounds(&mut self, out: &Stepped) {
-        if let Some(breach) = self.limits.as_ref().and_then(|own| own.breach(&out.observations)) {
+        if let Some(breach) = self.limits.as_ref().and_then(|own| {
+            own.breach(&out.observations.numbers(self.children[0].spec.observation))
+        }) {
             self.limits = None;
             self.warnings.insert(OUTSIDE_SPACE.into(), breach);
         }

@@ -85,8 +85,7 @@ impl Child {
     /// Of the rows of all its agents.
     pub(super) fn observation_checksum(&self, index: usize) -> u32 {
         let space = self.spec.observation;
-        let element = if space.is_image() { 1 } else { size_of::<f32>() };
-        let mut rows = vec![0u8; self.spec.agents * space.size() * element];
+        let mut rows = vec![0u8; self.spec.agents * space.size() * space.element_bytes()];
         self.memory.read(self.memory.at.observations, index * rows.len(), &mut rows);
         crc32fast::hash(&rows)
     }

@@ -18,9 +18,9 @@ use super::journal::Journal;
 use super::memory::{Memory, Offsets, anonymous_file};
 use super::process::Process;
 use super::{Bridge, Session, at_once};
-use crate::config::Config;
+use crate::config::{CnnConfig, Config};
 use crate::env::batch::{Progress, Request, Warnings};
-use crate::env::{ActionSpace, ObservationSpace, Spec, classic};
+use crate::env::{ActionSpace, Entry, ObservationSpace, Spec, classic};
 use crate::python::Interpreter;
 use crate::terminal::{closest, one_line};
 use crate::{Error, Result};
@@ -47,6 +47,7 @@ pub(super) struct Opened {
     agents: usize,
     pub autoreset: Option<String>,
     observation: ObservationSpace,
+    entries: Vec<Entry>,
     action: Actions,
     action_shape: Vec<usize>,
     action_start: Vec<i64>,
@@ -90,6 +91,7 @@ impl Opened {
             action_start: self.action_start.clone(),
             action_whole: self.action_whole,
             agents: self.agents,
+            entries: self.entries.clone(),
             ..Spec::new(self.observation, action, self.masked)
         }
     }
@@ -163,6 +165,9 @@ impl<'a> Starter<'a> {
             "breakpoints": session != Session::Repeat,
             "env": config.env,
             "info": config.log.info,
+            "images": config.model.images,
+            // A picture that is too small for a larger CNN than the usual one is refused, not flattened.
+            "least_side": config.model.cnn.least_side().min(CnnConfig::default().least_side()),
             "folders": folders(config),
             "pinned": config.origin.pinned.as_deref(),
             "seed": Journal::default().next_seed(seeds[0]),
@@ -265,7 +270,7 @@ impl Bridge {
         Ok(Self {
             children,
             description,
-            limits: Limits::new(bounds, spec.observation.size(), envs * spec.agents),
+            limits: Limits::new(bounds, spec.observation.numbers(), envs * spec.agents),
             warnings: std::mem::take(&mut opened.warnings),
             opened,
         })

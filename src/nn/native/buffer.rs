@@ -28,6 +28,15 @@ impl Buffer {
     pub fn zeros(floats: usize) -> Self {
         Self(vec![CacheLine([0.0; LINE]); floats.div_ceil(LINE)])
     }
+
+    /// Its first `floats`. Any that it did not have are zeros.
+    #[inline]
+    pub fn grow(&mut self, floats: usize) -> &mut [f32] {
+        if self.len() < floats {
+            self.0.resize(floats.div_ceil(LINE), CacheLine([0.0; LINE]));
+        }
+        &mut self[..floats]
+    }
 }
 
 impl Deref for Buffer {
@@ -45,6 +54,38 @@ impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [f32] {
         // SAFETY: as above, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), self.0.len() * LINE) }
+    }
+}
+
+/// A network's, with a count of their changes, so that copies in another order are made only when needed.
+pub(super) struct Parameters {
+    values: Buffer,
+    version: u64,
+}
+
+impl Parameters {
+    pub fn zeros(floats: usize) -> Self {
+        Self { values: Buffer::zeros(floats), version: 1 }
+    }
+
+    pub fn change(&mut self) -> &mut [f32] {
+        self.version += 1;
+        &mut self.values
+    }
+
+    /// Whether a copy has to be made again, which the caller then does. A copy starts at version 0.
+    #[inline]
+    pub fn is_newer_than(&self, version: &mut u64) -> bool {
+        std::mem::replace(version, self.version) != self.version
+    }
+}
+
+impl Deref for Parameters {
+    type Target = [f32];
+
+    #[inline(always)]
+    fn deref(&self) -> &[f32] {
+        &self.values
     }
 }
 

@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 
-use super::buffer::{padded, stride};
+use super::buffer::padded;
 use crate::nn::architecture::TensorInfo;
 
-/// A tensor of the flat layout, as rows of `columns` numbers, and its place here.
+/// A tensor of the flat layout, as runs of equal length, and their places here.
 struct Slot {
     flat: Range<usize>,
-    columns: usize,
-    offset: usize,
-    row_step: usize,
-    column_step: usize,
+    /// Where each run starts, and the step within one.
+    starts: Vec<usize>,
+    step: usize,
 }
 
 #[derive(Default)]
@@ -29,49 +28,45 @@ impl Layout {
         offset
     }
 
-    /// Gives a vector or a matrix padded rows of its own, and returns where they start.
+    /// Gives a vector a padded row of its own, and returns where that starts.
     pub fn add(&mut self, tensor: &TensorInfo) -> usize {
-        let (floats, row_step) = match tensor.shape[..] {
-            [rows, width] => (rows * stride(width), stride(width)),
-            ref shape => (shape[0], 0),
-        };
-        let offset = self.reserve(floats);
-        self.place(tensor, offset, (row_step, 1));
+        let offset = self.reserve(tensor.range.len());
+        self.place(tensor, offset, &[(tensor.range.len(), 1)]);
         offset
     }
 
-    /// Puts a tensor into reserved space, with these steps between its rows and its columns.
-    pub fn place(&mut self, tensor: &TensorInfo, offset: usize, steps: (usize, usize)) {
-        let (flat, columns) = (tensor.range.clone(), tensor.shape[tensor.shape.len() - 1]);
-        self.slots.push(Slot { flat, columns, offset, row_step: steps.0, column_step: steps.1 });
+    /// Puts a tensor into reserved space. It is taken to have these `sides`, outermost first, each
+    /// as its length and its step here.
+    pub fn place(&mut self, tensor: &TensorInfo, offset: usize, sides: &[(usize, usize)]) {
+        let (&(_, step), outer) = sides.split_last().expect("it has a side");
+        let starts = outer.iter().fold(vec![offset], |starts, &(length, step)| {
+            starts.iter().flat_map(|start| (0..length).map(move |at| start + at * step)).collect()
+        });
+        self.slots.push(Slot { flat: tensor.range.clone(), starts, step });
     }
 
     pub fn import(&self, flat: &[f32], own: &mut [f32]) {
-        for slot in &self.slots {
-            for (row, values) in flat[slot.flat.clone()].chunks_exact(slot.columns).enumerate() {
-                let own = &mut own[slot.offset + row * slot.row_step..];
-                match slot.column_step {
-                    1 => own[..slot.columns].copy_from_slice(values),
-                    step => {
-                        values.iter().enumerate().for_each(|(column, &x)| own[column * step] = x)
-                    }
+        for Slot { flat: range, starts, step } in &self.slots {
+            let runs = flat[range.clone()].chunks_exact(range.len() / starts.len());
+            for (run, &start) in runs.zip(starts) {
+                match step {
+                    1 => own[start..][..run.len()].copy_from_slice(run),
+                    _ => run.iter().enumerate().for_each(|(at, &x)| own[start + at * step] = x),
                 }
             }
         }
     }
 
     pub fn export(&self, own: &[f32]) -> Vec<f32> {
-        let mut flat = vec![0.0; self.slots.iter().map(|slot| slot.flat.len()).sum()];
-        for slot in &self.slots {
-            for (row, values) in flat[slot.flat.clone()].chunks_exact_mut(slot.columns).enumerate()
-            {
-                let own = &own[slot.offset + row * slot.row_step..];
-                match slot.column_step {
-                    1 => values.copy_from_slice(&own[..slot.columns]),
-                    step => values
-                        .iter_mut()
-                        .enumerate()
-                        .for_each(|(column, x)| *x = own[column * step]),
+        let mut flat = Vec::with_capacity(self.slots.iter().map(|slot| slot.flat.len()).sum());
+        let mut slots: Vec<&Slot> = self.slots.iter().collect();
+        slots.sort_by_key(|slot| slot.flat.start);
+        for Slot { flat: range, starts, step } in slots {
+            let length = range.len() / starts.len();
+            for &start in starts {
+                match step {
+                    1 => flat.extend_from_slice(&own[start..][..length]),
+                    _ => flat.extend((0..length).map(|at| own[start + at * step])),
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! exp, ln, tanh and square roots on vectors.
+//! exp, ln, square roots and activations on vectors.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
@@ -41,6 +41,14 @@ pub(crate) fn tanh<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
         split_power(isa, isa.splat(10.0).min(isa.splat(-10.0).max(x)), 2.0 * LOG2_E);
     let one = isa.splat(1.0);
     one - isa.splat(2.0) / power.mul_add(scale, one)
+}
+
+/// The absolute error is below 2e-7.
+#[inline(always)]
+pub(super) fn sigmoid<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    // Beyond 40 it is 0 or 1 anyway, and products of it could be subnormal.
+    let (power, scale) = split_power(isa, isa.splat(40.0).min(isa.splat(-40.0).max(x)), -LOG2_E);
+    isa.splat(1.0) / power.mul_add(scale, isa.splat(1.0))
 }
 
 /// For 0 and for normal, positive numbers. The relative error is below 2e-7.
@@ -92,6 +100,34 @@ pub(super) fn tanh_in_place<I: Isa>(isa: I, values: &mut [f32]) {
         }
         for one in fours.into_remainder().chunks_exact_mut(I::LANES) {
             isa.store(one, 0, tanh(isa, isa.load(one, 0)));
+        }
+    });
+}
+
+/// `x` above zero and `exp(x) - 1` below, with its slope. Both must be whole vectors.
+pub(super) fn elu_in_place<I: Isa>(isa: I, values: &mut [f32], slopes: &mut [f32]) {
+    vectorized!(isa, {
+        let zero = isa.splat(0.0);
+        for (value, out) in values.chunks_exact_mut(I::LANES).zip(slopes.chunks_exact_mut(I::LANES))
+        {
+            let x = isa.load(value, 0);
+            let slope = exp(isa, isa.splat(-40.0).max(zero.min(x)));
+            isa.store(value, 0, x.simd_gt(zero).select(x, slope - 1.0));
+            isa.store(out, 0, slope);
+        }
+    });
+}
+
+/// The same for `x sigmoid(x)`.
+pub(super) fn silu_in_place<I: Isa>(isa: I, values: &mut [f32], slopes: &mut [f32]) {
+    vectorized!(isa, {
+        for (value, out) in values.chunks_exact_mut(I::LANES).zip(slopes.chunks_exact_mut(I::LANES))
+        {
+            let x = isa.load(value, 0);
+            let share = sigmoid(isa, x);
+            let y = x * share;
+            isa.store(value, 0, y);
+            isa.store(out, 0, y.mul_add(isa.splat(1.0) - share, share));
         }
     });
 }

@@ -1,17 +1,25 @@
-//! MLPs on the CPU's SIMD units, with no library underneath.
+//! Networks on the CPU's SIMD units, with no library underneath.
 //!
 //! A pass takes a tile of rows, which is still in cache when it goes backward. Rows are padded with
 //! zeros to whole vectors, so no kernel has a scalar tail; padded weights get zero gradients and so
 //! stay zero.
 
 mod adam;
+mod blocked;
 pub(super) mod buffer;
+mod chain;
+mod convolution;
+mod dense;
+mod engines;
 mod layout;
+mod linear;
+mod lstm;
 pub(crate) mod math;
 mod narrow;
 mod norm;
 mod product;
 pub(crate) mod simd;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod trunk;
@@ -19,43 +27,49 @@ mod trunk;
 use std::any::Any;
 use std::ops::Range;
 
+#[cfg(test)]
+pub(crate) use blocked::Engine;
 pub(crate) use buffer::LINE;
+pub(crate) use engines::Engines;
 
 use super::{
-    Adam, Architecture, Columns, Input, Network, NetworkState, Operation, Pass, Rows, TILE, Wanted,
+    Adam, Architecture, Columns, Input, Network, NetworkState, Pass, Placement, TILE, Wanted,
 };
 use crate::Result;
 use adam::AdamState;
-use buffer::{Buffer, stride};
+use buffer::{Buffer, Parameters, stride};
+use chain::{Builder, Deltas, Samples};
 use layout::Layout;
 use product::Strided;
 use simd::{InstructionSet, Isa, WithIsa, vectorized};
-use trunk::{Deltas, Trunk};
+use staging::Staging;
+use trunk::Trunk;
 
-pub(super) fn can_run(architecture: &Architecture) -> bool {
-    architecture.layers.iter().all(|layer| {
-        !matches!(layer.operation, Operation::Convolution { .. } | Operation::Lstm { .. })
-    })
+pub(super) fn open(architecture: &Architecture, placement: Placement) -> Result<Box<dyn Network>> {
+    let (set, Placement { envs, precision, beside_python, .. }) =
+        (InstructionSet::chosen()?, placement);
+    let (engines, acting) =
+        (Engines::new(set, precision)?, set.gentler().filter(|_| beside_python));
+    Ok(set.dispatch(Build { architecture, envs, engines, acting }))
 }
 
-pub(crate) fn open(
-    architecture: &Architecture,
-    set: InstructionSet,
-    beside_python: bool,
-) -> Box<dyn Network> {
-    set.dispatch(Build { architecture, acting: set.gentler().filter(|_| beside_python) })
-}
-
-/// Roughly the bytes that one copy takes, beyond what grows with its parameters.
+/// Roughly the bytes that one copy takes for each row of a pass.
 pub(crate) fn workspace_bytes(architecture: &Architecture) -> f64 {
-    let layers = architecture.layers.iter().map(|layer| 3.0 * stride(layer.output[0]) as f64);
-    4.0 * TILE as f64 * (architecture.inputs() as f64 + layers.sum::<f64>())
+    let floats = |[channels, height, width]: [usize; 3]| {
+        3.0 * stride(channels) as f64 * (height * width) as f64
+    };
+    let layers = architecture.layers.iter().map(|layer| floats(layer.output));
+    let gates = architecture.memory().map_or(0.0, |units| 8.0 * floats([units, 1, 1]));
+    4.0 * (architecture.inputs() as f64 + layers.sum::<f64>() + gates)
 }
 
 /// Makes a network on an instruction set.
 #[derive(Clone, Copy)]
 pub(crate) struct Build<'a> {
     pub architecture: &'a Architecture,
+    /// Environments that it acts for.
+    pub envs: usize,
+    pub engines: Engines,
     /// What [`Pass::Act`] runs on instead. Buffers lie the same way for every set.
     pub acting: Option<InstructionSet>,
 }
@@ -64,27 +78,26 @@ impl WithIsa for Build<'_> {
     type Output = Box<dyn Network>;
 
     fn run<I: Isa>(self, isa: I) -> Self::Output {
-        let Self { architecture, acting } = self;
-        let mut layout = Layout::default();
-        let trunks = architecture.trunks().iter().map(|t| Trunk::new(t, &mut layout)).collect();
-        let constants = architecture.constants();
+        let Self { architecture, envs, engines, acting } = self;
+        let mut builder = Builder { architecture, layout: Layout::default(), engines };
+        let trunks: Vec<_> =
+            architecture.trunks().iter().map(|trunk| Trunk::new(trunk, &mut builder)).collect();
+        let (mut layout, constants) = (builder.layout, architecture.constants());
         let constants = constants.map(|c| (layout.add(&c.tensors[0]), c.columns.clone())).collect();
-        let hidden = architecture.layers.iter().filter(|layer| layer.columns.is_empty());
-        let widest = hidden.map(|layer| stride(layer.output[0])).max().unwrap_or(0);
         Box::new(Native {
             isa,
             acting,
-            parameters: Buffer::zeros(layout.size),
+            architecture: architecture.clone(),
+            parameters: Parameters::zeros(layout.size),
             gradient: Buffer::zeros(layout.size),
             optimiser: AdamState::new(layout.size),
             layout,
+            envs,
+            memory: vec![0.0; trunks.len() * 2 * envs * architecture.memory().unwrap_or(0)],
             trunks,
             constants,
-            transposed: true,
-            inputs: architecture.inputs(),
-            tile: Buffer::zeros(TILE * stride(architecture.inputs())),
-            rows: 0,
-            deltas: [(); 2].map(|()| Buffer::zeros(TILE * widest)),
+            staging: Staging::default(),
+            deltas: Deltas::default(),
             outputs: Columns::zeros(architecture.outputs(), TILE),
             input_slopes: Columns::zeros(0, TILE),
         })
@@ -94,19 +107,18 @@ impl WithIsa for Build<'_> {
 struct Native<I> {
     isa: I,
     acting: Option<InstructionSet>,
+    architecture: Architecture,
     layout: Layout,
-    parameters: Buffer,
+    parameters: Parameters,
     gradient: Buffer,
     optimiser: AdamState,
+    envs: usize,
+    /// As [`NetworkState::recurrent`].
+    memory: Vec<f32>,
     trunks: Vec<Trunk>,
     /// Where each constant layer is in the parameters, and in the outputs.
     constants: Vec<(usize, Range<usize>)>,
-    /// Whether the trunks' transposes are of these parameters. A target network never needs them.
-    transposed: bool,
-    inputs: usize,
-    /// The last pass's input, in padded rows, if it had to be copied; and how many.
-    tile: Buffer,
-    rows: usize,
+    staging: Staging,
     deltas: Deltas,
     outputs: Columns,
     input_slopes: Columns,
@@ -119,48 +131,47 @@ impl<I: Isa> WithIsa for Forward<'_, I> {
 
     #[inline]
     fn run<A: Isa>(self, isa: A) {
-        let Self(Native { trunks, tile, parameters, outputs, inputs, constants, .. }, input) = self;
-        let (values, count, width) = (input.values.floats(), input.rows.len(), *inputs);
-        let trunks = match input.pass {
-            Pass::Act(trunk) | Pass::Estimate(trunk) => &mut trunks[trunk..=trunk],
-            Pass::Learn => &mut trunks[..],
+        let Self(network, input) = self;
+        let Native { architecture, trunks, staging, parameters, outputs, memory, envs, .. } =
+            network;
+        let (count, rows) = (trunks.len(), input.rows.len());
+        let wanted = match input.pass {
+            Pass::Act(trunk) | Pass::Estimate(trunk) => trunk..trunk + 1,
+            Pass::Learn => 0..count,
         };
-        let rows = match input.rows {
-            Rows::Range(range) if input.pass != Pass::Learn && !trunks[0].needs_padded_input() => {
-                Strided::rows(&values[range.start * width..], width)
-            }
-            Rows::Range(range) => gather(values, width, range, tile),
-            Rows::Chosen(chosen) => gather(values, width, chosen.iter().map(|&i| i as usize), tile),
-        };
-        for trunk in trunks {
-            trunk.forward(isa, parameters, rows, count, outputs);
+        // A head that reads the input itself needs padded rows.
+        let may_stay = input.pass != Pass::Learn && !trunks[wanted.start].chain.is_empty();
+        let in_place = staging.fill(architecture, &input, may_stay);
+        if !memory.is_empty() {
+            staging.fill_timeline(&input, *envs);
+            outputs.reshape(architecture.outputs(), rows);
         }
-        for (offset, columns) in constants {
+        let mut samples = staging.samples();
+        samples.numbers = in_place.unwrap_or(samples.numbers);
+        for index in wanted {
+            let trunk = &mut trunks[index];
+            if memory.is_empty() {
+                trunk.forward((isa, parameters), &samples, outputs);
+                continue;
+            }
+            let own = |all: &[f32]| index * all.len() / count..(index + 1) * all.len() / count;
+            let states = input.memory.as_ref().map_or(&memory[..], |given| given.states);
+            trunk.forward(
+                (isa, parameters),
+                &Samples { state: &states[own(states)], ..samples },
+                outputs,
+            );
+            if let (Pass::Act(_), Some(lstm)) = (input.pass, trunk.chain.lstm()) {
+                let own = own(memory);
+                lstm.keep_state(rows - *envs..rows, &mut memory[own]);
+            }
+        }
+        for (offset, columns) in &network.constants {
             for (column, &value) in columns.clone().zip(&parameters[*offset..]) {
-                outputs.column_mut(column)[..count].fill(value);
+                outputs.column_mut(column)[..rows].fill(value);
             }
         }
     }
-}
-
-/// Copies the chosen rows of `from` into padded rows.
-fn gather<'a>(
-    from: &[f32],
-    width: usize,
-    chosen: impl Iterator<Item = usize> + Clone,
-    to: &'a mut [f32],
-) -> Strided<'a> {
-    if width < LINE / 2 {
-        // Column by column, since a call to copy each row would cost more than the row.
-        for column in 0..width {
-            let rows = to.chunks_exact_mut(LINE).zip(chosen.clone());
-            rows.for_each(|(row, index)| row[column] = from[index * width + column]);
-        }
-    } else {
-        let rows = to.chunks_exact_mut(stride(width)).zip(chosen);
-        rows.for_each(|(row, index)| row[..width].copy_from_slice(&from[index * width..][..width]));
-    }
-    Strided::rows(to, stride(width))
 }
 
 impl<I: Isa> Native<I> {
@@ -171,11 +182,10 @@ impl<I: Isa> Native<I> {
 
 impl<I: Isa> Network for Native<I> {
     fn max_rows(&self) -> usize {
-        TILE
+        if self.memory.is_empty() { TILE } else { usize::MAX }
     }
 
     fn forward(&mut self, input: Input) -> Result<&Columns> {
-        self.rows = input.rows.len();
         match (input.pass, self.acting, self.isa) {
             (Pass::Act(_), Some(set), _) => set.dispatch(Forward(self, input)),
             (.., isa) => Forward(self, input).run(isa),
@@ -184,24 +194,28 @@ impl<I: Isa> Network for Native<I> {
     }
 
     fn backward(&mut self, slopes: &Columns, wanted: Wanted) -> Result<&Columns> {
-        let Self { isa, parameters, gradient, rows, deltas, input_slopes, .. } = self;
-        if !std::mem::replace(&mut self.transposed, true) {
-            self.trunks.iter_mut().for_each(|trunk| trunk.transpose_weights(*isa, parameters));
-        }
-        let input = Strided::rows(&self.tile, stride(self.inputs));
+        let Self { isa, parameters, gradient, deltas, input_slopes, .. } = self;
+        let (samples, step) = (self.staging.samples(), slopes.stride());
         if !wanted.inputs.is_empty() {
-            input_slopes.reshape(wanted.inputs.len(), TILE);
+            input_slopes.reshape(wanted.inputs.len(), samples.rows);
             input_slopes.fill(0.0);
         }
         for (offset, columns) in self.constants.iter().filter(|_| wanted.weights) {
-            let sums = &mut gradient[*offset..][..columns.len()];
-            narrow::add_row_sums(*isa, &slopes[columns.start * TILE..], *rows, sums);
+            let own = Strided::rows(&slopes[columns.start * step..], step);
+            narrow::add_row_sums(
+                *isa,
+                own,
+                samples.rows,
+                &mut gradient[*offset..][..columns.len()],
+            );
         }
         // The last trunk's activations are the freshest in cache.
-        for trunk in self.trunks.iter().rev() {
-            let weights = (&**parameters, wanted.weights.then_some(&mut **gradient));
-            let inputs = (wanted.inputs.clone(), &mut **input_slopes);
-            trunk.backward(*isa, weights, inputs, (input, *rows), slopes, deltas);
+        for trunk in self.trunks.iter_mut().rev() {
+            let (gradient, inputs) = (
+                wanted.weights.then_some(&mut **gradient),
+                (wanted.inputs.clone(), &mut *input_slopes),
+            );
+            trunk.backward((*isa, parameters), (&samples, slopes), deltas, gradient, inputs);
         }
         Ok(input_slopes)
     }
@@ -212,8 +226,7 @@ impl<I: Isa> Network for Native<I> {
     }
 
     fn step(&mut self, adam: &Adam) -> Result<()> {
-        self.optimiser.step(self.isa, &mut self.parameters, &self.gradient, adam);
-        self.transposed = false;
+        self.optimiser.step(self.isa, self.parameters.change(), &self.gradient, adam);
         Ok(())
     }
 
@@ -226,12 +239,11 @@ impl<I: Isa> Network for Native<I> {
     fn blend_towards(&mut self, other: &dyn Network, share: f32) -> Result<()> {
         let other = &*Self::alike(other).parameters;
         if share == 1.0 {
-            self.parameters.copy_from_slice(other);
+            self.parameters.change().copy_from_slice(other);
         } else {
-            let pairs = self.parameters.iter_mut().zip(other);
+            let pairs = self.parameters.change().iter_mut().zip(other);
             vectorized!(self.isa, pairs.for_each(|(own, other)| *own += share * (other - *own)));
         }
-        self.transposed = false;
         Ok(())
     }
 
@@ -240,8 +252,7 @@ impl<I: Isa> Network for Native<I> {
     }
 
     fn set_weights(&mut self, weights: &[f32]) -> Result<()> {
-        self.layout.import(weights, &mut self.parameters);
-        self.transposed = false;
+        self.layout.import(weights, self.parameters.change());
         Ok(())
     }
 
@@ -254,17 +265,22 @@ impl<I: Isa> Network for Native<I> {
         Ok(())
     }
 
+    fn memory(&mut self) -> Result<Vec<f32>> {
+        Ok(self.memory.clone())
+    }
+
     fn state(&mut self) -> Result<NetworkState> {
         Ok(NetworkState {
             adam_steps: self.optimiser.steps,
             first_moments: self.layout.export(&self.optimiser.first),
             second_moments: self.layout.export(&self.optimiser.second),
-            recurrent: vec![],
+            recurrent: self.memory.clone(),
         })
     }
 
     fn set_state(&mut self, state: &NetworkState) -> Result<()> {
         self.optimiser.steps = state.adam_steps;
+        self.memory.clone_from(&state.recurrent);
         self.layout.import(&state.first_moments, &mut self.optimiser.first);
         self.layout.import(&state.second_moments, &mut self.optimiser.second);
         Ok(())

@@ -2,11 +2,11 @@
 
 use fearless_simd::prelude::*;
 
-use super::TILE;
 use super::buffer::{LINE, Shape, padded, stride};
+use super::product::Strided;
 use super::simd::{Isa, vectorized};
 
-/// `out[o * TILE + row] = bias[o] + x[row] · weights[o]`. The weights have a row, as wide as `x`'s,
+/// `out[o * step + row] = bias[o] + x[row] · weights[o]`. The weights have a row, as wide as `x`'s,
 /// for each output. The results lie by output, so that the loss is vectorised across samples.
 pub(super) fn project<I: Isa>(
     isa: I,
@@ -14,14 +14,14 @@ pub(super) fn project<I: Isa>(
     shape: Shape,
     weights: &[f32],
     bias: &[f32],
-    out: &mut [f32],
+    (out, step): (&mut [f32], usize),
 ) {
     let (columns, stride) = (shape.columns(), shape.stride());
     assert!(x.len() >= shape.rows * stride);
     vectorized!(isa, {
         for (output, &bias) in bias.iter().enumerate() {
             let weights = &weights[output * stride..][..columns];
-            let (fours, rest) = out[output * TILE..][..shape.rows].as_chunks_mut::<4>();
+            let (fours, rest) = out[output * step..][..shape.rows].as_chunks_mut::<4>();
             let (twos, ones) = rest.as_chunks_mut::<2>();
             let mut from = x.as_ptr();
             // SAFETY: `from` advances over `shape.rows` rows in all, which the assertion covers.
@@ -62,10 +62,10 @@ unsafe fn dots<I: Isa, const R: usize>(
     }
 }
 
-/// Adds the sum of each row of `rows`, `TILE` apart and `length` long, to its entry of `sums`.
-pub(super) fn add_row_sums<I: Isa>(isa: I, rows: &[f32], length: usize, sums: &mut [f32]) {
+/// Adds the sum of each of `rows`, which are `length` long, to its entry of `sums`.
+pub(super) fn add_row_sums<I: Isa>(isa: I, rows: Strided, length: usize, sums: &mut [f32]) {
     vectorized!(isa, {
-        for (row, sum) in rows.chunks_exact(TILE).zip(sums) {
+        for (row, sum) in rows.values.chunks_exact(rows.row_step).zip(sums) {
             let mut total = isa.splat(0.0);
             let mut vectors = row[..length].chunks_exact(I::LANES);
             for vector in &mut vectors {

@@ -2,11 +2,10 @@
 
 use fearless_simd::prelude::*;
 
-use super::TILE;
-use super::buffer::{Buffer, Shape, padded, stride};
+use super::buffer::{Buffer, Shape, padded};
+use super::product::Finish;
 use super::simd::{Isa, vectorized};
-use crate::config::Activation;
-use crate::nn::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
+use crate::nn::architecture::LAYER_NORM_EPSILON;
 
 /// One layer's results for a tile, kept for the backward pass.
 pub(super) struct Norm {
@@ -21,11 +20,7 @@ impl Norm {
     pub fn new(width: usize) -> Self {
         let mut real = Buffer::zeros(padded(width));
         real[..width].fill(1.0);
-        Self {
-            outputs: Buffer::zeros(TILE * stride(width)),
-            statistics: vec![(0.0, 0.0); TILE],
-            real,
-        }
+        Self { outputs: Buffer::default(), statistics: vec![], real }
     }
 
     /// `parameters` is a padded row of gains, then one of shifts.
@@ -33,7 +28,9 @@ impl Norm {
         let (columns, stride) = (shape.columns(), shape.stride());
         let (gain, shift, real) =
             (&parameters[..columns], &parameters[columns..][..columns], &self.real[..columns]);
-        let (statistics, outputs) = (&mut self.statistics[..shape.rows], &mut *self.outputs);
+        self.statistics.resize(shape.rows, (0.0, 0.0));
+        let (statistics, outputs) =
+            (&mut self.statistics[..], self.outputs.grow(shape.rows * stride));
         let share = 1.0 / shape.width as f32;
         vectorized!(isa, {
             // A pass of its own for each stage: rows then overlap in the CPU's pipeline.
@@ -67,7 +64,7 @@ impl Norm {
     pub fn backward<I: Isa>(
         &self,
         isa: I,
-        (inputs, activation): (&[f32], Activation),
+        (inputs, activation): (&[f32], Finish),
         shape: Shape,
         (parameters, gradient): (&[f32], Option<&mut [f32]>),
         deltas: &mut [f32],
@@ -76,10 +73,10 @@ impl Norm {
         let (gain, real) = (&parameters[..columns], &self.real[..columns]);
         let mut gradient = gradient.map(|own| own[..2 * columns].split_at_mut(columns));
         let (statistics, share) = (&self.statistics[..shape.rows], 1.0 / shape.width as f32);
-        let leak = if activation == Activation::LeakyRelu { LEAKY_SLOPE } else { 0.0 };
+        let leak = if let Finish::LeakySlope(_, leak) = activation { leak } else { 0.0 };
         vectorized!(isa, {
             let rows = inputs.chunks_exact(stride).zip(deltas.chunks_exact_mut(stride));
-            for ((row, deltas), &(mean, scale)) in rows.zip(statistics) {
+            for (index, ((row, deltas), &(mean, scale))) in rows.zip(statistics).enumerate() {
                 let (mut sum, mut along) = (isa.splat(0.0), isa.splat(0.0));
                 for at in (0..columns).step_by(I::LANES) {
                     let (delta, unit) = (isa.load(deltas, at), (isa.load(row, at) - mean) * scale);
@@ -97,7 +94,10 @@ impl Norm {
                     let removed = (y - mean).mul_add(isa.splat(along), isa.splat(sum));
                     let delta = isa.load(deltas, at).mul_sub(isa.load(gain, at), removed) * scale;
                     let slope = match activation {
-                        Activation::Tanh => (-y).mul_add(y, isa.load(real, at)),
+                        Finish::TanhSlope(_) => (-y).mul_add(y, isa.load(real, at)),
+                        Finish::Times(slopes) => {
+                            isa.load(slopes, index * stride + at) * isa.load(real, at)
+                        }
                         _ => y
                             .simd_gt(isa.splat(0.0))
                             .select(isa.splat(1.0), isa.load(real, at) * leak),

@@ -1,4 +1,4 @@
-//! The matrix product that does nearly all the work: `C = finish(start + A B)`.
+//! The matrix product for layers that fit in cache: `C = finish(start + A B)`.
 //!
 //! A tile of C stays in registers for the whole sum. A's entries are broadcast one at a time, so A
 //! may be transposed, narrow or unpadded for free; B and C are read and written as whole vectors.
@@ -44,6 +44,18 @@ pub(super) enum Finish<'a> {
     ReluSlope(&'a [f32]),
     LeakySlope(&'a [f32], f32),
     TanhSlope(&'a [f32]),
+    /// By the derivative itself.
+    Times(&'a [f32]),
+}
+
+impl Finish<'_> {
+    /// By itself, as a product with no depth.
+    pub fn apply<I: Isa>(self, isa: I, shape: Shape, c: &mut [f32]) {
+        if !matches!(self, Self::Nothing) {
+            let (a, start) = (Strided::rows(&[0.0], 0), Start::Accumulate);
+            multiply(isa, &Product { a, b: &[], depth: 0, shape, start, finish: self }, c);
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -61,14 +73,18 @@ pub(super) struct Product<'a> {
 pub(super) fn multiply<I: Isa>(isa: I, product: &Product, c: &mut [f32]) {
     let Product { a, b, depth, shape, start, finish } = *product;
     let (rows, columns, stride) = (shape.rows, shape.columns(), shape.stride());
-    assert!(rows > 0 && depth > 0);
+    assert!(rows > 0);
     let extent = |rows: usize| (rows - 1) * stride + columns;
-    assert!(a.values.len() > (rows - 1) * a.row_step + (depth - 1) * a.depth_step);
-    assert!(b.len() >= extent(depth) && c.len() >= extent(rows));
+    assert!(a.values.len() > (rows - 1) * a.row_step + depth.saturating_sub(1) * a.depth_step);
+    assert!((depth == 0 || b.len() >= extent(depth)) && c.len() >= extent(rows));
     if let Start::Bias(bias) = start {
         assert!(bias.len() >= columns);
     }
-    if let Finish::ReluSlope(y) | Finish::LeakySlope(y, _) | Finish::TanhSlope(y) = finish {
+    if let Finish::ReluSlope(y)
+    | Finish::LeakySlope(y, _)
+    | Finish::TanhSlope(y)
+    | Finish::Times(y) = finish
+    {
         assert!(y.len() >= extent(rows));
     }
 
@@ -169,7 +185,7 @@ unsafe fn panel<I: Isa, const R: usize, const V: usize>(
             }
 
             let (mut from_a, mut from_b) =
-                (a.values.as_ptr().add(row * a.row_step), b.as_ptr().add(column));
+                (a.values.as_ptr().add(row * a.row_step), b.as_ptr().wrapping_add(column));
             for _ in 0..depth {
                 let mut strip = [zero; V];
                 for v in 0..V {
@@ -207,6 +223,7 @@ unsafe fn panel<I: Isa, const R: usize, const V: usize>(
                     store!(ys, |x, y| y.simd_gt(zero).select(x, x * slope))
                 }
                 Finish::TanhSlope(ys) => store!(ys, |x, y| (-(x * y)).mul_add(y, x)),
+                Finish::Times(ys) => store!(ys, |x, y| x * y),
             }
             row += R;
         }

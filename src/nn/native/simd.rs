@@ -120,10 +120,15 @@ impl InstructionSet {
         sets.into_iter().flatten().collect()
     }
 
+    /// What `RLKIT_SIMD` holds.
+    pub fn named() -> Option<std::ffi::OsString> {
+        std::env::var_os("RLKIT_SIMD").filter(|name| !name.is_empty())
+    }
+
     /// The fastest, unless `RLKIT_SIMD` names another.
     pub fn chosen() -> Result<Self> {
         let available = Self::available();
-        let Some(wanted) = std::env::var_os("RLKIT_SIMD").filter(|name| !name.is_empty()) else {
+        let Some(wanted) = Self::named() else {
             return Ok(available[0]);
         };
         available.iter().copied().find(|set| wanted.eq_ignore_ascii_case(set.name())).ok_or_else(

@@ -3,9 +3,9 @@
 use tch::{Kind, Tensor};
 
 use super::Result;
-use super::sequences::Timeline;
+use super::timeline::Timeline;
 use crate::config::Activation;
-use crate::env::ObservationSpace;
+use crate::env::Image;
 use crate::nn::architecture::LAYER_NORM_EPSILON;
 use crate::nn::{Architecture, Layer, Operation};
 
@@ -18,7 +18,15 @@ pub(crate) struct Graph {
     pub parameters: Vec<Tensor>,
     /// Each one's layers and its heads.
     trunks: Vec<[Vec<Placed>; 2]>,
+    /// For each layer, those that lead up to it.
+    chains: Vec<Vec<Placed>>,
     constants: Vec<Placed>,
+}
+
+/// Rows of input, as the first layers read them.
+pub(crate) struct Inputs {
+    pub numbers: Tensor,
+    images: Vec<Tensor>,
 }
 
 impl Graph {
@@ -30,9 +38,10 @@ impl Graph {
             parameters.push(part.f_view(&shape[..])?.f_detach()?.f_set_requires_grad(true)?);
         }
         let place = |layer: &Layer| {
-            let start = layer.tensors[0].range.start;
+            let start = layer.tensors.first().map_or(0, |tensor| tensor.range.start);
             (layer.clone(), architecture.tensors().take_while(|t| t.range.start < start).count())
         };
+        let chain = |top| architecture.chain(Some(top)).into_iter().map(place).collect();
         let trunks = architecture.trunks().into_iter();
         let trunks =
             trunks.map(|t| [t.layers, t.heads].map(|all| all.into_iter().map(place).collect()));
@@ -40,6 +49,7 @@ impl Graph {
             architecture: architecture.clone(),
             parameters,
             trunks: trunks.collect(),
+            chains: (0..architecture.layers.len()).map(chain).collect(),
             constants: architecture.constants().map(place).collect(),
         })
     }
@@ -48,40 +58,77 @@ impl Graph {
         self.trunks.len()
     }
 
-    /// Turns rows of image bytes into the CNN's input. Vectors need nothing, and give None.
-    pub fn pixels(&self, rows: &Tensor) -> Result<Option<Tensor>> {
-        let ObservationSpace::Image { height, width, channels, channels_first } =
-            self.architecture.input
-        else {
-            return Ok(None);
+    /// Takes apart rows of floats or of bytes.
+    pub fn inputs(&self, rows: &Tensor) -> Result<Inputs> {
+        let Architecture { input, frames, extra, images, .. } = &self.architecture;
+        if !input.has_pixels() {
+            return Ok(Inputs { numbers: rows.shallow_clone(), images: vec![] });
+        }
+        let [frames, size, numbers, extra] =
+            [*frames, input.size(), 4 * input.numbers(), 4 * extra].map(|n| n as i64);
+        let window = rows.f_narrow(1, 0, frames * size)?.f_unflatten(1, [frames, size])?;
+        let pixels = |image: &Image| {
+            let own = window.f_narrow(2, image.start as i64, image.size() as i64)?;
+            let [height, width, channels] =
+                [image.height, image.width, image.channels].map(|n| n as i64);
+            // Convolutions are quickest with the channels last in memory.
+            let channels_last = match image.channels_first {
+                true => {
+                    own.f_unflatten(2, [channels, height, width])?.f_permute([0, 3, 4, 1, 2])?
+                }
+                false => {
+                    own.f_unflatten(2, [height, width, channels])?.f_permute([0, 2, 3, 1, 4])?
+                }
+            };
+            let bytes =
+                channels_last.f_contiguous()?.f_view([-1, height, width, frames * channels])?;
+            bytes.f_to_kind(Kind::Float)?.f_div_scalar_(255.0)?.f_permute([0, 3, 1, 2])
         };
-        let [frames, height, width, channels] =
-            [self.architecture.frames, height, width, channels].map(|n| n as i64);
-        // Convolutions are quickest with the channels last in memory.
-        let channels_last = match channels_first {
-            true => {
-                rows.f_view([-1, frames, channels, height, width])?.f_permute([0, 3, 4, 1, 2])?
-            }
-            false => {
-                rows.f_view([-1, frames, height, width, channels])?.f_permute([0, 2, 3, 1, 4])?
-            }
-        };
-        let bytes = channels_last.f_contiguous()?.f_view([-1, height, width, frames * channels])?;
-        bytes.f_to_kind(Kind::Float)?.f_div_scalar_(255.0)?.f_permute([0, 3, 1, 2]).map(Some)
+        let images = images.iter().map(pixels).collect::<Result<_>>()?;
+        if numbers + extra == 0 {
+            return Ok(Inputs { numbers: rows.shallow_clone(), images });
+        }
+        let parts = [
+            window.f_narrow(2, 0, numbers)?.f_flatten(1, 2)?,
+            rows.f_narrow(1, frames * size, extra)?,
+        ];
+        Ok(Inputs { numbers: Tensor::f_cat(&parts, 1)?.f_view_dtype(Kind::Float)?, images })
     }
 
     /// A trunk's output. With an LSTM it takes `memory`, and also gives the state at the end.
     pub fn features(
         &self,
         trunk: usize,
-        input: &Tensor,
+        inputs: &Inputs,
         memory: Option<(&Timeline, &Tensor)>,
     ) -> Result<(Tensor, Option<[Tensor; 2]>)> {
-        let (mut x, mut last) = (input.shallow_clone(), None);
-        for placed @ (layer, first) in &self.trunks[trunk][0] {
+        let states = memory.map(|(_, all)| all.f_get(trunk as i64)).transpose()?;
+        self.run(
+            &self.trunks[trunk][0],
+            inputs,
+            memory.map(|(timeline, _)| timeline).zip(states.as_ref()),
+        )
+    }
+
+    fn run(
+        &self,
+        chain: &[Placed],
+        inputs: &Inputs,
+        memory: Option<(&Timeline, &Tensor)>,
+    ) -> Result<(Tensor, Option<[Tensor; 2]>)> {
+        let (mut x, mut last) = (inputs.numbers.shallow_clone(), None);
+        for placed @ (layer, first) in chain {
             let [weight, bias] = [0, 1].map(|index| &self.parameters[first + index]);
             x = match layer.operation {
-                Operation::Convolution { stride, .. } => {
+                Operation::Join { ref tops, ref numbers } => {
+                    let tops =
+                        tops.iter().map(|&top| Ok(self.run(&self.chains[top], inputs, None)?.0));
+                    let numbers =
+                        numbers.iter().map(|own| x.f_narrow(1, own.start as i64, own.len() as i64));
+                    Tensor::f_cat(&tops.chain(numbers).collect::<Result<Vec<_>>>()?, 1)
+                }
+                Operation::Convolution { stride, image, .. } => {
+                    let x = if layer.source.is_some() { &x } else { &inputs.images[image] };
                     x.f_conv2d(weight, Some(bias), [stride as i64; 2], [0; 2], [1; 2], 1)?.f_relu_()
                 }
                 Operation::Dense { activation, .. } => match (activation, self.linear(placed, &x)?)
@@ -90,6 +137,8 @@ impl Graph {
                     (Activation::Relu, mut z) => z.f_relu_(),
                     // libtorch's default slope is `LEAKY_SLOPE`.
                     (Activation::LeakyRelu, mut z) => z.f_leaky_relu_(),
+                    (Activation::Elu, z) => z.f_elu(),
+                    (Activation::Silu, z) => z.f_silu(),
                 },
                 Operation::Norm => {
                     let (width, epsilon) = ([layer.output[0] as i64], LAYER_NORM_EPSILON.into());
@@ -99,8 +148,7 @@ impl Graph {
                     let (timeline, states) = memory.expect("an LSTM is given its state");
                     let (gates, recurrent) =
                         (self.linear(placed, &x)?, &self.parameters[first + 2]);
-                    let (all, state) =
-                        timeline.unroll(&gates, recurrent, &states.f_get(trunk as i64)?)?;
+                    let (all, state) = timeline.unroll(&gates, recurrent, states)?;
                     last = Some(state);
                     Ok(all)
                 }
@@ -114,7 +162,7 @@ impl Graph {
 
     fn linear(&self, (_, first): &Placed, x: &Tensor) -> Result<Tensor> {
         let [weight, bias] = [0, 1].map(|index| &self.parameters[first + index]);
-        match self.architecture.input.is_image() && x.dim() > 2 {
+        match self.architecture.input.has_pixels() && x.dim() > 2 {
             true => bias.f_addmm(&x.f_flatten(1, -1)?, weight),
             false => bias.f_addmm(x, weight),
         }

@@ -1,4 +1,4 @@
-//! The libtorch backend: CUDA, CNNs and LSTMs.
+//! The libtorch backend, for CUDA.
 //!
 //! For small networks each call into libtorch costs more than its arithmetic, so the code here keeps
 //! their number low.
@@ -7,7 +7,7 @@ mod adam;
 mod driver;
 mod graph;
 mod library;
-pub(crate) mod sequences;
+pub(crate) mod timeline;
 pub(crate) mod transfer;
 
 use std::any::Any;
@@ -15,15 +15,16 @@ use std::ops::Range;
 
 use tch::{Kind, TchError, Tensor};
 
-pub(crate) use graph::Graph;
+pub(crate) use graph::{Graph, Inputs};
 pub(crate) use library::{Site, prepare, survey};
 
 use super::{
-    Adam, Architecture, Columns, Input, Network, NetworkState, Pass, Placement, Rows, Wanted,
+    Adam, Architecture, Columns, Input, Memory, Network, NetworkState, Pass, Placement, Rows,
+    Wanted,
 };
 use crate::env::Observations;
 use adam::AdamState;
-use sequences::Timeline;
+use timeline::Timeline;
 use transfer::{Staging, download, overwrite, upload};
 
 pub(crate) type Result<T> = std::result::Result<T, TchError>;
@@ -93,17 +94,16 @@ impl Torch {
     /// What each of `trunks` makes of `rows`. With `moves_on`, their LSTMs keep the new state.
     pub fn features(
         &mut self,
-        (rows, starts): (&Tensor, &[bool]),
+        (inputs, starts): (&Inputs, &[bool]),
         trunks: Range<usize>,
         moves_on: bool,
     ) -> Result<Vec<Tensor>> {
-        let pixels = self.graph.pixels(rows)?;
         let steps = |_| {
             Timeline::new(&vec![self.envs; starts.len() / self.envs], starts, self.site.target())
         };
         let timeline = self.memory.as_ref().map(steps).transpose()?;
         let memory = timeline.as_ref().zip(self.memory.as_ref());
-        let run = |trunk| self.graph.features(trunk, pixels.as_ref().unwrap_or(rows), memory);
+        let run = |trunk| self.graph.features(trunk, inputs, memory);
         let (features, states): (Vec<_>, Vec<_>) =
             trunks.clone().map(run).collect::<Result<_>>()?;
         if let Some(memory) = self.memory.as_mut().filter(|_| moves_on) {
@@ -116,7 +116,7 @@ impl Torch {
         Ok(features)
     }
 
-    fn pass(&mut self, Input { values, rows, starts, pass }: Input) -> Result<()> {
+    fn pass(&mut self, Input { values, rows, starts, memory, pass }: Input) -> Result<()> {
         let (width, count) = (self.graph.architecture.inputs(), rows.len());
         self.gathered.clear();
         let mut take =
@@ -125,22 +125,33 @@ impl Torch {
             Rows::Range(range) => take(range),
             Rows::Chosen(chosen) => chosen.iter().for_each(|&i| take(i as usize..i as usize + 1)),
         }
-        let mut input = self.staging.fill(&self.gathered, width, self.site.target())?;
+        let device = self.site.target();
+        let mut inputs = self.graph.inputs(&self.staging.fill(&self.gathered, width, device)?)?;
         let trunks = match pass {
             Pass::Act(trunk) | Pass::Estimate(trunk) => trunk..trunk + 1,
             Pass::Learn => 0..self.graph.trunks(),
         };
-        if pass == Pass::Learn && !self.graph.architecture.input.is_image() {
-            input = input.f_detach()?.f_set_requires_grad(true)?;
+        if pass == Pass::Learn && self.graph.architecture.numbers() > 0 {
+            inputs.numbers = inputs.numbers.f_detach()?.f_set_requires_grad(true)?;
         }
-        let features =
-            self.features((&input, starts), trunks.clone(), matches!(pass, Pass::Act(_)))?;
+        let features = match memory {
+            None => {
+                self.features((&inputs, starts), trunks.clone(), matches!(pass, Pass::Act(_)))?
+            }
+            Some(Memory { widths, states }) => {
+                let shape = [self.graph.trunks() as i64, 2, widths[0] as i64, -1];
+                let memory =
+                    (&Timeline::new(widths, starts, device)?, &upload(states, &shape, device)?);
+                let run = |trunk| Ok(self.graph.features(trunk, &inputs, Some(memory))?.0);
+                trunks.clone().map(run).collect::<Result<_>>()?
+            }
+        };
         let (columns, outputs) = self.graph.outputs(trunks.zip(&features))?;
         self.outputs.reshape(self.graph.architecture.outputs(), count);
         for (column, values) in columns.into_iter().zip(download(&outputs)?.chunks(count)) {
             self.outputs.column_mut(column)[..count].copy_from_slice(values);
         }
-        self.learning = (pass == Pass::Learn).then_some([input, outputs]);
+        self.learning = (pass == Pass::Learn).then_some([inputs.numbers, outputs]);
         Ok(())
     }
 
@@ -226,13 +237,18 @@ impl Network for Torch {
         self.site.enter(|| overwrite(&mut self.gradient, gradient))
     }
 
+    fn memory(&mut self) -> crate::Result<Vec<f32>> {
+        self.site.enter(|| self.memory.as_ref().map_or(Ok(vec![]), download))
+    }
+
     fn state(&mut self) -> crate::Result<NetworkState> {
+        let recurrent = self.memory()?;
         self.site.enter(|| {
             Ok(NetworkState {
                 adam_steps: self.optimiser.steps,
                 first_moments: download(&self.optimiser.first)?,
                 second_moments: download(&self.optimiser.second)?,
-                recurrent: self.memory.as_ref().map(download).transpose()?.unwrap_or_default(),
+                recurrent,
             })
         })
     }

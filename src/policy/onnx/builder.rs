@@ -104,6 +104,11 @@ impl Builder {
         self.apply(operator, &[x, row])
     }
 
+    pub fn clip(&mut self, x: Value, low: &[f32], high: &[f32]) -> Value {
+        let x = self.combine("Max", x, low);
+        self.combine("Min", x, high)
+    }
+
     /// Gives each row of the batch this shape.
     pub fn reshape(&mut self, x: Value, row: &[usize]) -> Value {
         let sides = row.iter().map(|&side| side as i64);
@@ -112,7 +117,11 @@ impl Builder {
     }
 
     pub fn columns(&mut self, x: Value, first: usize, count: usize) -> Value {
-        let [start, end, axis] = [first, first + count, 1].map(|n| self.ints(&[n as i64]));
+        self.slice(x, 1, first, count)
+    }
+
+    pub fn slice(&mut self, x: Value, axis: usize, first: usize, count: usize) -> Value {
+        let [start, end, axis] = [first, first + count, axis].map(|n| self.ints(&[n as i64]));
         self.apply("Slice", &[x, start, end, axis])
     }
 }

@@ -1,18 +1,20 @@
 //! A whole policy as an ONNX model: raw observations in, actions for `env.step` out.
 
 mod builder;
+mod observation;
 mod proto;
 
 use prost::Message;
 
 use super::{Model, Policy};
 use crate::config::Activation;
-use crate::env::{ActionSpace, ObservationSpace};
+use crate::env::ActionSpace;
 use crate::math::distribution::{Distribution, MASKED_LOGIT};
 use crate::nn::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
 use crate::nn::{Layer, Operation};
 use crate::{Error, Result};
 use builder::{Builder, Value};
+use observation::Observation;
 use proto::{Attribute, DataType, OperatorSet, Property};
 
 /// The first operator set with layer normalisation, and the file version that came with it.
@@ -21,7 +23,10 @@ const IR_VERSION: i64 = 8;
 
 /// The bytes of the model, with `metadata` as its properties.
 pub(crate) fn export(policy: &Policy, metadata: &[(&str, String)]) -> Result<Vec<u8>> {
-    let mut export = Export { policy, memory: None, builder: Builder::default() };
+    let mut builder = Builder::default();
+    let observation = Observation::new(policy, &mut builder);
+    let entries = observation.describe().map(|text| ("observation_entries", text));
+    let mut export = Export { policy, observation, memory: None, builder };
     export.build();
     let property =
         |(key, value): &(&str, String)| Property { key: (*key).into(), value: value.clone() };
@@ -31,7 +36,7 @@ pub(crate) fn export(policy: &Policy, metadata: &[(&str, String)]) -> Result<Vec
         producer_version: env!("CARGO_PKG_VERSION").into(),
         graph: Some(proto::Graph { name: "policy".into(), ..export.builder.graph }),
         opset_import: vec![OperatorSet { version: OPSET }],
-        metadata_props: metadata.iter().map(property).collect(),
+        metadata_props: metadata.iter().chain(&entries).map(property).collect(),
     };
     if i32::try_from(model.encoded_len()).is_err() {
         return Err(Error::input(
@@ -43,6 +48,7 @@ pub(crate) fn export(policy: &Policy, metadata: &[(&str, String)]) -> Result<Vec
 
 struct Export<'a> {
     policy: &'a Policy,
+    observation: Observation<'a>,
     /// The LSTM's new hidden and cell state, and their size.
     memory: Option<([Value; 2], usize)>,
     builder: Builder,
@@ -51,14 +57,8 @@ struct Export<'a> {
 impl Export<'_> {
     fn build(&mut self) {
         let Model { architecture, spec, .. } = &*self.policy.model;
-        let raw = self.builder.input("observation", DataType::Float, &[architecture.inputs()]);
-        let (normalised, trunk) = (self.normalise(raw), &architecture.trunks()[0]);
-        let input = self.pixels(normalised);
-        let head = trunk
-            .layers
-            .iter()
-            .chain([&trunk.heads[0]])
-            .fold(input, |x, layer| self.layer(layer, x));
+        let trunk = &architecture.trunks()[0];
+        let head = self.chain(&[&trunk.layers[..], &trunk.heads[..1]].concat());
         let (action, element) = match spec.action.distribution() {
             Distribution::Gaussian(size) => self.continuous(head, size),
             Distribution::Categorical(counts) => (self.choices(head, &counts), DataType::Int64),
@@ -71,11 +71,36 @@ impl Export<'_> {
         }
     }
 
+    /// What these layers, of which the first has no source, make of the input.
+    fn chain(&mut self, layers: &[&Layer]) -> Value {
+        let architecture = &self.policy.model.architecture;
+        let input = match &layers[0].operation {
+            Operation::Convolution { image, .. } => {
+                self.observation.pixels(&mut self.builder, *image)
+            }
+            Operation::Join { tops, numbers } => {
+                let mut parts = Vec::from_iter(
+                    tops.iter().map(|&top| self.chain(&architecture.chain(Some(top)))),
+                );
+                if !numbers.is_empty() {
+                    parts.push(
+                        self.observation
+                            .numbers(&mut self.builder, numbers.iter().cloned().flatten()),
+                    );
+                }
+                self.builder.apply_with("Concat", &parts, [Attribute::of_int("axis", 1)])
+            }
+            _ => self.observation.numbers(&mut self.builder, 0..architecture.numbers()),
+        };
+        layers.iter().fold(input, |x, layer| self.layer(layer, x))
+    }
+
     fn layer(&mut self, layer: &Layer, mut x: Value) -> Value {
         let (weights, builder) = (&self.policy.weights, &mut self.builder);
         let is_convolution = matches!(layer.operation, Operation::Convolution { .. });
-        let below =
-            layer.source.map(|source| self.policy.model.architecture.layers[source].operation);
+        let below = layer
+            .source
+            .map(|source| self.policy.model.architecture.layers[source].operation.clone());
         if matches!(below, Some(Operation::Convolution { .. })) && !is_convolution {
             x = builder.apply("Flatten", &[x]);
         }
@@ -96,6 +121,11 @@ impl Export<'_> {
                 match (activation, builder.apply("Gemm", &operands)) {
                     (Activation::Tanh, z) => builder.apply("Tanh", &[z]),
                     (Activation::Relu, z) => builder.apply("Relu", &[z]),
+                    (Activation::Elu, z) => builder.apply("Elu", &[z]),
+                    (Activation::Silu, z) => {
+                        let share = builder.apply("Sigmoid", &[z]);
+                        builder.apply("Mul", &[z, share])
+                    }
                     (Activation::LeakyRelu, z) => builder.apply_with(
                         "LeakyRelu",
                         &[z],
@@ -103,6 +133,7 @@ impl Export<'_> {
                     ),
                 }
             }
+            Operation::Join { .. } => x,
             Operation::Norm => {
                 let epsilon = Attribute::of_float("epsilon", LAYER_NORM_EPSILON);
                 builder.apply_with("LayerNormalization", &operands, [epsilon])
@@ -111,39 +142,6 @@ impl Export<'_> {
             Operation::Head { .. } => builder.apply("Gemm", &operands),
             Operation::Constant { .. } => unreachable!("it is in no trunk"),
         }
-    }
-
-    fn clip(&mut self, x: Value, low: &[f32], high: &[f32]) -> Value {
-        let x = self.builder.combine("Max", x, low);
-        self.builder.combine("Min", x, high)
-    }
-
-    fn normalise(&mut self, x: Value) -> Value {
-        let Some(normalizer) = &self.policy.normalizer else { return x };
-        let frozen = normalizer.freeze(self.policy.model.architecture.frames);
-        let x = self.builder.combine("Sub", x, &frozen.mean);
-        let x = self.builder.combine("Mul", x, &frozen.scale);
-        self.clip(x, &[-frozen.clip], &[frozen.clip])
-    }
-
-    /// Turns a row of image bytes into channels. A vector stays as it is.
-    fn pixels(&mut self, mut x: Value) -> Value {
-        let architecture = &self.policy.model.architecture;
-        let ObservationSpace::Image { height, width, channels, channels_first } =
-            architecture.input
-        else {
-            return x;
-        };
-        x = self.builder.combine("Div", x, &[255.0]);
-        if !channels_first {
-            x = self.builder.reshape(x, &[architecture.frames, height * width, channels]);
-            x = self.builder.apply_with(
-                "Transpose",
-                &[x],
-                [Attribute::of_ints("perm", &[0, 1, 3, 2])],
-            );
-        }
-        self.builder.reshape(x, &architecture.input_shape())
     }
 
     /// One step, in plain operators, given its input and its tensors.
@@ -178,7 +176,7 @@ impl Export<'_> {
             means = self.builder.apply("Where", &[chosen, squashed, means]);
         }
         if let ActionSpace::Continuous { low, high } = &spec.action {
-            means = self.clip(means, low, high);
+            means = self.builder.clip(means, low, high);
         }
         if !spec.action_whole {
             return (means, DataType::Float);

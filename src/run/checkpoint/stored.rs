@@ -3,6 +3,7 @@
 //! `stored.rs`, and an environment's beside it.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
@@ -86,6 +87,8 @@ stored! {
 
     pub struct Spaces {
         observation: ObservationSpace,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        entries: Vec<Entry>,
         action: ActionSpace,
         action_shape: Vec<usize>,
         action_start: Vec<i64>,
@@ -98,6 +101,21 @@ stored! {
     enum ObservationSpace {
         Vector(usize),
         Image { height: usize, width: usize, channels: usize, channels_first: bool },
+        Mixed { numbers: usize, pixels: usize },
+    }
+
+    struct Entry {
+        name: String,
+        shape: Vec<usize>,
+        image: Option<Image>,
+    }
+
+    struct Image {
+        start: usize,
+        height: usize,
+        width: usize,
+        channels: usize,
+        channels_first: bool,
     }
 
     enum ActionSpace {
@@ -123,7 +141,8 @@ stored! {
 
     #[serde(tag = "kind", rename_all = "snake_case")]
     enum Operation {
-        Convolution { filters: usize, kernel: usize, stride: usize },
+        Convolution { filters: usize, kernel: usize, stride: usize, #[serde(default, skip_serializing_if = "is_zero")] image: usize },
+        Join { tops: Vec<usize>, numbers: Vec<Range<usize>> },
         /// The activation is spelt as in a config.
         Dense { width: usize, activation: config::Activation },
         Norm,
@@ -202,6 +221,10 @@ fn one() -> usize {
     1
 }
 
+fn is_zero(index: &usize) -> bool {
+    *index == 0
+}
+
 fn is_one(count: &usize) -> bool {
     *count == 1
 }
@@ -210,25 +233,37 @@ impl Trainer {
     pub const KEYS: [&str; 2] = ["record", "action_bytes"];
 }
 
-/// Converts both ways between two structs whose fields correspond.
+/// Converts both ways between two structs whose fields correspond. Those after a semicolon are
+/// lists or options of things that convert.
 macro_rules! fields {
-    ($stored:ty, $own:ty: $($ours:ident = $theirs:ident),*) => {
+    ($stored:ty, $own:ty: $($ours:ident = $theirs:ident),* $(; $each:ident by $convert:ident)?) => {
         impl From<$own> for $stored {
             fn from(own: $own) -> Self {
-                Self { $($ours: own.$theirs.into()),* }
+                Self { $($ours: own.$theirs.into(),)* $($each: $convert(own.$each))? }
             }
         }
 
         impl From<$stored> for $own {
             fn from(stored: $stored) -> Self {
-                Self { $($theirs: stored.$ours.into()),* }
+                Self { $($theirs: stored.$ours.into(),)* $($each: $convert(stored.$each))? }
             }
         }
     };
 }
 
+fn each<A: Into<B>, B>(list: Vec<A>) -> Vec<B> {
+    list.into_iter().map(Into::into).collect()
+}
+
+fn any<A: Into<B>, B>(option: Option<A>) -> Option<B> {
+    option.map(Into::into)
+}
+
 fields!(Spaces, env::Spec: observation = observation, action = action, action_shape = action_shape,
-    action_start = action_start, action_whole = action_whole, masked = masked, agents = agents);
+    action_start = action_start, action_whole = action_whole, masked = masked, agents = agents; entries by each);
+fields!(Entry, env::Entry: name = name, shape = shape; image by any);
+fields!(Image, env::Image: start = start, height = height, width = width, channels = channels,
+    channels_first = channels_first);
 fields!(Network, nn::NetworkState: adam_steps = adam_steps, first_moments = first_moments,
     second_moments = second_moments, recurrent = recurrent);
 fields!(Actor, policy::ActorState: context = context, starts = starts, masks = masks);
@@ -237,6 +272,7 @@ fields!(Moments, moments::Moments: count = count, mean = mean, m2 = m2);
 mirror! { ObservationSpace, env::ObservationSpace:
     (Vector(size)) = (Vector(size)),
     (Image { height, width, channels, channels_first }) = (Image { height, width, channels, channels_first }),
+    (Mixed { numbers, pixels }) = (Mixed { numbers, pixels }),
 }
 mirror! { ActionSpace, env::ActionSpace:
     (Continuous { low, high }) = (Continuous { low, high }),
@@ -245,7 +281,8 @@ mirror! { ActionSpace, env::ActionSpace:
     (MultiBinary(count)) = (MultiBinary(count)),
 }
 mirror! { Operation, nn::Operation:
-    (Convolution { filters, kernel, stride }) = (Convolution { filters, kernel, stride }),
+    (Convolution { filters, kernel, stride, image }) = (Convolution { filters, kernel, stride, image }),
+    (Join { tops, numbers }) = (Join { tops, numbers }),
     (Dense { width, activation }) = (Dense { width, activation }),
     (Norm) = (Norm),
     (Lstm { units }) = (Lstm { units }),
@@ -283,7 +320,7 @@ impl Model {
         let layer = |nn::Layer { name, source, operation, .. }: &nn::Layer| Layer {
             name: name.clone(),
             source: *source,
-            operation: (*operation).into(),
+            operation: operation.clone().into(),
         };
         let (frames, layers) =
             (architecture.frames, architecture.layers.iter().map(layer).collect());
@@ -291,7 +328,7 @@ impl Model {
     }
 
     pub fn on(self, spec: env::Spec) -> policy::Model {
-        let mut architecture = nn::Architecture::new(spec.observation, self.frames);
+        let mut architecture = nn::Architecture::new(&spec, self.frames);
         for Layer { name, source, operation } in self.layers {
             architecture.push(&name, source, operation.into(), 1.0);
         }

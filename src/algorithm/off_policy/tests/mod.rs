@@ -159,12 +159,7 @@ impl Case {
     /// On each backend, with batches of one copy, of two uneven halves, and of several passes.
     fn all(algorithm: &str, own: &str) -> impl Iterator<Item = Self> {
         #[cfg_attr(not(feature = "torch"), expect(unused_mut))]
-        let mut placements = vec![Placement {
-            backend: Backend::Native,
-            device: Device::Cpu,
-            envs: 1,
-            beside_python: false,
-        }];
+        let mut placements = vec![Placement::new(Backend::Native, Device::Cpu, 1)];
         #[cfg(feature = "torch")]
         placements.extend(crate::nn::tests::torch_placements(1));
         placements
@@ -180,13 +175,14 @@ impl Case {
 
     fn outputs(&self, weights: &[f64], window: &[f64]) -> Vec<f64> {
         Reference { architecture: &self.policy, weights: weights.into() }
-            .outputs(window, &[], 1)
+            .outputs(&[], window, &[], 1)
             .remove(0)
     }
 
     fn q(&self, weights: &[f64], window: &[f64], action: &[f64]) -> f64 {
         let scaled: Vec<f64> = action.iter().map(|x| ACTION_SCALE * x).collect();
         Reference { architecture: &self.critic, weights: weights.into() }.outputs(
+            &[],
             &[window, &scaled].concat(),
             &[],
             1,

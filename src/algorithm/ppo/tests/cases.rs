@@ -50,7 +50,13 @@ pub fn cases() -> Vec<Case> {
             (9, 3),
         ),
         ("{hidden: [10], value_scale: 5}", 1, ActionSpace::MultiBinary(4), true, (2, 9)),
-        ("{hidden: [13, 4]}", 12, ActionSpace::Discrete(3), false, (50, 2)),
+        (
+            "{hidden: [13, 4], activation: silu, critic: {hidden: [5], layer_norm: true}}",
+            12,
+            ActionSpace::Discrete(3),
+            false,
+            (50, 2),
+        ),
     ];
     let case =
         |(index, (model, inputs, action, masked, (envs, steps))): (usize, (&str, _, _, _, _))| {

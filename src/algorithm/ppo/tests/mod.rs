@@ -2,11 +2,12 @@
 
 pub mod cases;
 pub mod reference;
+mod sequences;
 
 use super::actor_critic::{ActorCritic, Build};
+use crate::nn::Network;
 use crate::nn::native::simd::{InstructionSet, Isa, WithIsa, on_each};
-use crate::nn::tests::assert_close;
-use crate::nn::{Network, native};
+use crate::nn::tests::{assert_close, native_build};
 use cases::{Case, cases};
 use reference::Reference;
 
@@ -17,8 +18,7 @@ impl WithIsa for Native<'_> {
     type Output = Box<dyn ActorCritic>;
 
     fn run<I: Isa>(self, isa: I) -> Self::Output {
-        let network = native::Build { architecture: &self.0.model.architecture, acting: None };
-        on_host(self.0, network.run(isa)).run(isa)
+        on_host(self.0, native_build(&self.0.model.architecture, self.0.envs).run(isa)).run(isa)
     }
 }
 
@@ -30,7 +30,11 @@ fn on_host(case: &Case, network: Box<dyn Network>) -> Build<'_> {
 fn backends(case: &Case) -> Vec<Box<dyn ActorCritic>> {
     let (architecture, best) = (&case.model.architecture, InstructionSet::available()[0]);
     let mut all = on_each(Native(case));
-    all.push(best.dispatch(on_host(case, native::open(architecture, best, true))));
+    let beside_python = crate::nn::native::Build {
+        acting: best.gentler(),
+        ..native_build(architecture, case.envs)
+    };
+    all.push(best.dispatch(on_host(case, best.dispatch(beside_python))));
     #[cfg(feature = "torch")]
     for placement in crate::nn::tests::torch_placements(case.envs) {
         all.push(

@@ -3,7 +3,7 @@
 use crate::algorithm::ppo::loss::{Losses, Objective};
 use crate::algorithm::ppo::rollout::Rollout;
 use crate::config::{ModelConfig, StdKind};
-use crate::env::{Observations, each_type};
+use crate::env::Observations;
 use crate::math::distribution::{Distribution, groups};
 use crate::nn::reference::{self, widened};
 use crate::policy::Model;
@@ -17,8 +17,12 @@ pub struct Reference<'a> {
 impl Reference<'_> {
     /// For each row, played in order: the policy's distribution, and the value.
     pub fn play(&self, rows: &Observations, starts: &[bool], envs: usize) -> Vec<(Vec<f64>, f64)> {
-        let rows = each_type!((values = rows) => widened(values));
-        self.network.outputs(&rows, starts, envs).into_iter().map(|row| self.read(row)).collect()
+        let numbers = widened(&rows.numbers(self.model.spec.observation));
+        self.network
+            .outputs(rows.bytes(), &numbers, starts, envs)
+            .into_iter()
+            .map(|row| self.read(row))
+            .collect()
     }
 
     fn read(&self, mut row: Vec<f64>) -> (Vec<f64>, f64) {

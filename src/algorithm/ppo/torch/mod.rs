@@ -3,8 +3,6 @@
 
 mod heads;
 mod loss;
-#[cfg(test)]
-mod tests;
 
 use std::ops::Range;
 
@@ -15,10 +13,10 @@ use super::loss::{Losses, Objective};
 use super::rollout::Rollout;
 use crate::env::Observations;
 use crate::math::distribution::Distribution;
-use crate::nn::torch::sequences::{Packed, Timeline};
+use crate::nn::torch::timeline::Timeline;
 use crate::nn::torch::transfer::{download, upload, upload_indices, upload_rows};
 use crate::nn::torch::{Result, Site, Torch};
-use crate::nn::{Network, Placement};
+use crate::nn::{Network, Placement, Sequences};
 use crate::policy::{Act, Model};
 use heads::Heads;
 use loss::{Choices, Likelihood, Terms, gaussian_constant};
@@ -100,7 +98,7 @@ impl ActorCritic for OnDevice {
     fn begin_rollout(&mut self) {
         let Torch { graph, memory, .. } = &self.network;
         let records =
-            memory.is_some() || (graph.trunks() == 1 && graph.architecture.input.is_image());
+            memory.is_some() || (graph.trunks() == 1 && graph.architecture.input.has_pixels());
         self.recording = records.then(Recording::default);
         (self.samples, self.log_std) = Default::default();
     }
@@ -134,7 +132,8 @@ impl OnDevice {
             recording.states.extend(self.network.memory.as_ref().map(Tensor::shallow_clone));
             trunks.end = self.network.graph.trunks();
         }
-        let features = self.network.features((&rows, starts), trunks, true)?;
+        let inputs = self.network.graph.inputs(&rows)?;
+        let features = self.network.features((&inputs, starts), trunks, true)?;
         let graph = &self.network.graph;
         if let Some(recording) = &mut self.recording {
             recording.values.push(self.heads.values(graph, &features[features.len() - 1])?);
@@ -206,10 +205,8 @@ impl OnDevice {
                 .as_ref()
                 .map(|all| all.f_narrow(2, index as i64 * VALUE_ROWS, count))
                 .transpose()?;
-            let pixels = graph.pixels(rows)?;
             let memory = Some(&timeline).zip(states.as_ref());
-            let (features, _) =
-                graph.features(graph.trunks() - 1, pixels.as_ref().unwrap_or(rows), memory)?;
+            let (features, _) = graph.features(graph.trunks() - 1, &graph.inputs(rows)?, memory)?;
             values.push(self.heads.values(graph, &features)?);
         }
         download(&Tensor::f_cat(&values, 0)?)
@@ -242,9 +239,11 @@ impl OnDevice {
                 (samples.order.f_narrow(0, minibatch.start as i64, minibatch.len() as i64)?, None)
             }
             Some(states) => {
-                let packed = Packed::new(&rollout.order[minibatch], rollout.envs);
-                let starts: Vec<bool> = packed.samples.iter().map(|&i| rollout.starts[i]).collect();
-                let indices = upload_indices(packed.samples.into_iter(), *device)?;
+                let packed =
+                    Sequences::new(&Sequences::runs(&rollout.order[minibatch], rollout.envs));
+                let samples = packed.samples.iter().map(|&sample| sample as usize);
+                let starts: Vec<bool> = samples.clone().map(|i| rollout.starts[i]).collect();
+                let indices = upload_indices(samples, *device)?;
                 let first =
                     states.f_index_select(2, &indices.f_narrow(0, 0, packed.widths[0] as i64)?)?;
                 (indices, Some((Timeline::new(&packed.widths, &starts, *device)?, first)))
@@ -253,8 +252,7 @@ impl OnDevice {
         let pick = |rows: &Tensor| rows.f_index_select(0, &indices);
         let memory = memory.as_ref().map(|(timeline, first)| (timeline, first));
 
-        let rows = pick(&samples.observations)?;
-        let input = graph.pixels(&rows)?.unwrap_or(rows);
+        let input = graph.inputs(&pick(&samples.observations)?)?;
         let (mut features, _) = graph.features(0, &input, memory)?;
         let (head, log_stds) = heads.policy(graph, &features)?;
         if graph.trunks() > 1 {

@@ -1,34 +1,9 @@
-//! The LSTM, and the order in which it meets a minibatch's samples.
+//! The LSTM, over rows that follow each other in time.
 
 use tch::{Device, Tensor};
 
 use super::Result;
 use super::transfer::upload;
-
-/// Sequences of different lengths, without padding: first step 0 of each, longest first, then step 1
-/// of each that has one, and so on.
-pub(crate) struct Packed {
-    pub samples: Vec<usize>,
-    /// How many sequences are still going at each step.
-    pub widths: Vec<usize>,
-}
-
-impl Packed {
-    /// Cuts `order` wherever a sample is not the step after the one before.
-    pub fn new(order: &[u32], envs: usize) -> Self {
-        let mut runs: Vec<&[u32]> =
-            order.chunk_by(|&a, &b| a as usize + envs == b as usize).collect();
-        runs.sort_by_key(|run| std::cmp::Reverse(run.len()));
-        let (mut samples, mut widths) = (vec![], vec![]);
-        for step in 0..runs.first().map_or(0, |longest| longest.len()) {
-            let before = samples.len();
-            samples
-                .extend(runs.iter().map_while(|run| run.get(step)).map(|&sample| sample as usize));
-            widths.push(samples.len() - before);
-        }
-        Self { samples, widths }
-    }
-}
 
 /// How rows of features follow each other in time.
 pub(crate) struct Timeline {
@@ -38,7 +13,7 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    /// `starts` is in the order of [`Packed`].
+    /// `starts` is in the order of [`Sequences`](crate::nn::Sequences).
     pub fn new(widths: &[usize], starts: &[bool], device: Device) -> Result<Self> {
         let mut keeps: Vec<_> = widths.iter().map(|_| None).collect();
         if starts.contains(&true) {
@@ -83,16 +58,5 @@ impl Timeline {
             state = [hidden, cell];
         }
         Ok((Tensor::f_cat(&outputs, 0)?, state))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Packed;
-
-    #[test]
-    fn runs_are_packed_longest_first() {
-        let packed = Packed::new(&[7, 0, 2, 4, 1, 3], 2);
-        assert_eq!((packed.samples, packed.widths), (vec![0, 1, 7, 2, 3, 4], vec![3, 2, 1]));
     }
 }

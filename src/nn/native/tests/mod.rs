@@ -1,5 +1,7 @@
 //! Each kernel against a naive version, on each instruction set, at awkward sizes.
 
+mod blocked;
+
 use fearless_simd::prelude::*;
 use rand::RngExt;
 
@@ -53,6 +55,7 @@ kernel_test!(products_match_three_loops, |isa: I| {
             (plain, Start::Zero, Finish::ReluSlope(&y)),
             (turned, Start::Zero, Finish::LeakySlope(&y, 0.25)),
             (plain, Start::Zero, Finish::TanhSlope(&y)),
+            (plain, Start::Zero, Finish::Times(&y)),
         ] {
             let mut c = before.clone();
             multiply(isa, &Product { a, b: &b, depth, shape, start, finish }, &mut c);
@@ -77,6 +80,7 @@ kernel_test!(products_match_three_loops, |isa: I| {
                     Finish::ReluSlope(_) if y[at] <= 0.0 => 0.0,
                     Finish::LeakySlope(_, slope) if y[at] <= 0.0 => slope * x,
                     Finish::TanhSlope(_) => x * (1.0 - y[at] * y[at]),
+                    Finish::Times(_) => x * y[at],
                     _ => x,
                 };
                 assert!(
@@ -97,8 +101,8 @@ kernel_test!(projections_sums_and_transposes_match_loops, |isa: I| {
         let (x, weights, bias) =
             (matrix(&mut random, rows, width), matrix(&mut random, 2, width), [0.5, -2.0]);
         let (mut out, mut sums) = (vec![0.0; 2 * TILE], [1.0; 2]);
-        narrow::project(isa, &x, shape, &weights, &bias, &mut out);
-        narrow::add_row_sums(isa, &out, rows, &mut sums);
+        narrow::project(isa, &x, shape, &weights, &bias, (&mut out, TILE));
+        narrow::add_row_sums(isa, Strided::rows(&out, TILE), rows, &mut sums);
         for (output, got) in out.chunks(TILE).enumerate() {
             for row in 0..rows {
                 let dot: f32 =
@@ -125,6 +129,7 @@ kernel_test!(approximations_keep_their_stated_error, |isa: I| {
             (first(math::exp(isa, x)) / exact.exp() - 1.0).abs() < 3e-7 + 1e-7 * exact.abs(),
             "{point}"
         );
+        assert!((first(math::sigmoid(isa, x)) - 1.0 / (1.0 + (-exact).exp())).abs() < 2e-7);
         let above_one = 1.0 + point.powi(4);
         let logarithm = f64::from(above_one).ln();
         assert!(

@@ -1,14 +1,16 @@
-//! The CNN and the LSTM under PPO's loss. The shared suite covers all the rest.
+//! The CNN and the LSTM under PPO's loss.
 
 use rand::RngExt;
 
-use super::{ActorCritic, Objective, Observations, Rollout};
-use crate::algorithm::ppo::tests::cases::Case;
+use super::cases::Case;
+use super::{ActorCritic, backends};
+use crate::algorithm::ppo::loss::Objective;
+use crate::algorithm::ppo::rollout::Rollout;
 use crate::config::Config;
-use crate::env::{ActionSpace, ObservationSpace, Spec};
+use crate::env::{ActionSpace, ObservationSpace, Observations, Spec};
 use crate::math::random::{Purpose, stream};
 use crate::nn::reference::Trial;
-use crate::nn::tests::{assert_close, torch_placements};
+use crate::nn::tests::assert_close;
 use crate::policy::Model;
 
 const ENVS: usize = 2;
@@ -34,9 +36,17 @@ fn cases() -> [Case; 5] {
     let table = [
         ("{hidden: [6], lstm: 5}", ObservationSpace::Vector(3), 1),
         ("{hidden: [6], lstm: 3, shared: true}", ObservationSpace::Vector(2), 2),
-        ("{hidden: [4], shared: true}", image(2, false), 2),
-        ("{hidden: [4]}", image(1, false), 1),
-        ("{hidden: [4], shared: true, lstm: 2}", image(2, true), 2),
+        (
+            "{hidden: [4], shared: true, cnn: {layers: [[5, 8, 4], [3, 4, 2]], features: 9}}",
+            image(2, false),
+            2,
+        ),
+        ("{hidden: [4], cnn: {layers: [[4, 9, 7]], features: 6}}", image(1, false), 1),
+        (
+            "{hidden: [4], shared: true, lstm: 2, cnn: {layers: [[3, 8, 8]], features: 5}}",
+            image(2, true),
+            2,
+        ),
     ];
     table.map(|(keys, observation, context)| {
         let name = format!("{{model: {keys}, env: {{context: {context}}}}}");
@@ -48,7 +58,7 @@ fn cases() -> [Case; 5] {
     })
 }
 
-/// On each device: a backend that has played and loaded the trial, whose last step gives the
+/// Each backend, when it has played and loaded the trial, whose last step gives the
 /// bootstrap rows; the rollout; and its logits.
 fn collect(case: &Case, trial: &Trial) -> Vec<(Box<dyn ActorCritic>, Rollout, Vec<f32>)> {
     let step = |step: usize| {
@@ -59,8 +69,7 @@ fn collect(case: &Case, trial: &Trial) -> Vec<(Box<dyn ActorCritic>, Rollout, Ve
         seen.extend(&trial.inputs, step * size..(step + 1) * size);
         seen
     };
-    let on = |placement| {
-        let mut backend = super::open(&case.model, 1.0, placement).unwrap();
+    let on = |mut backend: Box<dyn ActorCritic>| {
         let (mut rollout, mut logits) =
             (Rollout::new(case.model.spec.observation, ENVS), vec![0.0f32; SAMPLES * 3]);
         backend.network().set_weights(&case.weights).unwrap();
@@ -84,7 +93,7 @@ fn collect(case: &Case, trial: &Trial) -> Vec<(Box<dyn ActorCritic>, Rollout, Ve
         backend.load(&mut rollout).and_then(|()| backend.begin_epoch(&rollout)).unwrap();
         (backend, rollout, logits)
     };
-    torch_placements(ENVS).into_iter().map(on).collect()
+    backends(case).into_iter().map(on).collect()
 }
 
 #[test]
@@ -139,5 +148,27 @@ fn any_cut_of_the_sequences_repeats_what_was_computed_while_acting() {
                 "{losses:?}"
             );
         }
+    }
+}
+
+#[test]
+fn more_sequences_than_go_abreast_give_the_sum_of_their_gradients() {
+    let (envs, steps) = (50, 8);
+    let case = Case { envs, steps, ..cases().into_iter().next().unwrap() };
+    for mut backend in backends(&case) {
+        let (mut rollout, _) = case.collect(&mut *backend);
+        case.begin_epoch(&mut *backend, &mut rollout);
+        rollout.order =
+            (0..envs).flat_map(|env| (0..steps).map(move |t| (t * envs + env) as u32)).collect();
+        backend.begin_epoch(&rollout).unwrap();
+        let mut gradient = |minibatch| {
+            backend.differentiate(&rollout, minibatch, &OBJECTIVE).unwrap();
+            backend.network().gradient().unwrap()
+        };
+        let mut sum = vec![0.0; case.weights.len()];
+        for own in (0..envs).map(|env| gradient(env * steps..(env + 1) * steps)) {
+            sum.iter_mut().zip(own).for_each(|(sum, own)| *sum += f64::from(own) / envs as f64);
+        }
+        assert_close(&gradient(0..envs * steps), &sum, &case.name);
     }
 }

@@ -1,0 +1,159 @@
+//! A matrix of weights and its three products, by whichever kernel suits its size.
+
+use super::TILE;
+use super::blocked::pack::{Packed, rows_of_words};
+use super::blocked::{self, Engine, Into, Offsets};
+use super::buffer::{Buffer, Parameters, Shape, padded, stride};
+use super::narrow::transpose;
+use super::product::{Finish, Product, Start, Strided, multiply};
+use super::simd::Isa;
+
+/// `[inputs, width]`, in padded rows.
+pub(super) struct Linear {
+    pub shape: Shape,
+    /// Where it is in the parameters.
+    pub offset: usize,
+    /// Those of the parameters that its copies for going forward and backward were made from.
+    versions: [u64; 2],
+    method: Method,
+}
+
+enum Method {
+    Direct { transposed: Buffer },
+    Blocked(Box<Blocked>),
+}
+
+struct Blocked {
+    engine: Engine,
+    weights: Packed,
+    transposed: Packed,
+    inputs: Packed,
+    deltas: Packed,
+    scratch: Buffer,
+}
+
+impl Linear {
+    /// It is blocked if it has an `engine`. To pass deltas down, it needs whole lines of rows.
+    pub fn new(shape: Shape, offset: usize, engine: Option<Engine>) -> Self {
+        let blocked = |engine| {
+            let (weights, transposed, inputs, deltas, scratch) = Default::default();
+            Blocked { engine, weights, transposed, inputs, deltas, scratch }
+        };
+        let method = engine.map_or(Method::Direct { transposed: Buffer::default() }, |engine| {
+            Method::Blocked(blocked(engine).into())
+        });
+        Self { shape, offset, versions: [0; 2], method }
+    }
+
+    /// `out = finish(start + x W)`, for `rows` rows.
+    pub fn forward<I: Isa>(
+        &mut self,
+        (isa, parameters): (I, &Parameters),
+        (x, rows): (Strided, usize),
+        (start, finish): (Start, Finish),
+        out: &mut [f32],
+    ) {
+        let (weights, depth) = (&parameters[self.offset..], self.shape.rows);
+        let shape = Shape { rows, ..self.shape };
+        let Method::Blocked(own) = &mut self.method else {
+            return multiply(isa, &Product { a: x, b: weights, depth, shape, start, finish }, out);
+        };
+        let (engine, x) = (own.engine, (x.values, x.row_step));
+        if parameters.is_newer_than(&mut self.versions[0]) {
+            own.weights.fill((isa, engine), (weights, shape.stride()), self.shape);
+        }
+        let a = rows_of_words((isa, engine), x, Shape { rows, width: depth }, &mut own.scratch);
+        let (into, finish) = match (start, finish) {
+            (Start::Bias(bias), Finish::Relu) => {
+                (Into::Biased { bias, relu: true }, Finish::Nothing)
+            }
+            (Start::Bias(bias), _) => (Into::Biased { bias, relu: false }, finish),
+            (Start::Accumulate, _) => (Into::Sum, finish),
+            (Start::Zero, _) => (Into::Product, finish),
+        };
+        let c_rows = Offsets::every(shape.stride(), rows);
+        blocked::multiply(engine, (a, own.weights.panels()), into, (out, c_rows));
+        finish.apply(isa, shape, out);
+    }
+
+    /// `below = finish(deltas Wᵀ)`, in rows that are `step` apart. Only a blocked one with nothing
+    /// to finish takes another step than the usual stride.
+    pub fn pass_down<I: Isa>(
+        &mut self,
+        (isa, parameters): (I, &Parameters),
+        (deltas, rows): (&[f32], usize),
+        finish: Finish,
+        (below, step): (&mut [f32], usize),
+    ) {
+        let (weights, own_shape) = (&parameters[self.offset..], self.shape);
+        let (shape, depth) = (Shape { rows, width: own_shape.rows }, own_shape.width);
+        let is_stale = parameters.is_newer_than(&mut self.versions[1]);
+        match &mut self.method {
+            Method::Direct { transposed } => {
+                if is_stale {
+                    transposed.grow(padded(depth) * shape.stride());
+                    transpose(isa, weights, own_shape, transposed);
+                }
+                let (a, start) = (Strided::rows(deltas, stride(depth)), Start::Zero);
+                multiply(isa, &Product { a, b: transposed, depth, shape, start, finish }, below);
+            }
+            Method::Blocked(own) => {
+                let Blocked { engine, transposed, scratch, .. } = &mut **own;
+                if is_stale {
+                    transposed.fill_transposed((isa, *engine), weights, own_shape, scratch);
+                }
+                let (from, own_shape) = ((deltas, stride(depth)), Shape { rows, width: depth });
+                let a = rows_of_words((isa, *engine), from, own_shape, scratch);
+                let c = (&mut *below, Offsets::every(step, rows));
+                blocked::multiply(*engine, (a, transposed.panels()), Into::Product, c);
+                finish.apply(isa, shape, below);
+            }
+        }
+    }
+
+    /// Adds `xᵀ deltas` to its part of `gradient`. The rows of `x` must be padded.
+    pub fn add_gradient<I: Isa>(
+        &mut self,
+        isa: I,
+        (x, rows): (Strided, usize),
+        deltas: &[f32],
+        gradient: &mut [f32],
+    ) {
+        let (shape, gradient) = (self.shape, &mut gradient[self.offset..]);
+        let Method::Blocked(own) = &mut self.method else {
+            return accumulate(isa, x.transposed(), deltas, rows, shape, gradient);
+        };
+        let on = (isa, own.engine);
+        own.inputs.fill(on, (x.values, x.row_step), Shape { rows, width: shape.rows });
+        own.deltas.fill(on, (deltas, shape.stride()), Shape { rows, ..shape });
+        let factors = (own.inputs.transposed(), own.deltas.panels());
+        let c_rows = Offsets::every(shape.stride(), shape.rows);
+        blocked::multiply(own.engine, factors, Into::Sum, (gradient, c_rows));
+    }
+}
+
+/// Adds each row of `deltas` to `sums`.
+pub(super) fn add_rows<I: Isa>(isa: I, deltas: &[f32], shape: Shape, sums: &mut [f32]) {
+    let ones = Strided { values: &[1.0], row_step: 0, depth_step: 0 };
+    accumulate(isa, ones, deltas, shape.rows, Shape { rows: 1, ..shape }, sums);
+}
+
+/// `c += a b`.
+pub(super) fn accumulate<I: Isa>(
+    isa: I,
+    a: Strided,
+    b: &[f32],
+    depth: usize,
+    shape: Shape,
+    c: &mut [f32],
+) {
+    let (start, finish) = (Start::Accumulate, Finish::Nothing);
+    // With 16 lanes, a whole tile's strip of `b` and the lines of `a` do not fit in L1 together.
+    // That matters once there are enough rows to read them again.
+    let part = if I::LANES == 16 && shape.rows >= 12 { TILE / 2 } else { TILE };
+    for first in (0..depth).step_by(part) {
+        let a = Strided { values: &a.values[first * a.depth_step..], ..a };
+        let (b, depth) = (&b[first * shape.stride()..], part.min(depth - first));
+        multiply(isa, &Product { a, b, depth, shape, start, finish }, c);
+    }
+}

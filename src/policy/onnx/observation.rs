@@ -1,0 +1,108 @@
+//! The model's input: frames of what the policy sees, flattened, and the way from there to the first layers.
+
+use std::ops::Range;
+
+use serde_json::json;
+
+use super::builder::{Builder, Value};
+use super::proto::{Attribute, DataType};
+use crate::env::{Entry, Image};
+use crate::nn::Operation;
+use crate::policy::{Model, Policy, Sight};
+
+/// An entry that the policy sees, where it is among the numbers of an observation, and where it
+/// starts in a frame of the input.
+type Placed<'a> = (&'a Entry, Range<usize>, usize);
+
+pub(super) struct Observation<'a> {
+    policy: &'a Policy,
+    entries: Vec<Placed<'a>>,
+    /// Of one frame.
+    width: usize,
+    raw: Value,
+}
+
+impl<'a> Observation<'a> {
+    pub fn new(policy: &'a Policy, builder: &mut Builder) -> Self {
+        let Model { architecture, spec, .. } = &*policy.model;
+        let image_of = |top| match architecture.chain(Some(top))[0].operation {
+            Operation::Convolution { image, .. } => image,
+            _ => unreachable!("only CNNs are joined"),
+        };
+        let sight = match architecture.trunks()[0].layers.first().map(|first| &first.operation) {
+            Some(Operation::Convolution { image, .. }) => {
+                Sight { images: vec![*image], numbers: vec![] }
+            }
+            Some(Operation::Join { tops, numbers }) => Sight {
+                images: tops.iter().copied().map(image_of).collect(),
+                numbers: numbers.clone(),
+            },
+            _ => Sight { images: vec![], ..Sight::whole(architecture) },
+        };
+        let (mut entries, mut width) = (vec![], 0);
+        for (entry, numbers) in spec.placed_entries() {
+            let is_seen = match entry.image {
+                Some(image) => {
+                    sight.images.iter().any(|&index| architecture.images[index] == image)
+                }
+                None => sight.numbers.iter().any(|seen| seen.contains(&numbers.start)),
+            };
+            if is_seen {
+                entries.push((entry, numbers, width));
+                width += entry.size();
+            }
+        }
+        let width = if entries.is_empty() { spec.observation.size() } else { width };
+        let raw = builder.input("observation", DataType::Float, &[architecture.frames * width]);
+        Self { policy, entries, width, raw }
+    }
+
+    /// As JSON, for a Dict or a Tuple.
+    pub fn describe(&self) -> Option<String> {
+        let each = self.entries.iter().map(|(entry, _, start)| {
+            json!({"name": entry.name, "start": start, "size": entry.size(), "shape": entry.shape})
+        });
+        (!self.entries.is_empty()).then(|| serde_json::Value::from_iter(each).to_string())
+    }
+
+    /// These of the architecture's numbers, normalised.
+    pub fn numbers(&self, builder: &mut Builder, wanted: impl Iterator<Item = usize>) -> Value {
+        let (Model { architecture, spec, .. }, mut x) = (&*self.policy.model, self.raw);
+        let (wanted, each) = (Vec::from_iter(wanted), spec.observation.numbers());
+        if wanted.len() < architecture.frames * self.width {
+            let column = |index: &usize| {
+                let (frame, index) = (index / each, index % each);
+                let found = self.entries.iter().find(|(_, numbers, _)| numbers.contains(&index));
+                let (_, numbers, start) = found.expect("the policy sees it");
+                (frame * self.width + start + index - numbers.start) as i64
+            };
+            let columns = builder.ints(&Vec::from_iter(wanted.iter().map(column)));
+            x = builder.apply_with("Gather", &[x, columns], [Attribute::of_int("axis", 1)]);
+        }
+        let Some(normalizer) = &self.policy.normalizer else { return x };
+        let frozen = normalizer.freeze(spec.observation, architecture.frames);
+        for (operator, all) in [("Sub", &frozen.mean), ("Mul", &frozen.scale)] {
+            x = builder.combine(operator, x, &Vec::from_iter(wanted.iter().map(|&at| all[at])));
+        }
+        builder.clip(x, &[-frozen.clip], &[frozen.clip])
+    }
+
+    /// One of the architecture's images, as channels from 0 to 1.
+    pub fn pixels(&self, builder: &mut Builder, index: usize) -> Value {
+        let (architecture, mut x) = (&self.policy.model.architecture, self.raw);
+        let image @ Image { height, width, channels, channels_first, .. } =
+            architecture.images[index];
+        if let Some((.., start)) =
+            self.entries.iter().find(|(entry, ..)| entry.image == Some(image))
+        {
+            x = builder.reshape(x, &[architecture.frames, self.width]);
+            x = builder.slice(x, 2, *start, image.size());
+        }
+        x = builder.combine("Div", x, &[255.0]);
+        if !channels_first {
+            x = builder.reshape(x, &[architecture.frames, height * width, channels]);
+            x = builder.apply_with("Transpose", &[x], [Attribute::of_ints("perm", &[0, 1, 3, 2])]);
+        }
+        builder.reshape(x, &[architecture.frames * channels, height, width])
+    }
+}

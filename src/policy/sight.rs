@@ -1,0 +1,86 @@
+//! Which parts of an observation a trunk sees.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::config::{Config, ModelConfig};
+use crate::env::{Entry, Spec};
+use crate::nn::Architecture;
+use crate::terminal::{closest, one_line};
+
+pub(crate) struct Sight {
+    /// Among the architecture's images and numbers.
+    pub images: Vec<usize>,
+    pub numbers: Vec<Range<usize>>,
+}
+
+impl Sight {
+    pub fn whole(architecture: &Architecture) -> Self {
+        let numbers = Some(0..architecture.numbers()).filter(|all| !all.is_empty());
+        Self {
+            images: (0..architecture.images.len()).collect(),
+            numbers: numbers.into_iter().collect(),
+        }
+    }
+
+    /// All but `model.critic_only`.
+    pub fn of_policy(architecture: &Architecture, spec: &Spec, model: &ModelConfig) -> Self {
+        let is_seen = |entry: &Entry| !entry.is_among(&model.critic_only);
+        if spec.entries.iter().all(is_seen) {
+            return Self::whole(architecture);
+        }
+        let images = spec.entries.iter().filter(|entry| entry.image.is_some()).enumerate();
+        let images = images.filter(|(_, entry)| is_seen(entry)).map(|(index, _)| index).collect();
+        let mut numbers: Vec<Range<usize>> = vec![];
+        for first in (0..architecture.frames).map(|frame| frame * spec.observation.numbers()) {
+            for (_, own) in
+                spec.placed_entries().filter(|(entry, own)| is_seen(entry) && !own.is_empty())
+            {
+                match numbers.last_mut().filter(|last| last.end == first + own.start) {
+                    Some(last) => last.end = first + own.end,
+                    None => numbers.push(first + own.start..first + own.end),
+                }
+            }
+        }
+        Self { images, numbers }
+    }
+}
+
+/// Refuses `model` keys that do not fit the observation.
+pub(crate) fn check_sight(config: &Config, spec: &Spec) -> Result<()> {
+    let (model, id) = (&config.model, one_line(&config.env.id));
+    for (key, names) in [("model.images", &model.images), ("model.critic_only", &model.critic_only)]
+    {
+        let is_known =
+            |name| spec.entries.iter().any(|entry| entry.is_among(std::slice::from_ref(name)));
+        let Some(unknown) = names.iter().find(|name| !is_known(name)) else { continue };
+        let known = Vec::from_iter(spec.entries.iter().map(|entry| &*entry.name));
+        let hint = match closest(unknown, known.iter().copied()) {
+            _ if known.is_empty() => {
+                "its observation is no Dict; a lone image gets a CNN unasked".into()
+            }
+            Some(meant) => format!("did you mean `{}`?", one_line(meant)),
+            None => format!("it has `{}`", one_line(&known.join("`, `"))),
+        };
+        let problem =
+            format!("`{key}` names `{}`, but {id} observes no such entry", one_line(unknown));
+        return Err(config.refuse(&[key], problem).hint(hint));
+    }
+    let mut seen = spec.entries.iter().filter(|entry| !entry.is_among(&model.critic_only));
+    if !model.critic_only.is_empty() && seen.all(|entry| entry.size() == 0) {
+        let problem = "`model.critic_only` leaves the policy nothing to see";
+        return Err(config.refuse(&["model.critic_only"], problem));
+    }
+    let least = model.cnn.least_side();
+    if let Some(small) = spec.images().iter().find(|image| image.height.min(image.width) < least) {
+        let (width, height) = (small.width, small.height);
+        let problem = format!(
+            "the CNN needs images of at least {least} pixels a side, found {width}x{height}"
+        );
+        let keys = ["model.cnn", "model.images", "env.id"];
+        return Err(config
+            .refuse(&keys, problem)
+            .hint("give `model.cnn.layers` smaller kernels or strides"));
+    }
+    Ok(())
+}
