@@ -1,16 +1,17 @@
-# Pong from small frames, in minutes on two cores. Needs `pip install ale-py`.
+# Pong from small frames with DQN, in under half an hour on two cores. Needs `pip install ale-py`.
 name: pong-small
-steps: 1_500_000
+algorithm: dqn
+steps: 700_000
 env:
   id: ALE/Pong-v5
   # ALE's own batch skips, shrinks and stacks the frames.
   vector: true
   kwargs: {img_height: 42, img_width: 42, repeat_action_probability: 0.0, num_threads: 1}
-workers: {count: 2, envs: 8, rollout: 64, merge: gradients}
+workers: {count: 2, envs: 4, rollout: 16}
 model:
-  cnn: {layers: [[16, 4, 2], [32, 4, 2], [32, 3, 2]], features: 256}
-  hidden: []
-  shared: true
-ppo: {clip: 0.2, epochs: 4, minibatch: 256, lr: 1.0e-3, entropy: 0.01}
+  cnn: {layers: [[32, 6, 3], [32, 3, 2], [32, 3, 1]], features: 128}
+  hidden: [128]
+replay: {capacity: 100_000, warmup: 10_000, n_step: 4, save: false}
+dqn: {lr: 5.0e-4, batch: 64, updates_per_step: 0.1, target_every: 200, epsilon: 0.01, anneal: 0.1}
 normalize: {rewards: false}
 eval: {episodes: 4}

@@ -2,14 +2,13 @@
 
 use super::blocked::Engine;
 use super::buffer::Shape;
+use super::linear::MOST_DIRECT;
 use super::simd::InstructionSet;
 use crate::config::Precision;
 use crate::{Error, Result};
 
-/// A matrix with more weights than this is multiplied in blocks.
-const MOST_DIRECT: usize = 256 * 256;
-/// The same, where only the blocked kernel has the CPU's widest vectors.
-const MOST_DIRECT_IF_NARROWER: usize = 64 * 64;
+/// For [`MOST_DIRECT`], where only the blocked kernel has the CPU's widest vectors.
+const MOST_DIRECT_IF_NARROWER: usize = 48 * 64;
 /// A product less deep gains nothing from bf16. So a small observation is also never rounded.
 const LEAST_HALVED_DEPTH: usize = 32;
 

@@ -8,6 +8,11 @@ use super::narrow::transpose;
 use super::product::{Finish, Product, Start, Strided, multiply};
 use super::simd::Isa;
 
+/// A matrix with more weights than this is multiplied in blocks.
+pub(super) const MOST_DIRECT: usize = 256 * 256;
+/// Fewer rows take a smaller one directly in any case, which in f32 gives the same bits.
+const FEW_ROWS: usize = 12;
+
 /// `[inputs, width]`, in padded rows.
 pub(super) struct Linear {
     pub shape: Shape,
@@ -55,8 +60,16 @@ impl Linear {
     ) {
         let (weights, depth) = (&parameters[self.offset..], self.shape.rows);
         let shape = Shape { rows, ..self.shape };
-        let Method::Blocked(own) = &mut self.method else {
-            return multiply(isa, &Product { a: x, b: weights, depth, shape, start, finish }, out);
+        let is_brief = rows < FEW_ROWS && depth * shape.width <= MOST_DIRECT;
+        let own = match &mut self.method {
+            Method::Blocked(own) if !is_brief || own.engine.factors() > 1 => own,
+            _ => {
+                return multiply(
+                    isa,
+                    &Product { a: x, b: weights, depth, shape, start, finish },
+                    out,
+                );
+            }
         };
         let (engine, x) = (own.engine, (x.values, x.row_step));
         if parameters.is_newer_than(&mut self.versions[0]) {
