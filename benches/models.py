@@ -34,7 +34,7 @@ def compare(rlkit: str, name: str, sides: list[list[str]], repeats: int) -> floa
     ratios = sorted(first / second for first, second in pairs)
     spread = f"{statistics.median(ratios):.2f}x | {ratios[0]:.2f} to {ratios[-1]:.2f}"
     print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {spread} |", flush=True)
-    return ours
+    return float(ours)
 
 
 def ceiling() -> float:

@@ -59,6 +59,19 @@ def encode(states: dict[str, Any]) -> str | None:
     return json.dumps(states, default=lambda array: array.tolist()) if states else None
 
 
+def follow(value: Any, route: tuple[Any, ...]) -> Any:
+    """What is now where `Search.inside` once led, or None."""
+    try:
+        for name in route:
+            if isinstance(value, dict):
+                value = dict.get(value, name)
+            else:
+                value = value[name] if type(value) in (list, tuple) else vars(value)[name]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
 class Search:
     """The generators that can be reached from some objects, each by the path that leads to it."""
 
@@ -67,28 +80,38 @@ class Search:
         # That of the last reset.
         self.seed: int | None = None
         self.found: dict[str, Any] = {}
+        # For each, the names and indices from the roots to it.
+        self.routes: dict[str, tuple[object, ...]] = {}
         self.looks = 0
 
     def look(self) -> dict[str, Any]:
         # Some are made on first use, so the search is repeated, less and less often.
         self.looks += 1
         if self.looks < 8 or self.looks.bit_count() == 1:
-            self.again()
+            return self.again()
+        # Seeding a space, for one, puts a new generator in the place of the old.
+        for path, route in self.routes.items():
+            if (current := follow(self.roots, route)) is not self.found[path]:
+                if not is_generator(current):
+                    return self.again()
+                self.found[path] = current
         return self.found
 
     def again(self) -> dict[str, Any]:
-        waiting = deque(self.roots.items())
+        waiting: deque[tuple[tuple[object, ...], Any]]
+        waiting = deque(((name,), root) for name, root in self.roots.items())
         seen: set[int] = set()
-        self.found = {}
+        self.found, self.routes = {}, {}
         while waiting and len(seen) < MAX_VALUES:
-            path, value = waiting.popleft()
+            route, value = waiting.popleft()
             if id(value) not in seen:
                 seen.add(id(value))
                 if is_generator(value):
-                    self.found[path] = value
+                    path = ".".join(map(str, route))
+                    self.found[path], self.routes[path] = value, route
                 else:
                     inner = (item for item in self.inside(value) if not isinstance(item[1], PLAIN))
-                    waiting.extend((f"{path}.{name}", part) for name, part in inner)
+                    waiting.extend(((*route, name), part) for name, part in inner)
         return self.found
 
     def inside(self, value: Any) -> Iterator[tuple[object, Any]]:

@@ -68,9 +68,9 @@ fn sac_and_td3_learn_from_pixels() {
         let (sandbox, often) = (project(), format!("{algorithm}.updates_per_step=1"));
         let lamp = ["env.id=sights.py:Lamp", SMALL_CNN, "steps=3000", "replay.warmup=512", &often];
         off_policy::train(&sandbox, algorithm, "run", &lamp);
-        // A blind policy gets -0.5 at best.
+        // A blind policy gets -1.
         let score = sandbox.json(&["eval", "run"])["return_mean"].as_f64().unwrap();
-        assert!(score > -0.25, "{algorithm}: {score}");
+        assert!(score > -0.5, "{algorithm}: {score}");
     }
 }
 

@@ -51,6 +51,12 @@ fn generators_that_an_environment_keeps_repeat_and_resume() {
 }
 
 #[test]
+fn a_generator_that_each_reset_replaces_repeats_and_resumes() {
+    let settings = ["env.id=environments.py:Pixels", "env.kwargs.shape=[3]", "workers.rollout=10"];
+    assert_repeats_and_resumes(&settings, ["steps=200", "steps=320"]);
+}
+
+#[test]
 fn global_noise_resumes_where_no_episode_is_unfinished() {
     for rollout in ["workers.rollout=10", "workers.rollout=15"] {
         let settings = ["env.id=as_written.py:GlobalNoise", rollout];

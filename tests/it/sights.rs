@@ -6,7 +6,7 @@ use crate::export::play_onnx;
 use crate::gymnasium::{assert_says, check_dataset, project, small};
 use crate::models::{SMALL_CNN, assert_replay_resumes_exactly, assert_resumes_exactly};
 use crate::off_policy;
-use crate::sandbox::{Sandbox, stderr};
+use crate::sandbox::{Sandbox, repository, stderr};
 
 pub const MIXED: [&str; 3] =
     ["env.id=sights.py:Signpost", "model.images=[camera, wrist]", SMALL_CNN];
@@ -170,9 +170,29 @@ fn keys_that_do_not_fit_the_observation_are_refused() {
     assert!(!sandbox.path("runs").exists());
 
     sandbox.json(&small("run", &MIXED));
-    let other = sandbox.refusal(&["eval", "run", "--env=environments.py:Nested"]);
+    let other = sandbox.refusal(&[
+        "eval",
+        "run",
+        "--env=environments.py:Nested",
+        "env.kwargs.actions=discrete",
+    ]);
     assert_says(&other, &["the policy's entries are", "\"camera\" [9, 11, 3]"]);
     let flawed =
         sandbox.exits(1, &small("flawed", &[&MIXED[..], &["env.kwargs.flaw=nan"]].concat()));
     assert_says(&stderr(&flawed), &["NaN in observation[5]"]);
+}
+
+#[test]
+fn a_stored_run_with_mixed_inputs_plays_as_it_did_and_resumes() {
+    let (sandbox, file) = (project(), "000000064.safetensors");
+    let stored = repository(&format!("tests/fixtures/mixed-format-1/{file}"));
+    let path =
+        sandbox.write(&format!("runs/run/checkpoints/{file}"), std::fs::read(stored).unwrap());
+    sandbox.json(&["eval", path.to_str().unwrap(), "--episodes=1", "--dataset=data.npz"]);
+    check_dataset(
+        &sandbox,
+        "assert np.allclose(data['actions'].ravel(), [-0.005007, 0.0595, -0.000727, -0.007589, 0.00084], atol=1e-5)",
+    );
+    let said = stderr(&sandbox.exits(0, &["train", "--resume", "runs/run", "steps=128"]));
+    assert!(said.contains("from step 64") && !said.contains("differ"), "{said}");
 }

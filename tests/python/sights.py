@@ -68,4 +68,4 @@ class Lamp(gym.Env):
         return picture, {}
 
     def step(self, action):
-        return self.picture, -abs(action[0] - (self.side - 0.5)), True, False, {}
+        return self.picture, -abs(action[0] - (2 * self.side - 1)), True, False, {}

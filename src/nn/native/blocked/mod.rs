@@ -228,13 +228,14 @@ impl Job<'_> {
                 count: R.min(a.rows.count - first),
                 below: c_rows(),
             };
-            let mut column = block.columns.start;
-            while column < block.columns.end {
-                let tile = Tile { b, into: self.into, block, rows: &rows, column, ahead: ahead() };
+            // From the right, so that overlapping rows are added in their order whatever the tiles' shape.
+            let mut end = block.columns.end;
+            while end > block.columns.start {
+                let tile = Tile { b, into: self.into, block, rows: &rows, end, ahead: ahead() };
                 // SAFETY: `Job::new` has checked every row and every `k`, and no tile is wider than
                 // what is left. Only vectors of 16 lanes can leave a single one.
-                column += unsafe {
-                    match (block.columns.end - column) / L::LANES {
+                end -= unsafe {
+                    match (end - block.columns.start) / L::LANES {
                         left if left >= V => tile.compute::<L, V>(lanes),
                         1 if L::LANES == 16 => tile.compute::<L, 1>(lanes),
                         _ => tile.compute::<L, 2>(lanes),
@@ -250,7 +251,8 @@ struct Tile<'a, const R: usize> {
     into: Into<'a>,
     block: &'a Block<'a>,
     rows: &'a Rows<R>,
-    column: usize,
+    /// The column after its last.
+    end: usize,
     ahead: Ahead,
 }
 
@@ -262,7 +264,8 @@ impl<const R: usize> Tile<'_, R> {
     #[inline(never)]
     #[expect(clippy::needless_range_loop, reason = "constant bounds unroll into registers")]
     unsafe fn compute<L: Lanes, const V: usize>(&self, lanes: L) -> usize {
-        let Self { b, into, block, rows, column, ahead } = *self;
+        let Self { b, into, block, rows, end, ahead } = *self;
+        let column = end - V * L::LANES;
         lanes.enter(
             #[inline(always)]
             // SAFETY: the caller's promise. C is reached only through the pointers in `rows`.
