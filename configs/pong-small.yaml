@@ -9,7 +9,12 @@ env:
   kwargs: {img_height: 42, img_width: 42, repeat_action_probability: 0.0, num_threads: 1}
 workers: {count: 2, envs: 4, rollout: 16}
 model:
-  cnn: {layers: [[32, 6, 3], [32, 3, 2], [32, 3, 1]], features: 128}
+  cnn:
+    layers: [[32, 6, 3], [32, 3, 2], [32, 3, 1]]
+    features: 128
+    # The background's grey. Unless that is zero, it drowns a ball of one pixel.
+    pixel_mean: 87
+    pixel_std: 85
   hidden: [128]
 replay: {capacity: 100_000, warmup: 10_000, n_step: 4, save: false}
 dqn: {lr: 5.0e-4, batch: 64, updates_per_step: 0.1, target_every: 200, epsilon: 0.01, anneal: 0.1}

@@ -45,6 +45,10 @@ section! {
         layers: Vec<Vec<usize>> = vec![vec![32, 8, 4], vec![64, 4, 2], vec![64, 3, 1]],
         /// The width of the dense layer after them.
         features: usize = 512,
+        /// This is taken from each pixel, which is from 0 to 255.
+        pixel_mean: f64 = 0.0,
+        /// The rest is divided by this.
+        pixel_std: f64 = 255.0,
     }
 }
 
@@ -97,6 +101,10 @@ choice! {
 }
 
 impl CnnConfig {
+    pub(crate) fn is_usual(&self) -> bool {
+        serde_json::json!(self) == serde_json::json!(Self::default())
+    }
+
     /// As `[filters, kernel, stride]`.
     pub(crate) fn convolutions(&self) -> impl DoubleEndedIterator<Item = [usize; 3]> {
         self.layers.iter().filter_map(|layer| layer[..].try_into().ok())
@@ -117,6 +125,16 @@ impl CnnConfig {
             let what = "a list of [filters, kernel, stride]";
             config.require(layer.len() == 3, key, what, format_args!("{layer:?}"))?;
             layer.iter().try_for_each(|&number| config.check_count(key, number, 1..=MILLION))?;
+        }
+        for (key, least, value) in [("mean", 0.0, self.pixel_mean), ("std", 1.0, self.pixel_std)] {
+            let (key, what) =
+                (format!("model.cnn.pixel_{key}"), format!("from {least} to 255, as pixels are"));
+            config.require(
+                (least..=255.0).contains(&value),
+                &key,
+                what,
+                format_args!("{value:?}"),
+            )?;
         }
         config.check_count("model.cnn.features", self.features, 1..=MILLION)
     }

@@ -6,6 +6,8 @@ use crate::config::Activation;
 use crate::env::{Image, ObservationSpace, Spec, le_floats};
 
 pub(crate) const LEAKY_SLOPE: f32 = 0.01;
+/// From 0 to 1.
+pub(crate) const PLAIN_PIXELS: (f32, f32) = (0.0, 255.0);
 pub(crate) const LAYER_NORM_EPSILON: f32 = 1e-5;
 
 /// What a layer computes, and its tensors in their order.
@@ -74,8 +76,10 @@ pub(crate) struct Architecture {
     pub input: ObservationSpace,
     pub frames: usize,
     pub extra: usize,
-    /// Those of one frame. Pixels are divided by 255, and their frames stacked as channels.
+    /// Those of one frame. Their frames are stacked as channels.
     pub images: Vec<Image>,
+    /// `(mean, std)`: a pixel is read as `(byte - mean) / std`.
+    pub pixels: (f32, f32),
     pub layers: Vec<Layer>,
 }
 
@@ -86,7 +90,14 @@ fn size(shape: &[usize]) -> usize {
 
 impl Architecture {
     pub fn new(spec: &Spec, frames: usize) -> Self {
-        Self { input: spec.observation, frames, extra: 0, images: spec.images(), layers: vec![] }
+        Self {
+            input: spec.observation,
+            frames,
+            extra: 0,
+            images: spec.images(),
+            pixels: PLAIN_PIXELS,
+            layers: vec![],
+        }
     }
 
     /// Adds a layer, and returns it as a source. `scale` is the gain of its initial weights, or the

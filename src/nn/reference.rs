@@ -62,9 +62,9 @@ impl Reference<'_> {
         (0..bytes.len().max(numbers.len()) / width).map(row).collect()
     }
 
-    /// As channel, row, column, from 0 to 1.
+    /// As channel, row, column.
     fn pixels(&self, row: &[u8], image: usize) -> Vec<f64> {
-        let Architecture { input, frames, images, .. } = self.architecture;
+        let Architecture { input, frames, images, pixels: (mean, std), .. } = self.architecture;
         let Image { start, height, width, channels, channels_first } = images[image];
         let area = height * width;
         let pixel = |index: usize| {
@@ -72,7 +72,8 @@ impl Reference<'_> {
                 (index / area / channels, index / area % channels, index % area);
             let within =
                 if channels_first { channel * area + place } else { place * channels + channel };
-            f64::from(row[frame * input.size() + start + within]) / 255.0
+            (f64::from(row[frame * input.size() + start + within]) - f64::from(*mean))
+                / f64::from(*std)
         };
         (0..frames * channels * area).map(pixel).collect()
     }

@@ -91,7 +91,12 @@ fn mixed() -> Architecture {
         crate::env::Image { start: 12, height: 5, width: 7, channels: 3, channels_first: false },
         crate::env::Image { start: 117, height: 6, width: 4, channels: 1, channels_first: true },
     ];
-    let mut all = Architecture { images, extra: 2, ..empty(Mixed { numbers: 3, pixels: 129 }, 2) };
+    let mut all = Architecture {
+        images,
+        extra: 2,
+        pixels: (87.0, 150.0),
+        ..empty(Mixed { numbers: 3, pixels: 129 }, 2)
+    };
     let tops = [0, 1, 1].map(|image| {
         let first = Operation::Convolution { filters: 3, kernel: 3, stride: 2, image };
         stack(&mut all, &[first, dense(5 + image, Relu)]).unwrap()

@@ -60,6 +60,7 @@ impl Model {
 /// Returns the last of its layers.
 fn add_cnn(layers: &mut Architecture, name: &str, cnn: &CnnConfig, image: usize) -> usize {
     let mut top = None;
+    layers.pixels = (cnn.pixel_mean as f32, cnn.pixel_std as f32);
     for (index, [filters, kernel, stride]) in cnn.convolutions().enumerate() {
         let convolution = Operation::Convolution { filters, kernel, stride, image };
         top = layers.push(&format!("{name}.conv{index}"), top, convolution, SQRT_2);

@@ -86,9 +86,7 @@ impl Plan {
             all.push(format!("`model.precision` is bf16, but {why}; this run computes in f32"));
         }
         let (cnn, usual) = (&model.cnn, CnnConfig::default());
-        if (&cnn.layers, cnn.features) != (&usual.layers, usual.features)
-            && self.model.architecture.images.is_empty()
-        {
+        if !cnn.is_usual() && self.model.architecture.images.is_empty() {
             all.push(format!(
                 "`model.cnn` has no effect: the observation is no Box of uint8, from 0 to 255 and at least \
                  {} pixels a side, and `model.images` names none",

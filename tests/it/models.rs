@@ -8,7 +8,8 @@ use crate::gymnasium::{assert_says, project, small};
 use crate::off_policy;
 use crate::sandbox::{Sandbox, stderr};
 
-pub const SMALL_CNN: &str = "model.cnn={layers: [[8, 3, 2], [8, 2, 1]], features: 16}";
+pub const SMALL_CNN: &str =
+    "model.cnn={layers: [[8, 3, 2], [8, 2, 1]], features: 16, pixel_mean: 10, pixel_std: 200}";
 
 pub fn trained_return(sandbox: &Sandbox, arguments: &[&str]) -> f64 {
     sandbox.json(&[&["train", "log.curve=false", "--config"], arguments].concat());
@@ -112,6 +113,7 @@ fn a_cnn_that_cannot_work_is_refused_and_one_without_an_image_is_warned_of() {
         ("model.cnn.layers=[[8, 30, 1], [8, 30, 1]]", "at least 59 pixels a side"),
         ("model.cnn.layers=[[8, 3]]", "[filters, kernel, stride], found [8, 3]"),
         ("model.cnn.layers=[[8, 3, 0]]", "found 0"),
+        ("model.cnn.pixel_std=0.25", "from 1 to 255, as pixels are"),
         ("model.cnn.layers=[]", "from 1 to 256 layers"),
         ("model.cnn.layers=[[1e6, 1, 1], [1e6, 1, 1]]", "cannot fit in memory"),
     ] {

@@ -30,6 +30,8 @@ pub(super) struct Convolution {
     /// For the first layer: where each frame of its image is in a sample's bytes, and room for floats.
     frames: Vec<std::ops::Range<usize>>,
     pixels: Buffer,
+    /// As [`Architecture::pixels`](crate::nn::Architecture::pixels).
+    reading: (f32, f32),
     outputs: Buffer,
     /// In panels: a row for each filter, with a column for each float of a window. With its version.
     transposed: (Buffer, u64),
@@ -75,6 +77,7 @@ impl Convolution {
             taps: (0..channels * area).map(tap).collect(),
             frames,
             pixels: Buffer::default(),
+            reading: architecture.pixels,
             outputs: Buffer::default(),
             transposed: Default::default(),
         }
@@ -100,11 +103,12 @@ impl Convolution {
         let Some(size) = self.frames.first().map(ExactSizeIterator::len) else { return };
         let mut to = self.pixels.grow(count * self.steps[0]).chunks_exact_mut(size);
         let (rows, frames) = (samples.bytes_from(first).take(count), &self.frames);
+        let (mean, scale) = (self.reading.0, self.reading.1.recip());
         vectorized!(isa, {
             for row in rows {
                 for (frame, to) in frames.iter().zip(&mut to) {
                     for (to, &byte) in to.iter_mut().zip(&row[frame.clone()]) {
-                        *to = f32::from(byte) * (1.0 / 255.0);
+                        *to = (f32::from(byte) - mean) * scale;
                     }
                 }
             }

@@ -60,7 +60,8 @@ impl Graph {
 
     /// Takes apart rows of floats or of bytes.
     pub fn inputs(&self, rows: &Tensor) -> Result<Inputs> {
-        let Architecture { input, frames, extra, images, .. } = &self.architecture;
+        let Architecture { input, frames, extra, images, pixels: (mean, std), .. } =
+            &self.architecture;
         if !input.has_pixels() {
             return Ok(Inputs { numbers: rows.shallow_clone(), images: vec![] });
         }
@@ -82,7 +83,11 @@ impl Graph {
             };
             let bytes =
                 channels_last.f_contiguous()?.f_view([-1, height, width, frames * channels])?;
-            bytes.f_to_kind(Kind::Float)?.f_div_scalar_(255.0)?.f_permute([0, 3, 1, 2])
+            let mut floats = bytes.f_to_kind(Kind::Float)?;
+            if *mean != 0.0 {
+                floats = floats.f_sub_scalar_(f64::from(*mean))?;
+            }
+            floats.f_div_scalar_(f64::from(*std))?.f_permute([0, 3, 1, 2])
         };
         let images = images.iter().map(pixels).collect::<Result<_>>()?;
         if numbers + extra == 0 {

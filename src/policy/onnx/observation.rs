@@ -87,7 +87,7 @@ impl<'a> Observation<'a> {
         builder.clip(x, &[-frozen.clip], &[frozen.clip])
     }
 
-    /// One of the architecture's images, as channels from 0 to 1.
+    /// One of the architecture's images, as channels.
     pub fn pixels(&self, builder: &mut Builder, index: usize) -> Value {
         let (architecture, mut x) = (&self.policy.model.architecture, self.raw);
         let image @ Image { height, width, channels, channels_first, .. } =
@@ -98,7 +98,8 @@ impl<'a> Observation<'a> {
             x = builder.reshape(x, &[architecture.frames, self.width]);
             x = builder.slice(x, 2, *start, image.size());
         }
-        x = builder.combine("Div", x, &[255.0]);
+        x = builder.combine("Sub", x, &[architecture.pixels.0]);
+        x = builder.combine("Div", x, &[architecture.pixels.1]);
         if !channels_first {
             x = builder.reshape(x, &[architecture.frames, height * width, channels]);
             x = builder.apply_with("Transpose", &[x], [Attribute::of_ints("perm", &[0, 1, 3, 2])]);

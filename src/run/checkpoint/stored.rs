@@ -9,6 +9,7 @@ use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
 use crate::math::{moments, packed, random};
+use crate::nn::architecture::PLAIN_PIXELS;
 use crate::{config, env, nn, policy};
 
 /// Declares stored types.
@@ -127,6 +128,8 @@ stored! {
 
     pub struct Model {
         frames: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pixels: Option<(f32, f32)>,
         layers: Vec<Layer>,
         squash: Vec<Option<(f32, f32)>>,
         deviation: Deviation,
@@ -324,11 +327,19 @@ impl Model {
         };
         let (frames, layers) =
             (architecture.frames, architecture.layers.iter().map(layer).collect());
-        Self { frames, layers, squash: rule.squash.clone(), deviation: rule.deviation.into() }
+        let pixels = Some(architecture.pixels).filter(|&own| own != PLAIN_PIXELS);
+        Self {
+            frames,
+            pixels,
+            layers,
+            squash: rule.squash.clone(),
+            deviation: rule.deviation.into(),
+        }
     }
 
     pub fn on(self, spec: env::Spec) -> policy::Model {
         let mut architecture = nn::Architecture::new(&spec, self.frames);
+        architecture.pixels = self.pixels.unwrap_or(PLAIN_PIXELS);
         for Layer { name, source, operation } in self.layers {
             architecture.push(&name, source, operation.into(), 1.0);
         }
