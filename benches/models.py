@@ -16,11 +16,11 @@ from same_work import time_rlkit
 
 QUIET = ["eval.episodes=0", "log.curve=false"]
 WIDTH = 1024
-WIDE = [WORKLOAD, *BATCHED, "steps=24576", f"model.hidden=[{WIDTH}, {WIDTH}]"]
+WIDE = [WORKLOAD, *BATCHED, "steps=49152", f"model.hidden=[{WIDTH}, {WIDTH}]"]
 WORK = {
     "catch": ["--config=catch", *QUIET],
     "recall": ["--config=recall", *QUIET],
-    "pong": ["--config=pong", "steps=12288", *QUIET],
+    "pong": ["--config=pong", "steps=8192", *QUIET],
     "wide": WIDE,
 }
 # Two trunks, each run once for a step and then, in two epochs, forward and twice backward.

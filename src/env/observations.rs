@@ -50,13 +50,15 @@ impl Observations {
     }
 
     /// All that is no pixel, [so many](ObservationSpace::numbers) for each observation.
-    #[inline]
+    #[inline(always)]
     pub fn numbers(&self, space: ObservationSpace) -> Cow<'_, [f32]> {
+        #[inline(never)]
+        fn among(bytes: &[u8], space: ObservationSpace) -> Vec<f32> {
+            bytes.chunks_exact(space.size()).flat_map(|row| space.numbers_in(row)).collect()
+        }
         match self {
             Self::Floats(values) => values.into(),
-            Self::Bytes(values) => {
-                values.chunks_exact(space.size()).flat_map(|row| space.numbers_in(row)).collect()
-            }
+            Self::Bytes(values) => among(values, space).into(),
         }
     }
 

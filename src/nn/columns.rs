@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use super::native::buffer::{Buffer, padded};
 
-/// The rows that the native backend takes at once: a multiple of its product's six rows and of the
+/// The rows that the native backend usually takes at once: a multiple of its product's six rows and of the
 /// widest vector.
 pub(crate) const TILE: usize = 144;
 
@@ -21,6 +21,7 @@ impl Columns {
     }
 
     /// Changes the shape, and loses the content if that takes other room.
+    #[inline]
     pub fn reshape(&mut self, columns: usize, rows: usize) {
         if self.stride != padded(rows).max(TILE) || self.values.len() != columns * self.stride {
             *self = Self::zeros(columns, rows);

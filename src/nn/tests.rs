@@ -295,15 +295,26 @@ fn blocked_products_give_the_bits_of_direct_ones_however_wide_their_vectors() {
 #[test]
 fn bf16_is_near_f32_and_follows_a_change_of_the_weights() {
     let layers = [dense(45, Tanh), dense(33, Silu), Operation::Lstm { units: 35 }];
-    let (architecture, set) =
-        (network(Vector(37), 1, &[(&layers, &[2])]), InstructionSet::available()[0]);
+    assert_near_f32(&network(Vector(37), 1, &[(&layers, &[2])]), 5);
+}
+
+#[test]
+fn a_wide_network_in_bf16_takes_more_than_a_tile_of_rows() {
+    let layers = [dense(300, Tanh), Norm, dense(260, Elu)];
+    assert_near_f32(&network(Vector(37), 1, &[(&layers, &[2])]), TILE);
+}
+
+/// For so many steps of three environments, in one pass.
+fn assert_near_f32(architecture: &Architecture, steps: usize) {
+    let set = InstructionSet::available()[0];
     for halved in [Engine::Emulated(set)].into_iter().chain(Engine::bf16()) {
-        let build = native_build(&architecture, 3);
+        let build = native_build(architecture, 3);
         let mut rounding = set.dispatch(Build {
             engines: Engines { halved: Some(halved), ..build.engines },
             ..build
         });
-        for trial in [0, 1].map(|seed| Trial::new(&architecture, 3, 5, seed)) {
+        assert!(rounding.max_rows() >= 3 * steps);
+        for trial in [0, 1].map(|seed| Trial::new(architecture, 3, steps, seed)) {
             rounding.set_weights(&trial.weights).unwrap();
             let rough = trial.run(&mut *rounding).unwrap().gradient;
             let exact = trial.run(&mut *native_with(&trial, set, None)).unwrap().gradient;

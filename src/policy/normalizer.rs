@@ -52,26 +52,38 @@ impl Normalizer {
 
 impl Frozen {
     /// Normalises the numbers of whole observations in place, from element `start` on.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&self, rows: &mut Observations, start: usize) {
-        let rule =
-            |x: f32, mean: &f32, scale: &f32| ((x - mean) * scale).max(-self.clip).min(self.clip);
+        match rows {
+            Observations::Floats(values) if values.len() - start <= self.mean.len() => {
+                self.apply_to_run(&mut values[start..])
+            }
+            _ => self.apply_to_many(rows, start),
+        }
+    }
+
+    #[inline(always)]
+    fn normalized(&self, x: f32, mean: f32, scale: f32) -> f32 {
+        ((x - mean) * scale).max(-self.clip).min(self.clip)
+    }
+
+    #[inline(always)]
+    fn apply_to_run(&self, run: &mut [f32]) {
+        for ((x, &mean), &scale) in run.iter_mut().zip(&self.mean).zip(&self.scale) {
+            *x = self.normalized(*x, mean, scale);
+        }
+    }
+
+    fn apply_to_many(&self, rows: &mut Observations, start: usize) {
         match rows {
             Observations::Floats(values) => {
-                let mut rest = &mut values[start..];
-                while let Some(run @ [_, ..]) =
-                    rest.split_off_mut(..rest.len().min(self.mean.len()))
-                {
-                    for ((x, mean), scale) in run.iter_mut().zip(&self.mean).zip(&self.scale) {
-                        *x = rule(*x, mean, scale);
-                    }
-                }
+                values[start..].chunks_mut(self.mean.len()).for_each(|run| self.apply_to_run(run))
             }
             Observations::Bytes(bytes) => {
                 for row in bytes[start..].chunks_exact_mut(self.space.size()) {
-                    let numbers = &mut row.as_chunks_mut().0[..self.space.numbers()];
-                    for ((x, mean), scale) in numbers.iter_mut().zip(&self.mean).zip(&self.scale) {
-                        *x = rule(f32::from_le_bytes(*x), mean, scale).to_le_bytes();
+                    let numbers = row.as_chunks_mut().0[..self.space.numbers()].iter_mut();
+                    for ((x, &mean), &scale) in numbers.zip(&self.mean).zip(&self.scale) {
+                        *x = self.normalized(f32::from_le_bytes(*x), mean, scale).to_le_bytes();
                     }
                 }
             }

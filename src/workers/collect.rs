@@ -118,6 +118,7 @@ impl Collector {
         recorder: &mut impl Recorder,
         steps: usize,
     ) -> Result<(), Fault> {
+        let space = self.batch.spec().observation;
         for _ in 0..steps {
             self.halt.check()?;
             let (actor, stepped) = (&mut self.actor, &mut self.stepped);
@@ -129,7 +130,6 @@ impl Collector {
             self.finished.count(&mut self.episodes, stepped);
             self.meter.add(self.worker, stepped.steps());
             if self.moments.is_some() {
-                let space = self.batch.spec().observation;
                 let values = stepped.observations.numbers(space);
                 if stepped.absent.contains(&true) {
                     let rows = values.chunks_exact(space.numbers()).zip(&stepped.absent);

@@ -97,7 +97,7 @@ struct OnHost<I> {
     recording: Option<Recording>,
     /// Those of this rollout, if acting gives them: a shared trunk's for free, or an LSTM's.
     seen_values: Vec<f32>,
-    /// The loss's slopes for some sequences, at so many outputs.
+    /// The loss's slopes for a pass, at so many outputs.
     deltas: Columns,
     columns: usize,
     losses: Losses,
@@ -139,6 +139,16 @@ impl<I: Isa> OnHost<I> {
         let (values, rows) = (&rollout.observations, Rows::Chosen(samples));
         let memory = Some(Memory { widths, states });
         let input = Input { values, rows, starts: &starts, memory, pass: Pass::Learn };
+        self.add_gradient((rollout, objective), (input, samples), share)
+    }
+
+    /// Of one pass, whose rows are `samples`.
+    fn add_gradient(
+        &mut self,
+        (rollout, objective): (&Rollout, &Objective),
+        (input, samples): (Input, &[u32]),
+        share: f32,
+    ) -> Result<()> {
         let outputs = self.runner.network.forward(input)?;
         self.deltas.reshape(self.columns, samples.len());
         for (first, tile) in (0..).step_by(TILE).zip(samples.chunks(TILE)) {
@@ -210,14 +220,10 @@ impl<I: Isa> ActorCritic for OnHost<I> {
                 self.through_time((rollout, objective), &Sequences::new(runs), share)
             });
         }
-        for samples in rollout.order[minibatch].chunks(TILE) {
-            let (values, rows) = (&rollout.observations, Rows::Chosen(samples));
-            let outputs = network.forward(Input::new(values, rows, Pass::Learn))?;
-            self.slopes.gather((outputs, 0), rollout, samples);
-            self.losses += self.slopes.differentiate(self.isa, samples.len(), share, objective);
-            network.backward(&self.slopes.deltas, Wanted::WEIGHTS)?;
-        }
-        Ok(())
+        rollout.order[minibatch].chunks(network.max_rows()).try_for_each(|samples| {
+            let input = Input::new(&rollout.observations, Rows::Chosen(samples), Pass::Learn);
+            self.add_gradient((rollout, objective), (input, samples), share)
+        })
     }
 
     fn take_losses(&mut self) -> Result<Losses> {

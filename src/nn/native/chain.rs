@@ -78,6 +78,7 @@ enum Stage {
 }
 
 impl Stage {
+    #[inline(always)]
     fn outputs(&self) -> Strided<'_> {
         match self {
             Self::Convolution(own) => own.outputs(),
@@ -141,6 +142,7 @@ impl Chain {
         self.stages.last().map_or(Finish::Nothing, Stage::finish)
     }
 
+    #[inline(always)]
     pub fn forward<I: Isa>(&mut self, on: (I, &Parameters), samples: &Samples) {
         let mut x = samples.numbers;
         for stage in &mut self.stages {
@@ -230,6 +232,7 @@ impl Join {
         Self { width: widths.sum(), towers, numbers: numbers.into(), outputs, deltas }
     }
 
+    #[inline(never)]
     fn forward<I: Isa>(&mut self, on: (I, &Parameters), samples: &Samples) {
         self.towers.iter_mut().for_each(|(tower, _)| tower.forward(on, samples));
         let towers = self.towers.iter().map(|(tower, width)| (tower.outputs(samples), 0..*width));

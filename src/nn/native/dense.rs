@@ -2,8 +2,9 @@
 
 use super::buffer::{Buffer, Parameters, Shape};
 use super::chain::Builder;
-use super::linear::{Linear, add_rows};
+use super::linear::Linear;
 use super::math::{elu_in_place, silu_in_place, tanh_in_place};
+use super::narrow::add_rows;
 use super::norm::Norm;
 use super::product::{Finish, Start, Strided};
 use super::simd::Isa;
@@ -41,11 +42,13 @@ impl Dense {
         self.norm = Some((Norm::new(layer.output[0]), gain));
     }
 
+    #[inline(always)]
     pub fn outputs(&self) -> Strided<'_> {
         let values = self.norm.as_ref().map_or(&self.activations, |(norm, _)| &norm.outputs);
         Strided::rows(values, self.linear.shape.stride())
     }
 
+    #[inline(always)]
     pub fn forward<I: Isa>(
         &mut self,
         on @ (isa, parameters): (I, &Parameters),

@@ -37,6 +37,29 @@ struct Blocked {
     scratch: Buffer,
 }
 
+impl Blocked {
+    /// With its own copy of the weights, which are the product's B.
+    fn forward<I: Isa>(&mut self, isa: I, product: &Product, is_stale: bool, out: &mut [f32]) {
+        let Product { a, b, depth, shape, start, finish } = *product;
+        let (on, x) = ((isa, self.engine), (a.values, a.row_step));
+        if is_stale {
+            self.weights.fill(on, (b, shape.stride()), Shape { rows: depth, ..shape });
+        }
+        let a = rows_of_words(on, x, Shape { width: depth, ..shape }, &mut self.scratch);
+        let (into, finish) = match (start, finish) {
+            (Start::Bias(bias), Finish::Relu) => {
+                (Into::Biased { bias, relu: true }, Finish::Nothing)
+            }
+            (Start::Bias(bias), _) => (Into::Biased { bias, relu: false }, finish),
+            (Start::Accumulate, _) => (Into::Sum, finish),
+            (Start::Zero, _) => (Into::Product, finish),
+        };
+        let c_rows = Offsets::every(shape.stride(), shape.rows);
+        blocked::multiply(self.engine, (a, self.weights.panels()), into, (out, c_rows));
+        finish.apply(isa, shape, out);
+    }
+}
+
 impl Linear {
     /// It is blocked if it has an `engine`. To pass deltas down, it needs whole lines of rows.
     pub fn new(shape: Shape, offset: usize, engine: Option<Engine>) -> Self {
@@ -51,42 +74,24 @@ impl Linear {
     }
 
     /// `out = finish(start + x W)`, for `rows` rows.
+    // Acting for a few environments, the call would take as long as a small product.
+    #[inline(always)]
     pub fn forward<I: Isa>(
         &mut self,
         (isa, parameters): (I, &Parameters),
-        (x, rows): (Strided, usize),
+        (a, rows): (Strided, usize),
         (start, finish): (Start, Finish),
         out: &mut [f32],
     ) {
-        let (weights, depth) = (&parameters[self.offset..], self.shape.rows);
-        let shape = Shape { rows, ..self.shape };
-        let is_brief = rows < FEW_ROWS && depth * shape.width <= MOST_DIRECT;
-        let own = match &mut self.method {
-            Method::Blocked(own) if !is_brief || own.engine.factors() > 1 => own,
-            _ => {
-                return multiply(
-                    isa,
-                    &Product { a: x, b: weights, depth, shape, start, finish },
-                    out,
-                );
+        let (b, depth) = (&parameters[self.offset..], self.shape.rows);
+        let product = Product { a, b, depth, shape: Shape { rows, ..self.shape }, start, finish };
+        let is_brief = rows < FEW_ROWS && depth * self.shape.width <= MOST_DIRECT;
+        match &mut self.method {
+            Method::Blocked(own) if !is_brief || own.engine.factors() > 1 => {
+                own.forward(isa, &product, parameters.is_newer_than(&mut self.versions[0]), out)
             }
-        };
-        let (engine, x) = (own.engine, (x.values, x.row_step));
-        if parameters.is_newer_than(&mut self.versions[0]) {
-            own.weights.fill((isa, engine), (weights, shape.stride()), self.shape);
+            _ => multiply(isa, &product, out),
         }
-        let a = rows_of_words((isa, engine), x, Shape { rows, width: depth }, &mut own.scratch);
-        let (into, finish) = match (start, finish) {
-            (Start::Bias(bias), Finish::Relu) => {
-                (Into::Biased { bias, relu: true }, Finish::Nothing)
-            }
-            (Start::Bias(bias), _) => (Into::Biased { bias, relu: false }, finish),
-            (Start::Accumulate, _) => (Into::Sum, finish),
-            (Start::Zero, _) => (Into::Product, finish),
-        };
-        let c_rows = Offsets::every(shape.stride(), rows);
-        blocked::multiply(engine, (a, own.weights.panels()), into, (out, c_rows));
-        finish.apply(isa, shape, out);
     }
 
     /// `below = finish(deltas Wᵀ)`, in rows that are `step` apart. Only a blocked one with nothing
@@ -143,12 +148,6 @@ impl Linear {
         let c_rows = Offsets::every(shape.stride(), shape.rows);
         blocked::multiply(own.engine, factors, Into::Sum, (gradient, c_rows));
     }
-}
-
-/// Adds each row of `deltas` to `sums`.
-pub(super) fn add_rows<I: Isa>(isa: I, deltas: &[f32], shape: Shape, sums: &mut [f32]) {
-    let ones = Strided { values: &[1.0], row_step: 0, depth_step: 0 };
-    accumulate(isa, ones, deltas, shape.rows, Shape { rows: 1, ..shape }, sums);
 }
 
 /// `c += a b`.

@@ -9,8 +9,9 @@ use fearless_simd::prelude::*;
 
 use super::buffer::{Buffer, Parameters, Shape, padded, stride};
 use super::chain::{Builder, Samples};
-use super::linear::{Linear, add_rows};
+use super::linear::Linear;
 use super::math::{sigmoid, tanh};
+use super::narrow::add_rows;
 use super::product::{Finish, Start, Strided};
 use super::simd::{Isa, vectorized};
 use crate::nn::Layer;

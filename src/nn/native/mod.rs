@@ -33,7 +33,7 @@ pub(crate) use buffer::LINE;
 pub(crate) use engines::Engines;
 
 use super::{
-    Adam, Architecture, Columns, Input, Network, NetworkState, Pass, Placement, TILE, Wanted,
+    Adam, Architecture, Columns, Input, Layer, Network, NetworkState, Pass, Placement, TILE, Wanted,
 };
 use crate::Result;
 use adam::AdamState;
@@ -61,6 +61,21 @@ pub(crate) fn workspace_bytes(architecture: &Architecture) -> f64 {
     let layers = architecture.layers.iter().map(|layer| floats(layer.output));
     let gates = architecture.memory().map_or(0.0, |units| 8.0 * floats([units, 1, 1]));
     4.0 * (architecture.inputs() as f64 + layers.sum::<f64>() + gates)
+}
+
+fn max_rows(architecture: &Architecture, engines: Engines) -> usize {
+    let is_wide = |layer: &Layer| layer.input[0] * layer.output[0] > linear::MOST_DIRECT;
+    if architecture.memory().is_some() {
+        usize::MAX
+    } else if engines.halved.is_some()
+        && architecture.images.is_empty()
+        && architecture.layers.iter().any(is_wide)
+    {
+        // In bf16, one tile's sums take less time than fetching a wide layer's gradient to add them to.
+        4 * TILE
+    } else {
+        TILE
+    }
 }
 
 /// Makes a network on an instruction set.
@@ -93,6 +108,7 @@ impl WithIsa for Build<'_> {
             optimiser: AdamState::new(layout.size),
             layout,
             envs,
+            max_rows: max_rows(architecture, engines),
             memory: vec![0.0; trunks.len() * 2 * envs * architecture.memory().unwrap_or(0)],
             trunks,
             constants,
@@ -113,6 +129,7 @@ struct Native<I> {
     gradient: Buffer,
     optimiser: AdamState,
     envs: usize,
+    max_rows: usize,
     /// As [`NetworkState::recurrent`].
     memory: Vec<f32>,
     trunks: Vec<Trunk>,
@@ -124,7 +141,7 @@ struct Native<I> {
     input_slopes: Columns,
 }
 
-struct Forward<'a, I>(&'a mut Native<I>, Input<'a>);
+struct Forward<'a, I>(&'a mut Native<I>, &'a Input<'a>);
 
 impl<I: Isa> WithIsa for Forward<'_, I> {
     type Output = ();
@@ -141,11 +158,11 @@ impl<I: Isa> WithIsa for Forward<'_, I> {
         };
         // A head that reads the input itself needs padded rows.
         let may_stay = input.pass != Pass::Learn && !trunks[wanted.start].chain.is_empty();
-        let in_place = staging.fill(architecture, &input, may_stay);
+        let in_place = staging.fill(architecture, input, may_stay);
         if !memory.is_empty() {
-            staging.fill_timeline(&input, *envs);
-            outputs.reshape(architecture.outputs(), rows);
+            staging.fill_timeline(input, *envs);
         }
+        outputs.reshape(architecture.outputs(), rows);
         let mut samples = staging.samples();
         samples.numbers = in_place.unwrap_or(samples.numbers);
         for index in wanted {
@@ -182,13 +199,13 @@ impl<I: Isa> Native<I> {
 
 impl<I: Isa> Network for Native<I> {
     fn max_rows(&self) -> usize {
-        if self.memory.is_empty() { TILE } else { usize::MAX }
+        self.max_rows
     }
 
     fn forward(&mut self, input: Input) -> Result<&Columns> {
         match (input.pass, self.acting, self.isa) {
-            (Pass::Act(_), Some(set), _) => set.dispatch(Forward(self, input)),
-            (.., isa) => Forward(self, input).run(isa),
+            (Pass::Act(_), Some(set), _) => set.dispatch(Forward(self, &input)),
+            (.., isa) => Forward(self, &input).run(isa),
         }
         Ok(&self.outputs)
     }

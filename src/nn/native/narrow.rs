@@ -62,6 +62,43 @@ unsafe fn dots<I: Isa, const R: usize>(
     }
 }
 
+/// Adds each row of `deltas` to `sums`.
+pub(super) fn add_rows<I: Isa>(isa: I, deltas: &[f32], shape: Shape, sums: &mut [f32]) {
+    let sums = &mut sums[..shape.columns()];
+    vectorized!(isa, {
+        let done = add_strips::<I, 8>(isa, (deltas, shape), 0, sums);
+        let done = add_strips::<I, 4>(isa, (deltas, shape), done, sums);
+        add_strips::<I, 1>(isa, (deltas, shape), done, sums);
+    });
+}
+
+/// Does as many strips of `V` vectors as there are from `column` on, and gives the column after them.
+#[inline(always)]
+fn add_strips<I: Isa, const V: usize>(
+    isa: I,
+    (deltas, shape): (&[f32], Shape),
+    mut column: usize,
+    sums: &mut [f32],
+) -> usize {
+    while let Some(strip) = sums.get_mut(column..column + V * I::LANES) {
+        let mut totals = [isa.splat(0.0); V];
+        for (v, total) in totals.iter_mut().enumerate() {
+            *total = isa.load(strip, v * I::LANES);
+        }
+        for row in 0..shape.rows {
+            let own = &deltas[row * shape.stride() + column..][..V * I::LANES];
+            for (v, total) in totals.iter_mut().enumerate() {
+                *total += isa.load(own, v * I::LANES);
+            }
+        }
+        for (v, total) in totals.into_iter().enumerate() {
+            isa.store(strip, v * I::LANES, total);
+        }
+        column += V * I::LANES;
+    }
+    column
+}
+
 /// Adds the sum of each of `rows`, which are `length` long, to its entry of `sums`.
 pub(super) fn add_row_sums<I: Isa>(isa: I, rows: Strided, length: usize, sums: &mut [f32]) {
     vectorized!(isa, {

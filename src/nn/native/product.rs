@@ -103,6 +103,9 @@ pub(super) fn multiply<I: Isa>(isa: I, product: &Product, c: &mut [f32]) {
             band::<I, 6, 2>(isa, product, c, 0..tall);
             band::<I, 4, 2>(isa, product, c, tall..fours);
         }
+        if I::REGISTERS >= 32 && rows - fours == 3 {
+            return band::<I, 3, 4>(isa, product, c, fours..rows);
+        }
         band::<I, 2, 4>(isa, product, c, fours..twos);
         band::<I, 1, 8>(isa, product, c, twos..rows);
     }

@@ -20,7 +20,7 @@ pub(super) struct Staging {
 
 impl Staging {
     /// A row's numbers are left where they are if they lie in order and `may_stay`; then it gives them.
-    #[inline]
+    #[inline(always)]
     pub fn fill<'a>(
         &mut self,
         architecture: &Architecture,
@@ -41,19 +41,25 @@ impl Staging {
         None
     }
 
+    #[inline(never)]
     fn gather(
         &mut self,
         architecture: &Architecture,
         values: &Observations,
-        chosen: impl Iterator<Item = usize> + Clone,
+        chosen: impl Iterator<Item = usize>,
     ) {
         let (width, to) = (architecture.inputs(), self.numbers.grow(self.rows * self.step));
         match values {
-            // Column by column, since a call to copy each row would cost more than the row.
+            // A call to copy each row would cost more than the row.
             Observations::Floats(from) if width < LINE / 2 => {
-                for column in 0..width {
-                    let rows = to.chunks_exact_mut(LINE).zip(chosen.clone());
-                    rows.for_each(|(row, index)| row[column] = from[index * width + column]);
+                for (row, index) in to.as_chunks_mut::<LINE>().0.iter_mut().zip(chosen) {
+                    let own = &from[index * width..][..width];
+                    match width {
+                        4.. => copy_ends::<4>(own, row),
+                        2.. => copy_ends::<2>(own, row),
+                        1 => copy_ends::<1>(own, row),
+                        0 => {}
+                    }
                 }
             }
             Observations::Floats(from) => {
@@ -91,5 +97,13 @@ impl Staging {
         let Self { rows, numbers, step, bytes, widths, starts } = self;
         let numbers = Strided::rows(numbers, *step);
         Samples { rows: *rows, numbers, bytes, widths, starts, state: &[] }
+    }
+}
+
+/// Copies the first `N` and the last `N`, which is all of `from` if it has up to twice as many.
+#[inline(always)]
+fn copy_ends<const N: usize>(from: &[f32], to: &mut [f32; LINE]) {
+    for first in [0, from.len() - N] {
+        to[first..][..N].copy_from_slice(&from[first..][..N]);
     }
 }

@@ -37,6 +37,7 @@ impl Trunk {
     }
 
     /// Writes this trunk's columns of `outputs`.
+    #[inline(always)]
     pub fn forward<I: Isa>(
         &mut self,
         on @ (isa, parameters): (I, &Parameters),

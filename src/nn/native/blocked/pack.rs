@@ -1,5 +1,7 @@
 //! Copies of matrices in the order, and the precision, that an [`Engine`] reads them in.
 
+use fearless_simd::prelude::*;
+
 use super::super::buffer::{Buffer, LINE, Shape, padded, stride};
 use super::super::narrow::transpose;
 use super::super::simd::{Isa, vectorized};
@@ -17,6 +19,16 @@ fn rounded(x: f32) -> u32 {
 #[inline(always)]
 fn pair(earlier: f32, later: f32) -> f32 {
     f32::from_bits(rounded(earlier) >> 16 | rounded(later))
+}
+
+/// [`pair`] in each lane.
+#[inline(always)]
+fn pairs<I: Isa>(isa: I, earlier: I::Vector, later: I::Vector) -> I::Vector {
+    let word = |bits| isa.splat(f32::from_bits(bits)).to_bits();
+    let (earlier, later) = (earlier.to_bits(), later.to_bits());
+    let low = (earlier + word(0x7fff) + (earlier >> 16 & word(1))) >> 16;
+    let high = (later + word(0x7fff) + (later >> 16 & word(1))) & word(0xffff_0000);
+    I::Vector::from_bits(low | high)
 }
 
 /// A matrix of words, one panel after another.
@@ -74,8 +86,10 @@ impl Packed {
                         } else {
                             let later =
                                 if 2 * k + 1 < rows { line(2 * k + 1) } else { &[0.0; LINE] };
-                            let both = line(2 * k).iter().zip(later);
-                            to.iter_mut().zip(both).for_each(|(to, (&a, &b))| *to = pair(a, b));
+                            for lane in (0..LINE).step_by(I::LANES) {
+                                let earlier = isa.load(line(2 * k), lane);
+                                isa.store(to, lane, pairs(isa, earlier, isa.load(later, lane)));
+                            }
                         }
                     }
                 }
