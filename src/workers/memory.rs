@@ -30,20 +30,20 @@ pub(super) fn check_early<W: Worker>(
     resident: usize,
 ) -> Result<()> {
     let spec = Spec::new(observation, ActionSpace::Discrete(1), false);
-    check(config, &W::model(config, &spec), resident)
+    check::<W>(config, &W::model(config, &spec), resident)
 }
 
 /// `resident` is how many of the workers live in this process.
-pub(super) fn check(
+pub(super) fn check<W: Worker>(
     config: &Config,
     Model { architecture, spec, .. }: &Model,
     resident: usize,
 ) -> Result<()> {
     let (workers, resident) = (&config.workers, resident as f64);
     let window = spec.observation.element_bytes() as f64 * architecture.inputs() as f64;
-    // An LSTM keeps two states for each of two trunks, and takes whole sequences in a pass.
+    // An LSTM keeps two states for each of two trunks.
     let (states, rows) = match architecture.memory() {
-        Some(units) => (16.0 * units as f64, config.ppo.minibatch.max(workers.envs)),
+        Some(units) => (16.0 * units as f64, W::recurrent_rows(config)),
         None => (0.0, TILE),
     };
     let sample = window

@@ -46,6 +46,11 @@ pub(crate) trait Worker: Sized + Send + 'static {
         true
     }
 
+    /// The most rows that it sends through an LSTM at once, which takes sequences whole.
+    fn recurrent_rows(config: &Config) -> usize {
+        config.workers.envs
+    }
+
     /// The policy that it acts with, in an environment of these spaces.
     fn model(config: &Config, spec: &Spec) -> Model;
 

@@ -52,7 +52,7 @@ impl Plan {
             return Err(config.refuse(&["workers.rollout", "workers.envs"], problem));
         }
         let model = Arc::new(W::model(&config, &env_info.spec));
-        memory::check(&config, &model, resident)?;
+        memory::check::<W>(&config, &model, resident)?;
         let backend = Backend::for_training(&config)?;
         if let Some(code) = &env_info.code {
             config.origin.pinned = Some(code["files"].clone().into());

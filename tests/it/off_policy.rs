@@ -184,11 +184,6 @@ fn an_algorithm_that_does_not_fit_names_one_that_does() {
             &["env.id=environments.py:Nested", "env.kwargs.actions=multi"],
             ["several choices", "algorithm=ppo"],
         ),
-        (
-            "sac",
-            &["env.id=environments.py:Pixels", "env.kwargs.shape=[40, 40]"],
-            ["images", "algorithm=ppo"],
-        ),
     ] {
         assert_says(&sandbox.refusal(&words(&small(algorithm, "run", env))), &says);
     }

@@ -35,6 +35,10 @@ impl workers::Worker for Worker {
     type Command = Command;
     type Reply = Reply;
 
+    fn recurrent_rows(config: &Config) -> usize {
+        config.ppo.minibatch.max(config.workers.envs)
+    }
+
     fn model(config: &Config, spec: &Spec) -> Model {
         Model::actor_critic(config, spec)
     }
