@@ -1,4 +1,4 @@
-# Pong from small frames with DQN, in under half an hour on two cores. Needs `pip install ale-py`.
+# Pong from small frames with DQN, in some ten minutes on two cores. Needs `pip install ale-py`.
 name: pong-small
 algorithm: dqn
 steps: 700_000
