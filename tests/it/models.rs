@@ -133,7 +133,8 @@ fn bf16_learns_repeats_and_resumes_or_says_that_it_runs_in_f32() {
     let train = |variable: (&str, &str), arguments: &[&str]| {
         let mut command = sandbox.command(&[&["train", "--json"], arguments].concat());
         let output = command.env(variable.0, variable.1).output().unwrap();
-        let summary: Value = serde_json::from_slice(&output.stdout).expect(&stderr(&output));
+        let summary: Value = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| panic!("{}", stderr(&output)));
         (summary["weights_sha256"].clone(), stderr(&output))
     };
     let short = |id, steps, precision| {
