@@ -110,7 +110,7 @@ def seconds_awake(offer, offers, steps):
 
 print([seconds_awake(1e-5, 10, 10000), seconds_awake(1e-5, 1e9, 1), seconds_awake(3e-3, 1, 10000)])
 ";
-    let bridge = repository("python/bridge");
+    let bridge = repository("python/rlkit/_bridge");
     let said = project().python(&["-B", "-c", script, bridge.to_str().unwrap()]);
     let [idle, unasked, busy]: [f64; 3] = serde_json::from_str(&said).unwrap();
     assert!((idle - 1.0).abs() < 1e-3, "{said}");

@@ -20,7 +20,7 @@ macro_rules! modules {
     ($($name:literal),*) => {
         [("rlkit_bridge", ""), $((
             concat!("rlkit_bridge.", $name),
-            include_str!(concat!("../../../python/bridge/", $name, ".py")),
+            include_str!(concat!("../../../python/rlkit/_bridge/", $name, ".py")),
         )),*]
     };
 }
@@ -62,7 +62,7 @@ const HEARTBEAT: Duration = Duration::from_millis(100);
 /// For each environment's `close`.
 const CLOSING_TIME: Duration = Duration::from_secs(30);
 
-/// What went wrong, as python/bridge/problems.py reports it.
+/// What went wrong, as python/rlkit/_bridge/problems.py reports it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Problem {

@@ -12,7 +12,7 @@ use crate::env::batch::{Fault, Stepped, Warnings};
 use crate::env::{Outcome, Spec, each_type};
 use crate::{Error, Result};
 
-/// As in python/bridge/values.py.
+/// As in python/rlkit/_bridge/values.py.
 const RUNNING: u8 = 0;
 const TRUNCATED: u8 = 2;
 const IDLE: u8 = 3;

@@ -32,19 +32,19 @@ pub(super) struct Journal {
 /// What the seed and the actions leave out, as text that only Python reads.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Marks {
-    /// Where an episode that began without a seed began; see python/bridge/atari.py.
+    /// Where an episode that began without a seed began; see python/rlkit/_bridge/atari.py.
     bookmark: Option<String>,
     /// The environment's own random generators, before the episode's reset and now; see
-    /// python/bridge/generators.py.
+    /// python/rlkit/_bridge/generators.py.
     generators_at_start: Option<String>,
     pub generators: Option<String>,
     /// What `rlkit_save` gave and `rlkit_progress` was told before the episode's reset, and where
-    /// that came among the batch's resets; see python/bridge/hooks.py.
+    /// that came among the batch's resets; see python/rlkit/_bridge/hooks.py.
     pub hooks: Option<String>,
     pub order: Option<u64>,
-    /// For noticing what a resume has lost; see python/bridge/attributes.py.
+    /// For noticing what a resume has lost; see python/rlkit/_bridge/attributes.py.
     pub attributes: Option<String>,
-    /// The whole state of an environment that is a batch; see python/bridge/vector.py.
+    /// The whole state of an environment that is a batch; see python/rlkit/_bridge/vector.py.
     pub batch: Option<String>,
 }
 

@@ -21,7 +21,7 @@ pub(super) fn anonymous_file() -> io::Result<File> {
     tempfile::tempfile()
 }
 
-/// Where each array starts, in bytes. python/bridge/rows.py lays them out.
+/// Where each array starts, in bytes. python/rlkit/_bridge/rows.py lays them out.
 #[derive(Clone, Copy, Deserialize)]
 pub(super) struct Offsets {
     progress: usize,

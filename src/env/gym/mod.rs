@@ -1,4 +1,4 @@
-//! Gymnasium and PettingZoo environments, stepped by Python processes that run python/bridge/.
+//! Gymnasium and PettingZoo environments, stepped by Python processes that run python/rlkit/_bridge/.
 
 mod bounds;
 mod channel;
@@ -21,7 +21,7 @@ use child::Child;
 use journal::Journal;
 use start::Kind;
 
-/// The kind of warning for an observation beyond its bounds, as in python/bridge/suspects.py.
+/// The kind of warning for an observation beyond its bounds, as in python/rlkit/_bridge/suspects.py.
 pub(super) const OUTSIDE_SPACE: &str = "outside space";
 
 /// How Python relates to the terminal.

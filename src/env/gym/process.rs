@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use super::memory::anonymous_file;
 use crate::python::{ignore_stop_signals, isolated};
 
-const BOOT: &str = include_str!("../../../python/bridge/boot.py");
+const BOOT: &str = include_str!("../../../python/rlkit/_bridge/boot.py");
 
 /// Waits for the end of its input, which comes when rlkit is gone, however that happened. A
 /// separate process works on every system, and also while Python is stuck in native code.
