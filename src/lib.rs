@@ -4,6 +4,8 @@
 
 mod algorithm;
 #[doc(hidden)]
+pub mod binding;
+#[doc(hidden)]
 pub mod cli;
 pub mod config;
 mod digest;
@@ -12,6 +14,7 @@ mod error;
 mod eval;
 pub mod files;
 mod halt;
+mod host;
 mod math;
 mod nn;
 mod pair;

@@ -1,8 +1,8 @@
 """Has rlkit keep a file's content before this Python process destroys it.
 
 `rlkit files guard` puts this file's folder first on PYTHONPATH, so every Python under it runs this
-at start-up. It imports next to nothing, since a module imported now would hide a script's own
-module of that name.
+at start-up; `import rlkit.never_overwrite` runs it in a Python that has started already. It imports
+next to nothing, since a module imported now would hide a script's own module of that name.
 """
 
 from __future__ import annotations
@@ -128,6 +128,8 @@ def guard_torch(serialization: Any) -> None:
         return original(obj, f, *arguments, **options)
 
     serialization.save = save
+    if vars(sys.modules["torch"]).get("save") is original:
+        vars(sys.modules["torch"])["save"] = save
 
 
 def guard_subprocess(subprocess: Any) -> None:
@@ -197,4 +199,5 @@ os.open = guarded_open
 sys.meta_path.insert(
     0, AfterImport({"torch.serialization": guard_torch, "subprocess": guard_subprocess})
 )
-run_hidden_sitecustomize()
+if __name__ == "sitecustomize":
+    run_hidden_sitecustomize()

@@ -54,7 +54,9 @@ impl Choice {
         let config = draft.resolve(&self.overrides())?;
         if self.config.is_some() {
             config.require_env()?;
-            note(format_args!("config: {source}"));
+            if !crate::host::get().is_some_and(|host| host.quiet) {
+                note(format_args!("config: {source}"));
+            }
         }
         Ok(config)
     }

@@ -22,7 +22,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand};
 
 use crate::terminal::{is_unsafe, note};
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, host};
 
 /// Fast reinforcement learning that never loses an experiment
 #[derive(Parser)]
@@ -44,6 +44,9 @@ struct Global {
     /// Print one JSON value, and nothing else, on stdout
     #[arg(long, global = true)]
     json: bool,
+    /// Work for the Python package, which is at the other end of stdin and stdout
+    #[arg(long, global = true, hide = true, requires = "json")]
+    hosted: bool,
 }
 
 #[derive(Subcommand)]
@@ -93,7 +96,10 @@ pub fn main() -> ExitCode {
     static IGNORED: AtomicBool = AtomicBool::new(false);
     let _ = signal_hook::flag::register(libc::SIGXFSZ, &IGNORED);
     run(command, &global).unwrap_or_else(|error| {
-        note(format_args!("error: {error}"));
+        match host::get() {
+            Some(_) => host::tell(serde_json::json!({"error": error.to_string()})),
+            None => note(format_args!("error: {error}")),
+        }
         match error.kind() {
             ErrorKind::Input => ExitCode::from(2),
             ErrorKind::Failed => ExitCode::FAILURE,
@@ -117,6 +123,9 @@ fn with_key_for_flag(mut error: clap::Error) -> clap::Error {
 }
 
 fn run(command: Command, global: &Global) -> Result<ExitCode> {
+    if global.hosted {
+        host::connect()?;
+    }
     if global.runs_dir.is_file() && !matches!(command, Command::Files(_) | Command::Plot(_)) {
         return Err(crate::Error::input(format!(
             "runs cannot live in {}, which is no folder",

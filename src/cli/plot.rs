@@ -37,7 +37,7 @@ enum Action {
         #[command(flatten)]
         options: Options,
     },
-    /// Pack code and data into any PNG, JPEG or SVG
+    /// Pack code and data into any PNG, JPEG, SVG or PDF
     #[command(override_usage = "rlkit plot pack <IMAGE> [--source <FILE>...] [--data <FILE>...]")]
     Pack {
         /// The picture, which is kept as a version too

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{ArgGroup, Args};
+use serde_json::Value;
 
 use super::config::Choice;
 use super::{Global, output};
@@ -11,7 +12,7 @@ use crate::run::{self, Status};
 use crate::terminal::{grouped, note, shell_word, warn};
 use crate::train::lineage::{find_environment, logged_config};
 use crate::train::{Goal, Summary, Trainer};
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 
 #[derive(Args)]
 #[command(
@@ -74,16 +75,32 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let options = &mut trainer.options;
     (options.id, options.ray, options.trace, options.force) = (id, ray, trace, force);
     options.parent = parent.zip(parent_copy);
-    report(trainer.attempt()?, global)
+    let Some(host) = host::get() else { return report(trainer.attempt()?, global) };
+    options.quiet = host.quiet;
+    let summary = trainer.attempt()?;
+    if !host.quiet {
+        note(describe(&summary));
+    }
+    // Python says how to go on, in its own words.
+    let mut value = to_json(&summary)?;
+    value["saved"] = summary.saved.into();
+    output::json(&value).map(|()| ExitCode::SUCCESS)
 }
 
-fn report(mut summary: Summary, global: &Global) -> Result<ExitCode> {
+fn to_json(summary: &Summary) -> Result<Value> {
+    let mut value = serde_json::to_value(summary).map_err(Error::failed)?;
+    if let Some(error) = &summary.error {
+        value["error"] = error.to_string().into();
+    }
+    Ok(value)
+}
+
+fn report(summary: Summary, global: &Global) -> Result<ExitCode> {
     // A folder that was moved or copied no longer goes by the id in its log.
     let run = match summary.dir == global.runs_dir.join(&summary.id) {
         true => naming(&summary.id, &global.runs_dir),
         false => path_word(&summary.dir),
     };
-    let error = summary.error.take();
     let resume = match summary.saved {
         Some(step) => format!(
             "the run is saved up to step {step}; continue with `rlkit train --resume {run}`"
@@ -92,16 +109,11 @@ fn report(mut summary: Summary, global: &Global) -> Result<ExitCode> {
             format!("no checkpoint could be written; start over with `rlkit train --resume {run}`")
         }
     };
-    let printed = if global.json {
-        let mut value = serde_json::to_value(&summary).map_err(Error::failed)?;
-        if let Some(error) = &error {
-            value["error"] = error.to_string().into();
-        }
-        output::json(&value)
-    } else {
-        output::line(describe(&summary))
+    let printed = match global.json {
+        true => output::json(&to_json(&summary)?),
+        false => output::line(describe(&summary)),
     };
-    if let Some(error) = error {
+    if let Some(error) = summary.error {
         // Before the first round has ended there is nothing to go on from, and the config or the
         // environment is the likely cause.
         return Err(if summary.saved == Some(0) { error } else { error.hint(resume) });

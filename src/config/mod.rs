@@ -181,7 +181,7 @@ fn with_defaults(written: &Node) -> Result<Config> {
     algorithm.check_keys(written)?;
     let mut config: Config = typed::from_node(&algorithm.add_defaults(written)?, "", algorithm)?;
     if config.name.is_empty() {
-        config.name.clone_from(&config.env.id);
+        config.name = config.env.id.trim_start_matches(crate::host::PREFIX).into();
     }
     Ok(config)
 }

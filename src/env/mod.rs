@@ -14,7 +14,7 @@ mod space;
 pub(crate) use observations::{Observations, each_type};
 pub(crate) use source::Source;
 pub use space::{Action, ActionSpace, ObservationSpace};
-pub(crate) use space::{Entry, Image, Spec, le_floats};
+pub(crate) use space::{Entry, Form, Image, Spec, le_floats};
 
 use crate::{Config, Result};
 use batch::{Batch, Request};

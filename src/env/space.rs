@@ -72,6 +72,17 @@ impl Entry {
     }
 }
 
+/// One array of a Python environment's observation, before it is flattened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Form {
+    /// The keys and indices that lead to it, as text.
+    pub path: Vec<String>,
+    pub shape: Vec<usize>,
+    /// If it is made of choices: how many options each has, and what it calls the first.
+    pub counts: Vec<usize>,
+    pub starts: Vec<i64>,
+}
+
 #[inline]
 pub(crate) fn le_floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
     bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)
@@ -211,7 +222,11 @@ pub(crate) struct Spec {
     pub observation: ObservationSpace,
     /// Those of a Dict or a Tuple, in the order that Gymnasium flattens them in.
     pub entries: Vec<Entry>,
+    /// One for each entry, or for the whole observation. Only Python's environments have them.
+    pub forms: Vec<Form>,
     pub action: ActionSpace,
+    /// NumPy's name for the type that a Python environment's `step` wants.
+    pub action_type: Option<String>,
     /// The shape that the environment's `step` wants; empty for a single choice.
     pub action_shape: Vec<usize>,
     /// What the environment calls choice 0, for each dimension; empty if that is 0 throughout.
@@ -233,7 +248,9 @@ impl Spec {
         Self {
             observation,
             entries: vec![],
+            forms: vec![],
             action,
+            action_type: None,
             action_shape,
             action_start: vec![],
             action_whole: false,

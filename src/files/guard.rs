@@ -17,16 +17,16 @@ pub(crate) fn command(program: &OsString, arguments: &[OsString]) -> Result<Comm
             .hint("leave it out"));
     }
     let inherited = env::var_os("PYTHONPATH").filter(|folders| !folders.is_empty());
-    let folders = [install()?].into_iter().chain(inherited.iter().flat_map(env::split_paths));
+    let rlkit =
+        env::current_exe().map_err(|error| Error::failed(error).at("cannot find rlkit itself"))?;
+    let folders = [install(&rlkit)?].into_iter().chain(inherited.iter().flat_map(env::split_paths));
     let mut command = Command::new(program);
     command.args(arguments).env("PYTHONPATH", env::join_paths(folders).map_err(Error::failed)?);
     Ok(command)
 }
 
 /// The guard's folder is never removed, since children may outlive the command that started them.
-fn install() -> Result<PathBuf> {
-    let rlkit =
-        env::current_exe().map_err(|error| Error::failed(error).at("cannot find rlkit itself"))?;
+pub(crate) fn install(rlkit: &Path) -> Result<PathBuf> {
     let rlkit = rlkit.as_os_str().as_bytes();
     let fill = |folder: PathBuf| {
         super::write(folder.join("rlkit-path"), rlkit)?;

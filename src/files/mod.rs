@@ -30,11 +30,12 @@ pub(crate) use append::Appender;
 pub use history::{Version, restore, versions};
 pub(crate) use name::random_id;
 pub use replace::{Written, write, write_with};
-pub(crate) use replace::{keep_copy, set_aside};
+pub(crate) use replace::{complete, keep_copy, set_aside};
 
 use crate::{Error, Result};
 
-/// Deletes rlkit's own routine checkpoints and segments, the only files that it ever deletes.
+/// Deletes rlkit's own routine checkpoints and segments, or a copy that it has just made and that
+/// turns out to be needless: the only files that it ever deletes.
 ///
 /// Their folder is flushed first, so that a power cut cannot keep a deletion and lose the newer
 /// file that justified it.

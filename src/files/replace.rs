@@ -160,6 +160,21 @@ pub(crate) fn keep_copy(path: &Path) -> Result<Option<PathBuf>> {
     })
 }
 
+/// Replaces a file that was written a moment ago with `content` that holds all of it, and so keeps
+/// no version.
+pub(crate) fn complete(path: &Path, content: &[u8]) -> Result<()> {
+    let replace = || {
+        let path = path.canonicalize()?;
+        let old = fs::metadata(&path)?;
+        let mut draft = draft_beside(&path, Some(&old))?;
+        draft.write_all(content)?;
+        inherit(draft.as_file(), &old);
+        flush(draft.as_file())?;
+        io::Result::Ok(draft.persist(path).map(drop)?)
+    };
+    replace().map_err(|error| Error::writing(path, error))
+}
+
 /// Moves `path` to a version's name, and gives that.
 pub(crate) fn set_aside(path: &Path) -> Result<PathBuf> {
     let rename = || {

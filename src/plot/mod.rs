@@ -1,7 +1,7 @@
 //! Figures that carry their own data and source.
 //!
-//! [`pack`] puts a [`Payload`] of files into a PNG, JPEG or SVG without touching its pixels, and
-//! [`unpack`] gets it back. `docs/plots.md` specifies the format.
+//! [`pack`] puts a [`Payload`] of files into a PNG, JPEG, SVG or PDF without touching its pixels,
+//! and [`unpack`] gets it back. `docs/plots.md` specifies the format.
 //!
 //! ```
 //! # let folder = tempfile::tempdir().unwrap();
@@ -38,11 +38,12 @@ use crate::files::{self, Written};
 use crate::{Error, Result};
 
 /// Room for the largest payload, in base64, and a large picture.
-const MAX_PICTURE_BYTES: usize = 512 << 20;
+pub(crate) const MAX_PICTURE_BYTES: usize = 512 << 20;
 
 /// Packs `payload` into the picture at `path`, in place of any earlier payload.
 ///
-/// Pixels and other metadata stay byte for byte, and the file as it was is kept as a version.
+/// Pixels and other metadata stay byte for byte, though a PDF's objects are written anew. The file as
+/// it was is kept as a version.
 pub fn pack(path: impl AsRef<Path>, payload: &Payload) -> Result<Written> {
     let path = path.as_ref();
     let packed = embed(&read(path, MAX_PICTURE_BYTES)?, payload);

@@ -43,6 +43,8 @@ pub(crate) enum Recipe {
     Curve,
     /// Call this function of `source.py` on the pickled arguments.
     Packplot { function: String },
+    /// Call this function of `source.py` on what `arguments.json` describes.
+    Function { function: String },
     /// Run the first source that is a script.
     #[default]
     #[serde(other)]

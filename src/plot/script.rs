@@ -4,13 +4,17 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::legacy::{PICKLE_FILE, SOURCE_FILE};
+use super::legacy::{ARGUMENTS_FILE, PICKLE_FILE, SOURCE_FILE};
 use super::{MAX_PICTURE_BYTES, PackedFile, Payload, Recipe};
 use crate::python::Interpreter;
 use crate::terminal::shell_word;
 use crate::{Error, Result, files};
 
 const PACKPLOT_DRIVER: &str = include_str!("../../python/redraw_packplot.py");
+/// The package's own reader of arguments, so that the Python that redraws need not have rlkit.
+const FUNCTION_DRIVER: &str = include_str!("../../python/rlkit/_unpacking.py");
+/// The stem of the `filename` that a function is called with.
+const REDRAWN: &str = "redrawn";
 
 /// The command that draws a payload's figure.
 pub(crate) struct Script<'a> {
@@ -24,13 +28,17 @@ pub(crate) struct Script<'a> {
 
 impl<'a> Script<'a> {
     pub fn of(payload: &'a Payload, extension: &'a OsStr) -> Result<Self> {
-        if let Recipe::Packplot { function } = &payload.recipe {
-            let output = Path::new("redrawn").with_extension(extension);
-            let arguments =
-                ["-c", PACKPLOT_DRIVER, SOURCE_FILE, PICKLE_FILE, function].map(OsString::from);
+        let call = match &payload.recipe {
+            Recipe::Packplot { function } => Some((PACKPLOT_DRIVER, PICKLE_FILE, function)),
+            Recipe::Function { function } => Some((FUNCTION_DRIVER, ARGUMENTS_FILE, function)),
+            _ => None,
+        };
+        if let Some((driver, data, function)) = call {
+            let output = Path::new(REDRAWN).with_extension(extension);
+            let arguments = ["-c", driver, SOURCE_FILE, data, function].map(OsString::from);
             let words = [python()].into_iter().chain(arguments).chain([output.into()]).collect();
             let description = format!(
-                "the Python function `{function}` of {SOURCE_FILE}, on the objects in {PICKLE_FILE}"
+                "the Python function `{function}` of {SOURCE_FILE}, on the objects in {data}"
             );
             return Ok(Self { payload, words, extension, description });
         }
@@ -66,7 +74,10 @@ impl<'a> Script<'a> {
         let mut made = Vec::new();
         list(scratch.path(), &mut made);
         made.retain(|path| !inputs.contains(path) && same_format(path.extension(), self.extension));
-        let is_expected = |path: &&PathBuf| path.file_stem() == expected.file_stem();
+        let is_call =
+            matches!(self.payload.recipe, Recipe::Packplot { .. } | Recipe::Function { .. });
+        let stem = if is_call { Some(REDRAWN.as_ref()) } else { expected.file_stem() };
+        let is_expected = |path: &&PathBuf| path.file_stem() == stem;
         let picture = match (made.iter().find(is_expected), &made[..]) {
             (Some(picture), _) | (None, [picture]) => picture,
             _ => {

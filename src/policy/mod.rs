@@ -6,6 +6,7 @@ mod explorer;
 mod model;
 pub(crate) mod normalizer;
 pub(crate) mod onnx;
+pub(crate) mod predictor;
 mod rule;
 mod runner;
 mod sight;

@@ -10,7 +10,8 @@ pub(crate) struct Interpreter {
 }
 
 impl Interpreter {
-    /// `RLKIT_PYTHON`, else the active virtual or conda environment, else `python3`.
+    /// `RLKIT_PYTHON`, else the active virtual or conda environment, else the virtual environment
+    /// that rlkit is installed in, else `python3`.
     pub fn find() -> Self {
         let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         if let Some(path) = set("RLKIT_PYTHON") {
@@ -21,6 +22,12 @@ impl Interpreter {
             let path = set(source)?.join("bin/python");
             path.exists().then_some(Self { path, source })
         });
-        active.unwrap_or(Self { path: "python3".into(), source: "PATH" })
+        active.or_else(Self::beside).unwrap_or(Self { path: "python3".into(), source: "PATH" })
+    }
+
+    fn beside() -> Option<Self> {
+        let binary = env::current_exe().ok()?;
+        let home = binary.parent()?.parent().filter(|home| home.join("pyvenv.cfg").exists())?;
+        Some(Self { path: home.join("bin/python"), source: "rlkit's own virtual environment" })
     }
 }

@@ -1,7 +1,4 @@
-//! One run of a sweep, as a child process.
-//!
-//! The sweep holds each child's stdin. Closing it asks the child to save and stop, and the kernel
-//! closes it however the sweep ends, so no child trains on without it.
+//! One run of a sweep, as a child process. The sweep holds its stdin, as a [host](crate::host) does.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -22,14 +19,7 @@ const EXCERPT_BYTES: u64 = 16 << 10;
 
 /// In a sweep's child, turns the end of stdin into SIGTERM. Elsewhere it does nothing.
 pub(crate) fn stop_with_sweep() -> Result<()> {
-    let wait = || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        let _ = signal_hook::low_level::raise(libc::SIGTERM);
-    };
-    if std::env::var_os(MARK).is_some() {
-        thread::Builder::new().spawn(wait).map_err(|error| Error::starting("a thread", &error))?;
-    }
-    Ok(())
+    std::env::var_os(MARK).map_or(Ok(()), |_| crate::host::stop_with_input())
 }
 
 pub(super) struct Child {

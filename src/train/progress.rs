@@ -9,6 +9,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use super::best::recent_return;
 use super::mailbox::Doing;
 use super::state::State;
+use crate::host;
 use crate::terminal::{grouped, note, one_line, warn};
 use crate::workers::Plan;
 
@@ -99,6 +100,9 @@ impl Progress {
         if let Some(bar) = &self.bar {
             bar.set_position(step);
             bar.set_message(self.describe(state, step));
+        } else if !self.quiet && host::get().is_some_and(|host| host.draws) {
+            let share = step as f64 / self.total as f64;
+            host::tell(serde_json::json!({"bar": [share, self.describe(state, step)]}));
         } else if !self.quiet && (is_news || self.last_line.elapsed() >= LINE_INTERVAL) {
             self.last_line = Instant::now();
             self.announced.extend(is_news.then_some(kind));

@@ -23,7 +23,9 @@ fn may_change(logged: &Config, wanted: &Config, key: &str) -> bool {
     let is_own = changeable.iter().any(|own| key.starts_with(own)) && !shaping.contains(&key);
     // A built-in environment moves to Gymnasium for its `info`, and its episodes cannot follow.
     let moves = key == "log.info" && is_built_in(logged) != is_built_in(wanted);
-    is_own || Config::is_adjustable(key) && !moves
+    // What had no name may have got one since.
+    let is_named = key == "env.id" && logged.env.id.starts_with(crate::host::PREFIX);
+    is_own || is_named || Config::is_adjustable(key) && !moves
 }
 
 /// The changes that a resume from `step` makes, if all of them can apply.

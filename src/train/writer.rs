@@ -14,7 +14,7 @@ use super::state::State;
 use crate::run::checkpoint::Keeper;
 use crate::run::{self, Logger, Status, Trace};
 use crate::workers::{Failure, Plan};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, host};
 
 /// How long a round may go on after a signal before the one before it is saved instead.
 const GRACE: Duration = Duration::from_secs(10);
@@ -47,6 +47,7 @@ impl Writer {
         quiet: bool,
     ) -> Result<Self> {
         let keeper = Keeper::new(logger.dir(), plan.config.checkpoint.keep, state.step())?;
+        host::tell(json!({"began": {"dir": logger.dir().to_string_lossy(), "step": state.step()}}));
         Ok(Self {
             saved: keeper.newest().map(|_| state.clone()),
             keeper,

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .problems import Problem
-from .spaces import flat_size, leaves, parts
+from .spaces import choices, flat_size, leaves, parts
 from .values import Array
 
 FLOAT_BYTES = 4
@@ -42,25 +42,34 @@ def is_image(space: Any, least_side: int) -> bool:
     return bool(is_full and image_shape(space.shape, least_side))
 
 
-def dotted_names(space: Any) -> list[str]:
-    """Those of its `leaves`, as the `model` keys spell them."""
-    return [
-        f"{key}.{name}" if name else str(key)
-        for key, part in parts(space) or []
-        for name in (dotted_names(part) if parts(part) is not None else [""])
-    ]
+def paths(space: Any) -> list[list[str]]:
+    """The keys that lead to each of its `leaves`."""
+    if (inner := parts(space)) is None:
+        return [[]]
+    return [[str(key), *path] for key, part in inner for path in paths(part)]
 
 
 @dataclass
 class Leaf:
-    # As Python spells it, and as the config does.
+    # As Python spells it.
     name: str
-    key: str
+    path: list[str]
     space: Any
     size: int
     image: dict[str, Any] | None = None
     # Among the numbers; or for an image, among the row's bytes.
     start: int = 0
+
+    @property
+    def key(self) -> str:
+        """As the `model` keys spell it."""
+        return ".".join(self.path)
+
+    def form(self) -> dict[str, Any]:
+        """As `Form` in src/env/space.rs."""
+        counts, starts = choices(self.space) or ([], [])
+        shape = [int(side) for side in self.space.shape]
+        return {"path": self.path, "shape": shape, "counts": counts, "starts": starts}
 
 
 class Observed:
@@ -69,8 +78,8 @@ class Observed:
     def __init__(self, space: Any, request: dict[str, Any]) -> None:
         self.is_nested, self.least_side = parts(space) is not None, request["least_side"]
         self.leaves = [
-            Leaf(name, key, leaf, flat_size(leaf))
-            for (name, leaf), key in zip(leaves(space), dotted_names(space) or [""])
+            Leaf(name, path, leaf, flat_size(leaf))
+            for (name, leaf), path in zip(leaves(space), paths(space))
         ]
         numbers = 0
         for leaf in self.leaves:

@@ -36,13 +36,16 @@ CLIPPED = (
 class Maker:
     """Resolves the names once, and then makes any number of environments."""
 
-    def __init__(self, env: dict[str, Any], folders: list[str], pinned: Pinned) -> None:
+    def __init__(self, env: dict[str, Any], folders: list[str], pinned: Pinned, sent: Any) -> None:
         self.pinned = pinned
         pinned.serve_imports()
         self.folders = [Path(folder) for folder in folders]
         self.files: dict[Path, ModuleType] = {}
         sys.path[:0] = folders
-        self.target = self.find_environment(env["id"].removeprefix("gym:"))
+        self.sent = sent and importlib.import_module(".sent", __package__).Sent(sent)
+        self.target = self.sent and self.sent.target
+        if self.target is None:
+            self.target = self.find_environment(env["id"].removeprefix("gym:"))
         self.creator = creator = creator_of(self.target, env["vector"])
         self.kwargs = as_declared(creator, with_infinities(env["kwargs"]), otherwise=list)
         # For any other id, `make_vec` would step copies in a loop, as rlkit does by itself.

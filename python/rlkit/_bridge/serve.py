@@ -165,7 +165,8 @@ class Server:
         from .streams import Switch
 
         self.switch, folders = Switch(request["seed"]), request["folders"]
-        self.maker = Maker(request["env"], folders, Pinned(request["pinned"] or {}, folders))
+        pinned = Pinned(request["pinned"] or {}, folders)
+        self.maker = Maker(request["env"], folders, pinned, request["sent"])
 
     def take_up_streams(self, request: dict[str, Any]) -> None:
         """Constructors draw in turn from one set of streams, however many processes they are in."""
@@ -207,6 +208,10 @@ class Server:
         self.batch = self.batch_of(request, None if is_stock else self.switch)
         self.batch.warnings |= self.maker.warnings
         modules = own_modules(self.not_the_users)
+        code = snapshot(self.not_the_users, request["folders"])
+        if sent := self.maker.sent:
+            modules["__main__"] = sent.main
+            sent.add_to(code, f"<{self.settings['id']}>")
         self.batch.take_over_generators(modules, is_alone=request["in_all"] == 1)
         if not self.maker.is_batch:
             is_watched = request["training"] and not is_stock
@@ -223,7 +228,7 @@ class Server:
             "bounds": bounds(self.batch.observed) if is_check or not is_stock else [],
             "frame_rate": float(rate) if isinstance(rate, numbers.Real) else None,
             "gymnasium": sys.modules["gymnasium"].__version__,
-            "code": snapshot(self.not_the_users, request["folders"]),
+            "code": code,
         }
         gc.freeze()
         return opened

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .problems import OLD_GYM, Problem, is_from_old_gym
-from .values import MATCH_SPACE, Array, as_array, shaped
+from .values import MATCH_SPACE, Array, allowed_options, shaped
 
 # Writes a value into the row with this index.
 Writer = Callable[[int, Any], None]
@@ -64,8 +64,8 @@ def writer(
         writers = [(key, writer(part, views, watch, f"{name}[{key!r}]")) for key, part in inner]
         return nested_writer(writers, name)
     rows = next(views)
-    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
-        return one_hot_writer(space, rows, name)
+    if options := choices(space):
+        return one_hot_writer(space, *options, rows, name)
     shape = space.shape
     target = rows.reshape(len(rows), *shape)
 
@@ -91,16 +91,23 @@ def entry(value: Any, key: Any, name: str) -> Any:
         raise Problem(f"`{name}` has no entry {key!r}", MATCH_SPACE) from None
 
 
-def one_hot_writer(space: Any, rows: Array, name: str) -> Writer:
-    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-    starts = np.ravel(space.start).tolist()
+def choices(space: Any) -> tuple[list[int], list[int]] | None:
+    """If an observation is made of choices: the options of each, and what it calls the first."""
+    if not isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        return None
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(counts).tolist(), np.ravel(space.start).tolist()
 
+
+def one_hot_writer(
+    space: Any, counts: list[int], starts: list[int], rows: Array, name: str
+) -> Writer:
     def write(index: int, value: Any) -> None:
         scalar = not space.shape and isinstance(value, (int, np.integer))
-        choices = [int(value)] if scalar else shaped(value, space.shape, name).ravel().tolist()
+        chosen = [int(value)] if scalar else shaped(value, space.shape, name).ravel().tolist()
         row, offset = rows[index], 0
         row.fill(0)
-        for choice, start, count in zip(choices, starts, counts):
+        for choice, start, count in zip(chosen, starts, counts):
             if not start <= choice < start + count:
                 raise Problem(f"`{name}` is {value}, which is outside {space}", MATCH_SPACE)
             row[offset + int(choice) - start] = 1
@@ -169,15 +176,9 @@ class Actions:
 
     def options(self, mask: Any) -> Array:
         """An entry for each option, from sb3-contrib's flat form or from Gymnasium's."""
-        flat = flatten_mask(mask)
-        if isinstance(self.space, spaces.MultiBinary) and flat.size == self.width:
-            # Gymnasium's form: 0 and 1 force that value, and 2 leaves the switch free.
-            flat = np.stack([flat != 1, flat != 0], axis=1).ravel()
-        if flat.size != sum(self.counts):
-            found = f"the action mask has {flat.size} entries, not {sum(self.counts)}"
-            raise Problem(found, f"give one for each option of {self.space}")
-        allowed: Array = flat != 0
-        return allowed
+        return allowed_options(
+            mask, self.counts, isinstance(self.space, spaces.MultiBinary), self.space
+        )
 
     def flat_mask(self, mask: Any) -> Array:
         """The `options` of a mask that is to be acted on."""
@@ -185,11 +186,3 @@ class Actions:
         if not np.logical_or.reduceat(allowed, self.offsets).all():
             raise Problem("the action mask allows no action", "end the episode, or allow one")
         return allowed
-
-
-def flatten_mask(mask: Any) -> Array:
-    if (array := as_array(mask)) is not None:
-        return array.ravel()
-    if isinstance(mask, (tuple, list)):
-        return np.concatenate([flatten_mask(part) for part in mask])
-    raise Problem(f"the action mask holds {mask!r:.80}", "give a 0 or a 1 for each option")

@@ -58,6 +58,27 @@ def shaped(value: Any, shape: tuple[int, ...], name: str) -> Array:
     return array.reshape(shape)
 
 
+def flatten_mask(mask: Any) -> Array:
+    if (array := as_array(mask)) is not None:
+        return array.ravel()
+    if isinstance(mask, (tuple, list)):
+        return np.concatenate([flatten_mask(part) for part in mask])
+    raise Problem(f"the action mask holds {mask!r:.80}", "give a 0 or a 1 for each option")
+
+
+def allowed_options(mask: Any, counts: list[int], are_switches: bool, space: object) -> Array:
+    """Whether each option is allowed, of choices that have `counts` of them."""
+    flat = flatten_mask(mask)
+    if are_switches and flat.size == len(counts):
+        # Gymnasium's form: 0 and 1 force that value, and 2 leaves the switch free.
+        flat = np.stack([flat != 1, flat != 0], axis=1).ravel()
+    if flat.size != sum(counts):
+        found = f"the action mask has {flat.size} entries, not {sum(counts)}"
+        raise Problem(found, f"give one for each option of {space}")
+    allowed: Array = flat != 0
+    return allowed
+
+
 def outcome_of(result: Any) -> int:
     """Of a step in which a flag is true to Python, as `[False]` is."""
     for flag, outcome in ((result[2], TERMINATED), (result[3], TRUNCATED)):

@@ -43,6 +43,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "problems",
     "replay",
     "rows",
+    "sent",
     "serve",
     "snapshot",
     "spaces",

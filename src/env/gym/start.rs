@@ -20,10 +20,10 @@ use super::process::Process;
 use super::{Bridge, Session, at_once};
 use crate::config::{CnnConfig, Config};
 use crate::env::batch::{Progress, Request, Warnings};
-use crate::env::{ActionSpace, Entry, ObservationSpace, Spec, classic};
+use crate::env::{ActionSpace, Entry, Form, ObservationSpace, Spec, classic};
 use crate::python::Interpreter;
 use crate::terminal::{closest, one_line};
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 
 /// The least time that imports and constructors get, however short `env.timeout` is.
 const STARTING_TIME: Duration = Duration::from_secs(600);
@@ -48,7 +48,9 @@ pub(super) struct Opened {
     pub autoreset: Option<String>,
     observation: ObservationSpace,
     entries: Vec<Entry>,
+    forms: Vec<Form>,
     action: Actions,
+    action_type: String,
     action_shape: Vec<usize>,
     action_start: Vec<i64>,
     action_whole: bool,
@@ -92,6 +94,8 @@ impl Opened {
             action_whole: self.action_whole,
             agents: self.agents,
             entries: self.entries.clone(),
+            forms: self.forms.clone(),
+            action_type: Some(self.action_type.clone()),
             ..Spec::new(self.observation, action, self.masked)
         }
     }
@@ -170,6 +174,7 @@ impl<'a> Starter<'a> {
             "least_side": config.model.cnn.least_side().min(CnnConfig::default().least_side()),
             "folders": folders(config),
             "pinned": config.origin.pinned.as_deref(),
+            "sent": host::get().and_then(|host| host.environments.get(&config.env.id)),
             "seed": Journal::default().next_seed(seeds[0]),
             "final_masks": config.learning().is_some(),
             "render": render,
@@ -180,6 +185,8 @@ impl<'a> Starter<'a> {
         });
         let mut starter = Self { request, envs, session, channel, file, settings, began, told: 0 };
         starter.ask("import", starter.envs.start == 0)?;
+        // It may be large, and has been read.
+        starter.settings["sent"].take();
         Ok(starter)
     }
 
@@ -238,6 +245,7 @@ impl Bridge {
     /// Every copy is made and reset just as if all were in one process.
     pub fn start(request: &Request, session: Session) -> Result<Self> {
         let (config, python) = (request.config, Interpreter::find());
+        check_is_here(config)?;
         let (envs, processes) = (request.seeds.len(), request.processes);
         let share = |index: usize| envs * index / processes..envs * (index + 1) / processes;
         let starters = at_once(&mut Vec::from_iter((0..processes).map(share)), |envs| {
@@ -277,6 +285,20 @@ impl Bridge {
     }
 }
 
+/// A run stores no code to execute, so what has no name to be found by has to be given again.
+fn check_is_here(config: &Config) -> Result<()> {
+    let id = &config.env.id;
+    let is_sent = host::get().is_some_and(|host| host.environments.contains_key(id));
+    if is_sent || !id.starts_with(host::PREFIX) {
+        return Ok(());
+    }
+    let problem = format!("`{id}` was defined in the Python program that trained on it");
+    Err(config.refuse(&["env.id"], problem).hint(match host::get() {
+        Some(_) => "give it again, as env=",
+        None => "give it again: as env= in Python, or here as env.id=FILE.py:NAME",
+    }))
+}
+
 fn describe_wait(config: &Config, seconds: u64, busy: Option<&Busy>) -> String {
     let doing = one_line(busy.map_or("waiting for Python", |busy| &busy.doing));
     let hint = busy.filter(|busy| !busy.hint.is_empty()).map(|busy| format!("\n  {}", busy.hint));
@@ -284,13 +306,15 @@ fn describe_wait(config: &Config, seconds: u64, busy: Option<&Busy>) -> String {
     format!("starting {id}, {seconds} s: {doing}{}", hint.unwrap_or_default())
 }
 
-/// Where the user's files are looked for: the working folder, then the config's, then wherever the
-/// run looked when it began. While it trains those count even if they are gone: it has their files.
+/// Where the user's files are looked for: the working folder, then the config's, then a host's, then
+/// wherever the run looked when it began. While it trains those count even if they are gone: it has
+/// their files.
 fn folders(config: &Config) -> Vec<String> {
     let beside_config = config.origin.path.as_deref().map(crate::files::folder_of);
     let earlier = config.origin.folders.iter().map(PathBuf::as_path);
+    let hosts = host::get().into_iter().flat_map(|host| host.folders.iter().map(PathBuf::as_path));
     let mut folders = vec![];
-    for folder in [Path::new(".")].into_iter().chain(beside_config).chain(earlier) {
+    for folder in [Path::new(".")].into_iter().chain(beside_config).chain(hosts).chain(earlier) {
         let is_pinned = config.origin.pinned.is_some() && folder.is_absolute();
         let found = folder.canonicalize().ok().or(is_pinned.then(|| folder.into()));
         let found = found.map(|path| path.to_string_lossy().into_owned());

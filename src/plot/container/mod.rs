@@ -1,6 +1,7 @@
 //! Where in a picture's file the payload goes.
 
 mod jpeg;
+mod pdf;
 mod png;
 mod svg;
 mod tiff;
@@ -29,6 +30,8 @@ pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
         png::embed(picture, archive)
     } else if picture.starts_with(jpeg::SIGNATURE) {
         jpeg::embed(picture, archive)
+    } else if picture.starts_with(pdf::SIGNATURE) {
+        pdf::embed(picture, archive)
     } else if svg::is_svg(picture) {
         svg::embed(picture, archive)
     } else {
@@ -41,6 +44,8 @@ pub(super) fn extract(picture: &[u8]) -> Result<Option<Found<'_>>> {
         png::metadata(picture)?
     } else if picture.starts_with(jpeg::SIGNATURE) {
         jpeg::metadata(picture)?
+    } else if picture.starts_with(pdf::SIGNATURE) {
+        return Ok(pdf::extract(picture)?.map(Found::Archive));
     } else if svg::is_svg(picture) {
         return Ok(svg::extract(picture)?.map(Found::Archive));
     } else {
@@ -73,5 +78,5 @@ fn is_pickle(bytes: &[u8]) -> bool {
 }
 
 fn unknown_format() -> Error {
-    Error::input("this is not a PNG, JPEG or SVG picture")
+    Error::input("this is not a PNG, JPEG, SVG or PDF picture")
 }

@@ -13,6 +13,7 @@ use super::payload::{MAX_BYTES, MAX_FILES};
 use super::{Payload, Recipe, damaged};
 use crate::{Error, Result};
 
+pub(super) const ARGUMENTS_FILE: &str = "arguments.json";
 pub(super) const PICKLE_FILE: &str = "payload.pickle";
 pub(super) const SOURCE_FILE: &str = "source.py";
 const MAX_DEPTH: usize = 100;
@@ -40,7 +41,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Payload> {
 
     let mut payload = Payload::new()
         .with_source(SOURCE_FILE, source.as_bytes())
-        .with_data("arguments.json", writer.json)
+        .with_data(ARGUMENTS_FILE, writer.json)
         .with_data(PICKLE_FILE, bytes);
     for (name, npy) in writer.arrays {
         payload = payload.with_data(name, npy);

@@ -90,7 +90,11 @@ stored! {
         observation: ObservationSpace,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         entries: Vec<Entry>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        forms: Vec<Form>,
         action: ActionSpace,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        action_type: Option<String>,
         action_shape: Vec<usize>,
         action_start: Vec<i64>,
         action_whole: bool,
@@ -109,6 +113,13 @@ stored! {
         name: String,
         shape: Vec<usize>,
         image: Option<Image>,
+    }
+
+    struct Form {
+        path: Vec<String>,
+        shape: Vec<usize>,
+        counts: Vec<usize>,
+        starts: Vec<i64>,
     }
 
     struct Image {
@@ -239,16 +250,16 @@ impl Trainer {
 /// Converts both ways between two structs whose fields correspond. Those after a semicolon are
 /// lists or options of things that convert.
 macro_rules! fields {
-    ($stored:ty, $own:ty: $($ours:ident = $theirs:ident),* $(; $each:ident by $convert:ident)?) => {
+    ($stored:ty, $own:ty: $($ours:ident = $theirs:ident),* $(; $each:ident by $convert:ident)*) => {
         impl From<$own> for $stored {
             fn from(own: $own) -> Self {
-                Self { $($ours: own.$theirs.into(),)* $($each: $convert(own.$each))? }
+                Self { $($ours: own.$theirs.into(),)* $($each: $convert(own.$each),)* }
             }
         }
 
         impl From<$stored> for $own {
             fn from(stored: $stored) -> Self {
-                Self { $($theirs: stored.$ours.into(),)* $($each: $convert(stored.$each))? }
+                Self { $($theirs: stored.$ours.into(),)* $($each: $convert(stored.$each),)* }
             }
         }
     };
@@ -263,7 +274,9 @@ fn any<A: Into<B>, B>(option: Option<A>) -> Option<B> {
 }
 
 fields!(Spaces, env::Spec: observation = observation, action = action, action_shape = action_shape,
-    action_start = action_start, action_whole = action_whole, masked = masked, agents = agents; entries by each);
+    action_start = action_start, action_whole = action_whole, action_type = action_type, masked = masked,
+    agents = agents; entries by each; forms by each);
+fields!(Form, env::Form: path = path, shape = shape, counts = counts, starts = starts);
 fields!(Entry, env::Entry: name = name, shape = shape; image by any);
 fields!(Image, env::Image: start = start, height = height, width = width, channels = channels,
     channels_first = channels_first);

@@ -98,6 +98,11 @@ impl<'a> Event<'a> {
 
     /// Appends what `to_json` would give, without building it.
     pub fn write_json(&self, out: &mut Vec<u8>) {
+        self.write_json_with(out, ["null"; 3]);
+    }
+
+    /// With these words for NaN, infinity and minus infinity.
+    pub fn write_json_with(&self, out: &mut Vec<u8>, non_finite: [&str; 3]) {
         let quoted = |out: &mut Vec<u8>, text: &str| {
             out.push(b'"');
             out.extend_from_slice(text.as_bytes());
@@ -111,8 +116,10 @@ impl<'a> Event<'a> {
             }
             out.push(b':');
             match field {
-                Field::Number(text) if NON_FINITE.contains(text) => out.extend_from_slice(b"null"),
-                Field::Number(text) => out.extend_from_slice(text.as_bytes()),
+                Field::Number(text) => {
+                    let special = NON_FINITE.iter().position(|word| word == text);
+                    out.extend_from_slice(special.map_or(*text, |at| non_finite[at]).as_bytes())
+                }
                 Field::Text(text) => quoted(out, text),
                 Field::Other(value) => out.extend(value.to_string().bytes()),
             }

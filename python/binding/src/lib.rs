@@ -1,0 +1,22 @@
+//! `rlkit._native`. It converts and calls, and decides nothing. `_native.pyi` has its types.
+
+mod error;
+mod figures;
+mod logger;
+mod policy;
+mod runs;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        error::Error,
+        figures::{guard_folder, keep, pack_call, unpack},
+        logger::Logger,
+        policy::Predictor,
+        runs::{Events, describe_run},
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = rlkit::binding::VERSION;
+}

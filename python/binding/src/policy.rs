@@ -1,0 +1,57 @@
+//! Acting. Arrays cross as bytes, since Python 3.10's stable ABI has no buffers.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
+use rlkit::binding::{self, Question};
+
+use crate::error::OrRaise;
+
+type Bytes<'py> = Bound<'py, PyByteArray>;
+
+#[pyclass(frozen, module = "rlkit._native")]
+pub struct Predictor {
+    /// JSON.
+    #[pyo3(get)]
+    description: String,
+    inner: Mutex<binding::Predictor>,
+}
+
+impl Predictor {
+    fn lock(&self) -> MutexGuard<'_, binding::Predictor> {
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Predictor {
+    #[new]
+    fn new(py: Python, runs: Option<PathBuf>, run: PathBuf, checkpoint: &str) -> PyResult<Self> {
+        let loaded = py.detach(|| binding::load(&binding::runs_dir(runs), &run, checkpoint));
+        let (predictor, description) = loaded.or_raise()?;
+        Ok(Self { description: description.to_string(), inner: Mutex::new(predictor) })
+    }
+
+    fn seed(&self, seed: u64) {
+        self.lock().seed(seed);
+    }
+
+    /// Gives the actions, and the next windows and memory.
+    fn predict<'py>(
+        &self,
+        py: Python<'py>,
+        observations: &[u8],
+        state: (&[u8], &[u8]),
+        starts: &[u8],
+        masks: &[u8],
+        deterministic: bool,
+    ) -> PyResult<(Bytes<'py>, Bytes<'py>, Bytes<'py>)> {
+        let (windows, memory) = state;
+        let question = Question { observations, windows, memory, starts, masks, deterministic };
+        let answer = py.detach(|| self.lock().predict(&question)).or_raise()?;
+        let array = |bytes: &[u8]| PyByteArray::new(py, bytes);
+        Ok((array(&answer.actions), array(&answer.windows), array(&answer.memory)))
+    }
+}

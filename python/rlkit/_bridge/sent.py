@@ -1,0 +1,42 @@
+"""What the Python that called `rlkit.train` has sent of an environment; see rlkit/_sending.py."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import importlib
+import linecache
+import pickle
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+
+
+class Sent:
+    def __init__(self, sent: dict[str, Any]) -> None:
+        self.source: str | None = sent["source"]
+        self.digest: str = sent["digest"]
+        # So that a traceback shows the lines of a notebook's cells.
+        for name, text in sent["texts"].items():
+            linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+        self.target: Callable[..., Any] | None
+        self.target, specs, in_main = pickle.loads(base64.b64decode(sent["pickle"]))
+        for spec in specs:
+            # First, since that may well register the same id.
+            if isinstance(spec.entry_point, str):
+                importlib.import_module(spec.entry_point.partition(":")[0])
+            gymnasium.registry[spec.id] = spec
+        # What has come along of the sender's `__main__`, which counts as a module of the user's.
+        self.main = ModuleType("__main__")
+        vars(self.main).update(in_main.__globals__)
+        for creator in [self.target, *(spec.entry_point for spec in specs)]:
+            if isinstance(creator, type):
+                vars(self.main).setdefault(creator.__name__, creator)
+
+    def add_to(self, code: dict[str, Any], name: str) -> None:
+        """To a snapshot, which has only files."""
+        if self.source is not None:
+            code["files"][name] = self.source
+            code["hash"] = hashlib.sha256((code["hash"] + self.digest).encode()).hexdigest()

@@ -1,0 +1,71 @@
+//! `rlkit.load`.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::Predictor;
+use crate::env::{ActionSpace, Form, ObservationSpace, Spec, is_built_in};
+use crate::math::distribution::Distribution;
+use crate::run::checkpoint::{Checkpoint, Which, store};
+use crate::{Error, Result};
+
+/// A run's policy, and how its environment's values lie in the rows that it takes and gives.
+pub fn load(runs_dir: &Path, run: &Path, checkpoint: &str) -> Result<(Predictor, Value)> {
+    let which: Which =
+        checkpoint.parse().map_err(|why| Error::input(why).at(format!("`{checkpoint}`")))?;
+    let (_, Checkpoint { label, config, policy, .. }) = store::find(runs_dir, run, which)?;
+    let (spec, architecture) = (&policy.model.spec, &policy.model.architecture);
+    let is_continuous = matches!(spec.action, ActionSpace::Continuous { .. });
+    let usual_type = if is_continuous && !spec.action_whole { "float32" } else { "int64" };
+    let description = json!({
+        "env": config.env.id,
+        "step": label.step,
+        "weights_sha256": policy.weights_sha256(),
+        "parts": parts(spec),
+        "has_forms": !spec.forms.is_empty(),
+        "has_pixels": spec.observation.has_pixels(),
+        "width": spec.observation.size(),
+        "frames": architecture.frames,
+        "units": architecture.memory().unwrap_or(0),
+        "masked": spec.masked,
+        "choices": match spec.action.distribution() {
+            Distribution::Categorical(counts) => counts,
+            Distribution::Gaussian(_) => vec![],
+        },
+        "switches": matches!(spec.action, ActionSpace::MultiBinary(_)),
+        "action_shape": spec.action_shape,
+        "action_start": spec.action_start,
+        "action_type": spec.action_type.as_deref().unwrap_or(usual_type),
+    });
+    let beside_python = !is_built_in(&config.for_evaluation());
+    Ok((Predictor::new(policy, beside_python), description))
+}
+
+/// Each array of an observation: its [`Form`], and the byte of a row that it starts at.
+fn parts(spec: &Spec) -> Vec<Value> {
+    let plain = |path: Vec<String>, shape| Form { path, shape, counts: vec![], starts: vec![] };
+    let mut parts: Vec<(Form, usize, bool)> = match spec.observation {
+        ObservationSpace::Image { height, width, channels, channels_first } => {
+            let shape = match channels_first {
+                true => vec![channels, height, width],
+                false => vec![height, width, channels],
+            };
+            vec![(plain(vec![], shape), 0, true)]
+        }
+        _ if spec.entries.is_empty() => {
+            vec![(plain(vec![], vec![spec.observation.size()]), 0, false)]
+        }
+        _ => Vec::from_iter(spec.placed_entries().map(|(entry, numbers)| {
+            let form =
+                plain(entry.name.split('.').map(String::from).collect(), entry.shape.clone());
+            let start = entry.image.map_or(size_of::<f32>() * numbers.start, |image| image.start);
+            (form, start, entry.image.is_some())
+        })),
+    };
+    // A built-in environment has none, and nor has every checkpoint.
+    parts.iter_mut().zip(&spec.forms).for_each(|(part, form)| part.0 = form.clone());
+    let describe =
+        |(form, start, is_image)| json!({"form": form, "start": start, "image": is_image});
+    parts.into_iter().map(describe).collect()
+}

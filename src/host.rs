@@ -1,0 +1,65 @@
+//! The program that runs this binary as its child: a sweep, or Python's `rlkit.train`.
+//!
+//! It holds the child's stdin. Closing that asks the child to save and stop, and the kernel closes it
+//! however the program ends, so no child trains on without it.
+//!
+//! Python first writes one line of JSON there, a [`Host`]. Each line on stdout is then JSON too: any
+//! `began` and `bar` messages, and last an `error` or what `--json` prints.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+/// What the `env.id` starts with of a class or function that has no name to be imported by.
+pub(crate) const PREFIX: &str = "python::";
+
+static HOST: OnceLock<Host> = OnceLock::new();
+
+/// As in python/rlkit/_child.py.
+#[derive(Deserialize)]
+pub(crate) struct Host {
+    /// Where it imports its user's modules from.
+    pub folders: Vec<PathBuf>,
+    /// By `env.id`: what only it has of an environment, for the bridge. This is never stored.
+    pub environments: HashMap<String, Value>,
+    /// Whether it draws a bar.
+    pub draws: bool,
+    pub quiet: bool,
+}
+
+/// The Python that this process works for, if any.
+pub(crate) fn get() -> Option<&'static Host> {
+    HOST.get()
+}
+
+pub(crate) fn connect() -> Result<()> {
+    let cannot = |cause: &dyn std::fmt::Display| Error::failed(cause).at("cannot hear Python");
+    let mut line = String::new();
+    io::stdin().read_line(&mut line).map_err(|error| cannot(&error))?;
+    let host = serde_json::from_str(&line).map_err(|error| cannot(&error))?;
+    HOST.get_or_init(|| host);
+    stop_with_input()
+}
+
+/// Says nothing without a host, or to one that is gone.
+pub(crate) fn tell(message: Value) {
+    if get().is_some() {
+        let _ = writeln!(io::stdout().lock(), "{message}");
+    }
+}
+
+/// Turns the end of stdin into SIGTERM.
+pub(crate) fn stop_with_input() -> Result<()> {
+    let wait = || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        let _ = signal_hook::low_level::raise(libc::SIGTERM);
+    };
+    let started = std::thread::Builder::new().spawn(wait);
+    started.map(drop).map_err(|error| Error::starting("a thread", &error))
+}

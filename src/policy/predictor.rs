@@ -1,0 +1,178 @@
+//! Acting for a caller that steps its own environments, and keeps their state between calls.
+
+use super::{Act, Actor, Policy, Runner, all_finite};
+use crate::config::Device;
+use crate::env::Observations;
+use crate::math::distribution::{Distribution, groups};
+use crate::math::packed;
+use crate::math::random::{Purpose, Stream, stream};
+use crate::nn::{self, Backend, Input, Memory, Pass, Placement, Rows};
+use crate::{Error, Result};
+
+/// A policy on the native backend. It acts just as an evaluation does.
+pub struct Predictor {
+    policy: Policy,
+    beside_python: bool,
+    noise: Stream,
+    /// For the number of rows that the last call had.
+    ready: Option<(Actor, Runner)>,
+}
+
+/// A row for each environment. Numbers are little-endian f32, and flags are bytes.
+pub struct Question<'a> {
+    /// Raw.
+    pub observations: &'a [u8],
+    /// From the last [`Answer`]; or nothing, where every episode starts.
+    pub windows: &'a [u8],
+    /// The same.
+    pub memory: &'a [u8],
+    /// Whether each episode starts. Nothing if none does.
+    pub starts: &'a [u8],
+    /// Nothing if all is allowed.
+    pub masks: &'a [u8],
+    /// Take the likeliest actions, rather than draw them as training does.
+    pub deterministic: bool,
+}
+
+/// A row for each environment.
+pub struct Answer {
+    /// Within the bounds; choices counted from 0.
+    pub actions: Vec<u8>,
+    /// The context, if it has more than one frame.
+    pub windows: Vec<u8>,
+    /// An LSTM's hidden states, and then its cell states.
+    pub memory: Vec<u8>,
+}
+
+impl Predictor {
+    /// With `beside_python` as an evaluation of this policy has it, since that can change the rounding.
+    pub(crate) fn new(policy: Policy, beside_python: bool) -> Self {
+        Self { policy, beside_python, noise: stream(0, 0, Purpose::EvalActions), ready: None }
+    }
+
+    /// Starts the noise of drawn actions anew.
+    pub fn seed(&mut self, seed: u64) {
+        self.noise = stream(seed, 0, Purpose::EvalActions);
+    }
+
+    fn prepare(&mut self, rows: usize) -> Result<()> {
+        let Policy { model, weights, normalizer } = &self.policy;
+        let runner = match self.ready.take() {
+            // Only an LSTM's network depends on how many it acts for.
+            Some((_, runner)) if model.architecture.memory().is_none() => runner,
+            _ => {
+                let placement = Placement::new(Backend::Native, Device::Cpu, rows);
+                let placement = Placement { beside_python: self.beside_python, ..placement };
+                let mut runner = Runner::new(model, nn::open(&model.architecture, placement)?);
+                runner.network.set_weights(weights)?;
+                runner
+            }
+        };
+        let mut actor = Actor::new(&model.spec, &model.rule, model.architecture.frames, rows);
+        actor.set_normalizer(normalizer.as_ref());
+        self.ready = Some((actor, runner));
+        Ok(())
+    }
+
+    /// Chooses each environment's action.
+    pub fn predict(&mut self, question: &Question) -> Result<Answer> {
+        let space = self.policy.model.spec.observation;
+        let read = |bytes: &[u8]| match space.has_pixels() {
+            true => Observations::Bytes(bytes.to_vec()),
+            false => Observations::Floats(floats(bytes)),
+        };
+        let latest = read(question.observations);
+        let rows = latest.len() / space.size();
+        self.check(question, &latest, rows)?;
+        if self.ready.as_ref().is_none_or(|(actor, _)| actor.state.starts.len() != rows) {
+            self.prepare(rows)?;
+        }
+        let (architecture, (actor, runner)) =
+            (&self.policy.model.architecture, self.ready.as_mut().expect("it was just prepared"));
+
+        let state = &mut actor.state;
+        let is_first = question.windows.is_empty() && question.memory.is_empty();
+        set_flags(&mut state.starts, if is_first { &[] } else { question.starts }, is_first);
+        set_flags(&mut state.masks, question.masks, true);
+        if !question.windows.is_empty() {
+            state.context.windows = read(question.windows);
+        }
+        state.context.advance(&latest, &state.starts);
+
+        let noise = (!question.deterministic).then_some(&mut self.noise);
+        let mut memory = vec![];
+        if let Some(units) = architecture.memory() {
+            // Any other trunk is the algorithm's own, and does not run.
+            let mut states = floats(question.memory);
+            states.resize(architecture.trunks().len() * 2 * rows * units, 0.0);
+            actor.act(&mut Remembering { runner, states: &states, policy: &self.policy }, noise)?;
+            memory = packed::to_bytes(&runner.network.memory()?[..2 * rows * units]);
+        } else {
+            actor.act(runner, noise)?;
+        }
+        let windows = match &actor.state.context.windows {
+            _ if architecture.frames == 1 => vec![],
+            Observations::Floats(values) => packed::to_bytes(values),
+            Observations::Bytes(bytes) => bytes.clone(),
+        };
+        Ok(Answer { actions: packed::to_bytes(&actor.clipped), windows, memory })
+    }
+
+    fn check(&self, question: &Question, latest: &Observations, rows: usize) -> Result<()> {
+        let (spec, architecture) = (&self.policy.model.spec, &self.policy.model.architecture);
+        let row_bytes = spec.observation.size() * spec.observation.element_bytes();
+        let frames = if architecture.frames > 1 { architecture.frames } else { 0 };
+        let memory_bytes = 2 * size_of::<f32>() * architecture.memory().unwrap_or(0);
+        let fits = |given: &[u8], each: usize| given.is_empty() || given.len() == rows * each;
+        let state = (question.windows.len(), question.memory.len());
+        let is_stuck = |choices: &[usize]| {
+            let mut masks = question.masks.chunks(spec.mask_width());
+            masks.any(|mask| groups(mask, choices).any(|group| group.iter().all(|&x| x == 0)))
+        };
+        let problem: String = if rows == 0 || question.observations.len() != rows * row_bytes {
+            "there is no whole observation".into()
+        } else if state != (0, 0) && state != (rows * frames * row_bytes, rows * memory_bytes) {
+            format!("`state` is not what this policy gave for {rows} observation(s)")
+        } else if !fits(question.starts, 1) {
+            format!("`episode_start` has {} flags for {rows} observation(s)", question.starts.len())
+        } else if !fits(question.masks, spec.mask_width()) {
+            format!("the action masks are not those of {rows} observation(s)")
+        } else if !all_finite(&latest.numbers(spec.observation)) {
+            "the observation has a NaN or an infinity".into()
+        } else if !question.masks.is_empty()
+            && matches!(spec.action.distribution(), Distribution::Categorical(own) if is_stuck(&own))
+        {
+            "an action mask allows no action".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::input(problem))
+    }
+}
+
+/// An LSTM that goes on from the caller's `states`, rather than from its own.
+struct Remembering<'a> {
+    runner: &'a mut Runner,
+    states: &'a [f32],
+    policy: &'a Policy,
+}
+
+impl Act for Remembering<'_> {
+    fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> Result<()> {
+        let rows = starts.len();
+        let memory = Some(Memory { widths: &[rows], states: self.states });
+        let input =
+            Input { starts, memory, ..Input::new(seen, Rows::Range(0..rows), Pass::Act(0)) };
+        self.policy.model.rule.apply(self.runner.network.forward(input)?, out, out.len() / rows);
+        Ok(())
+    }
+}
+
+fn floats(bytes: &[u8]) -> Vec<f32> {
+    crate::env::le_floats(bytes).collect()
+}
+
+fn set_flags(flags: &mut [bool], given: &[u8], otherwise: bool) {
+    flags.fill(otherwise);
+    flags.iter_mut().zip(given).for_each(|(flag, byte)| *flag = *byte != 0);
+}
