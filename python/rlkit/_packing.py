@@ -1,0 +1,220 @@
+"""Stores values as JSON and `.npy` files, with no pickle. _unpacking.py reads them back."""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import collections
+import datetime
+import io
+import json
+import math
+import re
+import sys
+import types
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from ._unpacking import TAG
+
+MAX_DEPTH = 100
+# Those of a payload, in src/plot/payload.rs. Checking them here can name the value at fault.
+MAX_BYTES, MAX_FILES = 256 << 20, 10_000
+
+Route = tuple[Any, ...]
+
+
+class Unstorable(Exception):
+    def __init__(self, route: Route, problem: str) -> None:
+        inside = "".join(f"[{step!r:.40}]" for step in route[1:6]) + "..." * (len(route) > 6)
+        super().__init__(f"`{route[0]}{inside}` {problem}")
+
+
+def tagged(kind: str, /, **fields: Any) -> dict[str, Any]:
+    return {TAG: kind, **fields}
+
+
+def is_of(value: Any, package: str, kind: str) -> bool:
+    """Without importing that package."""
+    return isinstance(value, getattr(sys.modules.get(package), kind, ()))
+
+
+class Packer:
+    def __init__(self) -> None:
+        self.files: dict[str, bytes] = {}
+        # In lower case, since not every file system tells cases apart.
+        self.names: set[str] = set()
+        self.size = 0
+
+    def write(self, file: str, encoded: dict[str, Any]) -> None:
+        """With a line for each value."""
+        lines = [f"\n  {json.dumps(key)}: {json.dumps(value)}" for key, value in encoded.items()]
+        self.files[file] = ("{" + ",".join(lines) + "\n}\n").encode()
+
+    def value(self, value: Any, route: Route) -> Any:
+        """`route` is its name, and then the keys that lead to it."""
+        kind = type(value)
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else tagged("float", text=repr(value))
+        if len(route) > MAX_DEPTH:
+            raise Unstorable(route[:1], f"is nested over {MAX_DEPTH} levels deep, or holds itself")
+        for encode in (self.container, self.numpy, self.pandas, self.standard):
+            if (encoded := encode(value, route)) is not None:
+                return encoded
+        raise Unstorable(route, f"is of the type {kind.__name__}, which only a pickle could store")
+
+    def each(self, items: Any, route: Route) -> list[Any]:
+        encoded = []
+        for index, item in enumerate(items):
+            encoded.append(self.value(item, (*route, index)))
+        self.spend(len(encoded), route)
+        return encoded
+
+    def parts(self, kind: str, route: Route, /, **parts: Any) -> dict[str, Any]:
+        return tagged(kind, **{key: self.value(own, (*route, key)) for key, own in parts.items()})
+
+    def spend(self, size: int, route: Route) -> None:
+        self.size += size
+        if self.size > MAX_BYTES or len(self.files) > MAX_FILES:
+            limit = f"{MAX_BYTES >> 20} MiB in {MAX_FILES:,} files"
+            raise Unstorable(route[:1], f"takes the figure past its limit of {limit}")
+
+    def container(self, value: Any, route: Route) -> Any:
+        kind = type(value)
+        if kind is list:
+            return self.each(value, route)
+        if kind is tuple:
+            return tagged("tuple", items=self.each(value, route))
+        if kind in (set, frozenset):
+            return tagged(kind.__name__, items=sorted(self.each(value, route), key=json.dumps))
+        if kind is collections.deque:
+            return tagged("deque", items=self.each(value, route), maxlen=value.maxlen)
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            fields = self.value(value._asdict(), route)
+            return tagged("namedtuple", name=kind.__name__, fields=fields)
+        if kind in (argparse.Namespace, types.SimpleNamespace):
+            return tagged(kind.__name__, fields=self.value(vars(value), route))
+        if not isinstance(value, dict):
+            return None
+        self.spend(len(value), route)
+        items = []
+        for key, item in value.items():
+            items.append([self.value(key, (*route, "key")), self.value(item, (*route, key))])
+        if kind in (collections.OrderedDict, collections.Counter):
+            return tagged(kind.__name__, items=items)
+        is_json = all(type(key) is str and key != TAG for key in value)
+        return dict(items) if is_json else tagged("dict", items=items)
+
+    def standard(self, value: Any, route: Route) -> Any:
+        kind = type(value)
+        if kind is complex:
+            return self.parts("complex", route, real=value.real, imag=value.imag)
+        if kind is bytes:
+            return tagged("bytes", base64_text=base64.b64encode(value).decode())
+        if kind in (range, slice):
+            span = {"start": value.start, "stop": value.stop, "step": value.step}
+            return self.parts(kind.__name__, route, **span)
+        if isinstance(value, PurePath):
+            return tagged("path", text=str(value))
+        if kind is datetime.date:
+            return tagged("date", text=value.isoformat())
+        if kind is datetime.datetime:
+            text = value.replace(tzinfo=None).isoformat()
+            return self.parts("datetime", route, text=text, zone=value.tzinfo, fold=value.fold)
+        if kind is datetime.timedelta:
+            parts = {name: getattr(value, name) for name in ("days", "seconds", "microseconds")}
+            return tagged("timedelta", **parts)
+        if isinstance(value, datetime.tzinfo):
+            key = getattr(value, "key", None) or getattr(value, "zone", None)
+            if key or value.utcoffset(None) is not None:
+                return self.parts(
+                    "zone", route, key=key, offset=None if key else value.utcoffset(None)
+                )
+        return None
+
+    def numpy(self, value: Any, route: Route) -> Any:
+        if isinstance(value, np.generic):
+            # A file for each would soon be too many.
+            if value.dtype.kind in "biufcUS" and not isinstance(item := value.item(), np.generic):
+                return self.parts("scalar", route, value=item, dtype=value.dtype.str)
+            if value.dtype.kind in "mM":
+                count = int(np.asarray(value).view(np.int64))
+                return tagged("scalar", value=count, dtype=value.dtype.str)
+            return tagged("element", array=self.array(np.asarray(value), route))
+        if isinstance(value, np.ma.MaskedArray):
+            return self.parts("masked", route, data=value.data, mask=np.ma.getmaskarray(value))
+        if isinstance(value, np.recarray):
+            return tagged("records", array=self.array(np.asarray(value), route))
+        if type(value) in (np.ndarray, np.memmap):
+            return self.array(np.asarray(value), route)
+        if is_of(value, "torch", "Tensor"):
+            dtype, own = str(value.dtype).removeprefix("torch."), value.detach().cpu()
+            array = (own.float() if dtype == "bfloat16" else own).to_dense().numpy(force=True)
+            return tagged("tensor", array=self.array(array, route), dtype=dtype)
+        if is_of(value, "jax", "Array"):
+            return self.array(np.asarray(value), route)
+        return None
+
+    def array(self, array: Any, route: Route) -> Any:
+        if array.dtype.kind in "OT":
+            items = self.each(array.ravel().tolist(), route)
+            return tagged("objects", items=items, shape=array.shape, dtype=array.dtype.kind)
+        if array.dtype.hasobject or array.dtype.isbuiltin == 2:
+            raise Unstorable(route, f"has the dtype {array.dtype}, which an .npy file cannot hold")
+        self.spend(array.nbytes, route)
+        stem = ".".join(re.sub(r"[^\w-]", "_", str(step)) for step in route)[:50]
+        name = f"{stem}-{len(self.files)}" if stem.lower() in self.names else stem
+        self.names.add(name.lower())
+        np.save(content := io.BytesIO(), array, allow_pickle=False)
+        self.files[f"{name}.npy"] = content.getvalue()
+        return tagged("array", file=f"{name}.npy")
+
+    def pandas(self, value: Any, route: Route) -> Any:
+        if (pd := sys.modules.get("pandas")) is None:
+            return None
+        if value is pd.NA or value is pd.NaT:
+            return tagged("NA" if value is pd.NA else "NaT")
+        if isinstance(value, (pd.Timestamp, pd.Timedelta, pd.Period, pd.Interval)):
+            return tagged("pandas_element", values=self.column(pd.array([value]), route))
+        if isinstance(value, pd.DataFrame):
+            values = [self.column(own, (*route, name)) for name, own in value.items()]
+            axes = self.parts("frame", route, index=value.index, columns=value.columns)
+            return axes | {"values": values}
+        if isinstance(value, pd.RangeIndex):
+            span = range(value.start, value.stop, value.step)
+            return self.parts("range_index", route, span=span, name=value.name)
+        if isinstance(value, pd.MultiIndex):
+            parts = {name: list(getattr(value, name)) for name in ("levels", "codes", "names")}
+            parts["codes"] = [np.asarray(codes) for codes in parts["codes"]]
+            return self.parts("multi_index", route, **parts)
+        if isinstance(value, pd.Series):
+            labels = self.parts("series", route, index=value.index, name=value.name)
+        elif isinstance(value, pd.Index):
+            is_timed = isinstance(value, (pd.DatetimeIndex, pd.TimedeltaIndex))
+            frequency = value.freqstr if is_timed else None
+            labels = self.parts("index", route, name=value.name, frequency=frequency)
+        else:
+            is_column = isinstance(value, pd.api.extensions.ExtensionArray)
+            return self.column(value, route) if is_column else None
+        return labels | {"values": self.column(value, route)}
+
+    def column(self, values: Any, route: Route) -> Any:
+        pd, dtype = sys.modules["pandas"], values.dtype
+        if isinstance(dtype, np.dtype):
+            return self.array(values.to_numpy(), route)
+        own = getattr(values, "array", values)
+        if isinstance(dtype, pd.CategoricalDtype):
+            parts = {"codes": own.codes, "categories": own.categories, "ordered": own.ordered}
+            return self.parts("categorical", route, **parts)
+        if isinstance(dtype, pd.DatetimeTZDtype):
+            return self.parts("zoned", route, utc=own.tz_convert(None).to_numpy(), zone=dtype.tz)
+        if isinstance(dtype, pd.PeriodDtype):
+            return self.parts("periods", route, ordinals=own.asi8, dtype=str(dtype))
+        if isinstance(dtype, pd.IntervalDtype):
+            return self.parts("intervals", route, left=own.left, right=own.right, closed=own.closed)
+        items = own.to_numpy(dtype=object, na_value=None).tolist()
+        return tagged("nullable", items=self.each(items, route), dtype=str(dtype))

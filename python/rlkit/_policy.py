@@ -1,0 +1,143 @@
+"""`rlkit.load`: a trained policy, with Stable-Baselines3's `predict`."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from . import _native
+from ._bridge.problems import Problem
+from ._bridge.values import Array, allowed_options, as_array
+from ._native import Error
+from ._observations import Layout
+
+MASK = "action_mask"
+NO_MASK = (
+    "this policy was trained with action masks, and without one it may choose what they forbid; "
+    "give `action_masks=`"
+)
+
+State = tuple[Array, ...]
+
+
+class Policy:
+    """The normaliser, the network and the action bounds of one checkpoint. Made by `load`."""
+
+    def __init__(self, predictor: _native.Predictor, seed: int | None) -> None:
+        self._predictor, facts = predictor, json.loads(predictor.description)
+        self.step: int = facts["step"]
+        self.weights_sha256: str = facts["weights_sha256"]
+        self._env: str = facts["env"]
+        self._layout = Layout(facts)
+        self._frames, self._units = facts["frames"], facts["units"]
+        self._is_masked, self._choices = facts["masked"], facts["choices"]
+        self._are_switches = facts["switches"]
+        self._shape, self._type = tuple(facts["action_shape"]), np.dtype(facts["action_type"])
+        first = facts["action_start"]
+        self._first = np.reshape(first, self._shape) if first else None
+        self.set_random_seed(seed)
+
+    def __repr__(self) -> str:
+        return f"<rlkit.Policy for {self._env}, of step {self.step:,}>"
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """For `deterministic=False`. With None, the system gives one."""
+        self._predictor.seed(int.from_bytes(os.urandom(8), "big") if seed is None else seed)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Sequence[Array] | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, State | None]:
+        """The action for one raw observation, or the actions for a batch; and the next state.
+
+        Only a policy with an LSTM or `env.context` has a state. Pass it back in at the next step, with
+        `episode_start` true for each environment that has just been reset. None starts them all.
+        """
+        if self._is_masked and isinstance(observation, Mapping) and MASK not in self._layout.keys:
+            observation, action_masks = without_mask(observation, action_masks, self._layout)
+        rows, batch = self._layout.rows(observation)
+        count = batch[0] if batch else 1
+        masks = self._masks(action_masks, batch) if self._is_masked else b""
+        if action_masks is not None and not self._is_masked:
+            raise Error("this policy was trained without action masks")
+        has_state = self._units or self._frames > 1
+        earlier, starts = (b"", b""), b""
+        if has_state and state is not None:
+            earlier = self._state_bytes(state)
+            if episode_start is not None:
+                flags = np.asarray(episode_start, bool)
+                starts = (flags if flags.ndim else flags.repeat(count)).tobytes()
+        chosen, windows, memory = self._predictor.predict(
+            rows, earlier, starts, masks, bool(deterministic)
+        )
+
+        actions: Array = np.ndarray(batch + self._shape, np.float32, chosen)
+        if self._type.kind != "f":
+            actions = np.rint(actions).astype(np.int64)
+            actions = actions if self._first is None else actions + self._first
+        action = actions.astype(self._type, copy=False)[()]
+        if not has_state:
+            return action, None
+        later: list[Array] = []
+        if self._units:
+            later += list(np.frombuffer(memory, np.float32).reshape(2, count, self._units))
+        if self._frames > 1:
+            later.append(np.frombuffer(windows, self._layout.type).reshape(count, self._frames, -1))
+        return action, tuple(later)
+
+    def _state_bytes(self, state: Sequence[Array]) -> tuple[bytes, bytes]:
+        types = [np.float32] * (2 if self._units else 0) + [self._layout.type] * (self._frames > 1)
+        if not isinstance(state, (tuple, list)) or len(state) != len(types):
+            raise Error("`state` is not what this policy gave; pass that back, or None")
+        parts = [np.asarray(part, kind).tobytes() for part, kind in zip(state, types)]
+        windows = parts.pop() if self._frames > 1 else b""
+        return windows, b"".join(parts)
+
+    def _masks(self, masks: Any, batch: tuple[int, ...]) -> bytes:
+        if masks is None:
+            warnings.warn(NO_MASK, stacklevel=3)
+            return b""
+        array = as_array(masks)
+        if array is not None and array.size == math.prod(batch) * sum(self._choices):
+            return bytes((array != 0).tobytes())
+        try:
+            return b"".join(
+                allowed_options(own, self._choices, self._are_switches, "each choice").tobytes()
+                for own in (masks if batch else [masks])
+            )
+        except Problem as problem:
+            raise Error(f"{problem}\n  {problem.hint}") from None
+
+
+def without_mask(observation: Mapping[Any, Any], masks: Any, layout: Layout) -> tuple[Any, Any]:
+    """PettingZoo puts the mask beside what an agent sees."""
+    if MASK not in observation:
+        return observation, masks
+    rest = {key: value for key, value in observation.items() if key != MASK}
+    seen = next(iter(rest.values())) if len(rest) == 1 and layout.keys != rest.keys() else rest
+    return seen, observation[MASK] if masks is None else masks
+
+
+def load(
+    run: str | os.PathLike[str] = "latest",
+    checkpoint: Literal["last", "best"] | int = "last",
+    *,
+    runs_dir: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+) -> Policy:
+    """The policy of a `Run`, an id, `latest`, a run's folder or a checkpoint file.
+
+    It needs neither the environment nor Gymnasium, and nothing in the run is executed. `seed` is for
+    `deterministic=False`.
+    """
+    return Policy(_native.Predictor(runs_dir, run, str(checkpoint)), seed)

@@ -1,0 +1,161 @@
+"""Names an environment for a config, and packs what the process that steps it could not import.
+
+That travels as a pickle through pipes, to _bridge/sent.py. It is never stored.
+"""
+
+from __future__ import annotations
+
+import base64
+import copy
+import functools
+import hashlib
+import importlib
+import io
+import json
+import pkgutil
+import random
+import sys
+from importlib.machinery import PathFinder
+from typing import Any
+
+import numpy as np
+
+from ._bridge.snapshot import source_of
+from ._native import Error
+from ._packing import Packer, Unstorable
+from ._sources import Sources, importable_as, is_users
+
+# As in src/host.rs.
+PREFIX = "python::"
+
+
+def can_be_imported(module: str) -> bool:
+    """In another process. A file that was loaded by its path may be on no path."""
+    top = module.partition(".")[0]
+    if not is_users(sys.modules.get(top)):
+        return True
+    spec = PathFinder.find_spec(top)
+    return spec is not None and spec.origin == str(source_of(sys.modules[top]))
+
+
+def import_name(thing: Any) -> str | None:
+    """`module:Name`, if that finds it."""
+    place = importable_as(thing)
+    return ":".join(place) if place and can_be_imported(place[0]) else None
+
+
+def innermost(creator: Any) -> Any:
+    while isinstance(creator, functools.partial):
+        creator = creator.func
+    return creator if hasattr(creator, "__name__") else type(creator)
+
+
+class Environments:
+    """Those of one command."""
+
+    def __init__(self, earlier: dict[str, Any]) -> None:
+        # By `env.id`.
+        self.sent = dict(earlier)
+        self.named: set[str] = set()
+
+    def name(self, env: Any, logged: str = "") -> str:
+        """Its `env.id`. A resume gives the `logged` one, which any class or function can take up."""
+        if isinstance(env, str):
+            if env not in self.sent and registered(lambda id: id == env.removeprefix("gym:")):
+                self.sent[env] = pack(None, env.removeprefix("gym:"))
+            return env
+        if not callable(env) or hasattr(env, "step") and not isinstance(env, type):
+            problem = f"`env` is {env!r:.80}, but rlkit makes its own copies"
+            raise Error(f"{problem}\n  give an id, a class, or a function that returns a new one")
+        if logged.startswith(PREFIX):
+            name = logged
+        elif found := import_name(env):
+            name, env = found, None
+        else:
+            name = PREFIX + innermost(env).__name__
+            name += "-2" * (name in self.named)
+        self.named.add(name)
+        if env is not None:
+            self.sent[name] = pack(env, "")
+        return name
+
+
+def registered(is_wanted: Any) -> list[Any]:
+    """Gymnasium's specs of these ids, which this program may have registered by itself."""
+    specs = []
+    for id, spec in getattr(sys.modules.get("gymnasium"), "registry", {}).items():
+        if is_wanted(id):
+            specs.append(spec := copy.copy(spec))
+            if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+                spec.entry_point = pkgutil.resolve_name(spec.entry_point)
+    return specs
+
+
+def pack(creator: Any, id: str) -> dict[str, Any]:
+    """A class or function, or else a registered `id`."""
+    mentions = dumps(creator, [creator])
+    specs = registered(lambda known: known == id or known.encode() in mentions)
+    creators = [creator, *(spec.entry_point for spec in specs)]
+    creators = [own for own in creators if callable(own) and not import_name(own)]
+    # Functions that share their globals here also do there, so this one leads to them.
+    in_main = eval("lambda: None", vars(sys.modules["__main__"]))
+    pickled = dumps((creator, specs, in_main), creators)
+    return {"pickle": base64.b64encode(pickled).decode(), **describe(creators)}
+
+
+def dumps(thing: Any, creators: list[Any]) -> bytes:
+    try:
+        # Gymnasium brings it.
+        cloudpickle: Any = importlib.import_module("cloudpickle")
+    except ImportError:
+        install = f"{sys.executable} -m pip install gymnasium"
+        raise Error(
+            f"a Python environment needs Gymnasium\n  install it with `{install}`"
+        ) from None
+    shared = {"random": random.random, "numpy.random": np.random.random}
+
+    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            """After `from random import gauss`, a copy of the generator would escape its seeding."""
+            for module, sample in shared.items():
+                if callable(value) and getattr(value, "__self__", None) is sample.__self__:  # type: ignore[attr-defined]
+                    return pkgutil.resolve_name, (f"{module}:{value.__name__}",)
+            return super().reducer_override(value)
+
+    for own in creators:
+        home = getattr(innermost(own), "__module__", None) or "__main__"
+        if home != "__main__" and home in sys.modules and not can_be_imported(home):
+            cloudpickle.register_pickle_by_value(sys.modules[home])
+    try:
+        Pickler(content := io.BytesIO()).dump(thing)
+    except Exception as error:
+        problem = f"the environment cannot be sent to the processes that step it: {error}"
+        hint = "open files, sockets and locks in its constructor, rather than in a global"
+        raise Error(f"{problem}\n  {hint}") from error
+    return content.getvalue()
+
+
+def describe(creators: list[Any]) -> dict[str, Any]:
+    """Their source for the log, and a digest that also covers the values that they use."""
+    if not creators:
+        return {"source": None, "digest": "", "texts": {}}
+    sources = Sources(innermost(creators[0]).__module__)
+    for creator in creators:
+        inner = innermost(creator)
+        sources.add(inner.__name__ if inner.__name__.isidentifier() else "env", inner)
+        if isinstance(creator, functools.partial):
+            sources.values |= creator.keywords | {f"_{at}": x for at, x in enumerate(creator.args)}
+        elif creator is not inner:
+            sources.values |= getattr(creator, "__dict__", {})
+    source, packer, stored = sources.text(), Packer(), []
+    for name, value in sorted(sources.values.items()):
+        # Logs get shared, and a text may be a secret.
+        is_shown = isinstance(value, (int, float, np.number)) or value is None
+        source += f"{name} = {value}\n" if is_shown else f"# {name}: {type(value).__name__}\n"
+        try:
+            stored.append(packer.value(value, (name,)))
+        except Unstorable:
+            stored.append(None)
+    parts = [json.dumps([source, stored]).encode(), *packer.files.values()]
+    digest = hashlib.sha256(b"".join(parts)).hexdigest()
+    return {"source": source, "digest": digest, "texts": sources.texts}
