@@ -18,6 +18,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from . import _native
 from ._binary import find_binary
 from ._bridge.snapshot import is_own
@@ -150,7 +152,7 @@ class Child:
             for line in json.loads(events.take("progress")):
                 if line["step"] > first:
                     self.screen.hide()
-                    if self.on_progress(line) is False:
+                    if (answer := self.on_progress(line)) is False or answer is np.False_:
                         self.stop()
                         return
 

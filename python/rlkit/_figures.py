@@ -66,7 +66,9 @@ def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             if not isinstance(path, (str, os.PathLike)):
                 raise Unstorable(("filename",), f"is {path!r:.80}, and no path")
             # Before the call, which may change them.
-            call = Call(function, arguments | {"filename": Path(path).name}, defaults)
+            last = Path(path).name
+            arguments["filename"] = last if isinstance(path, str) else Path(last)
+            call = Call(function, arguments, defaults)
         except Unstorable as unstorable:
             call = unstorable
         pictures = [Picture(own) for own in places(path)]
@@ -78,7 +80,9 @@ def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             )
             raise Error(f"the argument {call}; {outcome}")
         if saved is None:
-            raise Error(f"`{name}` did not save a picture as {path}")
+            raise Error(
+                f"`{name}` did not save a picture as {path}\n  give its whole path as `filename`"
+            )
         try:
             call.pack_into(saved)
         except Error as error:
@@ -154,6 +158,9 @@ class Call:
         stored = {}
         for key in [key for key in matplotlib.rcParams if not key.startswith(NO_STYLE)]:
             if (setting := matplotlib.rcParams[key]) != matplotlib.rcParamsDefault.get(key):
+                if key == "image.cmap":
+                    # It may be one that seaborn or the script has registered.
+                    setting = matplotlib.colormaps.get_cmap(setting)
                 try:
                     stored[key] = self.packer.value(setting, (key,))
                 except Unstorable:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import argparse
 import atexit
+import dataclasses
+import enum
 import operator
 import os
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import TracebackType
+from types import SimpleNamespace, TracebackType
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from . import _native
-from ._bridge.snapshot import snapshot
+from ._bridge.snapshot import is_own, snapshot
 from ._native import Error
 from ._plain import plain, to_json
 from ._sources import text_without_file
@@ -45,7 +48,7 @@ class Logger:
         tensorboard: bool = True,
         env_vars: Sequence[str] = (),
     ) -> None:
-        settings = to_json(plain({} if config is None else config, str))
+        settings = to_json(plain({} if config is None else config, loggable))
         code = to_json({"script": script_snapshot()})
         names = [env_vars] if isinstance(env_vars, str) else list(env_vars)
         self._log = _native.Logger((name, id, runs_dir), settings, code, names, tensorboard)
@@ -94,7 +97,7 @@ class Logger:
         else:
             data = {str(key): value for key, value in fields.items()}
             data |= {key: number for key, number in numbers if type(data[key]) is not int}
-            self._log.event(name, at, to_json(plain(data, str)))
+            self._log.event(name, at, to_json(plain(data, loggable)))
         self._step = at
 
     def close(self, error: BaseException | None = None) -> None:
@@ -125,7 +128,20 @@ class Logger:
 
 
 def uncaught_error() -> BaseException | None:
-    return getattr(sys, "last_value", None)
+    """The one that is ending the program. At a prompt or in a notebook, none does."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
+def loggable(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, (argparse.Namespace, SimpleNamespace)):
+        return vars(value)
+    if isinstance(value, Mapping):
+        return {str(key): item for key, item in value.items()}
+    return sorted(value, key=repr) if isinstance(value, (set, frozenset)) else str(value)
 
 
 def whole(step: Any) -> int:
@@ -156,8 +172,11 @@ def figure(key: object, value: Any, event: str) -> float | None:
 
 def script_snapshot() -> dict[str, Any]:
     """The script and the user's modules that it has imported, or a notebook's cells so far."""
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
-    folders = [os.getcwd(), *([os.path.dirname(os.path.abspath(script))] if script else [])]
-    code = snapshot(set(), folders)
+    script = Path(*sys.argv[:1])
+    code = snapshot(set(), [os.getcwd(), str(script.absolute().parent)])
+    # Under a profiler or a debugger, it is no module.
+    is_listed = any(Path(name).name == script.name for name in code["files"])
+    if not is_listed and is_own(script.absolute()) and script.is_file():
+        code["files"][script.name] = script.read_text("utf-8", "replace")
     code["files"] |= text_without_file()
     return code

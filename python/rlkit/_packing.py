@@ -12,6 +12,7 @@ import math
 import re
 import sys
 import types
+from collections.abc import ItemsView, KeysView, ValuesView
 from pathlib import PurePath
 from typing import Any
 
@@ -62,10 +63,14 @@ class Packer:
             return value if math.isfinite(value) else tagged("float", text=repr(value))
         if len(route) > MAX_DEPTH:
             raise Unstorable(route[:1], f"is nested over {MAX_DEPTH} levels deep, or holds itself")
-        for encode in (self.container, self.numpy, self.pandas, self.standard):
+        for encode in (self.container, self.numpy, self.pandas, self.standard, self.colours):
             if (encoded := encode(value, route)) is not None:
                 return encoded
-        raise Unstorable(route, f"is of the type {kind.__name__}, which only a pickle could store")
+        return self.other(value, route)
+
+    def other(self, value: Any, route: Route) -> Any:
+        kind = type(value).__name__
+        raise Unstorable(route, f"is of the type {kind}, which only a pickle could store")
 
     def each(self, items: Any, route: Route) -> list[Any]:
         encoded = []
@@ -85,7 +90,7 @@ class Packer:
 
     def container(self, value: Any, route: Route) -> Any:
         kind = type(value)
-        if kind is list:
+        if isinstance(value, (list, KeysView, ValuesView, ItemsView)):
             return self.each(value, route)
         if kind is tuple:
             return tagged("tuple", items=self.each(value, route))
@@ -135,6 +140,16 @@ class Packer:
                     "zone", route, key=key, offset=None if key else value.utcoffset(None)
                 )
         return None
+
+    def colours(self, value: Any, route: Route) -> Any:
+        if not is_of(value, "matplotlib.colors", "Colormap"):
+            return None
+        # By its table, since the program that redraws may not know its name.
+        extremes = {
+            key: tuple(getattr(value, f"get_{key}")().tolist()) for key in ("bad", "under", "over")
+        }
+        table = value(np.arange(value.N))
+        return self.parts("colormap", route, name=value.name, table=table, extremes=extremes)
 
     def numpy(self, value: Any, route: Route) -> Any:
         if isinstance(value, np.generic):

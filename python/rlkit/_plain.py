@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
-import dataclasses
 import enum
 import json
 import math
 import os
 import re
-import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -23,32 +20,26 @@ NOT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def plain(value: Any, otherwise: Callable[[Any], Any], depth: int = 0) -> Any:
-    """What JSON can hold. As in a config, infinity and NaN are the text that YAML has for them."""
+    """What JSON can hold. `otherwise` gives something simpler for anything else, or raises.
+
+    As in a config, infinity and NaN are the text that YAML has for them.
+    """
     if depth > MAX_DEPTH:
         raise Error(f"a value is nested more than {MAX_DEPTH} levels deep, or holds itself")
-    if isinstance(value, enum.Enum):
-        return plain(value.value, otherwise, depth + 1)
+    if isinstance(value, (enum.Enum, type)):
+        return plain(otherwise(value), otherwise, depth + 1)
     if isinstance(value, float) and not math.isfinite(value):
         return ".nan" if math.isnan(value) else ".inf" if value > 0 else "-.inf"
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    if isinstance(value, type):
-        return otherwise(value)
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif isinstance(value, (argparse.Namespace, types.SimpleNamespace)):
-        value = vars(value)
-    if isinstance(value, Mapping):
-        return {str(key): plain(item, otherwise, depth + 1) for key, item in value.items()}
-    if isinstance(value, (set, frozenset)):
-        value = sorted(value, key=repr)
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: plain(item, otherwise, depth + 1) for key, item in value.items()}
     if isinstance(value, (list, tuple, range)):
         return [plain(item, otherwise, depth + 1) for item in value]
-    if hasattr(value, "tolist"):
-        return plain(value.tolist(), otherwise, depth + 1)
-    return otherwise(value)
+    simpler = value.tolist() if hasattr(value, "tolist") else otherwise(value)
+    return plain(simpler, otherwise, depth + 1)
 
 
 def to_json(data: Any) -> str:

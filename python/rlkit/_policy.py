@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
@@ -34,6 +35,7 @@ class Policy:
         self.step: int = facts["step"]
         self.weights_sha256: str = facts["weights_sha256"]
         self._env: str = facts["env"]
+        self._file = os.path.abspath(facts["file"])
         self._layout = Layout(facts)
         self._frames, self._units = facts["frames"], facts["units"]
         self._is_masked, self._choices = facts["masked"], facts["choices"]
@@ -46,9 +48,14 @@ class Policy:
     def __repr__(self) -> str:
         return f"<rlkit.Policy for {self._env}, of step {self.step:,}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For another process, which loads the same checkpoint."""
+        return functools.partial(load, seed=self._seed), (self._file,)
+
     def set_random_seed(self, seed: int | None = None) -> None:
         """For `deterministic=False`. With None, the system gives one."""
-        self._predictor.seed(int.from_bytes(os.urandom(8), "big") if seed is None else seed)
+        self._seed = seed
+        self._predictor.seed(int.from_bytes(os.urandom(8), "big") if seed is None else seed % 2**64)
 
     def predict(
         self,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,6 +25,7 @@ Env = str | Callable[..., Any] | Mapping[str, Any]
 Checkpoint = Literal["last", "best"] | int
 Status = Literal["running", "finished", "interrupted", "failed", "killed"]
 
+AS_ENV = "an environment is given as env="
 UNKNOWN_ID = "if a Python program registered it, register it again, or give the environment as env="
 
 
@@ -37,7 +39,7 @@ class Run:
         self._log, _ = _native.describe_run(runs_dir, run)
         # What this program has sent of its environments, which the folder does not have.
         self._sent: dict[str, Any] = {}
-        self.summary: dict[str, Any] | None = None
+        self.summary: dict[str, Any] = {}
         """What `rlkit train --json` prints, if this came from `train` or `resume`."""
 
     def _read(self, key: str) -> Any:
@@ -100,10 +102,8 @@ class Run:
         options = {"episodes": episodes, "checkpoint": checkpoint, "seed": seed}
         words = ["eval", *flags(**options, video=video, dataset=dataset)]
         words += ["--stochastic"] * stochastic
-        try:
+        with hinting("unknown `env.id`", UNKNOWN_ID):
             return run_command(words, [self.dir, *overrides], environments.sent)
-        except Error as error:
-            raise asking_for_env(error) if env is None else error from None
 
     def resume(
         self,
@@ -123,10 +123,8 @@ class Run:
         layers = [{"env": env} if env is not None else {}, keys]
         overrides = overrides_of(layers, environments, env_ids(self.config)[0])
         words = flags(resume=self.dir, runs_dir=self.dir.parent, ray=ray) + ["--force"] * force
-        try:
+        with hinting("unknown `env.id`", UNKNOWN_ID):
             return run_training(words, overrides, environments, on_progress, quiet)
-        except Error as error:
-            raise asking_for_env(error) if env is None else error from None
 
     def _environments(self) -> Environments:
         environments = Environments(self._sent)
@@ -174,6 +172,8 @@ def train(
 
     Ctrl+C saves the run and raises `KeyboardInterrupt`. A failure raises `rlkit.Error`.
     """
+    if not isinstance(config, (str, os.PathLike, Mapping, type(None))):
+        raise Error(f"`config` is {config!r:.80}\n  {AS_ENV}")
     written, file = (config, None) if isinstance(config, Mapping) else ({}, config)
     environments = Environments({})
     layers = [written, {"env": env} if env is not None else {}, keys]
@@ -190,7 +190,8 @@ def train(
         resolved = Child(["config", "show", *flags(config=file)], overrides, quiet=True).run()
         for own in env_ids(resolved):
             environments.name(own)
-    return run_training(words, overrides, environments, on_progress, quiet)
+    with hinting("no config `", AS_ENV):
+        return run_training(words, overrides, environments, on_progress, quiet)
 
 
 def env_ids(config: Any) -> list[str]:
@@ -222,15 +223,23 @@ def overrides_of(
         def by_name(thing: Any, key: str = key) -> str:
             if key.endswith("wrappers") and (name := import_name(thing)):
                 return name
-            hint = "a function given as env= can use any object"
-            raise Error(f"`{key}` holds {thing!r:.80}, but a config is plain data\n  {hint}")
+            problem = f"`{key}` holds {thing!r:.80}, but a config is plain data, with text as keys"
+            hint = "\n  a function given as env= can use any object"
+            raise Error(problem + hint * ("env" in key.split(".")))
 
         overrides.append(override(key, plain(value, by_name)))
     return overrides
 
 
-def asking_for_env(error: Error) -> Error:
-    return Error(f"{error}\n  {UNKNOWN_ID}") if "unknown `env.id`" in str(error) else error
+@contextlib.contextmanager
+def hinting(symptom: str, hint: str) -> Iterator[None]:
+    """Adds Python's way out to an error of the command's."""
+    try:
+        yield
+    except Error as error:
+        if symptom in str(error):
+            error.args = (f"{error}\n  {hint}",)
+        raise
 
 
 def run_training(
@@ -241,6 +250,7 @@ def run_training(
     quiet: bool,
 ) -> Run:
     child = Child(["train", *words], overrides, environments.sent, on_progress, quiet)
+    here = Path.cwd()
     try:
         result = child.run()
     except BaseException:
@@ -253,7 +263,7 @@ def run_training(
         raise Error(result["error"] + hint)
     if result["status"] == "interrupted" and not child.was_stopped:
         raise Error(f"a signal stopped the run\n  {how_to_go_on(result, environments)}")
-    run = Run(Path(result["dir"]).absolute())
+    run = Run(here / result["dir"])
     del result["saved"]
     run.summary, run._sent = result, environments.sent
     return run

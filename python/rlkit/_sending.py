@@ -8,25 +8,26 @@ from __future__ import annotations
 import base64
 import copy
 import functools
-import hashlib
 import importlib
 import io
-import json
+import marshal
 import pkgutil
 import random
 import sys
 from importlib.machinery import PathFinder
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from ._bridge.snapshot import source_of
+from ._describing import describe, innermost
 from ._native import Error
-from ._packing import Packer, Unstorable
-from ._sources import Sources, importable_as, is_users
+from ._sources import importable_as, is_users
 
 # As in src/host.rs.
 PREFIX = "python::"
+CACHED = type(functools.cache(abs))
 
 
 def can_be_imported(module: str) -> bool:
@@ -42,12 +43,6 @@ def import_name(thing: Any) -> str | None:
     """`module:Name`, if that finds it."""
     place = importable_as(thing)
     return ":".join(place) if place and can_be_imported(place[0]) else None
-
-
-def innermost(creator: Any) -> Any:
-    while isinstance(creator, functools.partial):
-        creator = creator.func
-    return creator if hasattr(creator, "__name__") else type(creator)
 
 
 class Environments:
@@ -116,7 +111,13 @@ def dumps(thing: Any, creators: list[Any]) -> bytes:
 
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            """After `from random import gauss`, a copy of the generator would escape its seeding."""
+            if isinstance(value, CodeType):
+                # Whole, since cloudpickle leaves out the file that a traceback would name.
+                return marshal.loads, (marshal.dumps(value),)
+            if type(value) is CACHED and not import_name(value):
+                cache = lambda function, sizes: functools.lru_cache(**sizes)(function)
+                return cache, (value.__wrapped__, value.cache_parameters())
+            # After `from random import gauss`, a copy of the generator would escape its seeding.
             for module, sample in shared.items():
                 if callable(value) and getattr(value, "__self__", None) is sample.__self__:  # type: ignore[attr-defined]
                     return pkgutil.resolve_name, (f"{module}:{value.__name__}",)
@@ -133,29 +134,3 @@ def dumps(thing: Any, creators: list[Any]) -> bytes:
         hint = "open files, sockets and locks in its constructor, rather than in a global"
         raise Error(f"{problem}\n  {hint}") from error
     return content.getvalue()
-
-
-def describe(creators: list[Any]) -> dict[str, Any]:
-    """Their source for the log, and a digest that also covers the values that they use."""
-    if not creators:
-        return {"source": None, "digest": "", "texts": {}}
-    sources = Sources(innermost(creators[0]).__module__)
-    for creator in creators:
-        inner = innermost(creator)
-        sources.add(inner.__name__ if inner.__name__.isidentifier() else "env", inner)
-        if isinstance(creator, functools.partial):
-            sources.values |= creator.keywords | {f"_{at}": x for at, x in enumerate(creator.args)}
-        elif creator is not inner:
-            sources.values |= getattr(creator, "__dict__", {})
-    source, packer, stored = sources.text(), Packer(), []
-    for name, value in sorted(sources.values.items()):
-        # Logs get shared, and a text may be a secret.
-        is_shown = isinstance(value, (int, float, np.number)) or value is None
-        source += f"{name} = {value}\n" if is_shown else f"# {name}: {type(value).__name__}\n"
-        try:
-            stored.append(packer.value(value, (name,)))
-        except Unstorable:
-            stored.append(None)
-    parts = [json.dumps([source, stored]).encode(), *packer.files.values()]
-    digest = hashlib.sha256(b"".join(parts)).hexdigest()
-    return {"source": source, "digest": digest, "texts": sources.texts}

@@ -96,6 +96,17 @@ def find_class(kind: type) -> tuple[str, Definition] | None:
     return None
 
 
+def patches(thing: FunctionType | type) -> Iterator[tuple[str, FunctionType]]:
+    """The methods that its module has given a class since its definition."""
+    for key, own in vars(thing).items() if isinstance(thing, type) else ():
+        if isinstance(own, FunctionType) and own.__module__ == thing.__module__:
+            inner = inspect.unwrap(own)
+            if thing.__name__ not in inner.__qualname__.split(".") and find_function(
+                inner.__code__
+            ):
+                yield key, own
+
+
 def scope_of(thing: Any) -> dict[str, Any]:
     """The names that its code sees."""
     functions = methods(thing) if isinstance(thing, type) else [thing]
@@ -106,7 +117,9 @@ def scope_of(thing: Any) -> dict[str, Any]:
             # It may not have been assigned yet.
             with contextlib.suppress(ValueError):
                 scope[name] = cell.cell_contents
-    return scope
+    # A notebook may have defined another of that name since.
+    bases = getattr(thing, "__bases__", ())
+    return scope | {base.__name__: base for base in bases if base.__module__ == thing.__module__}
 
 
 def cut_out(text: str, node: Definition, scope: dict[str, Any]) -> str:
@@ -156,6 +169,7 @@ class Sources:
         self.imports: set[str] = set()
         # Each comes after those that it needs.
         self.definitions: list[str] = []
+        self.defined: list[FunctionType | type] = []
         # What is neither code nor imported.
         self.values: dict[str, Any] = {}
         # The functions and classes whose source is nowhere.
@@ -194,6 +208,7 @@ class Sources:
         self.modules.add(module)
 
     def define(self, name: str, thing: FunctionType | type) -> None:
+        self.defined.append(thing)
         found = find_class(thing) if isinstance(thing, type) else find_function(thing.__code__)
         if found is None:
             self.missing.append(name)
@@ -212,12 +227,10 @@ class Sources:
             if used in scope and not used.startswith("__"):
                 self.add(used, scope[used])
                 self.add_submodules(used, scope[used], source)
-        if isinstance(thing, type):
-            # Those of a class in a function are in no scope any more.
-            for base in thing.__bases__:
-                if base.__module__ == self.home and base.__name__ not in scope:
-                    self.add(base.__name__, base)
         self.definitions.append(source)
+        for key, method in patches(thing):
+            self.add(alias := f"{name}_{key}", method)
+            self.definitions.append(f"{name}.{key} = {alias}")
 
     def add_submodules(self, name: str, module: Any, source: str) -> None:
         """`import matplotlib.pyplot` binds only `matplotlib`."""

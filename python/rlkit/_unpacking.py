@@ -47,6 +47,11 @@ def tensor(array: Any, dtype: str) -> Any:
     return torch.from_numpy(array).to(vars(torch)[dtype])
 
 
+def colormap(name: str, table: Any, extremes: dict[str, Any]) -> Any:
+    colors = importlib.import_module("matplotlib.colors")
+    return colors.ListedColormap(table, name).with_extremes(**extremes)
+
+
 def zone(key: str | None, offset: datetime.timedelta | None) -> datetime.tzinfo:
     return zoneinfo.ZoneInfo(key) if key else datetime.timezone(offset or datetime.timedelta())
 
@@ -102,6 +107,7 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "masked": lambda data, mask: np.ma.MaskedArray(data, mask),
     "records": lambda array: array.view(np.recarray),
     "tensor": tensor,
+    "colormap": colormap,
     "NA": lambda: pandas().NA,
     "NaT": lambda: pandas().NaT,
     "pandas_element": lambda values: pandas().array(values)[0],
@@ -137,20 +143,32 @@ def decode(name: str, read: Callable[[str], bytes]) -> dict[str, Any]:
     return dict(json.loads(read(name), object_hook=build))
 
 
+def apply_style(style: dict[str, Any]) -> None:
+    matplotlib = importlib.import_module("matplotlib")
+    for key, setting in style.items():
+        # Another version of matplotlib may not have it.
+        with contextlib.suppress(KeyError, ValueError):
+            if key == "image.cmap" and not isinstance(setting, str):
+                if setting.name not in matplotlib.colormaps:
+                    matplotlib.colormaps.register(setting)
+                setting = setting.name
+            matplotlib.rcParams[key] = setting
+
+
 def redraw(source: str, arguments: str, name: str, output: str) -> None:
     def values(file: str) -> dict[str, Any]:
         return decode(file, lambda own: Path(own).read_bytes()) if Path(file).exists() else {}
 
-    for key, setting in values(STYLE).items():
-        # Another version of matplotlib may not have it.
-        with contextlib.suppress(KeyError, ValueError):
-            importlib.import_module("matplotlib").rcParams[key] = setting
     module = sys.modules["figure_source"] = types.ModuleType("figure_source")
     vars(module).update(values(GLOBALS))
     exec(compile(Path(source).read_bytes(), source, "exec"), vars(module))  # noqa: S102
+    # After the source's imports, which may register the same colour map.
+    if style := values(STYLE):
+        apply_style(style)
     if name not in vars(module):
         sys.exit(f"{source} lacks the source of `{name}`")
-    function, given = vars(module)[name], values(arguments) | {"filename": output}
+    function, given = vars(module)[name], values(arguments)
+    given["filename"] = type(given["filename"])(output)
     signature = inspect.signature(function)
     bound = signature.bind_partial()
     bound.arguments.update({key: given.pop(key) for key in signature.parameters if key in given})

@@ -7,23 +7,28 @@ use serde_json::{Value, json};
 use super::Predictor;
 use crate::env::{ActionSpace, Form, ObservationSpace, Spec, is_built_in};
 use crate::math::distribution::Distribution;
-use crate::run::checkpoint::{Checkpoint, Which, store};
+use crate::run::checkpoint::{Checkpoint, Checkpoints, Which, store};
 use crate::{Error, Result};
 
 /// A run's policy, and how its environment's values lie in the rows that it takes and gives.
 pub fn load(runs_dir: &Path, run: &Path, checkpoint: &str) -> Result<(Predictor, Value)> {
     let which: Which =
         checkpoint.parse().map_err(|why| Error::input(why).at(format!("`{checkpoint}`")))?;
-    let (_, Checkpoint { label, config, policy, .. }) = store::find(runs_dir, run, which)?;
+    let (found, Checkpoint { label, config, policy, .. }) = store::find(runs_dir, run, which)?;
+    let file = match store::is_file_name(run) {
+        true => run.into(),
+        false => Checkpoints::of(found.dir()).path(label.step),
+    };
     let (spec, architecture) = (&policy.model.spec, &policy.model.architecture);
     let is_continuous = matches!(spec.action, ActionSpace::Continuous { .. });
     let usual_type = if is_continuous && !spec.action_whole { "float32" } else { "int64" };
     let description = json!({
         "env": config.env.id,
+        "file": file.to_string_lossy(),
         "step": label.step,
         "weights_sha256": policy.weights_sha256(),
         "parts": parts(spec),
-        "has_forms": !spec.forms.is_empty(),
+        "has_forms": !spec.forms.is_empty() || is_built_in(&config),
         "has_pixels": spec.observation.has_pixels(),
         "width": spec.observation.size(),
         "frames": architecture.frames,

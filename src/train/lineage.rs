@@ -61,10 +61,20 @@ pub(crate) fn code_change(run: &Run, now: Option<&Value>) -> Option<String> {
 
 pub(super) fn code_warning(now: &Value, Log { overview, .. }: &Log) -> Option<String> {
     let (now, id) = (now.get("hash")?, &overview.header.id);
-    overview.environment_hashes().any(|hash| hash != now).then(|| {
-        format!(
-            "the environment's code has changed since run {id} began; \
-             `rlkit logs show {id} --code` has it as it was"
-        )
-    })
+    overview.environment_hashes().any(|hash| hash != now).then(|| code_has_changed(id))
+}
+
+/// The same without starting the environment, if Python has sent it: a notebook's cell is soon
+/// edited and run again.
+pub(super) fn sent_code_warning(overview: &run::Overview, config: &Config) -> Option<String> {
+    let now = &crate::host::get()?.environments.get(&config.env.id)?["digest"];
+    let header = overview.run.first_header().ok()?;
+    (header.code["environment"].get("digest")? != now).then(|| code_has_changed(&header.id))
+}
+
+fn code_has_changed(id: &str) -> String {
+    format!(
+        "the environment's code has changed since run {id} began; \
+         `rlkit logs show {id} --code` has it as it was"
+    )
 }

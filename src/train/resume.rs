@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::launch::{launch, prepare};
-use super::lineage::{code_warning, find_environment, logged_config};
+use super::lineage::{code_warning, find_environment, logged_config, sent_code_warning};
 use super::parent::Parent;
 use super::state::State;
 use super::{Options, Summary, evaluation, resume_checks};
@@ -68,6 +68,7 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
                 logger.id()
             ));
         }
+        sent_code_warning(&overview, &config).into_iter().for_each(warn);
         if logged.log.curve && !dir.join(run::curve::FILE).exists() {
             run::curve::write_or_warn(dir);
         }

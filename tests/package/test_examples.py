@@ -57,9 +57,12 @@ try:
     rlkit.train(env=Grid, steps=1e9, id="long", on_progress=lambda _: os.killpg(0, signal.SIGINT),
                 **{"env.kwargs.size": 3})
 except KeyboardInterrupt:
-    rlkit.Logger("after", id="after").close()
+    log = rlkit.Logger("after", id="after")
 """
     notebook.cells.append(nbformat.v4.new_code_cell(interrupt))
+    notebook.cells.append(
+        nbformat.v4.new_code_cell("typo", metadata={"tags": ["raises-exception"]})
+    )
     NotebookClient(notebook, timeout=300).execute()
 
     shown = notebook.cells[3].outputs
@@ -68,7 +71,7 @@ except KeyboardInterrupt:
     assert progress["return"].iloc[-1] > max(0, progress["return"].iloc[0])
     assert "def draw(" in rlkit.retrieve_code("grid.png")
     rlkit.retrieve_plot("grid.png", "again.png")
-    assert rlkit.open_run("long").status == "interrupted"
+    assert [rlkit.open_run(id).status for id in ("long", "after")] == ["interrupted", "finished"]
     logs = [path.read_text() for path in Path("runs").glob("*/log.yaml")]
     assert len(logs) == 3 and all("class Grid(gym.Env):" in text for text in logs)
 

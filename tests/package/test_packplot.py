@@ -114,6 +114,11 @@ def test_values_come_back_as_they_went_in():
     assert_same(rlkit.retrieve_data("values.png"), {"filename": "values.png"} | values)
     blank("pair.png", pair=collections.namedtuple("Pair", "a b")(1, 2))
     assert rlkit.retrieve_data("pair.png")["pair"].b == 2
+    colours = plt.get_cmap("RdBu").with_extremes(bad="green")
+    blank("colours.png", colours=colours, names={"a": 1}.keys())
+    found = rlkit.retrieve_data("colours.png")
+    assert found["names"] == ["a"]
+    assert np.array_equal(*(own([np.nan, -1, 0.3, 2]) for own in (found["colours"], colours)))
 
 
 @pytest.mark.parametrize("extension", ["png", "jpg", "svg", "pdf"])
@@ -129,7 +134,7 @@ def test_each_format_unpacks_and_redraws(command, tmp_path, extension):
     ]
     assert_same(np.load("figure/y.npy"), y)
     arguments = json.loads(Path("figure/arguments.json").read_text())
-    assert (arguments["x"], arguments["title"], arguments["filename"]) == (
+    assert (arguments["x"], arguments["title"], arguments["filename"]["text"]) == (
         [1, 2, 3],
         "a line",
         name,
@@ -155,13 +160,15 @@ def test_all_that_the_function_uses_comes_along(command, script):
     Path("palette.py").write_text("from shared import colours\ndef first(): return colours.FIRST\n")
     script('''
         from __future__ import annotations
-        import dataclasses, threading
+        import dataclasses, pathlib, threading
         import matplotlib.pyplot, numpy as np
         from matplotlib.cm import viridis
         from palette import first
         from rlkit import packplot as packed
 
         matplotlib.pyplot.style.use("ggplot")
+        matplotlib.colormaps.register(viridis.reversed("mine"))
+        matplotlib.rcParams["image.cmap"] = "mine"
         WIDTH, OFFSETS, x = 4, np.arange(3.0), threading.Lock()
         double = lambda values: 2 * values
 
@@ -176,11 +183,13 @@ def test_all_that_the_function_uses_comes_along(command, script):
                 matplotlib.pyplot.plot(double(x) * scale, color=first(), linewidth=width)
                 matplotlib.pyplot.plot(more, color=viridis(0.5), **options)
                 matplotlib.pyplot.plot([9, 1, 4])
+                matplotlib.pyplot.scatter([0, 1, 2], [7, 8, 9], c=list({1: 0, 5: 0, 2: 0}))
+                assert filename.stem
                 matplotlib.pyplot.title(Label("""two
         lines""").text)
                 matplotlib.pyplot.savefig(filename)
 
-            draw(np.ones(3), 5, 2, filename="figure", marker="o")
+            draw(np.ones(3), 5, 2, filename=pathlib.Path("figure"), marker="o")
 
         main(3)
     ''')
@@ -266,5 +275,9 @@ def test_a_pdf_keeps_its_attachments_and_survives_other_programs(command):
         lock = ["qpdf", "--encrypt", password, "owner", "256", "--", "first.pdf", "locked.pdf"]
         subprocess.run(lock, check=True)
         assert "encrypted" in command("plot", "pack", "locked.pdf", "--data", "notes.txt", code=2)
+    Path("vast.pdf").write_bytes(
+        Path("first.pdf").read_bytes().replace(b"\n1 0 obj", b"\n4294967294 0 obj")
+    )
+    command("plot", "pack", "vast.pdf", "--data", "notes.txt", code=2)
     Path("cut.pdf").write_bytes(Path("first.pdf").read_bytes()[:3000])
     assert "damaged" in command("plot", "show", "cut.pdf", code=2)

@@ -85,7 +85,7 @@ def test_a_built_in_environment_s_actions_and_draws_are_eval_s_too():
     many = np.tile(steps["observations"], (10, 1))
     assert np.array_equal(policy.predict(many)[0][-1], policy.predict(list(many[-1]))[0])
     assert policy.predict(many[:1])[0].shape == (1, 1)
-    assert policy.weights_sha256 == run.summary["weights_sha256"]
+    assert pickle.loads(pickle.dumps(policy)).weights_sha256 == run.summary["weights_sha256"]
     draws = {float(rlkit.load(run).predict(many[0], deterministic=False)[0][0]) for _ in range(9)}
     assert len(draws) > 1
 

@@ -165,6 +165,45 @@ print(rlkit.train("own.yaml", steps=32, id="e", **{KEYS}).evaluate(1)["length_me
         rlkit.open_run("e").evaluate()
 
 
+def test_whatever_sets_two_environments_apart_gives_two_hashes(script):
+    rest = f"""
+import dataclasses, enum, functools, rlkit
+@dataclasses.dataclass
+class Settings:
+    size: int
+class Level(enum.Enum):
+    EASY, HARD = 2, 3
+@functools.cache
+def even(size):
+    return size and 2 + even(size - 2)
+def train(id, env):
+    rlkit.train(env=env, id=id, steps=1, eval={{"episodes": 0}}, quiet=True, **{KEYS})
+
+class Child(Maze):
+    pass
+class Maze:
+    never_ran = True
+for id, (settings, level) in dict(a=(2, 2), b=(2, 2), c=(4, 2), d=(2, 3)).items():
+    settings, level = Settings(settings), Level(level)
+    train(id, lambda: Child(even(settings.size) + level.value))
+train("e", Child)
+Child.size = 3
+train("f", Child)
+Child.close = lambda self: print("patched")
+train("g", Child)
+train("e", Child)
+"""
+    assert script(MAZE + rest).stderr.count("code has changed since run e began") == 1
+    code = {id: header(rlkit.open_run(id))["code"]["environment"] for id in "abcdefg"}
+    assert (
+        code["a"]["hash"] == code["b"]["hash"] and len({own["hash"] for own in code.values()}) == 6
+    )
+    sources = {id: "".join(own["files"].values()) for id, own in code.items()}
+    assert "settings = Settings(size=4)" in sources["c"] and "class Settings" in sources["c"]
+    assert "def reward" in sources["e"] and "never_ran" not in sources["e"]
+    assert "patched" in sources["g"]
+
+
 def test_failures_raise_with_their_cause(capfd):
     class Broken(gymnasium.Wrapper):
         def step(self, action):
@@ -176,10 +215,16 @@ def test_failures_raise_with_their_cause(capfd):
         ({}, "give a config"),
         ({"config": "pendulum.yaml", "ppo": {"gama": 1}}, "did you mean `ppo.gamma`"),
         ({"config": "pendulum.yaml", "steps": object()}, "`steps` holds <object"),
-        ({"config": "nothing.yaml"}, "no config `nothing.yaml`"),
+        ({"config": "CartPole-v1"}, "(?s)no config `CartPole-v1`.*given as env="),
+        ({"config": Broken}, "given as env="),
+        ({"env": {"id": "Pendulum-v1", "kwargs": {"g": {1: 2}}}}, "with text as keys"),
+        ({"env": {"id": "Pendulum-v1", "kwargs": {"g": signal.SIGINT}}}, "`env.kwargs.g` holds"),
         ({"env": gymnasium.make("CartPole-v1")}, "rlkit makes its own copies"),
         ({"env": lambda: lock}, "cannot be sent.*lock"),
-        ({"env": lambda: Broken(gymnasium.make("CartPole-v1")), **KEYS}, "in the user's step"),
+        (
+            {"env": lambda: Broken(gymnasium.make("CartPole-v1")), **KEYS},
+            r"test_train.py., line \d+, in step\n *raise Zero",
+        ),
     ]:
         with pytest.raises(rlkit.Error, match=message):
             rlkit.train(**keys)
@@ -191,7 +236,9 @@ def test_failures_raise_with_their_cause(capfd):
 
 
 def test_on_progress_can_stop_the_run_or_raise():
-    assert rlkit.train(**ENDLESS, on_progress=lambda _: False).status == "interrupted"
+    for answer in (False, np.False_):
+        run = rlkit.train(**ENDLESS, on_progress=lambda _, answer=answer: answer)
+        assert run.status == "interrupted"
     with pytest.raises(ZeroDivisionError):
         rlkit.train(**ENDLESS, id="raising", on_progress=lambda _: 1 / 0)
     assert rlkit.open_run("raising").status == "interrupted"

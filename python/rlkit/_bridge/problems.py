@@ -85,7 +85,8 @@ def malformed_step(result: object) -> Problem:
 def own_traceback(error: BaseException) -> str:
     """The traceback without the bridge's frames."""
     summary = traceback.TracebackException.from_exception(error)
-    summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith("<")]
+    hidden = (f"<{__package__}", "<frozen")
+    summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(hidden)]
     return "".join(summary.format()).rstrip()
 
 

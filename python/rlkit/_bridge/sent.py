@@ -38,5 +38,5 @@ class Sent:
     def add_to(self, code: dict[str, Any], name: str) -> None:
         """To a snapshot, which has only files."""
         if self.source is not None:
-            code["files"][name] = self.source
+            code["files"][name], code["digest"] = self.source, self.digest
             code["hash"] = hashlib.sha256((code["hash"] + self.digest).encode()).hexdigest()

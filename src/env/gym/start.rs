@@ -268,8 +268,10 @@ impl Bridge {
         let children = children.map(|(own, opened)| own.finish(opened)).collect::<Result<_>>()?;
 
         let executable = opened.code["python"].as_str().unwrap_or("Python");
-        let mut description =
-            format!("Gymnasium {} in {executable} (from {})", opened.gymnasium, python.source);
+        let mut description = format!("Gymnasium {} in {executable}", opened.gymnasium);
+        if host::get().is_none() {
+            description += &format!(" (from {})", python.source);
+        }
         if let Some(folder) = config.origin.working_folder.as_deref().map(Path::to_string_lossy) {
             description += &format!(", working in {}", one_line(&folder));
             opened.code["working_folder"] = folder.into();

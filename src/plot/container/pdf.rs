@@ -9,6 +9,8 @@ use crate::{Error, Result};
 
 pub(super) const SIGNATURE: &[u8] = b"%PDF-";
 const NAME: &str = "rlkit-payload.zip";
+/// The limit in the PDF standard's annex. lopdf panics when it runs out of numbers.
+const MAX_OBJECTS: u32 = 8_388_607;
 
 /// The file is written anew. An update at its end would leave an earlier payload inside it.
 pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
@@ -18,6 +20,9 @@ pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
     }
     if pdf.get_pages().is_empty() {
         return Err(damaged("it has no page"));
+    }
+    if pdf.max_id > MAX_OBJECTS {
+        return Err(damaged("it counts more objects than a PDF can have"));
     }
     let mut entries = attachments(&pdf);
     entries.retain(|[name, _]| !is_ours(name));
