@@ -48,14 +48,7 @@ class Child:
         on_progress: OnProgress | None = None,
         quiet: bool = False,
     ) -> None:
-        self.command = [
-            find_binary(),
-            *words,
-            "--json",
-            "--hosted",
-            "--",
-            *operands,
-        ]
+        self.command = [find_binary(), *words, "--json", "--hosted", "--", *operands]
         self.on_progress, self.screen = on_progress, Screen()
         self.greeting = {
             "folders": own_folders(),
@@ -117,13 +110,12 @@ class Child:
 
     def relay(self) -> None:
         """Until it has ended. What it started may hold its stderr open for longer."""
-        ended_at = None
-        while self.open_streams and (ended_at is None or time.monotonic() < ended_at + 1):
+        silent_ticks = 0
+        while self.open_streams and silent_ticks * TICK < 1:
             try:
                 self.take(*self.lines.get(timeout=TICK))
             except queue.Empty:
-                if ended_at is None and self.process.poll() is not None:
-                    ended_at = time.monotonic()
+                silent_ticks += self.process.poll() is not None
             if self.lines.empty():
                 self.report_progress()
         self.process.wait()

@@ -11,6 +11,7 @@ import functools
 import importlib
 import io
 import marshal
+import os
 import pkgutil
 import random
 import sys
@@ -31,12 +32,12 @@ CACHED = type(functools.cache(abs))
 
 
 def can_be_imported(module: str) -> bool:
-    """In another process. A file that was loaded by its path may be on no path."""
-    top = module.partition(".")[0]
-    if not is_users(sys.modules.get(top)):
-        return True
-    spec = PathFinder.find_spec(top)
-    return spec is not None and spec.origin == str(source_of(sys.modules[top]))
+    """By the bridge, which looks in the working folder first. A file may also be on no path."""
+    top = sys.modules.get(name := module.partition(".")[0])
+    if not is_users(top):
+        return getattr(top, "__spec__", None) is not None
+    spec = PathFinder.find_spec(name, [os.getcwd(), *sys.path])
+    return spec is not None and spec.origin == str(source_of(top))
 
 
 def import_name(thing: Any) -> str | None:

@@ -138,6 +138,9 @@ def test_an_importable_class_is_found_again_from_anywhere(command, monkeypatch, 
     run = rlkit.train(env=env, steps=32, **KEYS)
     assert run.config["env"]["id"] == "my_maze:Maze"
     assert header(run)["code"]["environment"]["files"] == {"code/my_maze.py": MAZE}
+    Path("my_maze.py").write_text("raise SystemExit('another module of that name')")
+    assert weights(rlkit.train(env=env, steps=32, **KEYS)) == weights(run)
+    Path("my_maze.py").unlink()
     monkeypatch.chdir("/")
     assert command("eval", run.dir, "--episodes", "1")["length_mean"] == 4
 
