@@ -226,7 +226,9 @@ class Packer:
             parts = {"codes": own.codes, "categories": own.categories, "ordered": own.ordered}
             return self.parts("categorical", route, **parts)
         if isinstance(dtype, pd.DatetimeTZDtype):
-            return self.parts("zoned", route, utc=own.tz_convert(None).to_numpy(), zone=dtype.tz)
+            # pandas 2 has pytz's zones, and makes one again from its name.
+            zone = getattr(dtype.tz, "zone", None) or dtype.tz
+            return self.parts("zoned", route, utc=own.tz_convert(None).to_numpy(), zone=zone)
         if isinstance(dtype, pd.PeriodDtype):
             return self.parts("periods", route, ordinals=own.asi8, dtype=str(dtype))
         if isinstance(dtype, pd.IntervalDtype):

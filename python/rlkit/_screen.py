@@ -20,7 +20,8 @@ class Screen:
         # A notebook paints stderr red.
         self.stream: Any = sys.stdout if self.is_notebook else sys.stderr
         self.can_draw = self.is_notebook or bool(self.stream and self.stream.isatty())
-        self.bar, self.drawn_at = "", 0.0
+        self.bar = ""
+        self.due: float | None = None
         self.display: Any = None
 
     def write(self, text: str) -> None:
@@ -46,14 +47,21 @@ class Screen:
             with contextlib.suppress(OSError, ValueError):
                 columns = os.get_terminal_size(self.stream.fileno()).columns or 80
                 self.write(f"\r{self.bar[: columns - 1]}\x1b[K")
-        elif time.monotonic() >= self.drawn_at + NOTEBOOK_INTERVAL:
+        elif self.due is None:
+            # Not at once, so that it comes below the run's first lines, which take another pipe.
+            self.due = time.monotonic() + NOTEBOOK_INTERVAL
+        elif time.monotonic() >= self.due:
             self.show_in_notebook()
 
     def show_in_notebook(self) -> None:
-        self.display = self.display or sys.modules["IPython.display"].DisplayHandle()
-        show = self.display.update if self.drawn_at else self.display.display
-        show({"text/plain": self.bar}, raw=True)
-        self.drawn_at = time.monotonic()
+        content = {"text/plain": self.bar}
+        if self.display:
+            self.display.update(content, raw=True)
+        else:
+            self.display = sys.modules["IPython.display"].display(
+                content, raw=True, display_id=True
+            )
+        self.due = time.monotonic() + NOTEBOOK_INTERVAL
 
     def close(self) -> None:
         self.hide()

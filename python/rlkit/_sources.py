@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import contextlib
 import functools
 import inspect
@@ -187,6 +188,10 @@ class Sources:
         parts += [f"# Python had no source for {name}." for name in self.missing]
         return "\n\n\n".join(filter(None, parts)) + "\n"
 
+    def is_imported(self, thing: Any) -> bool:
+        place = importable_as(thing)
+        return isinstance(thing, ModuleType) or place is not None and place[0] != self.home
+
     def add(self, name: str, thing: Any) -> None:
         if name in self.seen:
             return
@@ -195,7 +200,7 @@ class Sources:
         inner = inspect.unwrap(thing) if callable(thing) and not isinstance(thing, type) else thing
         if isinstance(thing, ModuleType):
             self.add_import(thing.__name__, None, name)
-        elif place and place[0] != self.home:
+        elif place and self.is_imported(thing):
             self.add_import(*place, name)
         elif isinstance(inner, (FunctionType, type)):
             self.define(name, inner)
@@ -221,10 +226,13 @@ class Sources:
         elif node.name != name:
             source += f"\n\n\n{name} = {node.name}"
         self.seen.add(getattr(node, "name", name))
-        if re.search(f"(?m)^{LAZY_ANNOTATIONS}", self.texts[file]):
-            self.imports.add(LAZY_ANNOTATIONS)
+        needed = set(outer_names(f"{LAZY_ANNOTATIONS}\n{source}"))
         for used in outer_names(source):
-            if used in scope and not used.startswith("__"):
+            found_as = scope.get(used, getattr(builtins, used, None))
+            if used not in needed and not self.is_imported(found_as):
+                # A type that only annotates may be an alias, or be there only for a type checker.
+                self.imports.add(LAZY_ANNOTATIONS)
+            elif used in scope and not used.startswith("__"):
                 self.add(used, scope[used])
                 self.add_submodules(used, scope[used], source)
         self.definitions.append(source)

@@ -73,7 +73,7 @@ def frame(values: list[Any], index: Any, columns: Any) -> Any:
     return made
 
 
-def zoned(utc: Any, zone: datetime.tzinfo) -> Any:
+def zoned(utc: Any, zone: datetime.tzinfo | str) -> Any:
     return pandas().DatetimeIndex(utc).tz_localize("UTC").tz_convert(zone).array
 
 
@@ -161,7 +161,8 @@ def redraw(source: str, arguments: str, name: str, output: str) -> None:
 
     module = sys.modules["figure_source"] = types.ModuleType("figure_source")
     vars(module).update(values(GLOBALS))
-    exec(compile(Path(source).read_bytes(), source, "exec"), vars(module))  # noqa: S102
+    code = compile(Path(source).read_bytes(), source, "exec", dont_inherit=True)
+    exec(code, vars(module))  # noqa: S102
     # After the source's imports, which may register the same colour map.
     if style := values(STYLE):
         apply_style(style)

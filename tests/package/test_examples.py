@@ -77,7 +77,7 @@ except KeyboardInterrupt:
 
 
 def test_the_numpy_loop_logs_and_plots(script):
-    script((ROOT / "examples/log_your_own_loop.py").read_text())
+    assert "Warning" not in script((ROOT / "examples/log_your_own_loop.py").read_text()).stderr
     losses = rlkit.retrieve_data("fit.png")["losses"]
     assert losses == list(rlkit.open_run().frame()["loss"]) and losses[-1] < 0.02 < losses[0]
     rlkit.retrieve_plot("fit.png", "again.png")

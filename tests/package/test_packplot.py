@@ -53,7 +53,11 @@ def assert_same(found, given):
         pd.testing.assert_index_equal(found, given, exact=True)
     elif isinstance(given, (np.ndarray, np.generic)):
         assert (found.dtype, found.shape, repr(found)) == (given.dtype, given.shape, repr(given))
-        assert given.dtype.kind in "OT" or found.tobytes() == given.tobytes()
+        if given.dtype == np.longdouble:
+            # Its padding is no part of it.
+            assert np.array_equal(found, given)
+        else:
+            assert given.dtype.kind in "OT" or found.tobytes() == given.tobytes()
     elif isinstance(given, dict):
         assert_same(list(found.items()), list(given.items()))
     elif isinstance(given, (list, tuple)):
@@ -178,7 +182,7 @@ def test_all_that_the_function_uses_comes_along(command, script):
 
         def main(scale):
             @packed
-            def draw(x, /, *more, filename, width=WIDTH, **options):
+            def draw(x: OnlyForTheChecker, /, *more, filename, width=WIDTH, **options):
                 x += OFFSETS
                 matplotlib.pyplot.plot(double(x) * scale, color=first(), linewidth=width)
                 matplotlib.pyplot.plot(more, color=viridis(0.5), **options)
