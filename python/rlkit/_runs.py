@@ -249,6 +249,11 @@ def run_training(
     on_progress: OnProgress | None,
     quiet: bool,
 ) -> Run:
+    is_on_ray = any(word.startswith("--ray=") for word in words)
+    if is_on_ray and any(name.startswith(PREFIX) for name in environments.sent):
+        raise Error(
+            "Ray's nodes can only import an environment\n  move it to a module, as a class or function"
+        )
     child = Child(["train", *words], overrides, environments.sent, on_progress, quiet)
     here = Path.cwd()
     try:

@@ -223,6 +223,7 @@ def test_failures_raise_with_their_cause(capfd):
         ({"env": {"id": "Pendulum-v1", "kwargs": {"g": {1: 2}}}}, "with text as keys"),
         ({"env": {"id": "Pendulum-v1", "kwargs": {"g": signal.SIGINT}}}, "`env.kwargs.g` holds"),
         ({"env": gymnasium.make("CartPole-v1")}, "rlkit makes its own copies"),
+        ({"env": Broken, "ray": "127.0.0.1:1"}, "move it to a module"),
         ({"env": lambda: lock}, "cannot be sent.*lock"),
         (
             {"env": lambda: Broken(gymnasium.make("CartPole-v1")), **KEYS},
