@@ -27,6 +27,7 @@ from ._native import Error
 from ._plain import to_json
 from ._screen import Screen
 
+AnyPath = str | os.PathLike[str]
 OnProgress = Callable[[dict[str, Any]], object]
 
 # In seconds: how often the log is looked at; and how soon a second Ctrl+C is only an echo of the
@@ -43,7 +44,7 @@ class Child:
     def __init__(
         self,
         words: Sequence[str],
-        operands: Sequence[str | os.PathLike[str]],
+        operands: Sequence[AnyPath],
         environments: Mapping[str, Any] | None = None,
         on_progress: OnProgress | None = None,
         quiet: bool = False,
@@ -169,7 +170,7 @@ class Child:
 
 def run_command(
     words: Sequence[str],
-    operands: Sequence[str | os.PathLike[str]],
+    operands: Sequence[AnyPath],
     environments: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """What the command prints with `--json`."""

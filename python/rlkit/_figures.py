@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from . import _native
 from ._bridge.snapshot import short_name, source_of
-from ._child import run_command
+from ._child import AnyPath, run_command
 from ._native import Error
 from ._packing import Packer, Unstorable
 from ._sources import PACKS, Sources, is_users
@@ -28,7 +28,6 @@ NO_STYLE = ("animation.", "backend", "interactive", "keymap.", "savefig.director
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-AnyPath = str | os.PathLike[str]
 
 
 def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

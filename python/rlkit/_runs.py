@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
-from ._child import Child, OnProgress, run_command
+from ._child import AnyPath, Child, OnProgress, run_command
 from ._native import Error
 from ._plain import dotted, override, plain
 from ._sending import PREFIX, Environments, import_name
@@ -20,7 +20,6 @@ from ._sending import PREFIX, Environments, import_name
 if TYPE_CHECKING:
     import pandas
 
-AnyPath = str | os.PathLike[str]
 Env = str | Callable[..., Any] | Mapping[str, Any]
 Checkpoint = Literal["last", "best"] | int
 Status = Literal["running", "finished", "interrupted", "failed", "killed"]

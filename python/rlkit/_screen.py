@@ -13,10 +13,14 @@ BAR_WIDTH = 24
 NOTEBOOK_INTERVAL = 0.2
 
 
+def ipython_shell() -> Any:
+    """None, unless this runs in one."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 class Screen:
     def __init__(self) -> None:
-        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-        self.is_notebook = hasattr(shell, "kernel")
+        self.is_notebook = hasattr(ipython_shell(), "kernel")
         # A notebook paints stderr red.
         self.stream: Any = sys.stdout if self.is_notebook else sys.stderr
         self.can_draw = self.is_notebook or bool(self.stream and self.stream.isatty())

@@ -19,6 +19,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ._bridge.snapshot import is_own, source_of
+from ._screen import ipython_shell
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
 # Marks a decorator that is left out of the source, with those above it.
@@ -30,7 +31,7 @@ def text_without_file() -> dict[str, str]:
     """The program, where it is `python -c` or a notebook's cells so far."""
     if sys.argv[:1] == ["-c"]:
         return {"<string>": sys.orig_argv[-len(sys.argv)]}
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    shell = ipython_shell()
     cells = shell.history_manager.input_hist_raw[1:] if shell else []
     return {"<cells>": "".join(f"# %%\n{cell}\n" for cell in cells)} if cells else {}
 

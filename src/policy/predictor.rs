@@ -79,7 +79,7 @@ impl Predictor {
         let space = self.policy.model.spec.observation;
         let read = |bytes: &[u8]| match space.has_pixels() {
             true => Observations::Bytes(bytes.to_vec()),
-            false => Observations::Floats(floats(bytes)),
+            false => Observations::Floats(packed::from_bytes(bytes)),
         };
         let latest = read(question.observations);
         let rows = latest.len() / space.size();
@@ -103,7 +103,7 @@ impl Predictor {
         let mut memory = vec![];
         if let Some(units) = architecture.memory() {
             // Any other trunk is the algorithm's own, and does not run.
-            let mut states = floats(question.memory);
+            let mut states = packed::from_bytes(question.memory);
             states.resize(architecture.trunks().len() * 2 * rows * units, 0.0);
             actor.act(&mut Remembering { runner, states: &states, policy: &self.policy }, noise)?;
             memory = packed::to_bytes(&runner.network.memory()?[..2 * rows * units]);
@@ -166,10 +166,6 @@ impl Act for Remembering<'_> {
         self.policy.model.rule.apply(self.runner.network.forward(input)?, out, out.len() / rows);
         Ok(())
     }
-}
-
-fn floats(bytes: &[u8]) -> Vec<f32> {
-    crate::env::le_floats(bytes).collect()
 }
 
 fn set_flags(flags: &mut [bool], given: &[u8], otherwise: bool) {

@@ -142,3 +142,13 @@ def test_a_run_of_the_first_release_loads():
     for observation, expected in zip(steps["observations"], steps["actions"]):
         action, state = policy.predict(observation, state)
         np.testing.assert_array_equal(action, expected, strict=True)
+
+
+def test_a_stored_checkpoint_keeps_the_forms_of_its_spaces():
+    (path,) = (FIXTURES / "forms-format-1").glob("*.safetensors")
+    policy = rlkit.load(path)
+    action, _ = policy.predict([[2, 0], [3, -4]])
+    assert (action.dtype, action.shape) == (np.int32, (1, 2))
+    assert worlds.SPACES["choices"]()[1].contains(action)
+    with pytest.raises(rlkit.Error, match="outside its space"):
+        policy.predict([[0, 0], [3, -4]])
