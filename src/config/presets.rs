@@ -8,6 +8,7 @@ macro_rules! presets {
 
 /// File name and text. A preset's first line is a comment that says what it is.
 pub(crate) const PRESETS: &[(&str, &str)] = presets![
+    "general.yaml",
     "pendulum.yaml",
     "pendulum-context.yaml",
     "pendulum-async.yaml",

@@ -1,0 +1,5 @@
+# Where to start on a new environment. Choose it with --env.
+steps: 1_000_000
+env: {id: CartPole-v1}
+workers: {count: 2, envs: 8, rollout: 128, merge: gradients}
+ppo: {epochs: 10, minibatch: 128, lr: 6.0e-4, value_coef: 0.25}
