@@ -63,6 +63,20 @@ pub(crate) fn grouped(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }
 
+/// A number for people: four significant digits, and a whole number in full.
+pub(crate) fn figure(number: f64) -> String {
+    let size = number.abs();
+    if !number.is_finite() {
+        number.to_string()
+    } else if size >= 1e12 || size < 1e-4 && size > 0.0 {
+        format!("{number:.3e}")
+    } else if size >= 1000.0 || size.fract() == 0.0 {
+        format!("{}{}", if number < 0.0 { "-" } else { "" }, grouped(size.round() as u64))
+    } else {
+        format!("{number:.*}", (3.0 - size.log10().floor()) as usize)
+    }
+}
+
 /// Prints a line on stderr. A closed stderr must not end a run, so failures are ignored.
 pub(crate) fn note(message: impl Display) {
     let line = format!("{}\n", printable(&message.to_string()));

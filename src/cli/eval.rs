@@ -1,24 +1,24 @@
 //! `rlkit eval`.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
 use indicatif::ProgressBar;
 
 use super::config::env_override;
-use super::table::figure;
+use super::logs::compare;
 use super::{Global, output};
 use crate::config::{self, BackendChoice, Config};
 use crate::env::Source;
 use crate::env::batch::{Batch, remind};
 use crate::eval::{Dataset, Evaluation, Match, Progress, Spectator, Transition, Video, play};
 use crate::nn::Backend;
-use crate::run::Run;
-use crate::run::checkpoint::Checkpoint;
-use crate::run::checkpoint::{Which, store};
-use crate::terminal::{Reminder, note, one_line, warn};
+use crate::run::checkpoint::{Checkpoint, Checkpoints, Which, store};
+use crate::run::{self, Run};
+use crate::sweep::{Failure, Finished};
+use crate::terminal::{Reminder, figure, note, one_line, warn};
 use crate::train::lineage::{code_change, find_environment};
 use crate::{Error, Result};
 
@@ -39,7 +39,7 @@ const CHANGEABLE: [&str; 10] = [
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// An id, a prefix of one, `latest`, a run's folder, or a checkpoint file
+    /// An id, a prefix of one, `latest`, a run's folder, a checkpoint file, or a sweep
     run: PathBuf,
     /// Other environment settings, such as env.kwargs.g=9.81
     #[arg(value_name = "KEY=VALUE")]
@@ -65,6 +65,12 @@ pub(super) struct Arguments {
     /// Save every step of the episodes, for offline RL
     #[arg(long, value_name = "FILE.npz")]
     dataset: Option<PathBuf>,
+    /// For a sweep, what to rank by: return_mean, return_std, length_mean or info/NAME [default: its own]
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+    /// For a sweep: lower is better
+    #[arg(long)]
+    minimize: bool,
 }
 
 fn episodes(text: &str) -> Result<usize, &'static str> {
@@ -73,36 +79,22 @@ fn episodes(text: &str) -> Result<usize, &'static str> {
 }
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
-    let (run, Checkpoint { label, config: trained, policy, .. }) =
-        store::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
-    let (mut config, wants_torch) = settings(&trained, &arguments)?;
-    find_environment(&run, &mut config);
-    let game = Match {
-        policy: &policy,
-        step: label.step,
-        config: &config,
-        waiting: &remind,
-        source: &Source::default(),
-        backend: if wants_torch { Backend::Torch } else { Backend::Native },
-        episodes: arguments
-            .episodes
-            .or(Some(config.eval.episodes).filter(|&n| n > 0))
-            .unwrap_or(DEFAULT_EPISODES),
-        seed: arguments.seed.unwrap_or(trained.seed),
-        stochastic: arguments.stochastic,
-        halt: Default::default(),
-    };
-    // Other wrappers may come from other files, which is no change to training's.
-    let is_same =
-        (&config.env.id, &config.env.wrappers) == (&trained.env.id, &trained.env.wrappers);
-    let mut code_check = CodeCheck(is_same.then_some(&run));
+    if let Some(dir) = run::find_study(&global.runs_dir, &arguments.run) {
+        return run_sweep(&dir, &arguments, global);
+    } else if arguments.metric.is_some() || arguments.minimize {
+        return Err(Error::input(
+            "--metric and --minimize rank the runs of a sweep, and this is none",
+        ));
+    }
+    let (run, checkpoint) = store::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
+    let (config, step) = (settings(&run, &checkpoint.config, &arguments)?, checkpoint.label.step);
     let mut video = arguments.video.as_deref().map(Video::new).transpose()?;
     let mut dataset = arguments.dataset.as_deref().map(Dataset::new).transpose()?;
-    let mut bar = Bar::new(game.episodes);
-    let mut spectators: Vec<&mut dyn Spectator> = vec![&mut code_check, &mut bar];
+    let mut bar = Bar::new(arguments.episodes(&config));
+    let mut spectators: Vec<&mut dyn Spectator> = vec![&mut bar];
     spectators.extend(video.as_mut().map(|video| video as &mut dyn Spectator));
     spectators.extend(dataset.as_mut().map(|dataset| dataset as &mut dyn Spectator));
-    let evaluation = play(&game, &mut spectators)?.expect("nobody here abandons a match");
+    let evaluation = evaluate(&run, &checkpoint, &config, &arguments, spectators)?;
     drop(bar);
     let saved = [video.map(Video::save), dataset.map(Dataset::save)];
     for (path, written) in
@@ -113,24 +105,95 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     }
     if global.json {
         let mut value = serde_json::to_value(&evaluation).map_err(Error::failed)?;
-        value["step"] = label.step.into();
+        value["step"] = step.into();
         output::json(&value)?;
     } else {
-        output::line(format_args!("step {}: {}", label.step, describe(&evaluation)))?;
+        output::line(format_args!("step {step}: {}", describe(&evaluation)))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The config to play under, and whether it asks for torch. The backend that trained is no reason
-/// to: a policy from a GPU plays on a build without libtorch.
-fn settings(trained: &Config, arguments: &Arguments) -> Result<(Config, bool)> {
+/// Each finished run of a sweep, as the command would play it alone.
+fn run_sweep(dir: &Path, arguments: &Arguments, global: &Global) -> Result<ExitCode> {
+    if arguments.video.is_some() || arguments.dataset.is_some() {
+        return Err(Error::input(
+            "--video and --dataset record one run, so name one of the sweep's",
+        ));
+    }
+    let finished = Finished::of(dir, arguments.metric.clone(), arguments.minimize)?;
+    let total = finished.runs.len();
+    let (ranking, failures) = finished.rank(|run| {
+        let checkpoint = Checkpoints::of(run.dir()).load(arguments.checkpoint)?;
+        let config = settings(run, &checkpoint.config, arguments)?;
+        evaluate(run, &checkpoint, &config, arguments, vec![])
+    })?;
+    if failures.iter().filter(|failure| failure.refused).count() == total {
+        return Err(Error::input(&failures[0].error));
+    }
+    failures
+        .iter()
+        .for_each(|Failure { id, error, .. }| note(format_args!("run {id} failed: {error}")));
+    if global.json {
+        let mut result = compare::to_json(&ranking);
+        result["failed"] = serde_json::json!(failures);
+        output::json(&result)?;
+    } else {
+        output::line(compare::table(&ranking))?;
+    }
+    match failures.len() {
+        0 => Ok(ExitCode::SUCCESS),
+        failed => Err(Error::failed(format!("{failed} of {total} runs failed, and are left out"))),
+    }
+}
+
+impl Arguments {
+    fn episodes(&self, config: &Config) -> usize {
+        self.episodes.or(Some(config.eval.episodes).filter(|&n| n > 0)).unwrap_or(DEFAULT_EPISODES)
+    }
+}
+
+fn evaluate(
+    run: &Run,
+    Checkpoint { label, config: trained, policy, .. }: &Checkpoint,
+    config: &Config,
+    arguments: &Arguments,
+    spectators: Vec<&mut dyn Spectator>,
+) -> Result<Evaluation> {
+    let game = Match {
+        policy,
+        step: label.step,
+        config,
+        waiting: &remind,
+        source: &Source::default(),
+        backend: if config.backend == BackendChoice::Torch {
+            Backend::Torch
+        } else {
+            Backend::Native
+        },
+        episodes: arguments.episodes(config),
+        seed: arguments.seed.unwrap_or(trained.seed),
+        stochastic: arguments.stochastic,
+        halt: Default::default(),
+    };
+    // Other wrappers may come from other files, which is no change to training's.
+    let is_same =
+        (&config.env.id, &config.env.wrappers) == (&trained.env.id, &trained.env.wrappers);
+    let mut code_check = CodeCheck(is_same.then_some(run));
+    let mut all: Vec<&mut dyn Spectator> = vec![&mut code_check];
+    all.extend(spectators.into_iter().map(|spectator| spectator as &mut dyn Spectator));
+    Ok(play(&game, &mut all)?.expect("nobody here abandons a match"))
+}
+
+/// The config to play under. The backend that trained is no reason to ask for torch: a policy from a
+/// GPU plays on a build without libtorch.
+fn settings(run: &Run, trained: &Config, arguments: &Arguments) -> Result<Config> {
     let portable = trained.with(&["backend=auto", "devices=cpu", "eval.every=null"])?;
     let overrides =
         arguments.env.iter().map(|id| env_override(id)).chain(arguments.overrides.iter().cloned());
     // `eval.env` is laid over the run's `env`, but the command's `env` over both.
     let (first, second): (Vec<_>, Vec<_>) =
         overrides.partition(|own| own.trim().starts_with("eval"));
-    let config = portable.with(&first)?.for_evaluation().with(&second)?;
+    let mut config = portable.with(&first)?.for_evaluation().with(&second)?;
     if let Some(fixed) = portable
         .for_evaluation()
         .differences(&config)
@@ -144,8 +207,8 @@ fn settings(trained: &Config, arguments: &Arguments) -> Result<(Config, bool)> {
         );
         return Err(config.refuse(&[&fixed.key], problem).hint(hint));
     }
-    let wants_torch = config.backend == BackendChoice::Torch;
-    Ok((config, wants_torch))
+    find_environment(run, &mut config);
+    Ok(config)
 }
 
 /// Shows how far it has come: in place on a terminal, and elsewhere as a line now and then.

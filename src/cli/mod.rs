@@ -13,6 +13,7 @@ mod plot;
 mod sweep;
 mod table;
 mod train;
+mod tune;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -53,10 +54,12 @@ struct Global {
 enum Command {
     /// Train an agent, or go on with a stopped run
     Train(train::Arguments),
-    /// Play a trained policy and report its return
+    /// Play a trained policy, or each of a sweep's, and report the return
     Eval(eval::Arguments),
     /// Train a grid of configs on several seeds each, and rank them
     Sweep(sweep::Arguments),
+    /// Search for good settings, and test the best on fresh seeds
+    Tune(tune::Arguments),
     /// Write a policy as ONNX, for use outside rlkit
     Export(export::Arguments),
     /// List the presets, or show a config with every default filled in
@@ -136,6 +139,7 @@ fn run(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Train(arguments) => train::run(arguments, global),
         Command::Eval(arguments) => eval::run(arguments, global),
         Command::Sweep(arguments) => sweep::run(arguments, global),
+        Command::Tune(arguments) => tune::run(arguments, global),
         Command::Config(arguments) => config::run(arguments, global),
         Command::Logs(arguments) => logs::run(arguments, global),
         Command::Env(arguments) => env::run(arguments, global),

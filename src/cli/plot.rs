@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::files::report;
 use super::table::{Align, Table};
 use super::{Global, output};
-use crate::plot::curve::{Band, Figure, Format, Style};
+use crate::plot::curve::{Band, Figure, Format, Limits, Style};
 use crate::plot::script::Script;
 use crate::plot::{self, PackedFile, Payload, Recipe};
 use crate::terminal::{grouped, note, warn};
-use crate::{Error, Result, files, run};
+use crate::{Error, Result, files, run, yaml};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -28,7 +28,7 @@ enum Action {
         /// Runs or sweeps. Those that differ only by seed become one line with a band
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<PathBuf>,
-        /// The figure to write: .png or .svg
+        /// The figure to write: .png, .svg or .pdf
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
         /// A key of the progress lines, or eval/KEY [default: return, or else loss]
@@ -97,7 +97,7 @@ struct Options {
     /// A title above the chart
     #[arg(long, allow_hyphen_values = true)]
     title: Option<String>,
-    /// A line's name in the legend; repeat it for each line, in order
+    /// A line's name in the legend; repeat it for each line in order, or for each run. Equal labels merge
     #[arg(long)]
     label: Vec<String>,
     /// The caption of the x axis
@@ -106,6 +106,12 @@ struct Options {
     /// The caption of the y axis
     #[arg(long, value_name = "TEXT")]
     y_label: Option<String>,
+    /// The ends of the x axis; one that is left out follows the data
+    #[arg(long, visible_alias = "xlim", value_name = "LOW..HIGH", value_parser = limits, allow_hyphen_values = true)]
+    x_limits: Option<Limits>,
+    /// The same for the y axis
+    #[arg(long, visible_alias = "ylim", value_name = "LOW..HIGH", value_parser = limits, allow_hyphen_values = true)]
+    y_limits: Option<Limits>,
     /// Pixels; the text scales with them [default: 1600x1000]
     #[arg(long, value_name = "WIDTHxHEIGHT", value_parser = size)]
     size: Option<[u32; 2]>,
@@ -121,14 +127,31 @@ fn size(text: &str) -> Result<[u32; 2], &'static str> {
     }
 }
 
+fn limits(text: &str) -> Result<Limits, &'static str> {
+    let end = |end: &str| {
+        if end.trim().is_empty() { Some(None) } else { yaml::number(end.trim()).map(Some) }
+    };
+    match text
+        .split_once("..")
+        .or(text.split_once([',', ':']))
+        .map(|(low, high)| [low, high].map(end))
+    {
+        Some([Some(low), Some(high)]) => plot::curve::check_limits([low, high]),
+        _ => Err("expected LOW..HIGH, such as -500..0, 1e5.. or ..200"),
+    }
+}
+
 impl Options {
     fn apply(self, figure: &mut Figure) -> Result<()> {
-        if self.label.len() > figure.lines.len() {
-            let (labels, lines) = (self.label.len(), figure.lines.len());
-            return Err(Error::input(format!("{labels} labels for {lines} line(s)"))
-                .hint("runs that differ only by seed share one line, and one --label"));
+        run::curve::relabel(figure, &self.label)?;
+        if figure.x == "trial" && self.x.is_some() {
+            return Err(Error::input(
+                "this figure runs along a search's trials, so --x cannot change",
+            ));
         }
-        figure.lines.iter_mut().zip(self.label).for_each(|(line, label)| line.label = label);
+        // Steps are no limits for seconds.
+        let keeps_x = self.x.as_ref().is_none_or(|x| *x == figure.x);
+        let old_x_limits = if keeps_x { figure.style.x_limits } else { [None; 2] };
         figure.x = self.x.unwrap_or_else(|| figure.x.clone());
         let lacks_seconds =
             |run: &&plot::curve::Series| run.points.iter().any(|point| point.seconds.is_none());
@@ -147,6 +170,8 @@ impl Options {
             smooth: self.smooth.unwrap_or(old.smooth),
             band: self.band.unwrap_or(old.band),
             size: self.size.unwrap_or(old.size),
+            x_limits: self.x_limits.unwrap_or(old_x_limits),
+            y_limits: self.y_limits.unwrap_or(old.y_limits),
         };
         Ok(())
     }
@@ -154,11 +179,12 @@ impl Options {
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let result = match arguments.action {
-        Action::Curve { runs, output, y, options } => {
+        Action::Curve { runs, output, y, mut options } => {
             Format::of(&output)?;
             let (curves, y) =
                 run::curve::read_all(&run::find_many(&global.runs_dir, &runs)?, y.as_deref())?;
-            draw(run::curve::figure(curves, "step", &y, Style::default()), options, &output)?
+            let labels = std::mem::take(&mut options.label);
+            draw(run::curve::figure(curves, &y, Style::default(), &labels)?, options, &output)?
         }
         Action::Pack { image, source, data } => pack(&image, &source, &data)?,
         Action::Show { image } => show(&open(&image)?, global)?,
@@ -239,6 +265,17 @@ fn pack(image: &Path, sources: &[PathBuf], data: &[PathBuf]) -> Result<Value> {
         payload = payload.with_data(path, plot::read(path, plot::MAX_BYTES)?);
     }
     let mut result = report(image, &plot::pack(image, &payload)?);
+    // A script is run in a folder that has the packed files alone.
+    for (given, packed) in data.iter().zip(payload.data()) {
+        if given.canonicalize().ok() != packed.name().canonicalize().ok() {
+            warn(format_args!(
+                "{} is packed as {}, so a script that reads it by its old path cannot redraw the figure\n  \
+                 pack from a folder that holds both, or have the script read the new name",
+                given.display(),
+                packed.name().display()
+            ));
+        }
+    }
     let names: Vec<_> = payload.files().map(|file| file.name().to_string_lossy()).collect();
     note(format_args!("packed {} into {}", names.join(", "), image.display()));
     (result["sources"], result["data"]) = (listing(payload.sources()), listing(payload.data()));

@@ -12,7 +12,7 @@ use super::logs::compare::{self, Measure};
 use super::train::naming;
 use super::{Global, output};
 use crate::run::Status;
-use crate::sweep::{Failure, Plan, Request, Resources, Sweep, ranking};
+use crate::sweep::{Failure, Plan, Request, Resources, Sweep};
 use crate::terminal::{note, warn};
 use crate::{Error, Result};
 
@@ -39,31 +39,42 @@ pub(super) struct Arguments {
     /// Go on with a stopped sweep, and try its failed runs again
     #[arg(long, value_name = "SWEEP", conflicts_with_all = ["config", "env", "seeds", "vary", "id"])]
     resume: Option<PathBuf>,
+    #[command(flatten)]
+    spread: Spread,
+    /// Resume runs even though they may be alive on another host
+    #[arg(long)]
+    force: bool,
+}
+
+/// Where many runs go.
+#[derive(Args)]
+pub(super) struct Spread {
     /// Spread the runs over your Ray cluster: `auto`, or HOST:PORT
     #[arg(long, value_name = "ADDRESS")]
     ray: Option<String>,
     /// How many runs go at once [default: one for each core, or as many as the cluster holds]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Resume runs even though they may be alive on another host
-    #[arg(long)]
-    force: bool,
+}
+
+impl Spread {
+    /// Its CPUs.
+    pub fn cluster(&self) -> Result<Option<usize>> {
+        self.ray.as_deref().map(crate::workers::ray::capacity).transpose()
+    }
+
+    /// `room` is how many runs the cluster holds.
+    pub fn resources(self, room: Option<usize>) -> Resources {
+        let cores = crate::parallel::cores();
+        let flags = self.ray.iter().map(|address| format!("--ray={address}")).collect();
+        Resources { jobs: self.jobs.map(usize::from).or(room).unwrap_or(cores), cores, flags }
+    }
 }
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
-    let Arguments {
-        choice,
-        seeds,
-        vary,
-        measure: Measure { metric, minimize },
-        id,
-        resume,
-        ray,
-        jobs,
-        force,
-    } = arguments;
-    let minimize = minimize || metric.as_deref().is_some_and(ranking::is_loss);
-    let cluster = ray.as_deref().map(crate::workers::ray::capacity).transpose()?;
+    let Arguments { choice, seeds, vary, measure, id, resume, spread, force } = arguments;
+    let (minimize, metric) = (measure.minimizes(), measure.metric);
+    let cluster = spread.cluster()?;
     let sweep = match resume {
         Some(name) => {
             let mut sweep =
@@ -80,14 +91,9 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             Sweep::start(&global.runs_dir, id.as_deref(), Plan::new(&global.runs_dir, request)?)?
         }
     };
-    let cores = crate::parallel::cores();
-    let flags = [ray.map(|address| format!("--ray={address}")), force.then(|| "--force".into())];
-    let room = cluster.map_or(Ok(cores), |cpus| sweep.plan.room_on_cluster(cpus))?;
-    let resources = Resources {
-        jobs: jobs.map_or(room, usize::from),
-        cores,
-        flags: flags.into_iter().flatten().collect(),
-    };
+    let room = cluster.map(|cpus| sweep.plan.room_on_cluster(cpus)).transpose()?;
+    let mut resources = spread.resources(room);
+    resources.flags.extend(force.then(|| "--force".into()));
     let total = sweep.plan.runs.len();
     note(format_args!(
         "sweep {}: {total} run{}, {} at a time",
@@ -118,10 +124,7 @@ fn report(
         (result["id"], result["status"]) = (json!(sweep.plan.id), json!(status));
         result["dir"] = sweep.dir.to_string_lossy().into();
         result["figure"] = figure.as_ref().map(|path| path.to_string_lossy()).into();
-        result["failed"] = failures
-            .iter()
-            .map(|failure| json!({"id": failure.id, "error": failure.error}))
-            .collect();
+        result["failed"] = json!(failures);
         output::json(&result)
     } else if ranking.groups.iter().all(|group| group.runs.is_empty()) {
         Ok(())

@@ -4,7 +4,9 @@ use std::fmt::{self, Display};
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::{grouped, one_line};
+use crate::terminal::one_line;
+
+pub(super) const WIDTH: usize = 80;
 
 /// Which edge of its column a cell keeps to.
 #[derive(Clone, Copy)]
@@ -53,16 +55,34 @@ impl Display for Table {
     }
 }
 
-/// A number for people: four significant digits, and a whole number in full.
-pub(super) fn figure(number: f64) -> String {
-    let size = number.abs();
-    if !number.is_finite() {
-        number.to_string()
-    } else if size >= 1e12 || size < 1e-4 && size > 0.0 {
-        format!("{number:.3e}")
-    } else if size >= 1000.0 || size.fract() == 0.0 {
-        format!("{}{}", if number < 0.0 { "-" } else { "" }, grouped(size.round() as u64))
-    } else {
-        format!("{number:.*}", (3.0 - size.log10().floor()) as usize)
+/// With an ellipsis for its end, if it has more than `most` characters.
+pub(super) fn shortened(text: &str, most: usize) -> String {
+    match text.chars().nth(most) {
+        Some(_) => text.chars().take(most - 1).chain(['…']).collect(),
+        None => text.into(),
     }
+}
+
+/// `text` cut after each `separator`, and at each space of a part that would fill most of a line.
+pub(super) fn phrases<'a>(text: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    let parts = text.split_inclusive(separator);
+    parts.flat_map(|part| part.split_inclusive(move |c| c == ' ' && part.width() > WIDTH * 3 / 4))
+}
+
+/// `pieces` joined into lines that fit a terminal of 80 columns, unless one alone does not. Each brings
+/// the space that follows it. The first line starts with `first`, and the others with `indent` spaces.
+pub(super) fn wrapped(
+    first: &str,
+    indent: usize,
+    pieces: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Vec<String> {
+    let mut lines = vec![first.to_owned()];
+    for (index, piece) in pieces.into_iter().enumerate() {
+        let (piece, line) = (one_line(piece.as_ref()), lines.len() - 1);
+        match index > 0 && lines[line].width() + piece.trim_end().width() > WIDTH {
+            true => lines.push(format!("{:indent$}{piece}", "")),
+            false => lines[line] += &piece,
+        }
+    }
+    lines.iter().map(|line| line.trim_end().into()).collect()
 }

@@ -48,11 +48,15 @@ pub(super) struct Arguments {
     /// The sweep's copy of that run's checkpoint
     #[arg(long, hide = true, requires = "parent")]
     parent_copy: Option<PathBuf>,
+    /// From `tune`: evaluate and stop at this step
+    #[arg(long, hide = true)]
+    pause: Option<u64>,
 }
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     crate::sweep::stop_with_sweep()?;
-    let Arguments { choice, resume, rerun, id, ray, trace, force, parent, parent_copy } = arguments;
+    let Arguments { choice, resume, rerun, id, ray, trace, force, parent, parent_copy, pause } =
+        arguments;
     let goal = match (resume, rerun) {
         (Some(run), _) => Goal::Resume(run, choice.overrides()),
         (_, Some(name)) => {
@@ -74,7 +78,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let mut trainer = Trainer::with_goal(goal).runs_dir(&global.runs_dir);
     let options = &mut trainer.options;
     (options.id, options.ray, options.trace, options.force) = (id, ray, trace, force);
-    options.parent = parent.zip(parent_copy);
+    (options.parent, options.pause) = (parent.zip(parent_copy), pause);
     let Some(host) = host::get() else { return report(trainer.attempt()?, global) };
     options.quiet = host.quiet;
     let summary = trainer.attempt()?;
@@ -118,10 +122,10 @@ fn report(summary: Summary, global: &Global) -> Result<ExitCode> {
         // environment is the likely cause.
         return Err(if summary.saved == Some(0) { error } else { error.hint(resume) });
     }
-    if summary.status == Status::Interrupted {
+    if let Some(signal) = summary.signal.filter(|_| summary.status == Status::Interrupted) {
         // After a hangup there is no terminal to print to, which changes nothing about the run.
         note(resume);
-        return Ok(ExitCode::from(128 + summary.signal.unwrap_or(libc::SIGINT) as u8));
+        return Ok(ExitCode::from(128 + signal as u8));
     }
     note(format_args!("next: rlkit eval {run}\n      rlkit logs show {run}"));
     printed.map(|()| ExitCode::SUCCESS)
@@ -136,7 +140,7 @@ pub(super) fn naming(id: &str, runs_dir: &Path) -> String {
 }
 
 /// A path as a word that is not taken for a flag.
-fn path_word(path: &Path) -> String {
+pub(super) fn path_word(path: &Path) -> String {
     match path.as_os_str().as_encoded_bytes() {
         [b'-', ..] => shell_word(Path::new(".").join(path)),
         _ => shell_word(path),

@@ -27,6 +27,20 @@ impl Config {
     pub(crate) fn differences(&self, other: &Self) -> Vec<Difference> {
         differences(self.to_json(), other.to_json())
     }
+
+    /// The shortest file that gives this config.
+    pub(crate) fn without_defaults(&self) -> Value {
+        fn drop_equal(own: &mut Value, defaults: &Value) {
+            let Value::Object(own) = own else { return };
+            own.retain(|key, value| defaults.get(key) != Some(value));
+            own.iter_mut().for_each(|(key, value)| drop_equal(value, &defaults[key]));
+        }
+        let (mut own, mut defaults) = (self.to_json(), defaults(self.algorithm).clone());
+        defaults["name"] = self.env.id.as_str().into();
+        defaults["algorithm"] = AlgorithmChoice::Ppo.name().into();
+        drop_equal(&mut own, &defaults);
+        own
+    }
 }
 
 fn differences(before: Value, after: Value) -> Vec<Difference> {

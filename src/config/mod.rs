@@ -163,11 +163,20 @@ impl Draft {
         self.origin.text.as_deref()
     }
 
-    pub fn resolve(self, overrides: &[impl AsRef<str>]) -> Result<Config> {
-        let Self { mut tree, origin } = self;
+    pub fn with(mut self, overrides: &[impl AsRef<str>]) -> Result<Self> {
         for argument in overrides {
-            overrides::apply(&mut tree, argument.as_ref())?;
+            overrides::apply(&mut self.tree, argument.as_ref())?;
         }
+        Ok(self)
+    }
+
+    /// Whether this dotted key is written, rather than left to its default.
+    pub fn sets(&self, key: &str) -> bool {
+        self.tree.at(key).is_some()
+    }
+
+    pub fn resolve(self, overrides: &[impl AsRef<str>]) -> Result<Config> {
+        let Self { tree, origin } = self.with(overrides)?;
         let mut config = with_defaults(&tree)?;
         config.origin = Origin { tree: Some(Arc::new(tree)), ..origin };
         config.check()?;

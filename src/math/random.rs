@@ -17,6 +17,8 @@ pub(crate) enum Purpose {
     EvalActions = 5,
     Replay = 6,
     Critics = 7,
+    /// With a trial's number in place of a worker's.
+    Search = 8,
 }
 
 pub(crate) fn stream(seed: u64, worker: usize, purpose: Purpose) -> Stream {

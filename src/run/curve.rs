@@ -54,7 +54,7 @@ pub(crate) fn write_or_warn(dir: &Path) {
     let write = || {
         let curve = Curve::read(&Run::in_dir(dir), "return")?;
         let style = Style { size: [800, 500], ..Style::default() };
-        let picture = figure(vec![curve], "step", "return", style).draw(Format::QuickPng)?;
+        let picture = figure(vec![curve], "return", style, &[])?.draw(Format::QuickPng)?;
         files::write(dir.join(FILE), picture)
     };
     if let Err(error) = write() {
@@ -113,9 +113,16 @@ pub(crate) fn unknown_metric(runs: &[Run], metric: &str) -> Error {
     ))
 }
 
-/// One line for each group of seeds, labelled by what sets it apart.
-pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figure {
+/// One line for each group of seeds. Those that get none of the [`labels`](group::labelled) are called
+/// by what sets them apart.
+pub(crate) fn figure(
+    curves: Vec<Curve>,
+    y: &str,
+    style: Style,
+    labels: &[String],
+) -> Result<Figure> {
     let groups = group::by_config(curves.iter().map(|curve| &curve.overview));
+    let groups = group::labelled(groups, labels, "line")?;
     let mut curves: Vec<Option<Curve>> = curves.into_iter().map(Some).collect();
     // Among runs of one name only what differs between those is worth the room.
     let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
@@ -132,16 +139,37 @@ pub(crate) fn figure(curves: Vec<Curve>, x: &str, y: &str, style: Style) -> Figu
         let (namesakes, varying) = &by_name[&group.differences.get("name")];
         let spell =
             |key: &String| format!("{key}={}", group::spell(&entry(key, &group.differences[key])));
-        let settings = varying.iter().map(spell);
+        let settings = varying.iter().filter(|_| group.label.is_none()).map(spell);
         let name = (*namesakes == 1 || *namesakes < groups.len()).then(|| name.clone());
         let label = without_paths(&name.into_iter().chain(settings).collect::<Vec<_>>().join(", "));
-        Line { label, runs: members.into_iter().map(series).collect() }
+        let label = group.label.clone().unwrap_or(label);
+        Line { label, dots: false, runs: members.into_iter().map(series).collect() }
     };
-    Figure { x: x.into(), y: y.into(), style, lines: groups.iter().map(line).collect() }
+    Ok(Figure { x: "step".into(), y: y.into(), style, lines: groups.iter().map(line).collect() })
+}
+
+/// Gives a figure that has been drawn before new [`labels`](group::labelled).
+pub(crate) fn relabel(figure: &mut Figure, labels: &[String]) -> Result<()> {
+    if labels.is_empty() {
+        return Ok(());
+    }
+    let (mut groups, mut runs) = (Vec::new(), Vec::new());
+    for line in &figure.lines {
+        let members = Vec::from_iter(runs.len()..runs.len() + line.runs.len());
+        groups.push(group::Group { label: None, members, differences: Default::default() });
+        runs.extend(line.runs.iter().map(|run| (line, run)));
+    }
+    let line = |group::Group { label, members, .. }| {
+        let (first, _) = runs[*members.first()?];
+        let runs = members.iter().map(|&index| runs[index].1.clone()).collect();
+        Some(Line { label: label.unwrap_or(first.label.clone()), dots: first.dots, runs })
+    };
+    figure.lines = group::labelled(groups, labels, "line")?.into_iter().filter_map(line).collect();
+    Ok(())
 }
 
 /// Only what may be published: no host, command, variables, diff, secret or absolute path.
-fn series(Curve { overview, points }: Curve) -> Series {
+pub(crate) fn series(Curve { overview, points }: Curve) -> Series {
     let code = |pointer| overview.header.code.pointer(pointer).cloned().unwrap_or_default();
     let mut config = publishable(&overview.header.config);
     if let Some(names) = config.pointer_mut("/log/env_vars") {

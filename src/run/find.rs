@@ -1,5 +1,6 @@
 //! From what a user calls a run to its folder.
 
+use std::borrow::Cow;
 use std::fs;
 use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -9,12 +10,16 @@ use chrono::{DateTime, FixedOffset};
 use super::checkpoint::Checkpoints;
 use super::log::header::Head;
 use super::{Header, LOG_FILE, Overview};
-use crate::terminal::{closest, warn};
+use crate::terminal::{closest, shell_word, warn};
 use crate::yaml::{self, Limits};
 use crate::{Error, Result, files, parallel};
 
 /// What makes a folder a sweep's. It lists the sweep's runs, which are folders beside it.
 pub(crate) const SWEEP_FILE: &str = "sweep.yaml";
+/// The same for a search, whose runs are folders inside it.
+pub(crate) const SEARCH_FILE: &str = "tune.yaml";
+/// What a search has found. It lists the runs behind its figures, and the search stands for those.
+pub(crate) const RESULT_FILE: &str = "result.yaml";
 
 /// Where a run is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +34,11 @@ impl Run {
 
     pub fn dir(&self) -> &Path {
         files::folder_of(&self.log)
+    }
+
+    /// What commands know it by. A copied or renamed run has another id in its log.
+    pub fn folder_name(&self) -> Cow<'_, str> {
+        self.dir().file_name().unwrap_or_default().to_string_lossy()
     }
 
     /// The header as first written, without its code. `None` if it cannot be read.
@@ -75,16 +85,26 @@ pub(crate) fn claim_folder(runs_dir: &Path) -> Result<String> {
 
 /// Every run, oldest first. One that cannot be read is left out with a warning.
 pub(crate) fn all(runs_dir: &Path) -> Result<Vec<Overview>> {
-    let read = |dir: &PathBuf| (!is_sweep(dir)).then(|| Overview::read(&Run::in_dir(dir)));
+    let read = |dir: &PathBuf| (!has_many(dir)).then(|| Overview::read(&Run::in_dir(dir)));
     let read = parallel::map(&folders(runs_dir)?, read).into_iter().flatten();
     let mut runs: Vec<_> = read.filter_map(|run| run.map_err(warn).ok()).collect();
     runs.sort_by_cached_key(|run| started(&run.header));
     Ok(runs)
 }
 
+/// The folders of the searches, which [`all`] does not look into.
+pub(crate) fn searches(runs_dir: &Path) -> Result<Vec<PathBuf>> {
+    Ok(folders(runs_dir)?.into_iter().filter(|dir| is_search(dir)).collect())
+}
+
 /// The run that `name` stands for: an id, a unique prefix of one, `latest`, or a path.
 pub(crate) fn find(runs_dir: &Path, name: impl AsRef<Path>) -> Result<Run> {
     let found = locate(runs_dir, name.as_ref())?;
+    if is_search(&found) {
+        let dir = shell_word(&found);
+        return Err(Error::input(format!("`{}` is a search", name.as_ref().display()))
+            .hint(format!("name one of its runs; `rlkit logs list --runs-dir {dir}` shows them")));
+    }
     if is_sweep(&found) {
         let ids = sweep_runs(&found)?;
         return Err(Error::input(format!("`{}` is a sweep", name.as_ref().display()))
@@ -103,20 +123,17 @@ pub(crate) fn find_folder(runs_dir: &Path, name: impl AsRef<Path>) -> Result<Run
     Ok(run)
 }
 
-/// Like [`find`] for each name, with a sweep standing for its started runs, and no run twice.
+/// Like [`find`] for each name, with a sweep or a search standing for its started runs, and no run twice.
 pub(crate) fn find_many(runs_dir: &Path, names: &[impl AsRef<Path>]) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
     for name in names {
         let found = locate(runs_dir, name.as_ref())?;
-        if !is_sweep(&found) {
+        if !has_many(&found) {
             runs.push(as_run(found));
             continue;
         }
-        let parent =
-            if found.file_name().is_some() { found.with_file_name("") } else { found.join("..") };
-        let members = sweep_runs(&found)?.into_iter().map(|id| Run::in_dir(&parent.join(id)));
         let before = runs.len();
-        runs.extend(members.filter(|run| run.log.exists()));
+        runs.extend(members(&found)?.into_iter().filter(|run| run.log.exists()));
         if runs.len() == before {
             return Err(Error::input(format!("sweep `{}` has no runs", name.as_ref().display())));
         }
@@ -126,24 +143,51 @@ pub(crate) fn find_many(runs_dir: &Path, names: &[impl AsRef<Path>]) -> Result<V
     Ok(runs)
 }
 
-/// The folder of the sweep that `name` stands for. Here `latest` is the sweep started last.
-pub(crate) fn find_sweep(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
-    let found = if name == "latest" {
-        let started = |dir: &PathBuf| {
-            DateTime::parse_from_rfc3339(sweep_plan(dir).ok()?.get("started")?.text()?).ok()
-        };
-        folders(runs_dir)?.into_iter().filter(|dir| is_sweep(dir)).max_by_key(started)
+/// The runs that the sweep or search in `dir` stands for, started or not.
+pub(crate) fn members(dir: &Path) -> Result<Vec<Run>> {
+    let (folder, ids) = if is_sweep(dir) {
+        let beside =
+            if dir.file_name().is_some() { dir.with_file_name("") } else { dir.join("..") };
+        (beside, sweep_runs(dir)?)
+    } else if dir.join(RESULT_FILE).exists() {
+        (dir.into(), listed_runs(&dir.join(RESULT_FILE))?)
     } else {
-        Some(locate(runs_dir, name)?).filter(|dir| is_sweep(dir))
+        return Err(Error::input(format!("the search in {} has no result yet", dir.display()))
+            .hint(format!("`rlkit logs list --runs-dir {}` shows its trials", shell_word(dir))));
     };
-    found.ok_or_else(|| Error::input(format!("`{}` names no sweep", name.display())))
+    Ok(ids.iter().map(|id| Run::in_dir(&folder.join(id))).collect())
 }
 
-/// A run's folder or log, or a sweep's folder.
+/// The folder that `name` stands for, if that is a sweep's or a search's.
+pub(crate) fn find_study(runs_dir: &Path, name: &Path) -> Option<PathBuf> {
+    locate(runs_dir, name).ok().filter(|dir| has_many(dir))
+}
+
+/// The folder that `name` stands for, which must have the plan `file`. Here `latest` is the one
+/// with such a plan that was started last.
+pub(crate) fn find_plan(runs_dir: &Path, name: &Path, file: &str) -> Result<PathBuf> {
+    let kind = if file == SWEEP_FILE { "sweep" } else { "search" };
+    let error = Error::input(format!("`{}` names no {kind}", name.display()));
+    if name == "latest" {
+        let dated = |dir: PathBuf| {
+            let plan = read_plan(&dir.join(file)).ok()?;
+            Some((DateTime::parse_from_rfc3339(plan.get("started")?.text()?).ok(), dir))
+        };
+        return Ok(folders(runs_dir)?.into_iter().filter_map(dated).max().ok_or(error)?.1);
+    }
+    match locate(runs_dir, name)? {
+        dir if dir.join(file).exists() => Ok(dir),
+        dir if is_search(&dir) => Err(error.hint("it is a search, for `rlkit tune --resume`")),
+        dir if is_sweep(&dir) => Err(error.hint("it is a sweep, for `rlkit sweep --resume`")),
+        _ => Err(error),
+    }
+}
+
+/// A run's folder or log, or the folder of a sweep or a search.
 fn locate(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
     let text = name.to_string_lossy();
     let is_ours =
-        |dir: &Path| dir.join(LOG_FILE).exists() || is_sweep(dir) || Checkpoints::of(dir).any();
+        |dir: &Path| dir.join(LOG_FILE).exists() || has_many(dir) || Checkpoints::of(dir).any();
     if text == "latest" {
         let dated = |dir: &PathBuf| Some((started(&*Run::in_dir(dir).header()?), dir.clone()));
         let latest = parallel::map(&folders(runs_dir)?, dated).into_iter().flatten().max();
@@ -156,8 +200,12 @@ fn locate(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
         return Ok(runs_dir.join(name));
     }
     if name.is_file() || is_ours(name) {
-        let is_plan = name.file_name().is_some_and(|file| file == SWEEP_FILE);
+        let is_plan =
+            name.file_name().is_some_and(|file| file == SWEEP_FILE || file == SEARCH_FILE);
         return Ok(if is_plan { files::folder_of(name) } else { name }.into());
+    }
+    if is_ours(&runs_dir.join(name)) {
+        return Ok(runs_dir.join(name));
     }
     if text.contains('/') {
         return Err(Error::input(format!(
@@ -233,19 +281,42 @@ fn is_sweep(dir: &Path) -> bool {
     dir.join(SWEEP_FILE).exists()
 }
 
-/// The content of a sweep's file.
-pub(crate) fn sweep_plan(dir: &Path) -> Result<yaml::Node> {
-    let path = dir.join(SWEEP_FILE);
-    let bytes = fs::read(&path).map_err(|error| Error::reading(&path, error))?;
+fn is_search(dir: &Path) -> bool {
+    dir.join(SEARCH_FILE).exists()
+}
+
+fn has_many(dir: &Path) -> bool {
+    is_sweep(dir) || is_search(dir)
+}
+
+/// Refuses an id that a run, or a plan other than `file`, has taken.
+pub(crate) fn check_free(runs_dir: &Path, id: &str, file: &str) -> Result<()> {
+    let kinds = [(LOG_FILE, "run"), (SWEEP_FILE, "sweep"), (SEARCH_FILE, "search")];
+    match kinds.iter().find(|(own, _)| *own != file && runs_dir.join(id).join(own).exists()) {
+        Some((_, kind)) => {
+            Err(Error::input(format!("`{id}` is already a {kind}'s id"))
+                .hint("choose another --id"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The content of one of the files of a sweep or a search.
+pub(crate) fn read_plan(path: &Path) -> Result<yaml::Node> {
+    let bytes = fs::read(path).map_err(|error| Error::reading(path, error))?;
     let limits = Limits { nodes: 250_000 + bytes.len(), bytes: 64 << 20, depth: 64 };
     yaml::parse(&yaml::decode(&bytes), &path.to_string_lossy(), limits)
 }
 
-/// The keys of its `runs`.
 fn sweep_runs(dir: &Path) -> Result<Vec<String>> {
-    let plan = sweep_plan(dir)?;
+    listed_runs(&dir.join(SWEEP_FILE))
+}
+
+/// The keys of its `runs`.
+fn listed_runs(path: &Path) -> Result<Vec<String>> {
+    let plan = read_plan(path)?;
     let Some(yaml::Value::Map(runs)) = plan.get("runs").map(|runs| &runs.value) else {
-        return Err(Error::input("it lists no `runs`").at(dir.join(SWEEP_FILE).display()));
+        return Err(Error::input("it lists no `runs`").at(path.display()));
     };
     Ok(runs.iter().filter_map(|(id, _)| id.text()).map(String::from).collect())
 }

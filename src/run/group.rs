@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{Overview, warn_once};
 use crate::config::{Config, with_newer_keys};
-use crate::yaml;
+use crate::{Error, Result, yaml};
 
 /// The seed, and the keys that cannot change what a run learns.
 const IMMATERIAL: [&str; 12] = [
@@ -31,6 +31,8 @@ const NO_CODE: &str = "e3b0c44298fc";
 const PARENT_WEIGHTS: &str = "parent_weights";
 
 pub(crate) struct Group {
+    /// What its user calls it.
+    pub label: Option<String>,
     /// Indices into the runs that were grouped.
     pub members: Vec<usize>,
     /// The dotted keys on which the groups differ, with this one's values.
@@ -52,7 +54,7 @@ pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec
             identity.remove("init_from");
         }
         let group = *known.entry(identity).or_insert_with(|| {
-            groups.push(Group { members: Vec::new(), differences: settings });
+            groups.push(Group { label: None, members: Vec::new(), differences: settings });
             groups.len() - 1
         });
         groups[group].members.push(index);
@@ -74,6 +76,45 @@ pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec
     groups
 }
 
+/// Gives `labels` to the groups in turn, or to the runs if there is one for each, and merges those
+/// that get the same. What a merged group's runs differ in is left out of its `differences`. `noun` is
+/// what the user knows a group as.
+pub(crate) fn labelled(
+    mut groups: Vec<Group>,
+    labels: &[String],
+    noun: &str,
+) -> Result<Vec<Group>> {
+    let (count, runs) =
+        (groups.len(), groups.iter().map(|group| group.members.len()).sum::<usize>());
+    if labels.len() == runs {
+        let apart = |Group { members, differences, .. }| {
+            let alone = move |run| Group {
+                label: None,
+                members: vec![run],
+                differences: differences.clone(),
+            };
+            members.into_iter().map(alone)
+        };
+        groups = groups.into_iter().flat_map(apart).collect();
+        groups.sort_by_key(|group| group.members[0]);
+    } else if labels.len() > count {
+        return Err(Error::input(format!("{} labels for {count} {noun}(s) of {runs} run(s)", labels.len()))
+            .hint(format!("runs that differ only by seed form one {noun}; give a --label for each {noun}, or for each run")));
+    }
+    let mut merged: Vec<Group> = Vec::new();
+    for (index, group) in groups.into_iter().enumerate() {
+        let label = labels.get(index).cloned();
+        match label.is_some().then(|| merged.iter_mut().find(|own| own.label == label)).flatten() {
+            Some(first) => {
+                first.members.extend(group.members);
+                first.differences.retain(|key, value| group.differences.get(key) == Some(value));
+            }
+            None => merged.push(Group { label, ..group }),
+        }
+    }
+    Ok(merged)
+}
+
 /// A `log.info` key changes no weight. It only tells runs apart that reduce it in different ways,
 /// since their `info/KEY` are different things.
 fn drop_agreed_info(all: &mut [Map<String, Value>]) {
@@ -87,7 +128,7 @@ fn drop_agreed_info(all: &mut [Map<String, Value>]) {
 }
 
 /// The keys on which `settings` do not all agree, in order of first appearance.
-pub(super) fn varying(settings: &[&Map<String, Value>]) -> Vec<String> {
+pub(crate) fn varying(settings: &[&Map<String, Value>]) -> Vec<String> {
     let mut seen = HashSet::new();
     let keys = settings.iter().flat_map(|own| own.keys()).filter(|key| seen.insert(*key));
     let varies = |key: &&String| settings.iter().any(|own| own.get(*key) != settings[0].get(*key));
@@ -107,10 +148,20 @@ pub(crate) fn spell(value: &Value) -> String {
     value.as_str().map_or_else(|| yaml::flow(value), String::from)
 }
 
-fn settings(run: &Overview) -> Map<String, Value> {
+/// A run's name and config, by dotted key.
+pub(crate) fn dotted(run: &Overview) -> Map<String, Value> {
     let mut settings = Map::from_iter([("name".into(), run.header.name.as_str().into())]);
     flatten("", &with_newer_keys(&run.header.config), &mut settings);
-    settings.retain(|key, _| !IMMATERIAL.contains(&key.as_str()));
+    settings
+}
+
+pub(crate) fn is_material(key: &str) -> bool {
+    !IMMATERIAL.contains(&key)
+}
+
+fn settings(run: &Overview) -> Map<String, Value> {
+    let mut settings = dotted(run);
+    settings.retain(|key, _| is_material(key));
     let retuned = run.began_with().filter(|(key, _)| !Config::is_adjustable(key));
     settings.extend(retuned.map(|(key, value)| (format!("began_with.{key}"), value.clone())));
     let evaluated = Vec::from_iter(run.header.code["eval_environment"]["hash"].as_str());

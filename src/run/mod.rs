@@ -15,8 +15,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 pub(crate) use find::{
-    Run, SWEEP_FILE, all, check_id, claim_folder, find, find_folder, find_many, find_sweep,
-    sweep_plan,
+    RESULT_FILE, Run, SEARCH_FILE, SWEEP_FILE, all, check_free, check_id, claim_folder, find,
+    find_folder, find_many, find_plan, find_study, members, read_plan, searches,
 };
 pub(crate) use liveness::{Usage, this_host, usage};
 pub(crate) use log::{Header, Log, Overview};

@@ -35,6 +35,17 @@ pub(super) struct Ended {
     pub error: String,
 }
 
+impl Ended {
+    pub fn was_signalled(&self) -> bool {
+        self.status.code().is_none_or(|code| code > 128)
+    }
+
+    /// Whether it was turned down as bad input, rather than failing at work.
+    pub fn was_refused(&self) -> bool {
+        self.status.code() == Some(2)
+    }
+}
+
 impl Child {
     /// Runs this binary with `arguments`, and sends `index` when that ends.
     pub fn start(

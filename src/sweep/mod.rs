@@ -3,19 +3,31 @@
 //! A sweep is a folder with a plan. Its runs are ordinary runs in folders beside it, each trained
 //! by a child process, so that one that crashes takes no other with it.
 
+mod base;
 mod child;
+mod display;
 mod launch;
-mod parents;
+pub(crate) mod metric;
 mod plan;
+mod pool;
 pub(crate) mod ranking;
+mod reduction;
+mod rescore;
 mod statistics;
+pub(crate) mod tune;
 
 use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
+
 pub(crate) use child::stop_with_sweep;
-pub(crate) use launch::{Failure, Resources};
+pub(crate) use launch::Failure;
 pub(crate) use plan::{Plan, Request};
+pub(crate) use pool::Resources;
+pub(crate) use reduction::Reduction;
+pub(crate) use rescore::Finished;
+pub(crate) use statistics::Estimate;
 
 use crate::files::{self, Appender};
 use crate::plot::curve::{Format, Style};
@@ -42,15 +54,12 @@ impl Sweep {
         let dir = runs_dir.join(&id);
         plan.name_runs(id);
         let has_log = |id: &&String| runs_dir.join(id).join(LOG_FILE).exists();
-        let is_new = !dir.join(SWEEP_FILE).exists();
-        if let Some(taken) =
-            [&plan.id].into_iter().chain(plan.runs.keys()).find(has_log).filter(|_| is_new)
-        {
-            return Err(Error::input(format!("`{taken}` is already a run's id"))
-                .hint("choose another --id"));
+        if !dir.join(SWEEP_FILE).exists() {
+            let mut ids = [&plan.id].into_iter().chain(plan.runs.keys());
+            ids.try_for_each(|id| run::check_free(runs_dir, id, SWEEP_FILE))?;
         }
         files::create_folder(&dir)?;
-        let _lock = lock(&dir)?;
+        let _lock = lock(&dir, "sweep")?;
         if dir.join(SWEEP_FILE).exists() {
             let earlier = Plan::read(&dir)?;
             // A sweep that never got a run going, for a missing GPU say, keeps no claim.
@@ -69,14 +78,14 @@ impl Sweep {
         overrides: &[String],
         metric: Option<&str>,
     ) -> Result<Self> {
-        let dir = run::find_sweep(runs_dir, name)?;
+        let dir = run::find_plan(runs_dir, name, SWEEP_FILE)?;
         // Its runs are found beside it, so its folder needs a name.
         let dir = if dir.file_name().is_some() {
             dir
         } else {
             dir.canonicalize().map_err(|e| Error::reading(&dir, e))?
         };
-        let _lock = lock(&dir)?;
+        let _lock = lock(&dir, "sweep")?;
         let mut sweep = Self { plan: Plan::read(&dir)?, dir, _lock };
         metric.iter().try_for_each(|metric| sweep.plan.check_metric(metric))?;
         if !overrides.is_empty() {
@@ -91,13 +100,17 @@ impl Sweep {
     }
 
     fn saved(mut self) -> Result<Self> {
-        self.keep_parents()?;
+        let points = self.plan.points().into_iter().map(|(_, ids)| {
+            let runs: Vec<Run> = ids.iter().map(|id| self.run(id)).collect();
+            Ok((self.plan.config_of(&self.plan.runs[ids[0]])?, runs))
+        });
+        let runs_dir = files::folder_of(&self.dir);
+        for (config, runs) in points.collect::<Result<Vec<_>>>()? {
+            // In a sweep that was stored without copies, runs may have begun already.
+            self.plan.base.keep_parent(config, runs_dir, &self.dir, &runs)?;
+        }
         self.plan.write(&self.dir)?;
         Ok(self)
-    }
-
-    fn runs_dir(&self) -> &Path {
-        files::folder_of(&self.dir)
     }
 
     fn run(&self, id: &str) -> Run {
@@ -108,33 +121,22 @@ impl Sweep {
         self.plan.runs.keys().map(|id| self.run(id))
     }
 
-    fn finished(&self, id: &str) -> Option<Run> {
-        Some(self.run(id))
-            .filter(|run| Overview::read(run).is_ok_and(|run| run.status == Status::Finished))
+    fn finished(&self) -> Vec<Run> {
+        let is_finished =
+            |run: &Run| Overview::read(run).is_ok_and(|run| run.status == Status::Finished);
+        self.runs().filter(is_finished).collect()
     }
 
     /// The finished runs of each point of the grid, best first.
     pub fn ranking(&self) -> Result<Ranking> {
-        let metric = self.plan.metric.clone();
-        let mut groups = Vec::new();
-        for (point, ids) in self.plan.points() {
-            let runs: Vec<Run> = ids.iter().filter_map(|id| self.finished(id)).collect();
-            let scores = Score::of_each(&runs, &metric)?;
-            let first = groups.len();
-            // More than one only if the environment's source changed while the sweep ran.
-            groups.extend(ranking::groups(&scores));
-            groups.extend(scores.is_empty().then(ranking::Group::default));
-            for group in &mut groups[first..] {
-                group.overrides =
-                    point.clone().into_iter().chain(std::mem::take(&mut group.overrides)).collect();
-            }
-        }
-        Ok(Ranking::new(metric, groups, self.plan.minimize))
+        let Plan { metric, minimize, .. } = &self.plan;
+        let groups = self.plan.groups(Score::of_each(&self.finished(), metric)?)?;
+        Ok(Ranking::new(metric.clone(), groups, *minimize))
     }
 
     /// Draws the finished runs' learning curves. `None` if they have none.
     pub fn draw(&self) -> Result<Option<PathBuf>> {
-        let runs: Vec<Run> = self.plan.runs.keys().filter_map(|id| self.finished(id)).collect();
+        let runs = self.finished();
         for metric in [self.plan.metric.as_str(), "return"] {
             let mut curves = run::curve::Curve::of_each(&runs, metric)?;
             curves.retain(|curve| !curve.points.is_empty());
@@ -143,8 +145,7 @@ impl Sweep {
                 let path = self.dir.join(run::curve::FILE);
                 files::write(
                     &path,
-                    run::curve::figure(curves, "step", metric, Style::default())
-                        .draw(Format::Png)?,
+                    run::curve::figure(curves, metric, Style::default(), &[])?.draw(Format::Png)?,
                 )?;
                 return Ok(Some(path));
             }
@@ -153,11 +154,22 @@ impl Sweep {
     }
 }
 
-fn lock(dir: &Path) -> Result<Appender> {
+/// The plan of a `kind` of study, unless its format is past `newest`.
+fn read_plan<T: DeserializeOwned>(path: &Path, kind: &str, newest: u64) -> Result<T> {
+    let plan = run::read_plan(path)?.to_json();
+    if let Some(format) = plan["format"].as_u64().filter(|format| *format > newest) {
+        let problem =
+            format!("{kind} format {format} needs a newer rlkit; this one reads {newest}");
+        return Err(Error::input(problem).at(path.display()));
+    }
+    serde_json::from_value(plan).map_err(|error| Error::reading(path, error))
+}
+
+fn lock(dir: &Path, kind: &str) -> Result<Appender> {
     let lock = Appender::open(&dir.join(".lock"))?;
     match lock.file().try_lock() {
         Err(TryLockError::WouldBlock) => {
-            Err(Error::input(format!("the sweep in {} is still running", dir.display())))
+            Err(Error::input(format!("the {kind} in {} is still running", dir.display())))
         }
         // Without locks, each run still refuses to be trained twice at once.
         _ => Ok(lock),

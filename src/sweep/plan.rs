@@ -1,26 +1,25 @@
 //! Which runs a sweep has: `sweep.yaml`.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use chrono::{Local, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::parents::Kept;
-use super::ranking::{self, EVALUATION};
-use crate::algorithm;
+use super::base::Base;
+use super::metric::{self, Logged};
+use super::pool;
+use super::ranking::{self, Group, Score};
 use crate::config::{Config, Draft};
 use crate::env::{Source, batch};
 use crate::run::{self, SWEEP_FILE};
-use crate::terminal::{grouped, note};
+use crate::terminal::grouped;
 use crate::yaml::{self, Limits};
 use crate::{Error, Result, files};
 
 const FORMAT: u64 = 1;
-const MAX_RUNS: usize = 10_000;
-/// The config's text as it was when the sweep began.
-const CONFIG_COPY: &str = "config.yaml";
+pub(super) const MAX_RUNS: usize = 10_000;
 
 /// A sweep as its user asks for it.
 pub(crate) struct Request {
@@ -40,15 +39,10 @@ pub(crate) struct Plan {
     pub(super) started: String,
     pub metric: String,
     pub minimize: bool,
-    /// What `--config` named, and its text.
-    pub(super) config: Option<(String, String)>,
-    /// `KEY=VALUE` for every run.
-    pub(super) overrides: Vec<String>,
+    #[serde(flatten)]
+    pub(super) base: Base,
     /// What a resume has extended every run to.
     pub(super) steps: Option<u64>,
-    /// By their `init_from`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) parents: BTreeMap<String, Kept>,
     /// By id. The numbers in the ids all have one width, so this is the order of the grid.
     pub runs: BTreeMap<String, Member>,
 }
@@ -60,22 +54,26 @@ pub(crate) struct Member {
     pub(super) overrides: Vec<String>,
 }
 
+impl Member {
+    /// Its `KEY=VALUE` arguments beyond those of every run.
+    pub(super) fn own(&self) -> Vec<String> {
+        [&self.overrides[..], &[format!("seed={}", self.seed)]].concat()
+    }
+}
+
 impl Plan {
     /// Refuses a bad config at any point of the grid, before anything runs.
     pub fn new(runs_dir: &Path, request: Request) -> Result<Self> {
-        let Request { config: file, mut overrides, vary, seeds, metric, minimize } = request;
+        let Request { config: file, overrides, vary, seeds, metric, minimize } = request;
         let draft = file.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
         let mut runs = Vec::new();
-        let (mut configs, mut info_keys, mut evaluates) = (HashSet::new(), HashSet::new(), true);
-        let mut metrics = BTreeSet::new();
+        let (mut configs, mut logged) = (HashSet::new(), Logged::default());
         // The first config of each environment.
         let mut samples: Vec<Config> = Vec::new();
         for point in grid(&vary, seeds)? {
             let config = draft.clone().resolve(&[&overrides[..], &point].concat())?;
             config.require_env()?;
-            metrics.extend(algorithm::of(&config).metrics);
-            evaluates &= config.eval.episodes > 0;
-            info_keys.extend(config.log.info.keys().cloned());
+            logged.add(&config);
             if !configs.insert(config.to_json().to_string()) {
                 return Err(Error::input(format!("--vary gives `{}` twice", point.join(" "))));
             }
@@ -89,25 +87,13 @@ impl Plan {
             }
         }
         let first = &samples[0];
-        let metric = metric.unwrap_or(if evaluates { EVALUATION } else { "return" }.into());
-        ranking::check_metric(&metric, evaluates, &metrics)?;
-        if let Some((_, key)) = metric.split_once("info/").filter(|(_, k)| !info_keys.contains(*k))
-        {
-            return Err(Error::input(format!("--metric {metric} needs `{key}` in `log.info`")));
-        }
+        let metric = logged.choose(metric)?;
         // Where only some of the environments fail to start, those are failed runs.
         let open = |config| Source::default().open(&batch::Request::new(config, &[0])).map(drop);
         open(first).or_else(|error| {
             samples[1..].iter().find_map(|config| open(config).ok()).ok_or(error)
         })?;
-        if file.is_some() {
-            note(format_args!("config: {}", draft.source()));
-        }
-        // `latest` would soon be one of the sweep's own runs.
-        if first.init_from.as_deref() == Some("latest") {
-            let parent = run::Overview::read(&run::find(runs_dir, "latest")?)?.header.id;
-            overrides.push(format!("init_from={}", Value::from(parent)));
-        }
+        let base = Base::new(runs_dir, (file, &draft), overrides, first)?;
         let width = (runs.len() - 1).to_string().len();
         Ok(Self {
             format: FORMAT,
@@ -115,12 +101,8 @@ impl Plan {
             started: Local::now().to_rfc3339_opts(SecondsFormat::Micros, false),
             metric,
             minimize,
-            config: file
-                .map(|file| file.display().to_string())
-                .zip(first.origin.text.as_deref().map(String::from)),
-            overrides,
+            base,
             steps: None,
-            parents: BTreeMap::new(),
             runs: runs
                 .into_iter()
                 .enumerate()
@@ -138,15 +120,8 @@ impl Plan {
     }
 
     pub(super) fn read(dir: &Path) -> Result<Self> {
-        let (plan, path) = (run::sweep_plan(dir)?.to_json(), dir.join(SWEEP_FILE));
-        if let Some(format) = plan["format"].as_u64().filter(|format| *format > FORMAT) {
-            return Err(Error::input(format!(
-                "sweep format {format} needs a newer rlkit; this one reads {FORMAT}"
-            ))
-            .at(path.display()));
-        }
-        let plan: Self =
-            serde_json::from_value(plan).map_err(|error| Error::reading(&path, error))?;
+        let path = dir.join(SWEEP_FILE);
+        let plan: Self = super::read_plan(&path, "sweep", FORMAT)?;
         plan.runs
             .keys()
             .try_for_each(|id| run::check_id(id))
@@ -155,9 +130,7 @@ impl Plan {
     }
 
     pub(super) fn write(&self, dir: &Path) -> Result<()> {
-        if let Some((_, text)) = &self.config {
-            files::write(dir.join(CONFIG_COPY), text)?;
-        }
+        self.base.copy_config(dir)?;
         files::write(
             dir.join(SWEEP_FILE),
             yaml::block(&serde_json::to_value(self).map_err(Error::failed)?),
@@ -186,9 +159,12 @@ impl Plan {
 
     /// Refuses another metric to rank by, if no run logs it.
     pub(super) fn check_metric(&self, metric: &str) -> Result<()> {
-        let configs = self.runs.values().filter_map(|run| self.config_of(run).ok());
-        let own = configs.flat_map(|config| algorithm::of(&config).metrics).copied().collect();
-        ranking::check_metric(metric, true, &own)
+        let mut logged = Logged::default();
+        self.runs
+            .values()
+            .flat_map(|run| self.config_of(run))
+            .for_each(|config| logged.add(&config));
+        logged.check_name(metric)
     }
 
     /// For `--id` with a sweep that exists. An extension made since does not count as a difference.
@@ -220,53 +196,35 @@ impl Plan {
     /// A warning, if the grid varies the environment in which its groups are scored.
     pub fn unfair_ranking(&self) -> Option<String> {
         let configs = self.points().into_iter().map(|(_, ids)| self.config_of(&self.runs[ids[0]]));
-        let configs: Vec<Config> = configs.flatten().collect();
-        let task = |Config { env, .. }: &Config| {
-            (env.id.clone(), env.kwargs.clone(), env.wrappers.clone())
-        };
-        let varies =
-            |task: &dyn Fn(&Config) -> _| configs.iter().any(|own| task(own) != task(&configs[0]));
-        let remedy = match ranking::is_of_evaluation(&self.metric) {
-            _ if !varies(&task) => return None,
-            true if !varies(&|config| task(&config.for_evaluation())) => return None,
-            true => "set what varies under `eval.env` too, to score all on one",
-            false => "rank by eval/return_mean, with `eval.env` set to one",
-        };
-        Some(format!(
-            "the groups are scored on different tasks, so the easiest may rank first; {remedy}"
-        ))
+        metric::unfair_ranking(&self.metric, &Vec::from_iter(configs.flatten()))
     }
 
-    /// How many runs fit on a Ray cluster at once. With more, runs could each hold some of their
-    /// workers and wait for ever for the rest. GPUs are not counted, so runs on them go in turn.
     pub fn room_on_cluster(&self, cpus: usize) -> Result<usize> {
-        let room = |run| {
-            let config = self.config_of(run)?;
-            let on_cpus = config.devices.iter().all(|device| device == "cpu");
-            Result::Ok(if on_cpus { cpus / config.workers.count } else { 1 })
-        };
-        self.runs.values().try_fold(usize::MAX, |least, run| Ok(least.min(room(run)?.max(1))))
+        let least =
+            |least: usize, run| Ok(least.min(pool::room_on_cluster(&self.config_of(run)?, cpus)));
+        self.runs.values().try_fold(usize::MAX, least)
     }
 
-    /// The run's `KEY=VALUE` arguments, without any extension.
-    pub(super) fn arguments(&self, run: &Member) -> Vec<String> {
-        [&self.overrides[..], &run.overrides, &[format!("seed={}", run.seed)]].concat()
-    }
-
+    /// Without any extension.
     pub(super) fn config_of(&self, run: &Member) -> Result<Config> {
-        let draft = self
-            .config
-            .as_ref()
-            .map_or(Ok(Draft::empty()), |(name, text)| Draft::from_text(text, name))?;
-        draft.resolve(&self.arguments(run))
+        self.base.resolve(&run.own())
     }
 
-    /// The user's own file, beside which an environment's source may lie, unless it has been
-    /// edited since the sweep began.
-    pub(super) fn config_file(&self, dir: &Path) -> Option<PathBuf> {
-        let (name, text) = self.config.as_ref()?;
-        let is_unchanged = Draft::find(name.as_ref()).is_ok_and(|draft| draft.text() == Some(text));
-        Some(if is_unchanged { name.into() } else { dir.join(CONFIG_COPY) })
+    /// Each point of the grid, with the scores of its runs.
+    pub(super) fn groups(&self, scores: Vec<Score>) -> Result<Vec<Group>> {
+        let by_id = |score: Score| (score.run.run.folder_name().into_owned(), score);
+        let mut scores: HashMap<String, Score> = scores.into_iter().map(by_id).collect();
+        let mut groups = Vec::new();
+        for (point, ids) in self.points() {
+            let own: Vec<Score> = ids.iter().filter_map(|id| scores.remove(*id)).collect();
+            // More than one only if the environment's source changed while the sweep ran.
+            let found = ranking::groups(&own, &[])?;
+            for group in found.into_iter().chain(own.is_empty().then(Group::default)) {
+                let overrides = point.clone().into_iter().chain(group.overrides).collect();
+                groups.push(Group { overrides, ..group });
+            }
+        }
+        Ok(groups)
     }
 
     /// Each point of the grid, as its keys and values, with its runs' ids.
@@ -274,18 +232,10 @@ impl Plan {
         let runs: Vec<_> = self.runs.iter().collect();
         let points = runs.chunk_by(|a, b| a.1.overrides == b.1.overrides);
         points
-            .map(|runs| (self.settings(runs[0].1), runs.iter().map(|(id, _)| *id).collect()))
+            .map(|runs| {
+                (self.base.settings(&runs[0].1.overrides), runs.iter().map(|(id, _)| *id).collect())
+            })
             .collect()
-    }
-
-    /// With the types that the config gives them: `steps=1e5` is the integer 100000.
-    fn settings(&self, run: &Member) -> Map<String, Value> {
-        let config = self.config_of(run).map(|config| config.to_json()).unwrap_or_default();
-        let setting = |(key, text): (&str, &str)| {
-            let resolved = key.split('.').try_fold(&config, |section, name| section.get(name));
-            (key.into(), resolved.cloned().unwrap_or(text.into()))
-        };
-        run.overrides.iter().filter_map(|argument| argument.split_once('=')).map(setting).collect()
     }
 }
 
@@ -327,7 +277,7 @@ fn too_many() -> Error {
 }
 
 /// At the commas between YAML values, and not those inside one, such as `[64, 64]`.
-fn split(text: &str) -> Vec<&str> {
+pub(super) fn split(text: &str) -> Vec<&str> {
     let is_whole = |value: &str| {
         !value.starts_with(['[', '{', '"', '\'']) || yaml::parse(value, "", Limits::CONFIG).is_ok()
     };

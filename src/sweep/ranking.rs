@@ -1,26 +1,24 @@
-//! Groups of seeds, ranked by the final value of a metric.
-
-use std::collections::BTreeSet;
+//! Groups of seeds, ranked by a metric.
 
 use serde_json::{Map, Value};
 
+use super::metric::{EVALUATION, is_loss};
+use super::reduction::Reduction;
 use super::statistics::{self, Estimate};
 use crate::run::curve::{self, Curve};
 use crate::run::{Overview, Run, Status, group};
-use crate::terminal::{closest, warn};
-use crate::train::metrics::{EVALUATION_KEYS, PROGRESS_KEYS};
-use crate::{Error, Result, parallel};
+use crate::terminal::warn;
+use crate::{Result, parallel};
 
-pub(super) const EVALUATION: &str = "eval/return_mean";
-
-/// A run, and the last value that it logged for the metric.
+/// A run, read with its code, and what it counts with.
 pub(super) struct Score {
-    run: Overview,
-    value: f64,
+    pub run: Overview,
+    pub value: f64,
 }
 
 #[derive(Default)]
 pub(crate) struct Group {
+    pub label: Option<String>,
     /// The dotted keys that set it apart.
     pub overrides: Map<String, Value>,
     /// Ids, and each one's value.
@@ -32,6 +30,7 @@ pub(crate) struct Group {
 
 pub(crate) struct Ranking {
     pub metric: String,
+    pub reduction: Reduction,
     /// Best first.
     pub groups: Vec<Group>,
 }
@@ -39,9 +38,9 @@ pub(crate) struct Ranking {
 impl Score {
     /// Leaves out, with a warning, runs that failed or whose last value is missing or not finite.
     pub fn of_each(runs: &[Run], metric: &str) -> Result<Vec<Self>> {
-        Ok(finals(runs, metric)?
+        Ok(Reading::of_each(runs, metric, Reduction::Last)?
             .into_iter()
-            .filter_map(|(run, value)| Self::new(run, value, metric))
+            .filter_map(|Reading { run, value, .. }| Self::new(run, value, metric))
             .collect())
     }
 
@@ -63,24 +62,39 @@ impl Score {
     }
 }
 
-fn finals(runs: &[Run], metric: &str) -> Result<Vec<(Overview, Option<f64>)>> {
-    let last = |curve: Curve| (curve.overview, curve.points.last().map(|point| point.value));
-    parallel::map(runs, |run| Curve::read(run, metric).map(last)).into_iter().collect()
+/// What is kept of a run's curve, since there may be thousands of long ones.
+struct Reading {
+    run: Overview,
+    points: usize,
+    value: Option<f64>,
 }
 
-pub(super) fn groups(scores: &[Score]) -> Vec<Group> {
+impl Reading {
+    fn of_each(runs: &[Run], metric: &str, reduction: Reduction) -> Result<Vec<Self>> {
+        let reduce = |Curve { overview, points }| Self {
+            run: overview,
+            points: points.len(),
+            value: reduction.of(&points),
+        };
+        parallel::map(runs, |run| Curve::read(run, metric).map(reduce)).into_iter().collect()
+    }
+}
+
+pub(super) fn groups(scores: &[Score], labels: &[String]) -> Result<Vec<Group>> {
     let group = |group: &group::Group| {
         let members = group.members.iter().map(|&index| &scores[index]);
         let (runs, values): (_, Vec<f64>) =
             members.map(|score| (score.run.header.id.clone(), score.value)).unzip();
         Group {
+            label: group.label.clone(),
             overrides: group.differences.clone(),
             runs,
             estimate: statistics::estimate(&values),
             values,
         }
     };
-    parallel::map(&group::by_config(scores.iter().map(|score| &score.run)), group)
+    let by_config = group::by_config(scores.iter().map(|score| &score.run));
+    Ok(parallel::map(&group::labelled(by_config, labels, "group")?, group))
 }
 
 impl Ranking {
@@ -89,64 +103,41 @@ impl Ranking {
             group.estimate.map_or(f64::INFINITY, |e| if minimize { e.iqm } else { -e.iqm })
         };
         groups.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
-        Self { metric, groups }
+        Self { metric, reduction: Reduction::Last, groups }
     }
 
-    /// Ranks any runs, grouped by config. Without a metric given, it is the evaluation's return,
-    /// or else the training's, or else the loss, lowest first.
-    pub fn of_runs(runs: &[Run], metric: Option<&str>, minimize: bool) -> Result<Self> {
+    /// Ranks any runs, grouped by config and by their [`labels`](group::labelled). Without a metric
+    /// given, it is the evaluation's return, or else the training's, or else the loss, lowest first.
+    pub fn of_runs(
+        runs: &[Run],
+        (metric, minimize): (Option<&str>, bool),
+        reduction: Reduction,
+        labels: &[String],
+    ) -> Result<Self> {
         let candidates = metric.map_or(vec![EVALUATION, "return", "loss"], |metric| vec![metric]);
+        let is_of_curve = reduction != Reduction::Last;
         for candidate in &candidates {
-            let finals = finals(runs, candidate)?;
-            if finals.iter().any(|(_, value)| value.is_some()) {
-                let scores: Vec<_> = finals
-                    .into_iter()
-                    .filter_map(|(run, value)| Score::new(run, value, candidate))
-                    .collect();
-                return Ok(Self::new(
-                    (*candidate).into(),
-                    groups(&scores),
-                    minimize || is_loss(candidate),
-                ));
+            let readings = Reading::of_each(runs, candidate, reduction)?;
+            let has_none = readings.iter().all(|reading| reading.points == 0);
+            let lacks_curve = is_of_curve && readings.iter().any(|reading| reading.points < 2);
+            // A single evaluation at the end makes no curve.
+            if has_none || lacks_curve && metric.is_none() && *candidate == EVALUATION {
+                continue;
             }
+            if lacks_curve {
+                warn(format_args!("some runs logged `{candidate}` too seldom to have a curve"));
+            }
+            let steps = readings.iter().map(|reading| reading.run.steps as f64);
+            if is_of_curve
+                && steps.clone().fold(0.0, f64::max) > 1.1 * steps.fold(f64::MAX, f64::min)
+            {
+                warn("the runs differ in length, and each is measured along its own");
+            }
+            let score = |Reading { run, value, .. }| Score::new(run, value, candidate);
+            let groups = groups(&Vec::from_iter(readings.into_iter().filter_map(score)), labels)?;
+            let ranking = Self::new((*candidate).into(), groups, minimize || is_loss(candidate));
+            return Ok(Self { reduction, ..ranking });
         }
         Err(curve::unknown_metric(runs, candidates[0]))
     }
-}
-
-/// For a metric with such a name, lower is better without being said.
-pub(crate) fn is_loss(metric: &str) -> bool {
-    metric.ends_with("loss")
-}
-
-pub(super) fn is_of_evaluation(metric: &str) -> bool {
-    metric.starts_with("eval/") || EVALUATION_KEYS.contains(&metric)
-}
-
-/// Refuses a metric that a sweep's runs are sure not to log, so that a misspelling does not cost the
-/// sweep. `own` are those of their algorithms.
-pub(super) fn check_metric(
-    metric: &str,
-    evaluates: bool,
-    own: &BTreeSet<&'static str>,
-) -> Result<()> {
-    let progress: Vec<&str> = PROGRESS_KEYS.iter().chain(own).copied().collect();
-    let key = metric.strip_prefix("eval/").unwrap_or(metric);
-    if is_of_evaluation(metric) && !evaluates {
-        return Err(Error::input(format!(
-            "--metric {metric} needs evaluations, and `eval.episodes` is 0"
-        )));
-    }
-    if key.starts_with("info/") || EVALUATION_KEYS.contains(&key) || progress.contains(&metric) {
-        return Ok(());
-    }
-    let error = Error::input(format!("unknown --metric `{metric}`"));
-    Err(match closest(key, progress.iter().copied().chain(EVALUATION_KEYS)) {
-        Some(meant) => error.hint(format!("did you mean `{meant}`?")),
-        None => error.hint(format!(
-            "there is: {}, {}, info/NAME",
-            EVALUATION_KEYS.join(", "),
-            progress.join(", ")
-        )),
-    })
 }

@@ -8,10 +8,12 @@ fn resamples(runs: usize) -> usize {
     (50_000_000 / runs).clamp(5_000, 50_000)
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize)]
 pub(crate) struct Estimate {
     pub iqm: f64,
+    #[serde(rename = "ci_low")]
     pub low: f64,
+    #[serde(rename = "ci_high")]
     pub high: f64,
 }
 

@@ -26,6 +26,8 @@ pub(super) struct Driver {
     pub pending: Pending,
     pub warned: Warned,
     pub trace: bool,
+    /// As in [`Options`](super::Options).
+    pub pause: Option<u64>,
     /// The step of an evaluation that the log has already, though it may have to be made again.
     pub logged_evaluation: Option<u64>,
 }
@@ -53,12 +55,12 @@ impl Driver {
         let (started, earlier) = (Instant::now(), self.state.record.seconds);
         let clock = || earlier + started.elapsed().as_secs_f64();
         let (mut restored, mut evaluated) = (false, Evaluated::NotDue);
-        if self.state.step() >= total || evaluation::is_due(config, &self.state) {
+        if self.state.step() >= total || evaluation::is_due(config, &self.state, self.pause) {
             // The run was stopped during this state's evaluation, or has nothing else left to do.
             evaluated = self.conclude(State::clone(&self.state))?;
         }
         while self.state.step() < total {
-            if self.mailbox.is_stopping() {
+            if self.mailbox.is_stopping() || self.is_last(&self.state) {
                 return Ok(End::Stopped);
             }
             let (start, episodes) = (clock(), self.pending.metrics.episodes.returns.len());
@@ -145,7 +147,7 @@ impl Driver {
 
     fn evaluate(&mut self, state: &State) -> Result<Evaluated> {
         let config = &self.plan.config;
-        if !evaluation::is_due(config, state) {
+        if !evaluation::is_due(config, state, self.pause) {
             return Ok(Evaluated::NotDue);
         }
         // An evaluation can be long, and the round must not go unsaved or unseen meanwhile.
@@ -155,12 +157,16 @@ impl Driver {
             (mail.latest, mail.doing) =
                 (Some(unranked), Some(Doing::Evaluating("evaluating".into())));
         });
-        if state.step() >= config.total_steps() {
+        if self.is_last(state) {
             // Some environments allow only so many instances at once.
             self.close_workers();
         }
         let played = evaluation::play(&self.plan, state, &self.mailbox)?;
         Ok(played.map_or(Evaluated::Abandoned, Evaluated::Done))
+    }
+
+    fn is_last(&self, state: &State) -> bool {
+        state.step() >= self.plan.config.total_steps().min(self.pause.unwrap_or(u64::MAX))
     }
 
     fn close_workers(&mut self) {

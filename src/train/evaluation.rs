@@ -11,10 +11,11 @@ use crate::nn::Backend;
 use crate::workers::{Plan, unless_it_panics};
 use crate::{Error, Result};
 
-pub(super) fn is_due(config: &Config, state: &State) -> bool {
+pub(super) fn is_due(config: &Config, state: &State, pause: Option<u64>) -> bool {
     let (step, last) = (state.step(), state.record.evaluated);
     let periodic = config.eval.every.is_some_and(|every| step / every > last / every);
-    config.eval.episodes > 0 && (periodic || step >= config.total_steps())
+    let pauses = pause.is_some_and(|pause| last < pause && pause <= step);
+    config.eval.episodes > 0 && (periodic || pauses || step >= config.total_steps())
 }
 
 /// `None` if it was abandoned for a stop.

@@ -50,6 +50,7 @@ pub(super) fn launch(
         pending: Default::default(),
         warned: Default::default(),
         trace: options.trace,
+        pause: options.pause,
         logged_evaluation,
     };
     pool.spawn(|| driver.run());

@@ -88,13 +88,18 @@ impl Pending {
 }
 
 pub(super) fn of_evaluation(evaluation: &Evaluation, state: &State) -> MetricsEvent {
+    let values = [vec![("seconds".into(), state.record.seconds)], evaluation_figures(evaluation)];
+    MetricsEvent { name: "eval", step: state.step(), values: values.concat() }
+}
+
+/// Under the names that a log gives them.
+pub(crate) fn evaluation_figures(evaluation: &Evaluation) -> Vec<(String, f64)> {
     let Evaluation { episodes, return_mean, return_std, length_mean, ref info, ref info_episodes } =
         *evaluation;
-    let own = [("seconds", state.record.seconds), ("episodes", episodes as f64)].into_iter();
+    let own = [("episodes", episodes as f64)].into_iter();
     let own = own.chain(EVALUATION_KEYS.into_iter().zip([return_mean, return_std, length_mean]));
     let info = info.iter().flat_map(|(key, mean)| {
         info_columns(key, *mean, info_episodes[key] as f64, episodes as f64)
     });
-    let values = own.map(|(name, x)| (name.to_owned(), x)).chain(info).collect();
-    MetricsEvent { name: "eval", step: state.step(), values }
+    own.map(|(name, x)| (name.to_owned(), x)).chain(info).collect()
 }

@@ -57,6 +57,8 @@ pub(crate) struct Options {
     pub ray: Option<String>,
     /// The run that `init_from` stood for, and a copy of its checkpoint, if a sweep has looked it up.
     pub parent: Option<(String, PathBuf)>,
+    /// Evaluate and stop after the round that reaches this step, with the schedules of the whole run.
+    pub pause: Option<u64>,
     pub trace: bool,
     pub force: bool,
     pub quiet: bool,

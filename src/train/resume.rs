@@ -126,7 +126,8 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     };
     state.record.best.take_if(|best| !checkpoints.path(best.step).exists());
 
-    let (code, is_due) = (plan.env_info.code.as_ref(), evaluation::is_due(&plan.config, &state));
+    let code = plan.env_info.code.as_ref();
+    let is_due = evaluation::is_due(&plan.config, &state, options.pause);
     let log = (code.is_some() || is_due).then(|| Log::read(&overview.run)).transpose()?;
     let mut unlogged = None;
     if let Some((code, log)) = code.zip(log.as_ref()) {

@@ -111,6 +111,25 @@ impl Node {
     }
 }
 
+/// Whether `KEY=text` stands for `value`, as `1e3` does for 1000 and `64,64` for a list.
+pub(crate) fn spells(text: &str, value: &Json) -> bool {
+    fn same(node: &Node, value: &Json) -> bool {
+        match (&node.value, value) {
+            (Value::List(items), Json::Array(all)) => {
+                items.len() == all.len() && items.iter().zip(all).all(|(a, b)| same(a, b))
+            }
+            (_, Json::String(own)) => node.text() == Some(own),
+            (_, Json::Number(own)) if own.is_f64() => node.plain().and_then(number) == own.as_f64(),
+            _ => {
+                let typed = node.to_json();
+                typed == *value || typed.is_f64() && typed.as_f64() == value.as_f64()
+            }
+        }
+    }
+    let is_it = |text: &str| parse(text, "", Limits::CONFIG).is_ok_and(|node| same(&node, value));
+    value == text || is_it(text) || value.is_array() && is_it(&format!("[{text}]"))
+}
+
 /// YAML 1.1's booleans, which are what PyYAML users write.
 pub(crate) fn boolean(text: &str) -> Option<bool> {
     let among = |words: [&str; 3]| words.iter().any(|word| word.eq_ignore_ascii_case(text));

@@ -158,7 +158,7 @@ fn a_key_that_is_typed_as_a_flag_is_named() {
         let said = sandbox.refusal(&["train", "--env=Pendulum-v1", flag, "1"]);
         assert!(said.contains(&format!("as {key}=VALUE")), "{said}");
     }
-    assert!(!sandbox.refusal(&["logs", "list", "--steps"]).contains("VALUE"));
+    assert!(!sandbox.refusal(&["logs", "show", "latest", "--steps"]).contains("VALUE"));
 }
 
 #[test]

@@ -154,6 +154,17 @@ def a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray):
     assert len(spread["values"]) == 2 and spread["values"] == local["values"]
 
 
+def a_search_tries_the_same_trials_as_on_threads(ray):
+    command = [RLKIT, "tune", "--json", "--config=cartpole.yaml", "--trials=2", "--seeds=1"]
+    command += ["steps=1024", "workers.count=1", "workers.rollout=64"]
+    on_ray, on_threads = (
+        json.loads(subprocess.check_output([*command, *flags], timeout=300))
+        for flags in ([*ray, "--id=search"], [])
+    )
+    assert "--ray=" in read("runs/search/trial-001/log.yaml")
+    assert (on_ray["trials"], on_ray["best"]) == (on_threads["trials"], on_threads["best"])
+
+
 def agents_in_several_processes_have_the_same_bits(ray):
     for name in ("teams.py", "batched.py", "environments.py"):
         shutil.copy(Path(__file__).with_name(name), name)
@@ -183,6 +194,7 @@ with two_nodes() as (cluster, node):
     same_bits_with_own_files_and_merged_gradients(ray)
     async_learns(["--ray", "auto"])
     a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray)
+    a_search_tries_the_same_trials_as_on_threads(ray)
     nothing_outlives_the_driver(ray)
     a_curriculum_resumes_as_on_threads(ray)
     agents_in_several_processes_have_the_same_bits(ray)

@@ -1,6 +1,6 @@
 //! A curve in the terminal, drawn in braille dots.
 
-use crate::cli::table::figure;
+use crate::terminal::figure;
 
 const COLUMNS: usize = 64;
 const ROWS: usize = 10;

@@ -1,43 +1,160 @@
 //! `rlkit logs list`.
 
-use super::{describe, started};
-use crate::Result;
-use crate::cli::table::{Align, Table, figure};
-use crate::cli::{Global, output};
-use crate::run::{self, Overview};
-use crate::terminal::{grouped, note};
+use std::collections::HashMap;
 
-pub(super) fn run(global: &Global) -> Result<()> {
-    let runs = run::all(&global.runs_dir)?;
-    if global.json {
-        return output::json(&runs.iter().map(describe).collect::<Vec<_>>());
-    }
-    if runs.is_empty() {
-        note(format_args!("there is no run in {} yet", global.runs_dir.display()));
-        return Ok(());
-    }
-    let mut table = Table::new([
-        ("id", Align::Left),
-        ("name", Align::Left),
-        ("status", Align::Left),
-        ("started", Align::Left),
-        ("seed", Align::Right),
-        ("steps", Align::Right),
-        ("return", Align::Right),
-    ]);
-    runs.iter().for_each(|run| table.row(row(run)));
-    output::line(table)
+use clap::Args;
+use serde_json::{Map, Value};
+
+use super::{describe, started};
+use crate::cli::table::{Align, Table, shortened};
+use crate::cli::train::path_word;
+use crate::cli::{Global, output};
+use crate::run::{self, Overview, group};
+use crate::terminal::{closest, figure, grouped, note};
+use crate::{Error, Result, parallel, yaml};
+
+/// How many of the keys that vary get a column unasked, and the most that a value shows of itself.
+const COLUMNS: usize = 4;
+const VALUE_WIDTH: usize = 24;
+const STATUSES: [&str; 5] = ["running", "finished", "interrupted", "failed", "killed"];
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  rlkit logs list --name hopper --status finished\n  \
+                        rlkit logs list algorithm=sac sac.lr=1e-3 --keys sac.tau,model.hidden")]
+pub(super) struct Arguments {
+    /// Only runs whose config has this value. With several for one key, any of them will do
+    #[arg(value_name = "KEY=VALUE")]
+    filters: Vec<String>,
+    /// Only runs whose name contains this, in any case
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// Only runs with one of these statuses
+    #[arg(long, value_delimiter = ',', value_parser = STATUSES)]
+    status: Vec<String>,
+    /// The config keys to show [default: up to four of those that vary]
+    #[arg(long, value_name = "KEY,KEY", value_delimiter = ',')]
+    keys: Vec<String>,
 }
 
-fn row(run: &Overview) -> [String; 7] {
-    [
-        // A copied or renamed run goes by its folder's name, whatever its log says.
-        run.run.dir().file_name().unwrap_or_default().to_string_lossy().into(),
-        run.header.name.clone(),
-        run.status.to_string(),
-        started(run),
-        run.seed().map(ToString::to_string).unwrap_or_default(),
-        grouped(run.steps),
-        run.last_return.map(figure).unwrap_or_default(),
-    ]
+/// A run, and its config by dotted key.
+type Listed = (Overview, Map<String, Value>);
+
+pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
+    let all = run::all(&global.runs_dir)?;
+    let (total, settings) = (all.len(), parallel::map(&all, group::dotted));
+    let runs = arguments.filter(all.into_iter().zip(settings).collect())?;
+    let mut keys = if arguments.keys.is_empty() { varying(&runs) } else { arguments.keys.clone() };
+    if global.json {
+        let entry = |(run, settings): &Listed| {
+            let mut entry = describe(run);
+            entry["varying"] = keys.iter().map(|key| (key, settings.get(key).cloned())).collect();
+            entry
+        };
+        return output::json(&Vec::from_iter(runs.iter().map(entry)));
+    }
+    let hidden = keys.split_off(if arguments.keys.is_empty() {
+        keys.len().min(COLUMNS)
+    } else {
+        keys.len()
+    });
+    match (&runs[..], total) {
+        ([], 0) => note(format_args!("there is no run in {} yet", global.runs_dir.display())),
+        ([], _) => {
+            note(format_args!("none of the {total} runs in {} matches", global.runs_dir.display()))
+        }
+        _ => output::line(table(&runs, &keys))?,
+    }
+    if !hidden.is_empty() {
+        let some = shortened(&hidden.join(", "), 48);
+        note(format_args!("{} more vary, for --keys: {some}", hidden.len()));
+    }
+    if let [.., last] = &run::searches(&global.runs_dir)?[..] {
+        note(format_args!(
+            "a search keeps its runs apart: `rlkit logs list --runs-dir {}`",
+            path_word(last)
+        ));
+    }
+    Ok(())
+}
+
+impl Arguments {
+    /// Refuses a key that no run has, which is more likely misspelt than meant.
+    fn filter(&self, mut runs: Vec<Listed>) -> Result<Vec<Listed>> {
+        let mut wanted: HashMap<&str, Vec<&str>> = HashMap::new();
+        for filter in &self.filters {
+            let (key, value) = filter.split_once('=').ok_or_else(|| {
+                Error::input(format!("`{filter}`: expected KEY=VALUE, such as ppo.lr=3e-4"))
+                    .hint("--name and --status filter by those")
+            })?;
+            wanted.entry(key.trim()).or_default().push(value.trim());
+        }
+        let is_unknown =
+            |key: &&str| !runs.is_empty() && runs.iter().all(|(_, own)| !own.contains_key(*key));
+        if let Some(key) =
+            wanted.keys().copied().chain(self.keys.iter().map(String::as_str)).find(is_unknown)
+        {
+            let error = Error::input(format!("no run's config has the key `{key}`"));
+            return Err(
+                match closest(key, runs.iter().flat_map(|(_, own)| own.keys()).map(String::as_str))
+                {
+                    _ if key == "status" => error.hint("did you mean --status?"),
+                    Some(meant) => error.hint(format!("did you mean `{meant}`?")),
+                    None => error,
+                },
+            );
+        }
+        let name = self.name.as_deref().unwrap_or_default().to_lowercase();
+        runs.retain(|(run, settings)| {
+            let holds = |(key, texts): (&&str, &Vec<&str>)| {
+                settings
+                    .get(*key)
+                    .is_some_and(|value| texts.iter().any(|text| yaml::spells(text, value)))
+            };
+            run.header.name.to_lowercase().contains(&name)
+                && (self.status.is_empty() || self.status.contains(&run.status.to_string()))
+                && wanted.iter().all(holds)
+        });
+        Ok(runs)
+    }
+}
+
+/// The keys that matter to learning and that no column shows already. Those come first that tell
+/// runs of one name apart, since between presets nearly everything differs.
+fn varying(runs: &[Listed]) -> Vec<String> {
+    let mut namesakes: HashMap<_, Vec<_>> = HashMap::new();
+    runs.iter().for_each(|(run, own)| {
+        namesakes.entry((&run.header.name, own.get("algorithm"))).or_default().push(own)
+    });
+    let within: Vec<String> =
+        namesakes.values().flat_map(|settings| group::varying(settings)).collect();
+    let is_name = |key: &str| runs.iter().all(|(_, own)| own.get(key) == own.get("name"));
+    let mut keys = group::varying(&Vec::from_iter(runs.iter().map(|(_, own)| own)));
+    keys.retain(|key| group::is_material(key) && key != "steps" && !is_name(key));
+    keys.sort_by_cached_key(|key| key != "algorithm" && !within.contains(key));
+    keys
+}
+
+fn table(runs: &[Listed], keys: &[String]) -> Table {
+    let words = ["id", "name", "status", "started"].map(|title| (title, Align::Left));
+    let figures = ["seed", "steps", "return"].map(|title| (title, Align::Right));
+    let settings = keys.iter().map(|key| (key.as_str(), Align::Left));
+    let mut table = Table::new(words.into_iter().chain(figures).chain(settings));
+    for (run, settings) in runs {
+        let own = [
+            run.run.folder_name().into(),
+            run.header.name.clone(),
+            run.status.to_string(),
+            started(run),
+            run.seed().map(ToString::to_string).unwrap_or_default(),
+            grouped(run.steps),
+            run.last_return.map(figure).unwrap_or_default(),
+        ];
+        let value = |key| {
+            settings
+                .get(key)
+                .map_or("-".into(), |value| shortened(&group::spell(value), VALUE_WIDTH))
+        };
+        table.row(own.into_iter().chain(keys.iter().map(value)));
+    }
+    table
 }

@@ -3,6 +3,7 @@
 mod chart;
 pub(super) mod compare;
 mod export;
+mod follow;
 mod list;
 mod show;
 
@@ -23,8 +24,8 @@ pub(super) struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the runs, oldest first
-    List,
+    /// List the runs, oldest first, with the keys that vary among them
+    List(list::Arguments),
     /// Show a run's status, config, latest figures and curve
     Show(show::Arguments),
     /// Write runs' progress as CSV
@@ -35,7 +36,7 @@ enum Action {
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     match arguments.action {
-        Action::List => list::run(global)?,
+        Action::List(arguments) => list::run(arguments, global)?,
         Action::Show(arguments) => show::run(arguments, global)?,
         Action::Export(arguments) => export::run(arguments, global)?,
         Action::Compare(arguments) => compare::run(arguments, global)?,

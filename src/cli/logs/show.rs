@@ -2,28 +2,25 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
 use indicatif::HumanBytes;
 use serde_json::{Map, Value};
 
+use super::follow::{self, pairs};
 use super::{chart, describe, started};
-use crate::cli::table::figure;
+use crate::cli::table::{phrases, wrapped};
 use crate::cli::{Global, output};
-use crate::run::log::event::Event;
 use crate::run::{self, Log, Overview, Status, Usage};
-use crate::terminal::{grouped, one_line, shell_word};
+use crate::terminal::{figure, grouped, one_line, shell_word};
 use crate::yaml;
 use crate::{Error, Result};
-
-const WIDTH: usize = 100;
 
 #[derive(Args)]
 pub(super) struct Arguments {
     /// An id, a unique prefix of one, `latest`, or the path of a run's folder or log
     run: PathBuf,
-    /// Keep printing events until the run stops
+    /// Keep printing events until the run stops, with as many figures as fit 80 columns
     #[arg(long, short, conflicts_with = "code")]
     follow: bool,
     /// Print the code snapshot
@@ -36,7 +33,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
     let mut log = Log::read(&run)?;
     if global.json {
         if arguments.follow {
-            follow(&mut log, |_| Ok(()))?;
+            follow::events(&mut log, |_| Ok(()))?;
             log = Log::read(&run)?;
         }
         return json(&log, arguments.code);
@@ -47,28 +44,12 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
     output::line(overview(&log.overview) + &figures(&log)?)?;
     if arguments.follow && log.overview.status == Status::Running {
         output::line("")?;
-        follow(&mut log, |event| output::line(one_line(&event_line(event))))?;
+        let mut lines = follow::Lines::default();
+        follow::events(&mut log, |event| output::line(lines.of(event)))?;
         let Overview { header, status, steps, .. } = &log.overview;
         output::line(format_args!("run {}: {status} at step {}", header.id, grouped(*steps)))?;
     }
     Ok(())
-}
-
-fn follow(log: &mut Log, mut print: impl FnMut(&Event) -> Result<()>) -> Result<()> {
-    while log.overview.status == Status::Running && wait_with_reader(Duration::from_millis(200)) {
-        log.advance()?;
-        log.events(&mut print)?;
-    }
-    Ok(())
-}
-
-/// Waits, and says whether stdout is still open: `--follow | head` has to end.
-fn wait_with_reader(time: Duration) -> bool {
-    std::thread::sleep(time);
-    let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: libc::POLLOUT, revents: 0 };
-    // SAFETY: the pointer is to one live `pollfd`, as the count says.
-    unsafe { libc::poll(&mut stdout, 1, 0) };
-    stdout.revents & (libc::POLLERR | libc::POLLHUP) == 0
 }
 
 fn usage(overview: &Overview) -> Option<Usage> {
@@ -126,7 +107,10 @@ fn overview(overview: &Overview) -> String {
     row("started", &started(overview));
     let host = header.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
     row("pid", &header.pid.map(|pid| format!("{pid}{host}")).unwrap_or_default());
-    row("command", &header.command.iter().map(shell_word).collect::<Vec<_>>().join(" "));
+    // The margin and a backslash take eleven columns.
+    let words = header.command.iter().map(|word| shell_word(word) + " ");
+    let lines = wrapped(&" ".repeat(11), 11, words);
+    row("command", &Vec::from_iter(lines.iter().map(|line| line.trim_start())).join(" \\\n"));
     row("parent", header.parent.as_deref().unwrap_or_default());
     row("log", &overview.run.log.to_string_lossy());
     let setting = |(key, value): (&String, &Value)| format!("{key}: {}", yaml::flow(value));
@@ -183,31 +167,13 @@ fn latest_pairs(latest: &Map<String, Value>) -> impl Iterator<Item = String> {
     })
 }
 
-fn pairs(event: &Event) -> Vec<String> {
-    let fields = event.fields.iter().filter(|(key, _)| key != "event");
-    let spell = |field: &run::log::event::Field| match (field.number(), field.text()) {
-        (Some(number), _) => figure(number),
-        (_, Some(text)) => text.into(),
-        _ => yaml::flow(&field.to_json()),
-    };
-    fields.map(|(key, field)| format!("{key} {}", spell(field))).collect()
-}
-
-fn event_line(event: &Event) -> String {
-    format!("{:<11} {}", event.name(), pairs(event).join("  "))
-}
-
 /// A title and its items, one to a line or as many as fit. Nothing if there are none.
 fn section(title: &str, items: impl IntoIterator<Item = String>, one_each: bool) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for item in items {
-        match lines.last_mut() {
-            Some(line) if !one_each && line.len() + item.len() + 3 < WIDTH => {
-                *line += &format!("   {}", one_line(&item))
-            }
-            _ => lines.push(format!("  {}", one_line(&item))),
-        }
-    }
+    let items = Vec::from_iter(items);
+    let lines = match one_each || items.is_empty() {
+        true => items.iter().flat_map(|item| wrapped("  ", 4, phrases(item, ", "))).collect(),
+        false => wrapped("  ", 2, items.iter().map(|item| format!("{item}   "))),
+    };
     if lines.is_empty() { String::new() } else { format!("\n{title}\n{}\n", lines.join("\n")) }
 }
 

@@ -5,6 +5,8 @@ use std::ops::Range;
 use plotters::coord::ranged1d::Ranged;
 use plotters::coord::types::RangedCoordf64;
 
+use super::Limits;
+
 pub(super) struct Axis {
     pub range: Range<f64>,
     /// The most ticks that there is room for.
@@ -12,23 +14,36 @@ pub(super) struct Axis {
     ticks: Vec<f64>,
 }
 
+/// plotters finds no ticks in a span that is lost in rounding.
+pub(super) fn is_span(low: f64, high: f64) -> bool {
+    high - low > (1e-9 * low.abs().max(high.abs())).max(1e-14)
+}
+
 impl Axis {
-    /// Covers `values`, with `padding` of their span to spare on each side.
-    pub fn new(values: impl Iterator<Item = f64>, padding: f64, room: usize) -> Self {
+    /// Covers `values`, with `padding` of their span to spare on each side that has no limit.
+    pub fn new(
+        values: impl Iterator<Item = f64>,
+        limits: Limits,
+        padding: f64,
+        room: usize,
+    ) -> Self {
+        let [least, most] = [limits[0].unwrap_or(f64::MIN), limits[1].unwrap_or(f64::MAX)];
+        let values =
+            values.map(|value| value.max(least).min(most)).chain(limits.into_iter().flatten());
         let widen = |(low, high): (f64, f64), value: f64| (low.min(value), high.max(value));
         let (low, high) = Some(values.fold((f64::MAX, f64::MIN), widen))
             .filter(|(low, high)| low <= high)
             .unwrap_or((0.0, 1.0));
         let size = low.abs().max(high.abs());
-        // plotters finds no ticks in a span that is lost in rounding.
-        let spare = if high - low > (1e-9 * size).max(1e-14) {
+        let spare = if is_span(low, high) {
             padding * (high - low)
         } else if size > 1e-12 {
             0.1 * size
         } else {
             1.0
         };
-        let (range, room) = (low - spare..high + spare, room.max(4));
+        let range = limits[0].unwrap_or(low - spare)..limits[1].unwrap_or(high + spare);
+        let room = room.max(4);
         Self { ticks: RangedCoordf64::from(range.clone()).key_points(room), range, room }
     }
 
@@ -74,7 +89,8 @@ mod tests {
             ([0.25, 0.61], "0.3 0.4 0.5 0.6"),
             ([500.0, 500.0], "450 500 550"),
         ] {
-            let labels: Vec<_> = Axis::new(values.into_iter(), 0.0, 4).labels().collect();
+            let labels: Vec<_> =
+                Axis::new(values.into_iter(), [None; 2], 0.0, 4).labels().collect();
             assert_eq!(labels.join(" "), expected);
         }
     }

@@ -8,9 +8,10 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::axis::Axis;
 use super::canvas::{SUBPIXELS, Scene};
+use super::clip::Frame;
 use super::legend::{Legend, SAMPLE, Sample};
 use super::statistics::{self, Aggregate, Points};
-use super::{Band, Figure, Line, Point, text};
+use super::{Band, Figure, Line, Point, Style, text};
 use crate::{Error, Result};
 
 /// Okabe and Ito's colours, which people with any common colour blindness tell apart.
@@ -26,9 +27,10 @@ const COLOURS: [RGBColor; 7] = [
 const INK: RGBColor = RGBColor(0x22, 0x22, 0x22);
 const GRID: RGBColor = RGBColor(0xE6, 0xE6, 0xE6);
 const BAND_OPACITY: f64 = 0.2;
+const DOT_OPACITY: f64 = 0.8;
 const OVERHANG_OPACITY: f64 = 0.55;
 /// Larger values would overflow when squared, and are left out like infinite ones.
-const MAX_VALUE: f64 = 1e150;
+pub(super) const MAX_VALUE: f64 = 1e150;
 
 type Area<'a> = DrawingArea<&'a mut Scene, Shift>;
 type Drawn = std::result::Result<(), DrawingAreaErrorKind<Infallible>>;
@@ -54,6 +56,10 @@ fn summarise(figure: &Figure, line: &Line) -> Aggregate {
         let x = if figure.x == "seconds" { point.seconds? } else { point.step };
         (x.abs() < MAX_VALUE && point.value.abs() < MAX_VALUE).then_some((x, point.value))
     };
+    if line.dots {
+        let dots = line.runs.iter().flat_map(|run| &run.points).filter_map(place).collect();
+        return Aggregate { dots, ..Aggregate::default() };
+    }
     let prepare = |run: &super::Series| {
         let mut points: Points = run.points.iter().filter_map(place).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -87,15 +93,15 @@ fn notes(figure: &Figure, aggregates: &[Aggregate], x: &Axis) -> Vec<(Sample, St
     notes.into_iter().flatten().collect()
 }
 
-/// The band's outline: along its top, and back along its bottom.
-fn band_outline(aggregate: &Aggregate, columns: usize) -> Points {
+/// The band's outline between two `x`: along its top, and back along its bottom.
+fn band_outline(aggregate: &Aggregate, strip: &Frame, columns: usize) -> Points {
     let edge = |sign: f64| {
         let points = aggregate
             .mean
             .iter()
             .zip(&aggregate.spread)
             .map(|(&(x, y), spread)| (x, y + sign * spread));
-        statistics::thin(points.collect(), columns)
+        statistics::thin(strip.line(&Vec::from_iter(points)).concat(), columns)
     };
     edge(1.0).into_iter().chain(edge(-1.0).into_iter().rev()).collect()
 }
@@ -112,23 +118,25 @@ impl Page<'_> {
     fn draw(&self, figure: &Figure, aggregates: &[Aggregate]) -> Drawn {
         let Self { width, height, em, .. } = *self;
         let columns = figure.style.size[0] as usize / 2;
-        let bands: Vec<Points> =
-            aggregates.iter().map(|aggregate| band_outline(aggregate, columns)).collect();
+        let Style { x_limits, y_limits, .. } = figure.style;
         let curves = aggregates
             .iter()
             .flat_map(|aggregate| aggregate.overhangs.iter().chain([&aggregate.mean]));
-        let points = || curves.clone().chain(&bands).flatten();
-        let last = points().map(|point| point.0).fold(0.0, f64::max);
+        let dots = aggregates.iter().flat_map(|aggregate| &aggregate.dots);
+        let xs = curves.clone().flatten().chain(dots.clone()).map(|point| point.0);
+        let last = xs.clone().fold(0.0, f64::max);
         // A run's first line comes a little after step 0, which is still where the axis should start.
-        let origin = points().any(|point| point.0 < 0.25 * last).then_some(0.0);
-        let x = Axis::new(
-            points().map(|point| point.0).chain(origin),
-            0.0,
-            (width / em / 5.5) as usize,
-        );
+        let origin = xs.clone().any(|x| x < 0.25 * last).then_some(0.0);
+        let padding = if figure.lines.iter().any(|line| line.dots) { 0.02 } else { 0.0 };
+        let x = Axis::new(xs.clone().chain(origin), x_limits, padding, (width / em / 5.5) as usize);
+        let strip = Frame { x: x.range.clone(), y: f64::MIN..f64::MAX };
+        let bands: Vec<Points> =
+            aggregates.iter().map(|aggregate| band_outline(aggregate, &strip, columns)).collect();
+        let parts = curves.map(Vec::as_slice).chain(dots.map(std::slice::from_ref));
+        let visible = parts.flat_map(|part| strip.line(part)).chain(bands.clone()).flatten();
 
         let label = |line: &Line| match line.runs.len() {
-            1 => line.label.clone(),
+            seeds if seeds == 1 || line.dots => line.label.clone(),
             seeds => format!("{} ({seeds} seeds)", line.label),
         };
         let labels: Vec<String> = figure.lines.iter().map(label).collect();
@@ -142,8 +150,8 @@ impl Page<'_> {
         let legend_top = height - legend.height - 0.5 * em;
         let top = if figure.style.title.is_some() { 2.8 * em } else { 1.2 * em };
         let bottom = legend_top - 3.7 * em;
-        let y =
-            Axis::new(points().map(|point| point.1), 0.04, ((bottom - top) / em / 2.2) as usize);
+        let room = ((bottom - top) / em / 2.2) as usize;
+        let y = Axis::new(visible.map(|point| point.1), y_limits, 0.04, room);
         let widest = y.labels().map(|label| text::width(&label, 0.92 * em)).fold(0.0, f32::max);
         let (left, right) = ((widest + 3.2 * em).min(width / 2.0), width - 1.8 * em);
 
@@ -166,25 +174,31 @@ impl Page<'_> {
             .set_all_tick_mark_size((0.3 * em) as i32)
             .draw()?;
 
+        let frame = Frame { x: x.range.clone(), y: y.range.clone() };
         let place = |points: Points| {
             points.iter().map(|point| chart.backend_coord(point)).collect::<Vec<_>>()
         };
+        let parts = |points: &[(f64, f64)]| {
+            let thinned = statistics::thin(strip.line(points).concat(), columns);
+            frame.line(&thinned).into_iter().map(place)
+        };
         for (index, (aggregate, band)) in aggregates.iter().zip(&bands).enumerate() {
             let colour = COLOURS[index % COLOURS.len()];
-            self.root.draw(&Polygon::new(place(band.clone()), colour.mix(BAND_OPACITY)))?;
+            self.root.draw(&Polygon::new(place(frame.area(band)), colour.mix(BAND_OPACITY)))?;
             // At a single x, a band is an error bar.
             let thin_lines = aggregate.overhangs.iter().chain((band.len() == 2).then_some(band));
-            for points in thin_lines.map(|points| place(statistics::thin(points.clone(), columns)))
-            {
+            for points in thin_lines.flat_map(|points| parts(points)) {
                 self.line(points, self.pen(colour.mix(OVERHANG_OPACITY), 0.06), 0)?;
             }
         }
         for (index, aggregate) in aggregates.iter().enumerate() {
-            self.main_line(place(statistics::thin(aggregate.mean.clone(), columns)), index)?;
+            parts(&aggregate.mean).try_for_each(|points| self.main_line(points, index))?;
+            let mut dots = aggregate.dots.chunks(1).flat_map(parts).flatten();
+            dots.try_for_each(|centre| self.dot(centre, index))?;
         }
 
         self.captions(figure, [left, top, right, bottom])?;
-        if points().next().is_none() {
+        if xs.clone().next().is_none() {
             let middle = ((left + right) / 2.0, (top + bottom) / 2.0);
             self.centred(
                 &format!("no {} logged yet", figure.y),
@@ -193,7 +207,7 @@ impl Page<'_> {
                 right - left,
             )?;
         }
-        self.legend(&legend, legend_top)
+        self.legend(&legend, &figure.lines, legend_top)
     }
 
     fn captions(&self, figure: &Figure, [left, top, right, bottom]: [f32; 4]) -> Drawn {
@@ -221,7 +235,7 @@ impl Page<'_> {
         )
     }
 
-    fn legend(&self, legend: &Legend, top: f32) -> Drawn {
+    fn legend(&self, legend: &Legend, lines: &[Line], top: f32) -> Drawn {
         let font = self.font(legend.size).pos(Pos::new(HPos::Left, VPos::Center));
         for entry in &legend.entries {
             let at = |x: f32, down: f32| {
@@ -230,6 +244,9 @@ impl Page<'_> {
             let (start, end) = (entry.sample_x, entry.sample_x + SAMPLE * legend.size);
             let across = vec![at(start, 0.0), at(end, 0.0)];
             match entry.sample {
+                Sample::Line(index) if lines[index].dots => {
+                    self.dot(at((start + end) / 2.0, 0.0), index)?
+                }
                 Sample::Line(index) => self.main_line(across, index)?,
                 Sample::Overhang => {
                     self.line(across, self.pen(INK.mix(OVERHANG_OPACITY), 0.06), 0)?
@@ -248,6 +265,11 @@ impl Page<'_> {
     /// When the colours run out, they come round again with ever shorter dashes.
     fn main_line(&self, points: Vec<(i32, i32)>, index: usize) -> Drawn {
         self.line(points, self.pen(COLOURS[index % COLOURS.len()], 0.125), index / COLOURS.len())
+    }
+
+    fn dot(&self, centre: (i32, i32), index: usize) -> Drawn {
+        let colour = COLOURS[index % COLOURS.len()].mix(DOT_OPACITY);
+        self.root.draw(&Circle::new(centre, (0.24 * self.em) as i32, colour.filled()))
     }
 
     fn line(&self, points: Vec<(i32, i32)>, pen: ShapeStyle, dashing: usize) -> Drawn {

@@ -5,7 +5,9 @@
 mod axis;
 mod canvas;
 mod chart;
+mod clip;
 mod legend;
+mod pdf;
 mod render;
 mod statistics;
 mod text;
@@ -42,7 +44,14 @@ pub(crate) struct Style {
     pub band: Band,
     /// Width and height in pixels.
     pub size: [u32; 2],
+    #[serde(default)]
+    pub x_limits: Limits,
+    #[serde(default)]
+    pub y_limits: Limits,
 }
+
+/// An axis's low and high end. One that is not given follows the data.
+pub(crate) type Limits = [Option<f64>; 2];
 
 impl Default for Style {
     fn default() -> Self {
@@ -53,13 +62,15 @@ impl Default for Style {
             smooth: 0.0,
             band: Band::Ci95,
             size: [1600, 1000],
+            x_limits: [None; 2],
+            y_limits: [None; 2],
         }
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Figure {
-    /// `step` or `seconds`.
+    /// `step` or `seconds`; or `trial`, whose numbers the points have for their steps.
     pub x: String,
     pub y: String,
     #[serde(flatten)]
@@ -71,6 +82,9 @@ pub(crate) struct Figure {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Line {
     pub label: String,
+    /// Each point is drawn by itself instead, and the runs may differ in anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dots: bool,
     pub runs: Vec<Series>,
 }
 
@@ -100,6 +114,7 @@ pub(crate) enum Format {
     /// Larger, and several times sooner done.
     QuickPng,
     Svg,
+    Pdf,
 }
 
 impl Format {
@@ -107,11 +122,24 @@ impl Format {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("png") => Ok(Self::Png),
             Some("svg") => Ok(Self::Svg),
+            Some("pdf") => Ok(Self::Pdf),
             _ => Err(Error::input(format!(
-                "cannot draw {}: rlkit draws .png and .svg",
+                "cannot draw {}: rlkit draws .png, .svg and .pdf",
                 path.display()
             ))),
         }
+    }
+}
+
+pub(crate) fn check_limits(limits: Limits) -> Result<Limits, &'static str> {
+    match limits {
+        _ if !limits.iter().flatten().all(|end| end.abs() < chart::MAX_VALUE) => {
+            Err("each must be below 1e150 in size")
+        }
+        [Some(low), Some(high)] if !axis::is_span(low, high) => {
+            Err("the low one must lie below the high one")
+        }
+        _ => Ok(limits),
     }
 }
 
@@ -130,9 +158,14 @@ impl Figure {
             return Err(Error::input(format!("cannot smooth by {smooth}"))
                 .hint("give a weight from 0 to below 1, or a whole number of points"));
         }
+        for limits in [self.style.x_limits, self.style.y_limits] {
+            check_limits(limits)
+                .map_err(|problem| Error::input(format!("an axis's limits: {problem}")))?;
+        }
         let scene = chart::draw(self)?;
         let picture = match format {
             Format::Svg => render::svg(&scene).into_bytes(),
+            Format::Pdf => pdf::draw(&scene)?,
             _ => render::png(&scene, format == Format::QuickPng)?,
         };
         super::embed(&picture, &self.to_payload()?)
@@ -163,7 +196,8 @@ impl Figure {
         let mut csv = csv::Writer::from_writer(Vec::new());
         let metric =
             if ["run", "seed", "step", "seconds"].contains(&&*self.y) { "value" } else { &self.y };
-        csv.write_record(["run", "seed", "step", "seconds", &cell::escape(metric)])
+        let along = if self.x == "trial" { "trial" } else { "step" };
+        csv.write_record(["run", "seed", along, "seconds", &cell::escape(metric)])
             .map_err(Error::failed)?;
         for run in self.runs() {
             let (id, seed) = (cell::escape(&run.id), cell::of_json(&run.seed));

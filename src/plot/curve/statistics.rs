@@ -18,6 +18,8 @@ pub(super) struct Aggregate {
     pub spread: Vec<f64>,
     /// Single runs where not all have data, so that no mean jumps as runs drop out.
     pub overhangs: Vec<Points>,
+    /// In place of all those, for a line of dots.
+    pub dots: Points,
 }
 
 /// Below 1, `amount` is the weight of a debiased exponential average, as in TensorBoard. From 1 it

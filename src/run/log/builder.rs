@@ -12,7 +12,7 @@ use super::write::to_value;
 use super::{Header, Logger};
 use crate::files::{self, Appender};
 use crate::run::checkpoint::Owner;
-use crate::run::{LOG_FILE, SWEEP_FILE, code, find, this_host, variables};
+use crate::run::{LOG_FILE, code, find, this_host, variables};
 use crate::{Error, Result};
 
 /// What a run's log starts with. Made by [`Logger::builder`].
@@ -96,9 +96,7 @@ impl LoggerBuilder {
         self.config.as_ref().map_err(Error::clone)?;
         if let Some(id) = &self.id {
             find::check_id(id)?;
-            if self.runs_dir.join(id).join(SWEEP_FILE).exists() {
-                return Err(Error::input(format!("`{id}` is a sweep's id")).hint("choose another"));
-            }
+            find::check_free(&self.runs_dir, id, LOG_FILE)?;
             if self.runs_dir.join(id).join(LOG_FILE).exists() {
                 return Ok(None);
             }

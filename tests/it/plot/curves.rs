@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::fixture;
+use super::{fixture, tool};
 use crate::logs::builder;
 use crate::sandbox::{Sandbox, stderr};
 
@@ -117,6 +117,92 @@ fn a_rising_line_is_drawn_rising() {
 }
 
 #[test]
+fn equal_labels_merge_lines_or_runs() {
+    let sandbox = with_runs();
+    let lines = |arguments: &[&str]| {
+        sandbox.exits(0, &[&["plot"], arguments, &["-o", "f.svg"]].concat());
+        sandbox.exits(0, &["plot", "unpack", "f.svg"]);
+        let spec: Value = serde_json::from_str(&sandbox.read("f/plot.json")).unwrap();
+        let line = |line: &Value| {
+            let ids =
+                line["runs"].as_array().unwrap().iter().map(|run| run["id"].as_str().unwrap());
+            format!("{}: {}", line["label"].as_str().unwrap(), Vec::from_iter(ids).join(" "))
+        };
+        Vec::from_iter(spec["lines"].as_array().unwrap().iter().map(line))
+    };
+    let (x, y) = ("--label=x", "--label=y");
+    assert_eq!(lines(&["curve", "a0", "b", "a1", "c", x, y, x]), ["x: a0 a1 c", "y: b"]);
+    assert_eq!(lines(&["curve", "a0", "b", "a1", "c", x, y, y, x]), ["x: a0 c", "y: b a1"]);
+    assert_eq!(lines(&["redraw", "f.svg", y, y]), ["y: a0 c b a1"]);
+}
+
+#[test]
+fn limits_cut_the_lines_at_the_axes_and_are_kept_for_redrawing() {
+    let sandbox = with_runs();
+    // `b` rises from 0.2 at step 1 to 4 at step 20.
+    let limits = ["--x-limits", "..10", "--y-limits", "-1..1", "--size=800x500"];
+    sandbox.exits(0, &[&["plot", "curve", "b", "-o", "f.png"], &limits[..]].concat());
+    let picture = pixels(&sandbox, "f.png");
+    let blue = picture
+        .enumerate_pixels()
+        .filter(|(_, y, pixel)| *y < 440 && matches!(pixel.0, [..40, 100..140, 160..200]));
+    let (right, top) =
+        blue.fold((0, u32::MAX), |(right, top), (x, y, _)| (right.max(x), top.min(y)));
+    // It leaves through the top, at step 5: half way along.
+    assert!((410..460).contains(&right) && (15..25).contains(&top), "{right} {top}");
+    sandbox.exits(0, &["plot", "redraw", "f.png", "-o", "again.png"]);
+    assert!(pixels(&sandbox, "again.png") == picture);
+    for limits in ["1e9..", "..-1e9", "1e-9,2e-9", "-1e149..1e149"] {
+        sandbox.exits(
+            0,
+            &["plot", "curve", "a0", "a1", "-o", "f.svg", "--xlim", limits, "--ylim", limits],
+        );
+    }
+}
+
+#[test]
+fn a_pdf_looks_like_the_png_and_carries_the_same_data() {
+    let sandbox = with_runs();
+    let arguments =
+        ["plot", "curve", "a0", "a1", "b", "--band=std", "--title=(λ) \\", "--size=800x500"];
+    sandbox.exits(0, &[&arguments[..], &["-o", "f.pdf"]].concat());
+    tool(&sandbox, "qpdf", &["--check", "f.pdf"]);
+    tool(&sandbox, "pdftoppm", &["-png", "-r", "200", "-singlefile", "f.pdf", "poppler"]);
+    fs::remove_dir_all(sandbox.path("runs")).unwrap();
+    sandbox.exits(0, &["plot", "redraw", "f.pdf", "-o", "f.png"]);
+    let [ours, theirs] = ["f.png", "poppler.png"].map(|name| pixels(&sandbox, name));
+    assert_eq!(theirs.dimensions(), (800, 500));
+    // In blocks, since the two smooth their edges in other ways.
+    let [ours, theirs] = [ours, theirs].map(|picture| image::imageops::thumbnail(&picture, 50, 31));
+    let worst = ours.iter().zip(theirs.iter()).map(|(a, b)| a.abs_diff(*b)).max();
+    assert!(worst < Some(20), "{worst:?}");
+}
+
+#[test]
+fn packing_warns_of_data_that_a_script_would_not_find_again() {
+    let sandbox = with_runs();
+    sandbox.exits(0, &["plot", "curve", "b", "-o", "paper/f.svg"]);
+    let [outside, inside] = ["x.csv", "paper/y.csv"].map(|name| sandbox.write(name, "1"));
+    for (data, warns) in [
+        ("../x.csv", true),
+        (outside.to_str().unwrap(), true),
+        ("./y.csv", false),
+        (inside.to_str().unwrap(), false),
+    ] {
+        let output = sandbox
+            .command(&["plot", "pack", "f.svg", "--data", data])
+            .current_dir(sandbox.path("paper"))
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success() && stderr(&output).contains("cannot redraw") == warns,
+            "{}",
+            stderr(&output)
+        );
+    }
+}
+
+#[test]
 fn odd_data_and_bad_options_get_a_figure_or_a_reason() {
     let sandbox = with_runs();
     let mut log = builder(&sandbox, "odd").start().unwrap();
@@ -144,6 +230,8 @@ fn odd_data_and_bad_options_get_a_figure_or_a_reason() {
         (&["--size", "99999x10"], "200 to 8000"),
         (&["--smooth", "-1"], "cannot smooth"),
         (&["--label", "a", "--label", "b"], "2 labels for 1 line"),
+        (&["--y-limits", "5..5"], "must lie below"),
+        (&["--x-limits", "7"], "expected LOW..HIGH"),
     ] {
         let refusal = sandbox.refusal(&[&["plot", "curve", "b", "-o", "g.png"], options].concat());
         assert!(refusal.contains(cause) && !sandbox.path("g.png").exists(), "{refusal}");

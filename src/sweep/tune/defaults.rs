@@ -1,0 +1,70 @@
+//! What a search tries for each algorithm, unless it is told otherwise.
+
+use crate::config::{AlgorithmChoice, Config};
+
+const GAMMAS: &str = "0.95,0.98,0.99,0.995,0.999";
+
+/// As `--search` takes them. Sizes lie around the config's own, which its user has fitted to the
+/// machine. Nothing here changes the network's shape or asks for more environments.
+pub(super) fn space(own: &Config, has_continuous_actions: bool) -> Vec<String> {
+    let around = |key: &str, size: usize, powers: std::ops::RangeInclusive<i32>| {
+        let scaled = powers.map(|power| (size as f64 * 2f64.powi(power)).ceil().to_string());
+        let mut sizes = Vec::from_iter(scaled);
+        sizes.dedup();
+        format!("{key}={}", sizes.join(","))
+    };
+    let name = own.algorithm.name();
+    let mut all = vec![format!("{name}.gamma={GAMMAS}")];
+    let mut add = |more: &[&str]| all.extend(more.iter().map(|text| text.to_string()));
+    if let Some(learning) = own.learning() {
+        let rates = [0.5, 1.0, 2.0].map(|factor| (factor * learning.updates_per_step).to_string());
+        add(&[
+            &format!("{name}.lr=1e-4..1e-2:log"),
+            &around(&format!("{name}.batch"), learning.batch, -1..=1),
+            &format!("{name}.updates_per_step={}", rates.join(",")),
+            "replay.n_step=1,3,5,10",
+        ]);
+    }
+    match own.algorithm {
+        AlgorithmChoice::Ppo => {
+            // Steps are rounded up to whole rounds, so a long round would buy a trial more of them.
+            let longest =
+                (own.steps / 12 / own.workers.round() as u64).checked_ilog2().unwrap_or(0) as i32;
+            add(&[
+                "ppo.lr=3e-4..1e-2:log",
+                "ppo.lambda=0.8,0.9,0.95,0.98",
+                "ppo.epochs=4,6,10,16",
+                "ppo.clip=0.1,0.2,0.3",
+                "ppo.entropy=0,0.01,0.03",
+                &around("ppo.minibatch", own.ppo.minibatch, -2..=0),
+                &around(
+                    "workers.rollout",
+                    own.workers.rollout,
+                    (longest - 1).min(0)..=longest.min(2),
+                ),
+                "model.activation=tanh,relu",
+            ]);
+            // A batch's size may be fixed.
+            if !own.env.vector && own.workers.envs > 1 {
+                add(&[&around("workers.envs", own.workers.envs, -2..=0)]);
+            }
+            if has_continuous_actions {
+                add(&["model.init_std=0.4..2:log"]);
+            }
+        }
+        AlgorithmChoice::Sac => add(&[
+            "sac.tau=0.002..0.05:log",
+            "sac.alpha=0.005..0.2:log",
+            "sac.target_entropy=-1.5,-1,-0.5,0",
+        ]),
+        AlgorithmChoice::Td3 => add(&["td3.tau=0.002..0.05:log", "td3.noise=0.05..0.5:log"]),
+        AlgorithmChoice::Dqn => add(&[
+            "dqn.target_every=50,100,250,500,1000",
+            "dqn.epsilon=0.01..0.2:log",
+            "dqn.anneal=0.05,0.1,0.2,0.4",
+        ]),
+    }
+    // Fine-tuning keeps its parent's model.
+    all.retain(|argument| own.init_from.is_none() || !argument.starts_with("model."));
+    all
+}

@@ -1,0 +1,221 @@
+//! What a search has found: figures, a config, and a picture.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::trial::{End, Trial};
+use super::{Search, Task};
+use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
+use crate::run::curve::{self, Curve};
+use crate::run::{Log, RESULT_FILE};
+use crate::sweep::Failure;
+use crate::sweep::base::value_at;
+use crate::sweep::statistics::{self, Estimate};
+use crate::terminal::{figure, one_line};
+use crate::{Error, Result, files, yaml};
+
+const CONFIG_FILE: &str = "best.yaml";
+const FIGURE_FILE: &str = "search.png";
+
+#[derive(Serialize)]
+pub(crate) struct Tried {
+    pub trial: usize,
+    pub run: String,
+    pub overrides: Map<String, Value>,
+    /// `finished`, `stopped`, `failed` or `unfinished`.
+    pub status: &'static str,
+    pub steps: u64,
+    pub value: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// A trial's settings on other seeds.
+#[derive(Serialize)]
+pub(crate) struct Tested {
+    pub trial: usize,
+    pub overrides: Map<String, Value>,
+    pub seeds: Vec<u64>,
+    pub runs: Vec<String>,
+    pub values: Vec<f64>,
+    #[serde(flatten)]
+    pub estimate: Estimate,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Findings {
+    pub trials: Vec<Tried>,
+    /// On the seeds that chose among them.
+    pub finalists: Vec<Tested>,
+    /// The winner, and the user's own config, on seeds that chose nothing.
+    pub best: Option<Tested>,
+    pub baseline: Option<Tested>,
+    /// The repeats that failed, with their errors.
+    pub failed: Vec<Failure>,
+    /// Of all its runs together, and what one whole run has.
+    pub steps: u64,
+    pub steps_per_run: u64,
+    pub seconds: f64,
+}
+
+impl Search {
+    /// Only a search that has `ended` has a winner.
+    pub fn findings(&self, ended: bool) -> Findings {
+        let tried = |(trial, own): (usize, &Trial)| {
+            let (status, error) = match &own.end {
+                Some(End::Finished) => ("finished", None),
+                Some(End::Stopped) => ("stopped", None),
+                Some(End::Failed { error, .. }) => ("failed", Some(error.clone())),
+                None => ("unfinished", None),
+            };
+            let (run, overrides) =
+                (Task::Trial(trial).id(), self.plan.base.settings(&own.overrides));
+            Tried { trial, run, overrides, status, steps: own.steps(), value: own.value(), error }
+        };
+        let trials = Vec::from_iter(self.journal.trials.iter().enumerate().map(tried));
+        let tested = |trial: usize, seeds: &[u64]| {
+            let (seeds, values) = self.repeated(trial, seeds);
+            let estimate = statistics::estimate(&values).filter(|_| ended)?;
+            let runs = seeds.iter().map(|&seed| Task::Repeat(trial, seed).id()).collect();
+            Some(Tested {
+                trial,
+                overrides: trials[trial].overrides.clone(),
+                seeds,
+                runs,
+                values,
+                estimate,
+            })
+        };
+        let (choosing, reporting) = (self.choosing_seeds(), self.reporting_seeds());
+        let mut failed = Vec::from_iter(&self.failed_repeats);
+        failed.sort();
+        let failure = |(&(trial, seed), error)| Failure {
+            id: Task::Repeat(trial, seed).id(),
+            error: String::clone(error),
+            refused: false,
+        };
+        let repeats = self.journal.repeats.values().map(|score| score.steps);
+        Findings {
+            finalists: self
+                .finalists()
+                .into_iter()
+                .filter_map(|trial| tested(trial, &choosing))
+                .collect(),
+            best: self.winner().and_then(|trial| tested(trial, &reporting)),
+            baseline: self.baseline().and_then(|trial| tested(trial, &reporting)),
+            failed: failed.into_iter().map(failure).collect(),
+            steps: trials.iter().map(|trial| trial.steps).chain(repeats).sum(),
+            steps_per_run: self.own.steps,
+            seconds: self.journal.seconds,
+            trials,
+        }
+    }
+
+    /// The keys that `tested` changes, each with the user's own value and its new one.
+    pub fn changes<'a>(&self, tested: &'a Tested) -> Vec<(&'a str, Value, &'a Value)> {
+        let own = self.own.to_json();
+        let before = |key| value_at(&own, key).cloned().unwrap_or_default();
+        let all = tested.overrides.iter().map(|(key, after)| (key.as_str(), before(key), after));
+        all.filter(|(_, before, after)| before != *after).collect()
+    }
+
+    /// Writes the result and the winner's config into the search's folder. Gives the latter, with its path.
+    pub fn write(&self, best: &Tested, baseline: Option<&Tested>) -> Result<(PathBuf, String)> {
+        let scores =
+            baseline.into_iter().chain([best]).flat_map(|own| own.runs.iter().zip(&own.values));
+        let runs: Map<_, _> = scores.map(|(id, value)| (id.clone(), json!(value))).collect();
+        let result =
+            json!({"metric": self.plan.metric, "best": best, "baseline": baseline, "runs": runs});
+        files::write(self.dir.join(RESULT_FILE), yaml::block(&result))?;
+
+        let mut config = self.plan.base.resolve(&self.journal.trials[best.trial].overrides)?;
+        // The search's seed helped to choose these settings.
+        config.seed = 0;
+        let mut short = config.without_defaults();
+        if let Some(file) = self.plan.base.path() {
+            rebase_sources(&mut short, files::folder_of(&file));
+        }
+        let Estimate { iqm, low, high } = best.estimate;
+        let [iqm, low, high] = [iqm, low, high].map(figure);
+        let (id, metric, seeds) =
+            (one_line(&self.plan.id), one_line(&self.plan.metric), best.seeds.len());
+        let text = format!(
+            "# Trial {} of search {id}.\n# {metric} on {seeds} fresh seeds: IQM {iqm}, 95% interval {low} to {high}.\n{}",
+            best.trial,
+            yaml::block(&short)
+        );
+        let path = self.dir.join(CONFIG_FILE);
+        files::write(&path, &text).map(|_| (path, text))
+    }
+
+    /// Each trial's score by its number, with the scores on fresh seeds beside those of their trials.
+    pub fn draw(&self, findings: &Findings) -> Result<PathBuf> {
+        let dot = |task: Task, trial: usize, value: f64| {
+            let points = vec![Point { step: trial as f64, seconds: None, value }];
+            Some(curve::series(Curve {
+                overview: Log::read(&self.run(task)).ok()?.overview,
+                points,
+            }))
+        };
+        let dots = |label: &str, runs: Vec<Series>| Line { label: label.into(), dots: true, runs };
+        let trials = |status: &str| {
+            let such = findings.trials.iter().filter(|own| own.status == status);
+            Vec::from_iter(
+                such.filter_map(|own| dot(Task::Trial(own.trial), own.trial, own.value?)),
+            )
+        };
+        let fresh = |label: &str, tested: &Tested| {
+            let Tested { trial, seeds, values, .. } = tested;
+            let each = seeds
+                .iter()
+                .zip(values)
+                .filter_map(|(&seed, &value)| dot(Task::Repeat(*trial, seed), *trial, value));
+            dots(
+                &format!("{label}, on fresh seeds (IQM {})", figure(tested.estimate.iqm)),
+                each.collect(),
+            )
+        };
+        let mut lines = vec![
+            dots("trials that finished", trials("finished")),
+            dots("stopped early", trials("stopped")),
+        ];
+        let best = findings.best.as_ref().filter(|best| best.trial > 0);
+        lines.extend(best.map(|best| fresh(&format!("the winner, trial {}", best.trial), best)));
+        lines.extend(findings.baseline.iter().map(|own| fresh("your config", own)));
+        lines.retain(|line| !line.runs.is_empty());
+        if lines.is_empty() {
+            return Err(Error::failed(format!(
+                "no {FIGURE_FILE}, since the search's runs are gone"
+            )));
+        }
+        let figure = Figure {
+            x: "trial".into(),
+            y: self.plan.metric.clone(),
+            style: Style::default(),
+            lines,
+        };
+        let path = self.dir.join(FIGURE_FILE);
+        files::write(&path, figure.draw(Format::Png)?).map(|_| path)
+    }
+}
+
+/// A `file.py:Name` that was found beside the user's config gets that `folder`, since the new config
+/// lies elsewhere.
+fn rebase_sources(value: &mut Value, folder: &Path) {
+    match value {
+        Value::String(text) => {
+            let file =
+                text.rsplit_once(':').map(|(file, _)| file).filter(|file| file.ends_with(".py"));
+            if file.is_some_and(|file| !Path::new(file).exists() && folder.join(file).exists()) {
+                *text = folder.join(&*text).display().to_string();
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| rebase_sources(item, folder)),
+        Value::Object(entries) => {
+            entries.values_mut().for_each(|item| rebase_sources(item, folder))
+        }
+        _ => {}
+    }
+}

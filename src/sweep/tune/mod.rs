@@ -1,0 +1,148 @@
+//! A search for good settings: trials, the best few again, and the winner on seeds that chose nothing.
+//!
+//! Its runs lie inside its folder. What is drawn or decided depends only on the seed and on trials
+//! with lower numbers, never on which ran faster.
+
+mod defaults;
+mod findings;
+mod journal;
+mod plan;
+mod repeats;
+mod sampler;
+mod schedule;
+mod space;
+mod train;
+mod trial;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+pub(crate) use findings::{Findings, Tested};
+pub(crate) use plan::{Budget, Plan, Request};
+
+use super::lock;
+use crate::config::Config;
+use crate::files::{self, Appender};
+use crate::run::{self, RESULT_FILE, Run, SEARCH_FILE};
+use crate::{Error, Result};
+use journal::{Event, Journal};
+use trial::Order;
+
+/// A search that this process holds the lock of.
+pub(crate) struct Search {
+    pub dir: PathBuf,
+    pub plan: Plan,
+    /// The user's config, which is trial 0.
+    own: Config,
+    journal: Journal,
+    /// Why repeats have failed. Only this process knows, so a resume tries them again.
+    failed_repeats: HashMap<(usize, u64), String>,
+    /// When this process took over, and the search's seconds then.
+    since: (Instant, f64),
+    _lock: Appender,
+}
+
+/// One run of a search.
+#[derive(Clone, Copy, PartialEq)]
+enum Task {
+    Trial(usize),
+    /// A trial's settings on another seed.
+    Repeat(usize, u64),
+}
+
+impl Task {
+    fn id(self) -> String {
+        match self {
+            Self::Trial(trial) => format!("trial-{trial:03}"),
+            Self::Repeat(trial, seed) => format!("trial-{trial:03}-seed-{seed}"),
+        }
+    }
+}
+
+impl Search {
+    /// Starts a search, or takes over the one with this id if it has the same plan.
+    pub fn start(
+        runs_dir: &Path,
+        id: Option<&str>,
+        mut plan: Plan,
+        output: Option<&Path>,
+    ) -> Result<Self> {
+        plan.id = match id {
+            Some(id) => run::check_id(id)
+                .and(run::check_free(runs_dir, id, SEARCH_FILE))
+                .map(|()| id.into())?,
+            None => run::claim_folder(runs_dir)?,
+        };
+        let dir = runs_dir.join(&plan.id);
+        files::create_folder(&dir)?;
+        let (lock, budget) = (lock(&dir, "search")?, plan.budget);
+        if dir.join(SEARCH_FILE).exists() {
+            let earlier = Plan::read(&dir)?;
+            earlier.check_same(&plan)?;
+            plan = earlier;
+        }
+        plan.base.keep_parent(plan.base.resolve(&[])?, runs_dir, &dir, &[])?;
+        Self::open(dir, lock, plan, Some(budget), output)
+    }
+
+    /// Takes over a stopped search, or extends one with a larger `budget`.
+    pub fn resume(
+        runs_dir: &Path,
+        name: &Path,
+        budget: Option<Budget>,
+        output: Option<&Path>,
+    ) -> Result<Self> {
+        let dir = run::find_plan(runs_dir, name, SEARCH_FILE)?;
+        let (lock, plan) = (lock(&dir, "search")?, Plan::read(&dir)?);
+        // Without its environment, every trial that is left would get a bad score.
+        if budget.is_some() || !dir.join(RESULT_FILE).exists() {
+            let mut own = plan.base.resolve(&[])?;
+            own.origin.path = plan.base.path();
+            plan::try_environment(&own)
+                .map_err(|error| error.hint("resume a search in the folder that it began in"))?;
+        }
+        Self::open(dir, lock, plan, budget, output)
+    }
+
+    fn open(
+        dir: PathBuf,
+        _lock: Appender,
+        mut plan: Plan,
+        budget: Option<Budget>,
+        output: Option<&Path>,
+    ) -> Result<Self> {
+        let (mut journal, budget) = (Journal::open(&dir)?, budget.unwrap_or(plan.budget).check()?);
+        let (drawn, seconds) = (journal.trials.len(), journal.seconds);
+        if budget.trials.is_some_and(|trials| trials < drawn) {
+            return Err(Error::input(format!(
+                "--trials can only grow, and search {} has {drawn}",
+                plan.id
+            )));
+        }
+        if budget != plan.budget || drawn > 0 && journal.has_no_score() {
+            journal.add(Event::Reopened, seconds)?;
+        }
+        plan.budget = budget;
+        plan.output = output.map(|path| path.display().to_string()).or(plan.output);
+        plan.write(&dir)?;
+        let (own, since) = (plan.base.resolve(&[])?, (Instant::now(), seconds));
+        Ok(Self { dir, plan, own, journal, failed_repeats: HashMap::new(), since, _lock })
+    }
+
+    fn seconds(&self) -> f64 {
+        self.since.1 + self.since.0.elapsed().as_secs_f64()
+    }
+
+    fn record(&mut self, event: Event) -> Result<()> {
+        self.journal.add(event, self.seconds())
+    }
+
+    fn order(&self) -> Order {
+        Order { minimize: self.plan.minimize }
+    }
+
+    fn run(&self, task: Task) -> Run {
+        Run::in_dir(&self.dir.join(task.id()))
+    }
+}

@@ -1,0 +1,209 @@
+//! What a search was asked to do: `tune.yaml`.
+
+use std::path::{Path, PathBuf};
+
+use chrono::{Local, SecondsFormat};
+use serde::{Deserialize, Serialize};
+
+use super::space::Dimension;
+use super::{defaults, sampler};
+use crate::config::{Config, Draft};
+use crate::env::{ActionSpace, Source, batch};
+use crate::math::random::{Purpose, stream};
+use crate::run::SEARCH_FILE;
+use crate::sweep::base::Base;
+use crate::sweep::metric::{self, Logged};
+use crate::sweep::plan::MAX_RUNS;
+use crate::sweep::pool;
+use crate::terminal::grouped;
+use crate::{Error, Result, files, yaml};
+
+const FORMAT: u64 = 1;
+/// What a search may not set, and why.
+const FIXED: [(&str, &str); 4] = [
+    ("seed", "a lucky seed is no setting"),
+    ("steps", "all trials get the same, so that their scores can be compared"),
+    ("init_from", "use `rlkit sweep --vary` for that"),
+    ("eval", "all trials are scored in one way"),
+];
+/// A value counts as possible if it is so in one of this many random trials.
+const COMPANIONS: usize = 50;
+
+/// A search as its user asks for it.
+pub(crate) struct Request {
+    pub config: Option<PathBuf>,
+    pub overrides: Vec<String>,
+    /// `KEY=LOW..HIGH[:log]` or `KEY=A,B,C`.
+    pub search: Vec<String>,
+    /// Leaves out the algorithm's own space.
+    pub only: bool,
+    pub budget: Budget,
+    pub seeds: usize,
+    pub metric: Option<String>,
+    pub minimize: bool,
+}
+
+/// A search ends at whichever comes first.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Budget {
+    pub trials: Option<usize>,
+    pub seconds: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    format: u64,
+    pub id: String,
+    started: String,
+    pub metric: String,
+    pub minimize: bool,
+    #[serde(flatten)]
+    pub(in crate::sweep) base: Base,
+    pub space: Vec<Dimension>,
+    pub budget: Budget,
+    /// How many seeds the reported figures come from.
+    pub seeds: usize,
+    /// Where the best config goes besides the search's folder.
+    pub output: Option<String>,
+}
+
+impl Budget {
+    pub fn check(self) -> Result<Self> {
+        match self.trials {
+            Some(trials) if trials > MAX_RUNS => Err(Error::input(format!(
+                "a search may have at most {} trials",
+                grouped(MAX_RUNS as u64)
+            ))),
+            _ => Ok(self),
+        }
+    }
+}
+
+impl Plan {
+    /// Refuses a bad config, space, metric or environment before anything runs.
+    pub fn new(runs_dir: &Path, request: Request) -> Result<Self> {
+        let Request { config: file, overrides, search, only, budget, seeds, metric, minimize } =
+            request;
+        let draft = file.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
+        let own = draft.clone().resolve(&overrides)?;
+        own.require_env()?;
+        let mut logged = Logged::default();
+        logged.add(&own);
+        let metric = logged.choose(metric)?;
+        let mut space: Vec<Dimension> = Vec::new();
+        for argument in &search {
+            let dimension = Dimension::parse(argument, &own)?;
+            let refuse =
+                |problem: &str| Err(Error::input(format!("--search {argument}: {problem}")));
+            let section = dimension.key.split('.').next();
+            if let Some((key, why)) = FIXED.iter().find(|(key, _)| section == Some(key)) {
+                return refuse(&format!("`{key}` cannot be searched; {why}"));
+            } else if space.iter().any(|earlier| earlier.key == dimension.key) {
+                return refuse("that key is searched twice");
+            }
+            space.push(dimension);
+        }
+        let is_continuous = matches!(try_environment(&own)?, ActionSpace::Continuous { .. });
+        let typed = Draft::empty().with(&overrides)?;
+        for argument in defaults::space(&own, is_continuous).iter().filter(|_| !only) {
+            let dimension = Dimension::parse(argument, &own)?;
+            if !typed.sets(&dimension.key) && space.iter().all(|asked| asked.key != dimension.key) {
+                space.push(dimension);
+            }
+        }
+        if space.is_empty() {
+            return Err(Error::input(
+                "no key is left to search, since KEY=VALUE holds a key fixed",
+            )
+            .hint("name one with --search"));
+        }
+        for (index, argument) in search.iter().enumerate() {
+            check_extremes(&space, index, &own)
+                .map_err(|error| error.at(format!("--search {argument}")))?;
+        }
+        Ok(Self {
+            format: FORMAT,
+            id: String::new(),
+            started: Local::now().to_rfc3339_opts(SecondsFormat::Micros, false),
+            metric,
+            minimize,
+            base: Base::new(runs_dir, (file, &draft), overrides, &own)?,
+            space,
+            budget: budget.check()?,
+            seeds,
+            output: None,
+        })
+    }
+
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join(SEARCH_FILE);
+        let plan: Self = crate::sweep::read_plan(&path, "search", FORMAT)?;
+        match plan.space.iter().find(|dimension| dimension.extremes().is_empty()) {
+            Some(empty) => Err(Error::reading(&path, format!("`{}` has no values", empty.key))),
+            None => Ok(plan),
+        }
+    }
+
+    pub(super) fn write(&self, dir: &Path) -> Result<()> {
+        self.base.copy_config(dir)?;
+        let plan = serde_json::to_value(self).map_err(Error::failed)?;
+        files::write(dir.join(SEARCH_FILE), yaml::block(&plan)).map(drop)
+    }
+
+    /// For `--id` with a search that exists. Its budget and output may change.
+    pub(super) fn check_same(&self, asked: &Self) -> Result<()> {
+        let differences = self.base.resolve(&[])?.differences(&asked.base.resolve(&[])?);
+        let change = match differences.first() {
+            Some(change) => format!("`{}` is {}, not {}", change.key, change.before, change.after),
+            None if self.space != asked.space => "it searches other keys or values".into(),
+            None if (&self.metric, self.minimize) != (&asked.metric, asked.minimize) => {
+                format!(
+                    "it {} `{}`",
+                    if self.minimize { "minimizes" } else { "maximizes" },
+                    self.metric
+                )
+            }
+            None if self.seeds != asked.seeds => format!("it reports on {} seeds", self.seeds),
+            None => return Ok(()),
+        };
+        Err(Error::input(format!("search {} exists with another plan: {change}", self.id))
+            .hint("choose another --id"))
+    }
+
+    /// The user's config, and the same with each extreme value.
+    fn samples(&self) -> Vec<Config> {
+        let changes = self.space.iter().flat_map(Dimension::extremes).map(|change| vec![change]);
+        [vec![]].into_iter().chain(changes).flat_map(|own| self.base.resolve(&own)).collect()
+    }
+
+    pub fn unfair_ranking(&self) -> Option<String> {
+        metric::unfair_ranking(&self.metric, &self.samples())
+    }
+
+    pub fn room_on_cluster(&self, cpus: usize) -> usize {
+        self.samples().iter().map(|config| pool::room_on_cluster(config, cpus)).min().unwrap_or(1)
+    }
+}
+
+/// Gives its actions.
+pub(super) fn try_environment(config: &Config) -> Result<ActionSpace> {
+    Ok(Source::default().open(&batch::Request::new(config, &[0]))?.spec().action.clone())
+}
+
+/// A large minibatch may fit only with a long rollout, so a value is also tried among other settings.
+fn check_extremes(space: &[Dimension], index: usize, own: &Config) -> Result<()> {
+    let random = &mut stream(0, 0, Purpose::Search);
+    for change in space[index].extremes() {
+        let Err(error) = own.with(&[&change]) else { continue };
+        let fits = |_| {
+            let drawn = space.iter().zip(sampler::draw(space, &[], random));
+            let mut all = Vec::from_iter(drawn.map(|(dimension, at)| dimension.at(at)));
+            all[index] = change.clone();
+            own.with(&all).is_ok()
+        };
+        if !(0..COMPANIONS).any(fits) {
+            return Err(error);
+        }
+    }
+    Ok(())
+}

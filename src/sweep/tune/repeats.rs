@@ -1,0 +1,83 @@
+//! Against the winner's curse: the best trial's score is partly luck, so other seeds choose among the
+//! best few, and yet others say how good the winner is.
+
+use super::{Search, Task};
+
+/// The best of each so many trials is a finalist, up to this many finalists.
+const FINALISTS: (usize, usize) = (6, 4);
+/// How far past the search's seed those begin that choose, and those that report: clear of the small
+/// numbers that people try by hand.
+const OFFSETS: [u64; 2] = [1000, 2000];
+const CHOOSING_SEEDS: usize = 3;
+
+fn places(trials: usize) -> usize {
+    trials.div_ceil(FINALISTS.0).min(FINALISTS.1)
+}
+
+impl Search {
+    /// Best first.
+    pub(super) fn finalists(&self) -> Vec<usize> {
+        let trials = &self.journal.trials;
+        let finished =
+            self.order().rank(trials).into_iter().filter(|&number| trials[number].is_finished());
+        finished.take(places(trials.len())).collect()
+    }
+
+    pub(super) fn most_repeats(&self, trials: usize) -> usize {
+        2 * self.plan.seeds + if places(trials) > 1 { places(trials) * CHOOSING_SEEDS } else { 0 }
+    }
+
+    fn seeds(&self, offset: u64, count: usize) -> Vec<u64> {
+        (0..count as u64).map(|index| self.own.seed.wrapping_add(offset + index)).collect()
+    }
+
+    /// None, for a single finalist.
+    pub(super) fn choosing_seeds(&self) -> Vec<u64> {
+        self.seeds(OFFSETS[0], if self.finalists().len() > 1 { CHOOSING_SEEDS } else { 0 })
+    }
+
+    pub(super) fn reporting_seeds(&self) -> Vec<u64> {
+        self.seeds(OFFSETS[1], self.plan.seeds)
+    }
+
+    /// Those of `seeds` that a trial has a score on, with those scores.
+    pub(super) fn repeated(&self, trial: usize, seeds: &[u64]) -> (Vec<u64>, Vec<f64>) {
+        let scored = |&seed| Some((seed, self.journal.repeats.get(&(trial, seed))?.value));
+        seeds.iter().filter_map(scored).unzip()
+    }
+
+    /// The finalist that failed least often, and then has the best mean. Unlike an interquartile
+    /// mean, that counts a seed that learnt nothing.
+    pub(super) fn winner(&self) -> Option<usize> {
+        let seeds = self.choosing_seeds();
+        let merit = |trial: usize| {
+            let (_, values) = self.repeated(trial, &seeds);
+            (values.len(), values.iter().sum::<f64>())
+        };
+        self.finalists().into_iter().min_by(|&a, &b| {
+            let (a, b) = (merit(a), merit(b));
+            b.0.cmp(&a.0).then(self.order().of(a.1, b.1))
+        })
+    }
+
+    /// The user's own config, unless it failed.
+    pub(super) fn baseline(&self) -> Option<usize> {
+        self.journal.trials.first().filter(|own| own.is_finished()).map(|_| 0)
+    }
+
+    /// Once all trials have ended. The winner's are known only when the finalists' are in.
+    pub(super) fn missing_repeats(&self) -> Vec<Task> {
+        let missing = |trials: Vec<usize>, seeds: Vec<u64>| {
+            let all =
+                trials.into_iter().flat_map(|trial| seeds.iter().map(move |&seed| (trial, seed)));
+            let left = all.filter(|own| {
+                !self.journal.repeats.contains_key(own) && !self.failed_repeats.contains_key(own)
+            });
+            Vec::from_iter(left.map(|(trial, seed)| Task::Repeat(trial, seed)))
+        };
+        let choosing = missing(self.finalists(), self.choosing_seeds());
+        let reported =
+            self.winner().filter(|_| choosing.is_empty()).into_iter().chain(self.baseline());
+        [choosing, missing(reported.collect(), self.reporting_seeds())].concat()
+    }
+}

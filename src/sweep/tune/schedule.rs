@@ -1,0 +1,103 @@
+//! What a search does next.
+
+use std::collections::HashSet;
+
+use super::journal::Event;
+use super::{Search, Task, sampler};
+use crate::Result;
+use crate::math::random::{Purpose, stream};
+use crate::sweep::display::Display;
+use crate::sweep::plan::MAX_RUNS;
+use crate::terminal::{figure, grouped};
+
+/// How often settings are drawn again that are impossible or have been tried: first by the
+/// estimator, and then at random.
+const DRAWS: [usize; 2] = [20, 500];
+
+impl Search {
+    /// A task that can start now, beside those that are `busy` on so many `jobs`.
+    pub(super) fn next(
+        &mut self,
+        busy: &[Task],
+        jobs: usize,
+        display: &Display,
+    ) -> Result<Option<Task>> {
+        for number in 0..self.journal.trials.len() {
+            let (trials, task) = (&self.journal.trials[..=number], Task::Trial(number));
+            if trials[number].end.is_some() || busy.contains(&task) {
+                continue;
+            }
+            match self.order().goes_on(trials) {
+                Some(false) if number > 0 => {
+                    let (value, steps) = (trials[number].value(), grouped(trials[number].steps()));
+                    let value = value.map_or("no score".into(), figure);
+                    display.routine(format_args!(
+                        "trial {number}: {value} at step {steps}, and stopped"
+                    ));
+                    self.record(Event::Stopped { trial: number })?;
+                }
+                Some(_) => return Ok(Some(task)),
+                None => {}
+            }
+        }
+        if !self.is_full() && self.is_time_up(jobs) {
+            self.record(Event::Closed)?;
+        }
+        let number = self.journal.trials.len();
+        let have_ended =
+            |count: usize| self.journal.trials[..count].iter().all(|trial| trial.end.is_some());
+        if self.is_full() {
+            let is_free = |task: &Task| have_ended(number) && !busy.contains(task);
+            return Ok(self.missing_repeats().into_iter().find(is_free));
+        } else if !have_ended(sampler::known_to(number)) {
+            return Ok(None);
+        }
+        let Some((overrides, positions)) = self.propose(number) else {
+            display.note(format_args!("the space has no settings beyond these {number}"));
+            self.record(Event::Closed)?;
+            return self.next(busy, jobs, display);
+        };
+        self.record(Event::Drawn { trial: number, overrides, positions })?;
+        Ok(Some(Task::Trial(number)))
+    }
+
+    /// Whether it has drawn its last trial.
+    pub(super) fn is_full(&self) -> bool {
+        self.journal.is_closed
+            || self.journal.trials.len() >= self.plan.budget.trials.unwrap_or(MAX_RUNS)
+    }
+
+    /// Trials get half of the time at least, and otherwise what the repeats will leave them.
+    fn is_time_up(&self, jobs: usize) -> bool {
+        let (trials, seconds) = (&self.journal.trials, self.seconds());
+        let Some(limit) = self.plan.budget.seconds.filter(|_| trials.len() > 1) else {
+            return false;
+        };
+        let took = Vec::from_iter(self.finalists().into_iter().map(|number| trials[number].took));
+        let one_run = took.iter().sum::<f64>() / took.len() as f64;
+        let going = trials.iter().filter(|trial| trial.end.is_none()).count();
+        let turns = (going / 2 + self.most_repeats(trials.len())).div_ceil(jobs);
+        seconds >= limit / 2.0 && (took.is_empty() || seconds + turns as f64 * one_run >= limit)
+    }
+
+    /// New settings that make a valid config, and their positions.
+    fn propose(&self, number: usize) -> Option<(Vec<String>, Vec<Option<f64>>)> {
+        let (space, trials, own) = (&self.plan.space, &self.journal.trials, self.own.to_json());
+        if number == 0 {
+            return Some((vec![], space.iter().map(|dimension| dimension.locate(&own)).collect()));
+        }
+        let ranks = self.order().rank(&trials[..sampler::known_to(number)]);
+        let ranked = Vec::from_iter(ranks.into_iter().map(|known| &trials[known].positions[..]));
+        let tried: HashSet<&[String]> = trials.iter().map(|trial| &trial.overrides[..]).collect();
+        let random = &mut stream(self.own.seed, number, Purpose::Search);
+        let guides = std::iter::repeat_n(&ranked[..], DRAWS[0])
+            .chain(std::iter::repeat_n(&[][..], DRAWS[1]));
+        guides.map(|known| sampler::draw(space, known, random)).find_map(|positions| {
+            let overrides =
+                Vec::from_iter(space.iter().zip(&positions).map(|(own, at)| own.at(*at)));
+            let is_new = !tried.contains(&overrides[..])
+                && self.plan.base.resolve(&overrides).is_ok_and(|config| config.to_json() != own);
+            is_new.then(|| (overrides, positions.into_iter().map(Some).collect()))
+        })
+    }
+}
