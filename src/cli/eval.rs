@@ -39,7 +39,7 @@ const CHANGEABLE: [&str; 10] = [
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// An id, a prefix of one, `latest`, a run's folder, a checkpoint file, or a sweep
+    /// An id, a prefix of one, `latest`, a run's folder, a checkpoint file, a sweep or a search
     run: PathBuf,
     /// Other environment settings, such as env.kwargs.g=9.81
     #[arg(value_name = "KEY=VALUE")]
@@ -65,10 +65,10 @@ pub(super) struct Arguments {
     /// Save every step of the episodes, for offline RL
     #[arg(long, value_name = "FILE.npz")]
     dataset: Option<PathBuf>,
-    /// For a sweep, what to rank by: return_mean, return_std, length_mean or info/NAME [default: its own]
+    /// For a sweep or a search, what to rank by: return_mean, return_std, length_mean or info/NAME [default: its own]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
-    /// For a sweep: lower is better
+    /// For a sweep or a search: lower is better
     #[arg(long)]
     minimize: bool,
 }

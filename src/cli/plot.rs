@@ -25,7 +25,7 @@ pub(super) struct Arguments {
 enum Action {
     /// Draw a logged metric, and pack its data into the figure
     Curve {
-        /// Runs or sweeps. Those that differ only by seed become one line with a band
+        /// Runs, sweeps or searches. Those that differ only by seed become one line with a band
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<PathBuf>,
         /// The figure to write: .png, .svg or .pdf
@@ -136,7 +136,10 @@ fn limits(text: &str) -> Result<Limits, &'static str> {
         .or(text.split_once([',', ':']))
         .map(|(low, high)| [low, high].map(end))
     {
-        Some([Some(low), Some(high)]) => plot::curve::check_limits([low, high]),
+        // `0...5` could end at 5 or at a half.
+        Some([Some(low), Some(high)]) if !text.contains("...") => {
+            plot::curve::check_limits([low, high])
+        }
         _ => Err("expected LOW..HIGH, such as -500..0, 1e5.. or ..200"),
     }
 }

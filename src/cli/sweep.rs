@@ -25,7 +25,7 @@ use crate::{Error, Result};
 pub(super) struct Arguments {
     #[command(flatten)]
     choice: Choice,
-    /// How many seeds each point of the grid gets, counting up from the config's `seed`
+    /// How many seeds each point of the grid gets, counting up from the config's `seed`; needed unless --resume
     #[arg(long, value_name = "N", required_unless_present = "resume")]
     seeds: Option<NonZeroUsize>,
     /// A key and the values to try; repeat it for a grid

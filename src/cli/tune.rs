@@ -70,12 +70,13 @@ fn trials(text: &str) -> Result<usize, &'static str> {
     count.map(usize::from).ok_or("expected a whole number from 1")
 }
 
-fn seconds(text: &str) -> Result<f64, String> {
-    let seconds = humantime::parse_duration(text).map(|duration| duration.as_secs_f64());
+fn seconds(text: &str) -> Result<f64, &'static str> {
+    // To the library, `10M` is months.
+    let seconds = humantime::parse_duration(&text.to_lowercase()).map(|time| time.as_secs_f64());
     seconds
         .ok()
         .filter(|&seconds| seconds > 0.0)
-        .ok_or("expected a time with its unit, such as 90s, 10m or 1h30m".into())
+        .ok_or("expected a time above zero with its unit, such as 90s, 10m or 1h30m")
 }
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
@@ -181,8 +182,20 @@ fn report(search: &Search, signal: Option<i32>, global: &Global) -> Result<ExitC
         .transpose()
         .map_err(|error| error.hint(format!("the config is in {}", config.display())))?;
     copied.inspect(|(path, written)| drop(super::files::report(path, written)));
-    note(format_args!("next: rlkit train --config {}", path_word(config)));
+    match clear_gain(&findings, plan.minimize) {
+        Some(..0.0) => note(format_args!("wrote {}", config.display())),
+        _ => note(format_args!("next: rlkit train --config {}", path_word(config))),
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// How much better the winner is than the user's config, or how much worse, if their intervals are apart.
+fn clear_gain(Findings { best, baseline, .. }: &Findings, minimize: bool) -> Option<f64> {
+    let [tuned, own] =
+        [best, baseline].map(|tested| tested.as_ref().filter(|own| own.values.len() > 1));
+    let (tuned, own) = (tuned?.estimate, own?.estimate);
+    let gain = if minimize { own.iqm - tuned.iqm } else { tuned.iqm - own.iqm };
+    (tuned.low > own.high || tuned.high < own.low).then_some(gain)
 }
 
 fn describe(search: &Search, findings: &Findings, best: &Tested) -> String {
@@ -218,17 +231,14 @@ fn describe(search: &Search, findings: &Findings, best: &Tested) -> String {
         );
     }
     text += &scores.to_string();
-    let is_clear = |own: &Tested| match search.plan.minimize {
-        true => best.estimate.high < own.estimate.low,
-        false => best.estimate.low > own.estimate.high,
-    };
-    text += &match baseline {
+    text += &match (baseline, clear_gain(findings, search.plan.minimize)) {
         _ if best.trial == 0 => "\n\nno trial did better than your config".into(),
-        None => "\n\nyour own config failed".into(),
-        Some(own) if is_clear(own) && best.values.len() > 1 => {
-            format!("\n\ntuning gained {}", figure((best.estimate.iqm - own.estimate.iqm).abs()))
+        (None, _) => "\n\nyour own config failed".into(),
+        (_, None) => "\n\nthese seeds show no clear gain over your config".to_owned(),
+        (_, Some(gain)) if gain > 0.0 => format!("\n\ntuning gained {}", figure(gain)),
+        (_, Some(gain)) => {
+            format!("\n\nthe tuned config did worse by {}, so keep yours", figure(-gain))
         }
-        Some(_) => "\n\nthese seeds show no clear gain over your config".to_owned(),
     };
     if !failed.is_empty() {
         text += &format!("\n{} runs on fresh seeds failed, and are left out", failed.len());

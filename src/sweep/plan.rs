@@ -15,8 +15,7 @@ use crate::config::{Config, Draft};
 use crate::env::{Source, batch};
 use crate::run::{self, SWEEP_FILE};
 use crate::terminal::grouped;
-use crate::yaml::{self, Limits};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, yaml};
 
 const FORMAT: u64 = 1;
 pub(super) const MAX_RUNS: usize = 10_000;
@@ -246,7 +245,7 @@ fn grid(vary: &[String], seeds: usize) -> Result<Vec<Vec<String>>> {
     for argument in vary {
         let refuse = |problem: &str| Err(Error::input(format!("--vary {argument}: {problem}")));
         let Some((key, values)) =
-            argument.split_once('=').map(|(key, values)| (key.trim(), split(values)))
+            argument.split_once('=').map(|(key, values)| (key.trim(), yaml::split(values)))
         else {
             return refuse("expected KEY=A,B,C, such as ppo.lr=3e-4,1e-3");
         };
@@ -274,29 +273,4 @@ fn grid(vary: &[String], seeds: usize) -> Result<Vec<Vec<String>>> {
 
 fn too_many() -> Error {
     Error::input(format!("a sweep may have at most {} runs", grouped(MAX_RUNS as u64)))
-}
-
-/// At the commas between YAML values, and not those inside one, such as `[64, 64]`.
-pub(super) fn split(text: &str) -> Vec<&str> {
-    let is_whole = |value: &str| {
-        !value.starts_with(['[', '{', '"', '\'']) || yaml::parse(value, "", Limits::CONFIG).is_ok()
-    };
-    let (mut values, mut start) = (Vec::new(), 0);
-    for (comma, _) in text.match_indices(',') {
-        if is_whole(text[start..comma].trim()) {
-            values.push(text[start..comma].trim());
-            start = comma + 1;
-        }
-    }
-    values.push(text[start..].trim());
-    values
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn commas_inside_a_value_do_not_split_it() {
-        let values = super::split(r#"1e-3, [64,64],{a: 1, b: [2, 3]},"x,y",it's,null"#);
-        assert_eq!(values, ["1e-3", "[64,64]", "{a: 1, b: [2, 3]}", r#""x,y""#, "it's", "null"]);
-    }
 }

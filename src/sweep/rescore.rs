@@ -96,7 +96,10 @@ impl Finished {
         }
         let groups = match &self.grid {
             Some(plan) => plan.groups(scores)?,
-            None => ranking::groups(&scores, &[])?,
+            None => {
+                let labels = scores.iter().map(|score| tune::label_of(&score.run.run).into());
+                ranking::groups(&scores, &Vec::from_iter(labels))?
+            }
         };
         Ok((Ranking::new(self.metric, groups, self.minimize), failures))
     }

@@ -111,6 +111,22 @@ impl Node {
     }
 }
 
+/// At the commas between values, and not those inside one, such as `[64, 64]`.
+pub(crate) fn split(text: &str) -> Vec<&str> {
+    let is_whole = |value: &str| {
+        !value.starts_with(['[', '{', '"', '\'']) || parse(value, "", Limits::CONFIG).is_ok()
+    };
+    let (mut values, mut start) = (Vec::new(), 0);
+    for (comma, _) in text.match_indices(',') {
+        if is_whole(text[start..comma].trim()) {
+            values.push(text[start..comma].trim());
+            start = comma + 1;
+        }
+    }
+    values.push(text[start..].trim());
+    values
+}
+
 /// Whether `KEY=text` stands for `value`, as `1e3` does for 1000 and `64,64` for a list.
 pub(crate) fn spells(text: &str, value: &Json) -> bool {
     fn same(node: &Node, value: &Json) -> bool {
@@ -158,5 +174,14 @@ pub(crate) fn number(text: &str) -> Option<f64> {
         "-.inf" => Some(f64::NEG_INFINITY),
         ".nan" => Some(f64::NAN),
         digits => digits.parse().ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn commas_inside_a_value_do_not_split_it() {
+        let values = super::split(r#"1e-3, [64,64],{a: 1, b: [2, 3]},"x,y",it's,null"#);
+        assert_eq!(values, ["1e-3", "[64,64]", "{a: 1, b: [2, 3]}", r#""x,y""#, "it's", "null"]);
     }
 }

@@ -71,6 +71,7 @@ fn the_list_is_filtered_and_shows_what_varies() {
         (&["--status=failed,killed"], json!(["b"])),
         (&["opt.lr=0.001", "opt.steps=1e3", "opt.kind=no"], json!(["a", "c"])),
         (&["opt.lr=1e-3", "opt.lr=3e-4", "hidden=64,4"], json!(["a", "b"])),
+        (&["opt.lr=1e-3,3e-4", "hidden=[64,4],[8,4]"], json!(["a", "b", "c"])),
         (&["hidden=[8, 4]", "--status=failed"], json!([])),
     ] {
         assert_eq!(
@@ -91,7 +92,7 @@ fn the_list_is_filtered_and_shows_what_varies() {
         sandbox.json(&["logs", "list", "--name=maze"])[1]["varying"],
         json!({"opt.lr": 3e-4})
     );
-    assert!(sandbox.refusal(&["logs", "list", "opt.lrr=1"]).contains("did you mean `opt.lr`"));
+    assert!(sandbox.refusal(&["logs", "list", "lr=1"]).contains("did you mean `opt.lr`"));
 }
 
 #[test]

@@ -85,6 +85,9 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
             [&best["values"], &result["baseline"]["values"]]
         );
     }
+    assert!(
+        stdout(&sandbox.exits(0, &["eval", "s"])).lines().nth(1).unwrap().starts_with("tuned ")
+    );
     sandbox.exits(0, &["plot", "unpack", result["figure"].as_str().unwrap()]);
     let data = sandbox.read("search/data.csv");
     assert!(data.starts_with("run,seed,trial,") && data.lines().count() == 1 + 24 + 4, "{data}");
@@ -189,6 +192,11 @@ fn a_time_limit_ends_a_search_of_each_off_policy_algorithm() {
             sandbox.json(&["config", "show", "--config", result["config"].as_str().unwrap()]);
         assert_eq!(format!("algorithm={}", config["algorithm"].as_str().unwrap()), more[0]);
         assert_eq!(config["replay"]["save"], false);
+        // A quarter of the way from the warm-up to the end is step 224, in the round that ends at 256.
+        let journal = sandbox.read(&format!("{}/trials.yaml", result["dir"].as_str().unwrap()));
+        assert!(
+            journal.lines().find(|line| line.contains("scored")).unwrap().contains("steps: 256")
+        );
     }
 }
 
@@ -227,6 +235,9 @@ fn a_bad_search_is_refused_before_anything_runs() {
         ("--search=ppo.lr=1e-4..1:lg", "only `:log`"),
         ("--search=ppo.lr=1e-4..high", "must be numbers"),
         ("--search=ppo.epochs=1.5..4", "whole number"),
+        ("--search=ppo.entropy=0...1", "two dots"),
+        ("--search=ppo.lr=1e-4:1e-2", "a range is LOW..HIGH"),
+        ("init_from=nope", "no run `nope` in runs\n"),
         ("--search=ppo.lr=1e-3,", "empty"),
         ("--search=ppo.lr", "expected KEY="),
         ("--search=seed=1,2", "cannot be searched"),
@@ -240,6 +251,9 @@ fn a_bad_search_is_refused_before_anything_runs() {
     }
     assert!(sandbox.refusal(&tune(&["--trials=1e9"])).contains("at most 10,000"));
     assert!(sandbox.refusal(&tune(&[])).contains("--trials"));
+    // What only a run finds out ends the search too, which then keeps no claim to its id.
+    assert!(sandbox.refusal(&tune(&["--trials=60", "--id=s", "algorithm=sac"])).contains("dqn"));
+    sandbox.exits(0, &tune(&["--trials=1", "--id=s"]));
 }
 
 #[test]
@@ -253,6 +267,14 @@ fn a_search_of_format_1_still_resumes_without_its_runs() {
     sandbox.write("runs/old/tune.yaml", fixture("tune.yaml"));
     let stored: Value = serde_json::from_str(&fixture("expected.json")).unwrap();
     assert_eq!(outcome(&sandbox.json(&["tune", "--resume=old"])), outcome(&stored));
+    // With the reported scores swapped, the winner has lost.
+    let reversed = fixture("trials.yaml").replace("trial: 0, seed: 2", "trial: X, seed: 2");
+    let reversed =
+        reversed.replace("trial: 4, seed: 2", "trial: 0, seed: 2").replace("trial: X", "trial: 4");
+    sandbox.write("runs/lost/trials.yaml", reversed);
+    sandbox.write("runs/lost/tune.yaml", fixture("tune.yaml"));
+    let lost = sandbox.exits(0, &["tune", "--resume=lost"]);
+    assert!(stdout(&lost).contains("did worse by 141.5") && !stderr(&lost).contains("next:"));
     let extended = sandbox.json(&["tune", "--resume=old", "--trials=9"]);
     assert_eq!(list(&extended["trials"])[..8], list(&stored["trials"])[..]);
 }

@@ -10,12 +10,12 @@ use crate::cli::{Global, output};
 use crate::run::{self, group};
 use crate::sweep::ranking::{Group, Ranking};
 use crate::sweep::{Estimate, Reduction, metric};
-use crate::terminal::{figure, grouped};
+use crate::terminal::{figure, grouped, warn};
 use crate::{Result, config, yaml};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// Runs or sweeps
+    /// Runs, sweeps or searches
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     #[command(flatten)]
@@ -42,7 +42,7 @@ fn window(text: &str) -> Result<Reduction, &'static str> {
 /// What runs are ranked by.
 #[derive(Args)]
 pub(in crate::cli) struct Measure {
-    /// What to rank by: a key of the progress lines, or eval/KEY [default: eval/return_mean]
+    /// What to rank by: a key of the progress lines, or eval/KEY [default: eval/return_mean, or else return]
     #[arg(long, value_name = "NAME")]
     pub metric: Option<String>,
     /// Lower is better, as it is anyway for a metric whose name ends in `loss`
@@ -61,6 +61,9 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
     let runs = run::find_many(&global.runs_dir, &runs)?;
     let reduction = window.unwrap_or(if auc { Reduction::Area } else { Reduction::Last });
     let ranking = Ranking::of_runs(&runs, (metric.as_deref(), minimize), reduction, &label)?;
+    if !label.is_empty() && ranking.groups.iter().any(|group| group.label.is_none()) {
+        warn("some groups have no label; give one --label for each");
+    }
     if global.json { output::json(&to_json(&ranking)) } else { output::line(table(&ranking)) }
 }
 
@@ -82,7 +85,9 @@ pub(in crate::cli) fn to_json(ranking: &Ranking) -> Value {
 
 pub(in crate::cli) fn table(ranking: &Ranking) -> Table {
     let mut keys: Vec<&str> = Vec::new();
-    for key in ranking.groups.iter().flat_map(|group| group.overrides.keys()) {
+    // A label says it more briefly.
+    let unlabelled = ranking.groups.iter().filter(|group| group.label.is_none());
+    for key in unlabelled.flat_map(|group| group.overrides.keys()) {
         if !keys.contains(&key.as_str()) {
             keys.push(key);
         }

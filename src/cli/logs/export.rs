@@ -15,7 +15,7 @@ use crate::{Error, Result, files};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// Runs or sweeps
+    /// Runs, sweeps or searches
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// The file to write [default: stdout]

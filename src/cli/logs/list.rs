@@ -22,7 +22,7 @@ const STATUSES: [&str; 5] = ["running", "finished", "interrupted", "failed", "ki
 #[command(after_help = "Examples:\n  rlkit logs list --name hopper --status finished\n  \
                         rlkit logs list algorithm=sac sac.lr=1e-3 --keys sac.tau,model.hidden")]
 pub(super) struct Arguments {
-    /// Only runs whose config has this value. With several for one key, any of them will do
+    /// Only runs whose config has this value, or one of A,B,C
     #[arg(value_name = "KEY=VALUE")]
     filters: Vec<String>,
     /// Only runs whose name contains this, in any case
@@ -94,21 +94,20 @@ impl Arguments {
             wanted.keys().copied().chain(self.keys.iter().map(String::as_str)).find(is_unknown)
         {
             let error = Error::input(format!("no run's config has the key `{key}`"));
-            return Err(
-                match closest(key, runs.iter().flat_map(|(_, own)| own.keys()).map(String::as_str))
-                {
-                    _ if key == "status" => error.hint("did you mean --status?"),
-                    Some(meant) => error.hint(format!("did you mean `{meant}`?")),
-                    None => error,
-                },
-            );
+            let known = runs.iter().flat_map(|(_, own)| own.keys()).map(String::as_str);
+            let in_section = known.clone().find(|own| own.rsplit('.').next() == Some(key));
+            return Err(match in_section.or_else(|| closest(key, known)) {
+                _ if key == "status" => error.hint("did you mean --status?"),
+                Some(meant) => error.hint(format!("did you mean `{meant}`?")),
+                None => error,
+            });
         }
         let name = self.name.as_deref().unwrap_or_default().to_lowercase();
         runs.retain(|(run, settings)| {
             let holds = |(key, texts): (&&str, &Vec<&str>)| {
                 settings
                     .get(*key)
-                    .is_some_and(|value| texts.iter().any(|text| yaml::spells(text, value)))
+                    .is_some_and(|value| texts.iter().any(|text| is_among(value, text)))
             };
             run.header.name.to_lowercase().contains(&name)
                 && (self.status.is_empty() || self.status.contains(&run.status.to_string()))
@@ -116,6 +115,13 @@ impl Arguments {
         });
         Ok(runs)
     }
+}
+
+/// `A,B` is either of two values, but where the key takes a list it is that list.
+fn is_among(value: &Value, text: &str) -> bool {
+    let either =
+        yaml::split(text).into_iter().filter(|_| !value.is_array() || text.starts_with('['));
+    either.chain([text]).any(|text| yaml::spells(text, value))
 }
 
 /// The keys that matter to learning and that no column shows already. Those come first that tell

@@ -127,13 +127,20 @@ impl Page<'_> {
         let last = xs.clone().fold(0.0, f64::max);
         // A run's first line comes a little after step 0, which is still where the axis should start.
         let origin = xs.clone().any(|x| x < 0.25 * last).then_some(0.0);
-        let padding = if figure.lines.iter().any(|line| line.dots) { 0.02 } else { 0.0 };
-        let x = Axis::new(xs.clone().chain(origin), x_limits, padding, (width / em / 5.5) as usize);
+        // Ten trials at least, so that no tick falls between two.
+        let (padding, least) = if figure.x == "trial" { (0.02, Some(10.0)) } else { (0.0, None) };
+        let x = Axis::new(
+            xs.clone().chain(origin).chain(least),
+            x_limits,
+            padding,
+            (width / em / 5.5) as usize,
+        );
         let strip = Frame { x: x.range.clone(), y: f64::MIN..f64::MAX };
         let bands: Vec<Points> =
             aggregates.iter().map(|aggregate| band_outline(aggregate, &strip, columns)).collect();
-        let parts = curves.map(Vec::as_slice).chain(dots.map(std::slice::from_ref));
-        let visible = parts.flat_map(|part| strip.line(part)).chain(bands.clone()).flatten();
+        let whole = curves.map(Vec::as_slice).chain(dots.map(std::slice::from_ref));
+        let visible =
+            whole.clone().flat_map(|part| strip.line(part)).chain(bands.clone()).flatten();
 
         let label = |line: &Line| match line.runs.len() {
             seeds if seeds == 1 || line.dots => line.label.clone(),
@@ -198,14 +205,11 @@ impl Page<'_> {
         }
 
         self.captions(figure, [left, top, right, bottom])?;
-        if xs.clone().next().is_none() {
+        if whole.flat_map(parts).next().is_none() {
+            let why =
+                if xs.clone().next().is_none() { "logged yet" } else { "within these limits" };
             let middle = ((left + right) / 2.0, (top + bottom) / 2.0);
-            self.centred(
-                &format!("no {} logged yet", figure.y),
-                self.font(em),
-                middle,
-                right - left,
-            )?;
+            self.centred(&format!("no {} {why}", figure.y), self.font(em), middle, right - left)?;
         }
         self.legend(&legend, &figure.lines, legend_top)
     }

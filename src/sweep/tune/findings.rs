@@ -9,7 +9,7 @@ use super::trial::{End, Trial};
 use super::{Search, Task};
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
 use crate::run::curve::{self, Curve};
-use crate::run::{Log, RESULT_FILE};
+use crate::run::{Log, RESULT_FILE, Run};
 use crate::sweep::Failure;
 use crate::sweep::base::value_at;
 use crate::sweep::statistics::{self, Estimate};
@@ -137,15 +137,19 @@ impl Search {
         if let Some(file) = self.plan.base.path() {
             rebase_sources(&mut short, files::folder_of(&file));
         }
-        let Estimate { iqm, low, high } = best.estimate;
-        let [iqm, low, high] = [iqm, low, high].map(figure);
-        let (id, metric, seeds) =
-            (one_line(&self.plan.id), one_line(&self.plan.metric), best.seeds.len());
-        let text = format!(
-            "# Trial {} of search {id}.\n# {metric} on {seeds} fresh seeds: IQM {iqm}, 95% interval {low} to {high}.\n{}",
-            best.trial,
-            yaml::block(&short)
-        );
+        let (id, metric) = (one_line(&self.plan.id), one_line(&self.plan.metric));
+        let mut text = format!("# Trial {} of search {id}. {metric} on fresh seeds:\n", best.trial);
+        for tested in [best].into_iter().chain(baseline.filter(|_| best.trial > 0)) {
+            let Estimate { iqm, low, high } = tested.estimate;
+            let (name, [iqm, low, high]) = (label(tested.trial), [iqm, low, high].map(figure));
+            text += &match tested.seeds.len() {
+                1 => format!("#   {name}: {iqm}, on one\n"),
+                seeds => {
+                    format!("#   {name}: IQM {iqm} of {seeds}, 95% interval {low} to {high}\n")
+                }
+            };
+        }
+        text += &yaml::block(&short);
         let path = self.dir.join(CONFIG_FILE);
         files::write(&path, &text).map(|_| (path, text))
     }
@@ -199,6 +203,15 @@ impl Search {
         let path = self.dir.join(FIGURE_FILE);
         files::write(&path, figure.draw(Format::Png)?).map(|_| path)
     }
+}
+
+fn label(trial: usize) -> &'static str {
+    if trial == 0 { "yours" } else { "tuned" }
+}
+
+/// Whose config one of a result's runs has.
+pub(in crate::sweep) fn label_of(run: &Run) -> &'static str {
+    label(usize::from(!run.folder_name().starts_with(&Task::Trial(0).id())))
 }
 
 /// A `file.py:Name` that was found beside the user's config gets that `folder`, since the new config

@@ -91,6 +91,10 @@ impl Journal {
         Ok(journal)
     }
 
+    pub fn clear(dir: &Path) -> Result<()> {
+        files::write(dir.join(FILE), "").map(drop)
+    }
+
     pub fn add(&mut self, event: Event, seconds: f64) -> Result<()> {
         let line = Line { event, seconds: (seconds * 1e3).round() / 1e3 };
         let text = yaml::flow(&serde_json::to_value(&line).map_err(Error::failed)?);

@@ -18,6 +18,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+pub(super) use findings::label_of;
 pub(crate) use findings::{Findings, Tested};
 pub(crate) use plan::{Budget, Plan, Request};
 
@@ -78,9 +79,15 @@ impl Search {
         files::create_folder(&dir)?;
         let (lock, budget) = (lock(&dir, "search")?, plan.budget);
         if dir.join(SEARCH_FILE).exists() {
-            let earlier = Plan::read(&dir)?;
-            earlier.check_same(&plan)?;
-            plan = earlier;
+            let (earlier, journal) = (Plan::read(&dir)?, Journal::open(&dir)?);
+            let has_log = |trial| Run::in_dir(&dir.join(Task::Trial(trial).id())).log.exists();
+            // A search that never got a run going, for a missing GPU say, keeps no claim.
+            if journal.has_no_score() && !(0..journal.trials.len()).any(has_log) {
+                Journal::clear(&dir)?;
+            } else {
+                earlier.check_same(&plan)?;
+                plan = earlier;
+            }
         }
         plan.base.keep_parent(plan.base.resolve(&[])?, runs_dir, &dir, &[])?;
         Self::open(dir, lock, plan, Some(budget), output)

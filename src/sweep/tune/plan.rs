@@ -16,6 +16,7 @@ use crate::sweep::metric::{self, Logged};
 use crate::sweep::plan::MAX_RUNS;
 use crate::sweep::pool;
 use crate::terminal::grouped;
+use crate::train::parent::Parent;
 use crate::{Error, Result, files, yaml};
 
 const FORMAT: u64 = 1;
@@ -102,6 +103,10 @@ impl Plan {
                 return refuse("that key is searched twice");
             }
             space.push(dimension);
+        }
+        if let Some(name) = &own.init_from {
+            Parent::named(runs_dir, name.as_ref())
+                .map_err(|error| own.locate(&["init_from"], error))?;
         }
         let is_continuous = matches!(try_environment(&own)?, ActionSpace::Continuous { .. });
         let typed = Draft::empty().with(&overrides)?;
@@ -202,7 +207,12 @@ fn check_extremes(space: &[Dimension], index: usize, own: &Config) -> Result<()>
             own.with(&all).is_ok()
         };
         if !(0..COMPANIONS).any(fits) {
-            return Err(error);
+            let is_single = space[index].extremes().len() == 1;
+            return Err(if is_single {
+                error.hint("a range is LOW..HIGH, and a list A,B,C")
+            } else {
+                error
+            });
         }
     }
     Ok(())

@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::sweep::base::value_at;
-use crate::sweep::plan::split;
 use crate::{Error, Result, yaml};
 
 /// A drawn number is cut to as few digits as move it by less than this share of its range.
@@ -36,45 +35,50 @@ impl Dimension {
             refuse("expected KEY=LOW..HIGH, KEY=LOW..HIGH:log or KEY=A,B,C, such as ppo.lr=1e-4..1e-2:log")
         })?;
         let (key, text) = (key.trim(), text.trim());
-        let values =
-            match text.split_once("..").filter(|(low, _)| yaml::number(low.trim()).is_some()) {
-                Some((low, rest)) => {
-                    let (high, scale) = rest.split_once(':').unwrap_or((rest, "linear"));
-                    let ends = [low.trim(), high.trim()];
-                    let [Some(low), Some(high)] =
-                        ends.map(|end| yaml::number(end).filter(|x| x.abs() < 1e300))
-                    else {
-                        return Err(refuse("both ends of a range must be numbers"));
-                    };
-                    let log = scale.trim() == "log";
-                    if !log && scale.trim() != "linear" {
-                        return Err(refuse("only `:log` may follow a range"));
-                    } else if low >= high {
-                        return Err(refuse("its low end must be below its high end"));
-                    } else if log && low <= 0.0 {
-                        return Err(refuse("a logarithmic range must lie above zero"));
-                    }
-                    Values::Range {
-                        low,
-                        high,
-                        log,
-                        whole: ends.iter().all(|end| is_whole(own, key, end)),
-                    }
+        let values = match text
+            .split_once("..")
+            .filter(|(low, _)| yaml::number(low.trim()).is_some())
+        {
+            Some((low, rest)) => {
+                if rest.starts_with('.') {
+                    return Err(refuse("a range has two dots, and a fraction after them its zero"));
                 }
-                None => {
-                    let mut among: Vec<String> =
-                        split(text).into_iter().map(String::from).collect();
-                    if among.iter().any(String::is_empty) {
-                        return Err(refuse("a value is empty"));
-                    }
-                    if let Some(numbers) = numbers(&among) {
-                        let mut pairs = Vec::from_iter(numbers.into_iter().zip(among));
-                        pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
-                        among = pairs.into_iter().map(|(_, text)| text).collect();
-                    }
-                    Values::List { among }
+                let (high, scale) = rest.split_once(':').unwrap_or((rest, "linear"));
+                let ends = [low.trim(), high.trim()];
+                let [Some(low), Some(high)] =
+                    ends.map(|end| yaml::number(end).filter(|x| x.abs() < 1e300))
+                else {
+                    return Err(refuse("both ends of a range must be numbers"));
+                };
+                let log = scale.trim() == "log";
+                if !log && scale.trim() != "linear" {
+                    return Err(refuse("only `:log` may follow a range"));
+                } else if low >= high {
+                    return Err(refuse("its low end must be below its high end"));
+                } else if log && low <= 0.0 {
+                    return Err(refuse("a logarithmic range must lie above zero"));
                 }
-            };
+                Values::Range {
+                    low,
+                    high,
+                    log,
+                    whole: ends.iter().all(|end| is_whole(own, key, end)),
+                }
+            }
+            None => {
+                let mut among: Vec<String> =
+                    yaml::split(text).into_iter().map(String::from).collect();
+                if among.iter().any(String::is_empty) {
+                    return Err(refuse("a value is empty"));
+                }
+                if let Some(numbers) = numbers(&among) {
+                    let mut pairs = Vec::from_iter(numbers.into_iter().zip(among));
+                    pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
+                    among = pairs.into_iter().map(|(_, text)| text).collect();
+                }
+                Values::List { among }
+            }
+        };
         Ok(Self { key: key.into(), values })
     }
 

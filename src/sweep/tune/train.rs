@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use super::journal::Event;
 use super::trial::{End, STAGES, Trial};
 use super::{Search, Task};
-use crate::Result;
 use crate::run::curve::Curve;
 use crate::run::{Overview, Status};
 use crate::sweep::child::Ended;
 use crate::sweep::display::Display;
 use crate::sweep::pool::{Pool, Resources};
 use crate::terminal::figure;
+use crate::{Error, Result};
 
 /// If this many trials have failed and none has a score, their settings are not the cause.
 const HOPELESS: usize = 12;
@@ -42,6 +42,9 @@ impl Search {
                 display.warn_once(std::mem::take(&mut ended.warnings));
                 if self.was_disturbed(&job, &ended, &mut display) {
                     pool.waiting.push_back(Job { is_retry: true, ..job });
+                } else if job.task == Task::Trial(0) && ended.was_refused() {
+                    // Other settings will not make the algorithm fit, or find the GPU.
+                    return Err(Error::input(ended.error));
                 } else {
                     self.conclude(&job, ended, &display)?;
                 }
@@ -68,7 +71,10 @@ impl Search {
         own.extend((!self.own.replay.save).then(|| "replay.save=true".into()));
         let mut arguments = self.plan.base.arguments(&self.dir, &self.run(task), &own);
         let share = Some(STAGES[scores.len()]).filter(|&share| share < 1.0);
-        let pause = share.map(|share| (share * self.own.steps as f64).ceil());
+        // Before learning has begun, every trial has the same score.
+        let warmup = self.own.learning().map_or(0, |_| self.own.replay.warmup.min(self.own.steps));
+        let pause =
+            share.map(|share| warmup + (share * (self.own.steps - warmup) as f64).ceil() as u64);
         arguments.extend(pause.map(|step| format!("--pause={step}").into()));
         arguments
     }
@@ -148,7 +154,7 @@ impl Search {
             trials.iter().filter(|trial| matches!(trial.end, Some(End::Failed { .. }))).count();
         let parts = [
             Some(format!(
-                "{ended}{} trials",
+                "trials {ended}{}",
                 total.map(|total| format!("/{total}")).unwrap_or_default()
             )),
             (failed > 0).then(|| format!("{failed} failed")),

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-/// The share of its steps at which a trial is scored. It has the schedules of a whole run throughout.
+/// The share of its steps, after any warm-up, at which a trial is scored. It has the schedules of a whole run throughout.
 pub(super) const STAGES: [f64; 3] = [0.25, 0.5, 1.0];
 /// Of the trials that end a stage, the share that goes on.
 const KEPT: f64 = 0.4;

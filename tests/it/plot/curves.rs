@@ -231,6 +231,7 @@ fn odd_data_and_bad_options_get_a_figure_or_a_reason() {
         (&["--smooth", "-1"], "cannot smooth"),
         (&["--label", "a", "--label", "b"], "2 labels for 1 line"),
         (&["--y-limits", "5..5"], "must lie below"),
+        (&["--x-limits", "0...5"], "expected LOW..HIGH"),
         (&["--x-limits", "7"], "expected LOW..HIGH"),
     ] {
         let refusal = sandbox.refusal(&[&["plot", "curve", "b", "-o", "g.png"], options].concat());
