@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--trials", type=int, default=60)
     parser.add_argument("--repeats", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--first-seed", type=int, default=10)
     parser.add_argument("--peers", nargs="*", choices=SAMPLERS, default=list(SAMPLERS))
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)

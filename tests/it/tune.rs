@@ -52,6 +52,7 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
     }
     let stopped = trials.iter().filter(|trial| trial["status"] == "stopped");
     assert!(stopped.clone().count() >= 8);
+    assert!([0, 1, 7, 12, 18].iter().all(|&spared| trials[spared]["status"] != "stopped"));
     for trial in stopped {
         let run = sandbox.json(&["logs", "show", &format!("s/{}", trial["run"].as_str().unwrap())]);
         assert!(run["steps"] == trial["steps"] && run["steps"].as_u64() < Some(5000));

@@ -10,7 +10,7 @@ const FIRST_KNOWN: usize = 8;
 /// A trial does not wait for this many before it, or for the latest fifth if that is more.
 const OVERLAP: usize = 7;
 /// The share of the known trials that count as good.
-const GOOD_SHARE: f64 = 0.2;
+const GOOD_SHARE: f64 = 0.1;
 /// The best of this many draws is taken. With more, trials that know nearly the same would be nearly the same.
 const CANDIDATES: usize = 12;
 

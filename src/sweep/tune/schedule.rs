@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::journal::Event;
+use super::trial::is_spared;
 use super::{Search, Task, sampler};
 use crate::Result;
 use crate::math::random::{Purpose, stream};
@@ -27,8 +28,8 @@ impl Search {
             if trials[number].end.is_some() || busy.contains(&task) {
                 continue;
             }
-            match self.order().goes_on(trials) {
-                Some(false) if number > 0 => {
+            match if is_spared(number) { Some(true) } else { self.order().goes_on(trials) } {
+                Some(false) => {
                     let (value, steps) = (trials[number].value(), grouped(trials[number].steps()));
                     let value = value.map_or("no score".into(), figure);
                     display.routine(format_args!(
@@ -36,7 +37,7 @@ impl Search {
                     ));
                     self.record(Event::Stopped { trial: number })?;
                 }
-                Some(_) => return Ok(Some(task)),
+                Some(true) => return Ok(Some(task)),
                 None => {}
             }
         }

@@ -5,9 +5,15 @@ use std::cmp::Ordering;
 /// The share of its steps, after any warm-up, at which a trial is scored. It has the schedules of a whole run throughout.
 pub(super) const STAGES: [f64; 3] = [0.25, 0.5, 1.0];
 /// Of the trials that end a stage, the share that goes on.
-const KEPT: f64 = 0.4;
+const KEPT: f64 = 0.25;
 /// A trial is held against no more than this many before it, since trials get better as a search goes on.
 const RIVALS: usize = 12;
+
+/// Whether a trial runs to its end whatever it scores. Early scores can mislead: on Pendulum a policy
+/// gets worse before it gets good, and a search that stopped all such would breed ones that learn nothing.
+pub(super) fn is_spared(trial: usize) -> bool {
+    trial < 8 || trial.is_multiple_of(6)
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Score {
@@ -135,10 +141,10 @@ mod tests {
     }
 
     #[test]
-    fn the_best_two_fifths_go_on_also_where_all_tie() {
-        assert_eq!(verdicts(&[5.0, 3.0, 4.0, 9.0, 1.0, 4.5], false), "+-++-+");
-        assert_eq!(verdicts(&[5.0, 3.0, 4.0, 9.0, 1.0, 4.5], true), "+++-+-");
-        assert_eq!(verdicts(&[-200.0; 8], false), "+-+--+-+");
+    fn the_best_quarter_goes_on_also_where_all_tie() {
+        assert_eq!(verdicts(&[5.0, 3.0, 4.0, 9.0, 1.0, 6.0], false), "+--+-+");
+        assert_eq!(verdicts(&[5.0, 3.0, 4.0, 9.0, 1.0, 6.0], true), "++--+-");
+        assert_eq!(verdicts(&[-200.0; 8], false), "+---+---");
         assert_eq!(verdicts(&[f64::NAN, f64::NAN, 9.0, f64::NAN], true), "+-+-");
     }
 
