@@ -22,6 +22,8 @@ import optuna
 from scipy import stats
 
 OTHER_SEED = 5000
+# So that no two searches share the seeds that choose or report.
+SEED_GAP = 10
 SAMPLERS = {"random": optuna.samplers.RandomSampler, "optuna": optuna.samplers.TPESampler}
 
 
@@ -68,8 +70,8 @@ class Bench:
                     steps -= run["steps"]
         return list(study.best_trial.user_attrs["settings"])
 
-    def score(self, settings: list[str], repeat: int) -> float:
-        fresh = [f"seed={OTHER_SEED + 5 * repeat}", "--seeds=5", "eval.episodes=200"]
+    def score(self, settings: list[str], seed: int) -> float:
+        fresh = [f"seed={OTHER_SEED + seed}", "--seeds=5", "eval.episodes=200"]
         sweep = self.call("sweep", *settings, *fresh, "log.curve=false", threads=self.cores)
         return float(statistics.median(sweep["groups"][0]["values"]))
 
@@ -81,14 +83,15 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--trials", type=int, default=60)
     parser.add_argument("--repeats", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=500)
     parser.add_argument("--peers", nargs="*", choices=SAMPLERS, default=list(SAMPLERS))
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     base = [f"--env={options.env}", f"steps={options.steps}"]
     bench = Bench(options.rlkit, base, os.cpu_count() or 1)
     scores: dict[str, list[float]] = {name: [] for name in ["tune", *options.peers]}
-    for seed in range(options.first_seed, options.first_seed + options.repeats):
+    for repeat in range(options.repeats):
+        seed = options.first_seed + SEED_GAP * repeat
         start = time.perf_counter()
         found = bench.call(
             "tune", f"seed={seed}", f"--trials={options.trials}", threads=bench.cores
@@ -111,7 +114,8 @@ def main() -> None:
             line += f"; {name} {scores[name][-1]:.1f} in {seconds:.0f} s"
         print(line, flush=True)
     for name, own in scores.items():
-        line = f"{name}: median {statistics.median(own):.1f}, from {min(own):.1f} to {max(own):.1f}"
+        line = f"{name}: median {statistics.median(own):.1f}, mean {statistics.mean(own):.1f}"
+        line += f", from {min(own):.1f} to {max(own):.1f}"
         if name != "tune":
             wins = sum(ours > theirs for ours, theirs in zip(scores["tune"], own, strict=True))
             chance = stats.wilcoxon(scores["tune"], own).pvalue

@@ -96,7 +96,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     if let Some(folder) = output.as_ref().filter(|path| path.is_dir()) {
         return Err(Error::input(format!("-o needs a file, and {} is a folder", folder.display())));
     }
-    let (budget, output) = (Budget { trials, seconds: time }, output.as_deref());
+    let (budget, output) = (Budget::new(trials, time)?, output.as_deref());
     let cluster = spread.cluster()?;
     let mut search = match resume {
         Some(name) => {

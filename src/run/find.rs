@@ -9,17 +9,12 @@ use chrono::{DateTime, FixedOffset};
 
 use super::checkpoint::Checkpoints;
 use super::log::header::Head;
+use super::study::{
+    SEARCH_FILE, SWEEP_FILE, has_many, is_search, is_sweep, members, read_plan, sweep_runs,
+};
 use super::{Header, LOG_FILE, Overview};
 use crate::terminal::{closest, shell_word, warn};
-use crate::yaml::{self, Limits};
 use crate::{Error, Result, files, parallel};
-
-/// What makes a folder a sweep's. It lists the sweep's runs, which are folders beside it.
-pub(crate) const SWEEP_FILE: &str = "sweep.yaml";
-/// The same for a search, whose runs are folders inside it.
-pub(crate) const SEARCH_FILE: &str = "tune.yaml";
-/// What a search has found. It lists the runs behind its figures, and the search stands for those.
-pub(crate) const RESULT_FILE: &str = "result.yaml";
 
 /// Where a run is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -143,21 +138,6 @@ pub(crate) fn find_many(runs_dir: &Path, names: &[impl AsRef<Path>]) -> Result<V
     Ok(runs)
 }
 
-/// The runs that the sweep or search in `dir` stands for, started or not.
-pub(crate) fn members(dir: &Path) -> Result<Vec<Run>> {
-    let (folder, ids) = if is_sweep(dir) {
-        let beside =
-            if dir.file_name().is_some() { dir.with_file_name("") } else { dir.join("..") };
-        (beside, sweep_runs(dir)?)
-    } else if dir.join(RESULT_FILE).exists() {
-        (dir.into(), listed_runs(&dir.join(RESULT_FILE))?)
-    } else {
-        return Err(Error::input(format!("the search in {} has no result yet", dir.display()))
-            .hint(format!("`rlkit logs list --runs-dir {}` shows its trials", shell_word(dir))));
-    };
-    Ok(ids.iter().map(|id| Run::in_dir(&folder.join(id))).collect())
-}
-
 /// The folder that `name` stands for, if that is a sweep's or a search's.
 pub(crate) fn find_study(runs_dir: &Path, name: &Path) -> Option<PathBuf> {
     locate(runs_dir, name).ok().filter(|dir| has_many(dir))
@@ -275,48 +255,4 @@ fn folders(runs_dir: &Path) -> Result<Vec<PathBuf>> {
         visible.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
     folders.sort();
     Ok(folders)
-}
-
-fn is_sweep(dir: &Path) -> bool {
-    dir.join(SWEEP_FILE).exists()
-}
-
-fn is_search(dir: &Path) -> bool {
-    dir.join(SEARCH_FILE).exists()
-}
-
-fn has_many(dir: &Path) -> bool {
-    is_sweep(dir) || is_search(dir)
-}
-
-/// Refuses an id that a run, or a plan other than `file`, has taken.
-pub(crate) fn check_free(runs_dir: &Path, id: &str, file: &str) -> Result<()> {
-    let kinds = [(LOG_FILE, "run"), (SWEEP_FILE, "sweep"), (SEARCH_FILE, "search")];
-    match kinds.iter().find(|(own, _)| *own != file && runs_dir.join(id).join(own).exists()) {
-        Some((_, kind)) => {
-            Err(Error::input(format!("`{id}` is already a {kind}'s id"))
-                .hint("choose another --id"))
-        }
-        None => Ok(()),
-    }
-}
-
-/// The content of one of the files of a sweep or a search.
-pub(crate) fn read_plan(path: &Path) -> Result<yaml::Node> {
-    let bytes = fs::read(path).map_err(|error| Error::reading(path, error))?;
-    let limits = Limits { nodes: 250_000 + bytes.len(), bytes: 64 << 20, depth: 64 };
-    yaml::parse(&yaml::decode(&bytes), &path.to_string_lossy(), limits)
-}
-
-fn sweep_runs(dir: &Path) -> Result<Vec<String>> {
-    listed_runs(&dir.join(SWEEP_FILE))
-}
-
-/// The keys of its `runs`.
-fn listed_runs(path: &Path) -> Result<Vec<String>> {
-    let plan = read_plan(path)?;
-    let Some(yaml::Value::Map(runs)) = plan.get("runs").map(|runs| &runs.value) else {
-        return Err(Error::input("it lists no `runs`").at(path.display()));
-    };
-    Ok(runs.iter().filter_map(|(id, _)| id.text()).map(String::from).collect())
 }

@@ -7,6 +7,7 @@ mod find;
 pub(crate) mod group;
 mod liveness;
 pub(crate) mod log;
+mod study;
 mod tensorboard;
 mod trace;
 mod variables;
@@ -14,13 +15,15 @@ mod variables;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
+use chrono::{Local, SecondsFormat};
+
 pub(crate) use find::{
-    RESULT_FILE, Run, SEARCH_FILE, SWEEP_FILE, all, check_free, check_id, claim_folder, find,
-    find_folder, find_many, find_plan, find_study, members, read_plan, searches,
+    Run, all, check_id, claim_folder, find, find_folder, find_many, find_plan, find_study, searches,
 };
 pub(crate) use liveness::{Usage, this_host, usage};
 pub(crate) use log::{Header, Log, Overview};
 pub use log::{Logger, LoggerBuilder, Status};
+pub(crate) use study::{RESULT_FILE, SEARCH_FILE, SWEEP_FILE, check_free, members, read_plan};
 pub(crate) use trace::Trace;
 
 /// The log's name in a run's folder.
@@ -32,6 +35,11 @@ pub(crate) const NEW_CODE: &str = "new_code";
 /// Where a program's runs live unless it says otherwise.
 pub(crate) fn default_runs_dir() -> std::path::PathBuf {
     std::env::var_os("RLKIT_RUNS_DIR").filter(|dir| !dir.is_empty()).unwrap_or("runs".into()).into()
+}
+
+/// For the `started` of a run, a sweep or a search.
+pub(crate) fn now() -> String {
+    Local::now().to_rfc3339_opts(SecondsFormat::Micros, false)
 }
 
 /// A command may go through a log several times, and should mention each flaw only once.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use chrono::{Local, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -97,7 +96,7 @@ impl Plan {
         Ok(Self {
             format: FORMAT,
             id: String::new(),
-            started: Local::now().to_rfc3339_opts(SecondsFormat::Micros, false),
+            started: run::now(),
             metric,
             minimize,
             base,

@@ -52,23 +52,30 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
     }
     let stopped = trials.iter().filter(|trial| trial["status"] == "stopped");
     assert!(stopped.clone().count() >= 8);
-    assert!([0, 1, 7, 12, 18].iter().all(|&spared| trials[spared]["status"] != "stopped"));
+    assert!([0, 1, 3, 10, 20].iter().all(|&spared| trials[spared]["status"] != "stopped"));
     for trial in stopped {
         let run = sandbox.json(&["logs", "show", &format!("s/{}", trial["run"].as_str().unwrap())]);
-        assert!(run["steps"] == trial["steps"] && run["steps"].as_u64() < Some(5000));
+        // 60% of the steps lie in the round that ends there.
+        assert!(run["steps"] == trial["steps"] && run["steps"].as_u64() <= Some(5120));
     }
     assert!(best["iqm"].as_f64() > result["baseline"]["ci_high"].as_f64(), "{result}");
 
     let chose = list(&result["finalists"]).iter().flat_map(|own| list(&own["seeds"]));
     let chose: HashSet<_> = chose.cloned().chain([json!(0)]).collect();
     assert!(chose.len() > 1 && list(&best["seeds"]).iter().all(|seed| !chose.contains(seed)));
-    let sum = |own: &Value| list(&own["values"]).iter().flat_map(Value::as_f64).sum::<f64>();
-    let most = list(&result["finalists"]).iter().map(sum).fold(0.0, f64::max);
-    assert!(
-        list(&result["finalists"])
-            .iter()
-            .any(|own| own["trial"] == best["trial"] && sum(own) == most)
-    );
+    // The better half goes on to the next seed, by all its scores so far, down to two.
+    let mut field = Vec::from_iter(list(&result["finalists"]));
+    for (round, size) in [4, 2, 2].into_iter().enumerate() {
+        let dropped = field.split_off(size);
+        assert!(dropped.iter().all(|own| list(&own["values"]).len() == round), "{result}");
+        let sum = |own: &Value| {
+            let as_trial = &trials[own["trial"].as_u64().unwrap() as usize]["value"];
+            let all = list(&own["values"])[..=round].iter().chain([as_trial]);
+            all.flat_map(Value::as_f64).sum::<f64>()
+        };
+        field.sort_by(|a, b| sum(b).total_cmp(&sum(a)));
+    }
+    assert_eq!(field[0]["trial"], best["trial"]);
 
     // The config is short, stands alone, and gives those figures. So does the trial, for all its pauses.
     let config = sandbox.read("best.yaml");
@@ -193,7 +200,7 @@ fn a_time_limit_ends_a_search_of_each_off_policy_algorithm() {
             sandbox.json(&["config", "show", "--config", result["config"].as_str().unwrap()]);
         assert_eq!(format!("algorithm={}", config["algorithm"].as_str().unwrap()), more[0]);
         assert_eq!(config["replay"]["save"], false);
-        // A quarter of the way from the warm-up to the end is step 224, in the round that ends at 256.
+        // 30% of the way from the warm-up to the end is step 244, in the round that ends at 256.
         let journal = sandbox.read(&format!("{}/trials.yaml", result["dir"].as_str().unwrap()));
         assert!(
             journal.lines().find(|line| line.contains("scored")).unwrap().contains("steps: 256")
@@ -222,6 +229,18 @@ fn a_broken_environment_ends_a_search_which_goes_on_once_it_is_mended() {
     let result = sandbox.json(&["tune", "--resume=latest"]);
     assert!(list(&result["trials"]).iter().all(|trial| trial["status"] != "failed"), "{result}");
     sandbox.exits(0, &["train", "--config=best.yaml"]);
+
+    // Without its environment it still reports, but takes up no work, not even after an extension.
+    fs::remove_file(sandbox.path("study/environments.py")).unwrap();
+    sandbox.exits(0, &["tune", "--resume=s"]);
+    let (plan, journal) = (sandbox.read("runs/s/tune.yaml"), sandbox.read("runs/s/trials.yaml"));
+    assert!(
+        sandbox.refusal(&["tune", "--resume=s", "--trials=3"]).contains("folder that it began")
+    );
+    assert_eq!(sandbox.read("runs/s/tune.yaml"), plan);
+    sandbox.write("runs/s/tune.yaml", plan.replace("trials: 2", "trials: 3"));
+    assert!(sandbox.refusal(&["tune", "--resume=s"]).contains("folder that it began"));
+    assert_eq!(sandbox.read("runs/s/trials.yaml"), journal);
 }
 
 #[test]

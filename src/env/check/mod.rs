@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::batch::{Batch, Fault, NewActions, Restored, Saved};
 use super::gym::{OUTSIDE_SPACE, Session};
-use super::{Image, Spec};
+use super::{ActionSpace, Image, Spec};
 use crate::Result;
 use crate::config::Config;
 use player::{Episode, PATIENCE, Player, Trajectory};
@@ -65,7 +65,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         fault.error.at(format_args!("{}, step {}", config.env.id, player.steps))
     })?;
     let (spec, warnings) = (player.batch.spec().clone(), player.batch.take_warnings());
-    let built_in = || [policy_input(&spec), format!("{:?}", spec.action)];
+    let built_in = || [policy_input(&spec), actions(&spec.action)];
     let [observation_space, action_space] = player.spaces.take().unwrap_or_else(built_in);
     let values = |figure: &dyn Fn(&Episode) -> f64| -> Vec<f64> {
         episodes.iter().map(figure).filter(|x| !x.is_nan()).collect()
@@ -192,4 +192,12 @@ fn policy_input(spec: &Spec) -> String {
     let numbers = Some(spec.observation.numbers()).filter(|&size| size > 0);
     let parts = spec.images().into_iter().map(image);
     Vec::from_iter(parts.chain(numbers.map(|size| format!("a vector of {size}")))).join("; ")
+}
+
+/// Much as Gymnasium names it.
+fn actions(space: &ActionSpace) -> String {
+    match space {
+        ActionSpace::Continuous { low, high } => format!("Box({low:?}, {high:?})"),
+        _ => format!("{space:?}"),
+    }
 }

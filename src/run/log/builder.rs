@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use chrono::{Local, SecondsFormat};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -92,11 +91,11 @@ impl LoggerBuilder {
 
     /// Like `start`, with `None` if a run has the id. Of many that try at once, one succeeds.
     pub(crate) fn start_if_new(mut self) -> Result<Option<Logger>> {
-        let started = now();
+        let started = Some(crate::run::now());
         self.config.as_ref().map_err(Error::clone)?;
         if let Some(id) = &self.id {
             find::check_id(id)?;
-            find::check_free(&self.runs_dir, id, LOG_FILE)?;
+            crate::run::check_free(&self.runs_dir, id, LOG_FILE)?;
             if self.runs_dir.join(id).join(LOG_FILE).exists() {
                 return Ok(None);
             }
@@ -111,7 +110,7 @@ impl LoggerBuilder {
     pub(crate) fn start_in_place(self, dir: &Path, run: Option<&Owner>) -> Result<Option<Logger>> {
         let folder = dir.canonicalize().map_err(|error| Error::reading(dir, error))?;
         let id = folder.file_name().unwrap_or_default().to_string_lossy().into();
-        let owner = run.cloned().unwrap_or(Owner { id, started: now() });
+        let owner = run.cloned().unwrap_or(Owner { id, started: Some(crate::run::now()) });
         self.create(dir.into(), owner, code::take(Map::new()))
     }
 
@@ -138,8 +137,4 @@ impl LoggerBuilder {
         };
         Logger::begin(owner, dir, log, self.tensorboard).map(Some)
     }
-}
-
-fn now() -> Option<String> {
-    Some(Local::now().to_rfc3339_opts(SecondsFormat::Micros, false))
 }

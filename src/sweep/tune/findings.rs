@@ -88,7 +88,7 @@ impl Search {
                 estimate,
             })
         };
-        let (choosing, reporting) = (self.choosing_seeds(), self.reporting_seeds());
+        let reporting = self.reporting_seeds();
         let mut failed = Vec::from_iter(&self.failed_repeats);
         failed.sort();
         let failure = |(&(trial, seed), error)| Failure {
@@ -101,7 +101,7 @@ impl Search {
             finalists: self
                 .finalists()
                 .into_iter()
-                .filter_map(|trial| tested(trial, &choosing))
+                .filter_map(|trial| tested(trial, &self.choosing_seeds(trial)))
                 .collect(),
             best: self.winner().and_then(|trial| tested(trial, &reporting)),
             baseline: self.baseline().and_then(|trial| tested(trial, &reporting)),

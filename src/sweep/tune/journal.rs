@@ -91,8 +91,8 @@ impl Journal {
         Ok(journal)
     }
 
-    pub fn clear(dir: &Path) -> Result<()> {
-        files::write(dir.join(FILE), "").map(drop)
+    pub fn clear(dir: &Path) -> Result<Self> {
+        files::write(dir.join(FILE), "").and_then(|_| Self::open(dir))
     }
 
     pub fn add(&mut self, event: Event, seconds: f64) -> Result<()> {

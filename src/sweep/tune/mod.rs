@@ -25,7 +25,7 @@ pub(crate) use plan::{Budget, Plan, Request};
 use super::lock;
 use crate::config::Config;
 use crate::files::{self, Appender};
-use crate::run::{self, RESULT_FILE, Run, SEARCH_FILE};
+use crate::run::{self, Run, SEARCH_FILE};
 use crate::{Error, Result};
 use journal::{Event, Journal};
 use trial::Order;
@@ -78,19 +78,20 @@ impl Search {
         let dir = runs_dir.join(&plan.id);
         files::create_folder(&dir)?;
         let (lock, budget) = (lock(&dir, "search")?, plan.budget);
-        if dir.join(SEARCH_FILE).exists() {
-            let (earlier, journal) = (Plan::read(&dir)?, Journal::open(&dir)?);
+        let earlier = dir.join(SEARCH_FILE).exists().then(|| Plan::read(&dir)).transpose()?;
+        let mut journal = Journal::open(&dir)?;
+        if let Some(earlier) = earlier {
             let has_log = |trial| Run::in_dir(&dir.join(Task::Trial(trial).id())).log.exists();
             // A search that never got a run going, for a missing GPU say, keeps no claim.
             if journal.has_no_score() && !(0..journal.trials.len()).any(has_log) {
-                Journal::clear(&dir)?;
+                journal = Journal::clear(&dir)?;
             } else {
                 earlier.check_same(&plan)?;
                 plan = earlier;
             }
         }
         plan.base.keep_parent(plan.base.resolve(&[])?, runs_dir, &dir, &[])?;
-        Self::open(dir, lock, plan, Some(budget), output)
+        Self::new(dir, lock, plan, journal)?.saved(budget, output)
     }
 
     /// Takes over a stopped search, or extends one with a larger `budget`.
@@ -101,40 +102,44 @@ impl Search {
         output: Option<&Path>,
     ) -> Result<Self> {
         let dir = run::find_plan(runs_dir, name, SEARCH_FILE)?;
-        let (lock, plan) = (lock(&dir, "search")?, Plan::read(&dir)?);
+        let (lock, plan, journal) =
+            (lock(&dir, "search")?, Plan::read(&dir)?, Journal::open(&dir)?);
+        let search = Self::new(dir, lock, plan, journal)?;
+        let budget = budget.unwrap_or(search.plan.budget);
         // Without its environment, every trial that is left would get a bad score.
-        if budget.is_some() || !dir.join(RESULT_FILE).exists() {
-            let mut own = plan.base.resolve(&[])?;
-            own.origin.path = plan.base.path();
+        if search.is_reopened_by(budget) || !search.is_done() {
+            let mut own = search.own.clone();
+            own.origin.path = search.plan.base.path();
             plan::try_environment(&own)
                 .map_err(|error| error.hint("resume a search in the folder that it began in"))?;
         }
-        Self::open(dir, lock, plan, budget, output)
+        search.saved(budget, output)
     }
 
-    fn open(
-        dir: PathBuf,
-        _lock: Appender,
-        mut plan: Plan,
-        budget: Option<Budget>,
-        output: Option<&Path>,
-    ) -> Result<Self> {
-        let (mut journal, budget) = (Journal::open(&dir)?, budget.unwrap_or(plan.budget).check()?);
-        let (drawn, seconds) = (journal.trials.len(), journal.seconds);
+    fn new(dir: PathBuf, _lock: Appender, plan: Plan, journal: Journal) -> Result<Self> {
+        let (own, since) = (plan.base.resolve(&[])?, (Instant::now(), journal.seconds));
+        Ok(Self { dir, plan, own, journal, failed_repeats: HashMap::new(), since, _lock })
+    }
+
+    fn is_reopened_by(&self, budget: Budget) -> bool {
+        budget != self.plan.budget || !self.journal.trials.is_empty() && self.journal.has_no_score()
+    }
+
+    fn saved(mut self, budget: Budget, output: Option<&Path>) -> Result<Self> {
+        let drawn = self.journal.trials.len();
         if budget.trials.is_some_and(|trials| trials < drawn) {
             return Err(Error::input(format!(
                 "--trials can only grow, and search {} has {drawn}",
-                plan.id
+                self.plan.id
             )));
         }
-        if budget != plan.budget || drawn > 0 && journal.has_no_score() {
-            journal.add(Event::Reopened, seconds)?;
+        if self.is_reopened_by(budget) {
+            self.record(Event::Reopened)?;
         }
-        plan.budget = budget;
-        plan.output = output.map(|path| path.display().to_string()).or(plan.output);
-        plan.write(&dir)?;
-        let (own, since) = (plan.base.resolve(&[])?, (Instant::now(), seconds));
-        Ok(Self { dir, plan, own, journal, failed_repeats: HashMap::new(), since, _lock })
+        self.plan.budget = budget;
+        self.plan.output = output.map(|path| path.display().to_string()).or(self.plan.output);
+        self.plan.write(&self.dir)?;
+        Ok(self)
     }
 
     fn seconds(&self) -> f64 {

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use chrono::{Local, SecondsFormat};
 use serde::{Deserialize, Serialize};
 
 use super::space::Dimension;
@@ -10,7 +9,7 @@ use super::{defaults, sampler};
 use crate::config::{Config, Draft};
 use crate::env::{ActionSpace, Source, batch};
 use crate::math::random::{Purpose, stream};
-use crate::run::SEARCH_FILE;
+use crate::run::{self, SEARCH_FILE};
 use crate::sweep::base::Base;
 use crate::sweep::metric::{self, Logged};
 use crate::sweep::plan::MAX_RUNS;
@@ -69,13 +68,13 @@ pub(crate) struct Plan {
 }
 
 impl Budget {
-    pub fn check(self) -> Result<Self> {
-        match self.trials {
+    pub fn new(trials: Option<usize>, seconds: Option<f64>) -> Result<Self> {
+        match trials {
             Some(trials) if trials > MAX_RUNS => Err(Error::input(format!(
                 "a search may have at most {} trials",
                 grouped(MAX_RUNS as u64)
             ))),
-            _ => Ok(self),
+            _ => Ok(Self { trials, seconds }),
         }
     }
 }
@@ -129,12 +128,12 @@ impl Plan {
         Ok(Self {
             format: FORMAT,
             id: String::new(),
-            started: Local::now().to_rfc3339_opts(SecondsFormat::Micros, false),
+            started: run::now(),
             metric,
             minimize,
             base: Base::new(runs_dir, (file, &draft), overrides, &own)?,
             space,
-            budget: budget.check()?,
+            budget,
             seeds,
             output: None,
         })

@@ -14,6 +14,9 @@ const GOOD_SHARE: f64 = 0.1;
 /// The best of this many draws is taken. With more, trials that know nearly the same would be nearly the same.
 const CANDIDATES: usize = 12;
 
+/// One in so many trials lies amid the best so many: an eighth of those known, and four at least.
+const CENTRE: (usize, usize, usize) = (6, 8, 4);
+
 /// How many of the first trials this one learns from, and so waits for. That it never uses a later
 /// one, even if that has ended, is what makes a search the same with any number of jobs.
 pub(super) fn known_to(trial: usize) -> usize {
@@ -52,17 +55,60 @@ pub(super) fn draw(
     space.iter().enumerate().map(position).collect()
 }
 
+/// The mean of the best trials' positions, if it is this trial's turn for that. Each of them is off in
+/// some keys by chance, and their mean less so.
+pub(super) fn centre(
+    space: &[Dimension],
+    ranked: &[&[Option<f64>]],
+    trial: usize,
+) -> Option<Vec<f64>> {
+    let (every, share, least) = CENTRE;
+    if ranked.len() < 2 * FIRST_KNOWN || !(trial + 1).is_multiple_of(every) {
+        return None;
+    }
+    let best = &ranked[..(ranked.len() / share).max(least)];
+    let position = |(index, dimension): (usize, &Dimension)| {
+        let known = best.iter().filter_map(|positions| *positions.get(index)?);
+        let all = Vec::from_iter(known.filter(|at| (0.0..1.0).contains(at)));
+        match dimension.categories() {
+            Some(_) => {
+                let uses = |&at: &f64| {
+                    all.iter().filter(move |&&own| dimension.at(own) == dimension.at(at))
+                };
+                all.iter().copied().rev().max_by_key(|at| uses(at).count())
+            }
+            None => (!all.is_empty()).then(|| all.iter().sum::<f64>() / all.len() as f64),
+        }
+    };
+    space.iter().enumerate().map(position).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::config::Config;
     use crate::math::random::{Purpose, stream};
 
+    fn space() -> [Dimension; 2] {
+        let own = Config::from_yaml("env: {id: X}").unwrap();
+        ["ppo.lambda=0..1", "model.activation=tanh,relu,elu"]
+            .map(|argument| Dimension::parse(argument, &own).unwrap())
+    }
+
+    #[test]
+    fn the_centre_has_the_mean_of_the_best_numbers_and_their_commonest_choice() {
+        let best = [(Some(0.25), 0.5), (None, 0.9), (Some(0.5), 0.1), (Some(0.0), 0.8)];
+        let best = best.map(|(number, choice)| [number, Some(choice)]);
+        let mut ranked = Vec::from_iter(best.iter().map(|at| &at[..]));
+        assert_eq!(centre(&space(), &ranked, 11), None);
+        ranked.resize(16, &[Some(0.9), Some(0.1)]);
+        assert_eq!(centre(&space(), &ranked, 23), Some(vec![0.25, 0.9]));
+        assert_eq!(centre(&space(), &ranked, 24), None);
+    }
+
     #[test]
     fn draws_gather_where_the_best_trials_lie() {
-        let own = Config::from_yaml("env: {id: X}").unwrap();
-        let space = ["ppo.lambda=0..1", "model.activation=tanh,relu,elu"]
-            .map(|argument| Dimension::parse(argument, &own).unwrap());
+        let space = space();
         let random = &mut stream(0, 0, Purpose::Search);
         let cost = |at: &[f64]| (at[0] - 0.2).abs() + f64::from(at[1] < 2.0 / 3.0);
         let mut known = Vec::from_iter((0..60).map(|_| draw(&space, &[], random)));

@@ -45,12 +45,10 @@ impl Search {
             self.record(Event::Closed)?;
         }
         let number = self.journal.trials.len();
-        let have_ended =
-            |count: usize| self.journal.trials[..count].iter().all(|trial| trial.end.is_some());
         if self.is_full() {
-            let is_free = |task: &Task| have_ended(number) && !busy.contains(task);
-            return Ok(self.missing_repeats().into_iter().find(is_free));
-        } else if !have_ended(sampler::known_to(number)) {
+            let repeats = if self.have_ended(number) { self.missing_repeats() } else { vec![] };
+            return Ok(repeats.into_iter().find(|task| !busy.contains(task)));
+        } else if !self.have_ended(sampler::known_to(number)) {
             return Ok(None);
         }
         let Some((overrides, positions)) = self.propose(number) else {
@@ -60,6 +58,17 @@ impl Search {
         };
         self.record(Event::Drawn { trial: number, overrides, positions })?;
         Ok(Some(Task::Trial(number)))
+    }
+
+    fn have_ended(&self, count: usize) -> bool {
+        self.journal.trials[..count].iter().all(|trial| trial.end.is_some())
+    }
+
+    /// Whether nothing is left to train.
+    pub(super) fn is_done(&self) -> bool {
+        self.is_full()
+            && self.have_ended(self.journal.trials.len())
+            && self.missing_repeats().is_empty()
     }
 
     /// Whether it has drawn its last trial.
@@ -93,7 +102,8 @@ impl Search {
         let random = &mut stream(self.own.seed, number, Purpose::Search);
         let guides = std::iter::repeat_n(&ranked[..], DRAWS[0])
             .chain(std::iter::repeat_n(&[][..], DRAWS[1]));
-        guides.map(|known| sampler::draw(space, known, random)).find_map(|positions| {
+        let drawn = guides.map(|known| sampler::draw(space, known, random));
+        sampler::centre(space, &ranked, number).into_iter().chain(drawn).find_map(|positions| {
             let overrides =
                 Vec::from_iter(space.iter().zip(&positions).map(|(own, at)| own.at(*at)));
             let is_new = !tried.contains(&overrides[..])

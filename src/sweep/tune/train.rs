@@ -41,7 +41,7 @@ impl Search {
             if let Some((job, mut ended)) = pool.turn(|job| self.arguments(job.task))? {
                 display.warn_once(std::mem::take(&mut ended.warnings));
                 if self.was_disturbed(&job, &ended, &mut display) {
-                    pool.waiting.push_back(Job { is_retry: true, ..job });
+                    pool.waiting.push_back(Job { began: Instant::now(), is_retry: true, ..job });
                 } else if job.task == Task::Trial(0) && ended.was_refused() {
                     // Other settings will not make the algorithm fit, or find the GPU.
                     return Err(Error::input(ended.error));

@@ -3,22 +3,23 @@
 use std::cmp::Ordering;
 
 /// The share of its steps, after any warm-up, at which a trial is scored. It has the schedules of a whole run throughout.
-pub(super) const STAGES: [f64; 3] = [0.25, 0.5, 1.0];
-/// Of the trials that end a stage, the share that goes on.
-const KEPT: f64 = 0.25;
+/// Earlier scores would favour settings that learn fast over those that end well.
+pub(super) const STAGES: [f64; 3] = [0.3, 0.6, 1.0];
+/// Of the trials that end each stage but the last, the share that goes on.
+const KEPT: [f64; 2] = [0.25, 0.5];
 /// A trial is held against no more than this many before it, since trials get better as a search goes on.
 const RIVALS: usize = 12;
 
 /// Whether a trial runs to its end whatever it scores. Early scores can mislead: on Pendulum a policy
 /// gets worse before it gets good, and a search that stopped all such would breed ones that learn nothing.
 pub(super) fn is_spared(trial: usize) -> bool {
-    trial < 8 || trial.is_multiple_of(6)
+    trial < 4 || trial.is_multiple_of(10)
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Score {
     pub steps: u64,
-    /// NaN for a stage in which the metric was not logged.
+    /// NaN for a stage in which the metric was not logged, which [`Order`] puts last.
     pub value: f64,
 }
 
@@ -113,7 +114,7 @@ impl Order {
                 }
                 order => order.is_lt(),
             };
-        let places = (KEPT * (rivals.clone().count() + 1) as f64).ceil() as usize;
+        let places = (KEPT[stage] * (rivals.clone().count() + 1) as f64).ceil() as usize;
         Some(rivals.filter(is_ahead).count() < places)
     }
 }
@@ -146,6 +147,15 @@ mod tests {
         assert_eq!(verdicts(&[5.0, 3.0, 4.0, 9.0, 1.0, 6.0], true), "++--+-");
         assert_eq!(verdicts(&[-200.0; 8], false), "+---+---");
         assert_eq!(verdicts(&[f64::NAN, f64::NAN, 9.0, f64::NAN], true), "+-+-");
+    }
+
+    #[test]
+    fn half_go_on_from_the_second_stage() {
+        let goes_on = |own: f64| {
+            let trials = [7.0, 5.0, 3.0, own].map(|value| trial(&[9.0, value]));
+            Order { minimize: false }.goes_on(&trials).unwrap()
+        };
+        assert_eq!([8.0, 6.0, 4.0].map(goes_on), [true, true, false]);
     }
 
     #[test]
