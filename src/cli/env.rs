@@ -95,7 +95,8 @@ fn describe(report: &Report) -> String {
         let when = match mode.as_str() {
             "nextstep" => "on the step after its end",
             "samestep" => "in the step of its end",
-            _ => "when rlkit resets it",
+            "disabled" => "when rlkit resets it",
+            _ => "in a way that only an episode's end can show",
         };
         rows.insert(2, ("batch", format!("an episode is followed by the next {when}")));
     }

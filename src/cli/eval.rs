@@ -24,11 +24,12 @@ use crate::{Error, Result};
 
 const DEFAULT_EPISODES: usize = 20;
 /// The rest of a config describes the policy, which is fixed by now.
-const CHANGEABLE: [&str; 10] = [
+const CHANGEABLE: [&str; 11] = [
     "env.id",
     "env.kwargs",
     "env.wrappers",
     "env.vector",
+    "env.autoreset",
     "env.timeout",
     "env.index_kwarg",
     "workers.processes",
@@ -87,14 +88,14 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         ));
     }
     let (run, checkpoint) = store::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
-    let (config, step) = (settings(&run, &checkpoint.config, &arguments)?, checkpoint.label.step);
+    let (settings, step) = (settings(&run, &checkpoint.config, &arguments)?, checkpoint.label.step);
     let mut video = arguments.video.as_deref().map(Video::new).transpose()?;
     let mut dataset = arguments.dataset.as_deref().map(Dataset::new).transpose()?;
-    let mut bar = Bar::new(arguments.episodes(&config));
+    let mut bar = Bar::new(arguments.episodes(&settings.config));
     let mut spectators: Vec<&mut dyn Spectator> = vec![&mut bar];
     spectators.extend(video.as_mut().map(|video| video as &mut dyn Spectator));
     spectators.extend(dataset.as_mut().map(|dataset| dataset as &mut dyn Spectator));
-    let evaluation = evaluate(&run, &checkpoint, &config, &arguments, spectators)?;
+    let evaluation = evaluate(&run, &checkpoint, &settings, &arguments, spectators)?;
     drop(bar);
     let saved = [video.map(Video::save), dataset.map(Dataset::save)];
     for (path, written) in
@@ -124,8 +125,8 @@ fn run_sweep(dir: &Path, arguments: &Arguments, global: &Global) -> Result<ExitC
     let total = finished.runs.len();
     let (ranking, failures) = finished.rank(|run| {
         let checkpoint = Checkpoints::of(run.dir()).load(arguments.checkpoint)?;
-        let config = settings(run, &checkpoint.config, arguments)?;
-        evaluate(run, &checkpoint, &config, arguments, vec![])
+        let settings = settings(run, &checkpoint.config, arguments)?;
+        evaluate(run, &checkpoint, &settings, arguments, vec![])
     })?;
     if failures.iter().filter(|failure| failure.refused).count() == total {
         return Err(Error::input(&failures[0].error));
@@ -154,14 +155,15 @@ impl Arguments {
 
 fn evaluate(
     run: &Run,
-    Checkpoint { label, config: trained, policy, .. }: &Checkpoint,
-    config: &Config,
+    Checkpoint { config: trained, policy, snapshot, .. }: &Checkpoint,
+    Settings { config, is_same_task }: &Settings,
     arguments: &Arguments,
     spectators: Vec<&mut dyn Spectator>,
 ) -> Result<Evaluation> {
     let game = Match {
         policy,
-        step: label.step,
+        snapshot,
+        is_same_task: *is_same_task,
         config,
         waiting: &remind,
         source: &Source::default(),
@@ -184,16 +186,24 @@ fn evaluate(
     Ok(play(&game, &mut all)?.expect("nobody here abandons a match"))
 }
 
-/// The config to play under. The backend that trained is no reason to ask for torch: a policy from a
-/// GPU plays on a build without libtorch.
-fn settings(run: &Run, trained: &Config, arguments: &Arguments) -> Result<Config> {
+/// What to play under.
+struct Settings {
+    config: Config,
+    /// Whether neither `eval.env` nor the command names another task than training's.
+    is_same_task: bool,
+}
+
+/// The backend that trained is no reason to ask for torch: a policy from a GPU plays on a build
+/// without libtorch.
+fn settings(run: &Run, trained: &Config, arguments: &Arguments) -> Result<Settings> {
     let portable = trained.with(&["backend=auto", "devices=cpu", "eval.every=null"])?;
     let overrides =
         arguments.env.iter().map(|id| env_override(id)).chain(arguments.overrides.iter().cloned());
     // `eval.env` is laid over the run's `env`, but the command's `env` over both.
     let (first, second): (Vec<_>, Vec<_>) =
         overrides.partition(|own| own.trim().starts_with("eval"));
-    let mut config = portable.with(&first)?.for_evaluation().with(&second)?;
+    let asked = portable.with(&first)?;
+    let mut config = asked.for_evaluation().with(&second)?;
     if let Some(fixed) = portable
         .for_evaluation()
         .differences(&config)
@@ -208,7 +218,12 @@ fn settings(run: &Run, trained: &Config, arguments: &Arguments) -> Result<Config
         return Err(config.refuse(&[&fixed.key], problem).hint(hint));
     }
     find_environment(run, &mut config);
-    Ok(config)
+    let (now, then) = (&config.env, &trained.env);
+    // What had no name may have got one since.
+    let is_same_task = !asked.has_eval_env()
+        && (now.id == then.id || then.id.starts_with(crate::host::PREFIX))
+        && (&now.kwargs, &now.wrappers, now.vector) == (&then.kwargs, &then.wrappers, then.vector);
+    Ok(Settings { config, is_same_task })
 }
 
 /// Shows how far it has come: in place on a terminal, and elsewhere as a line now and then.

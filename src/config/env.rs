@@ -5,6 +5,18 @@ use serde_json::{Map, Value};
 use super::Config;
 use crate::Result;
 
+choice! {
+    /// When a batch begins an environment's next episode.
+    Autoreset {
+        /// In the step after the end, which ignores its action.
+        NextStep,
+        /// In the step that ends the episode.
+        SameStep,
+        /// When it is reset with a `reset_mask`.
+        Disabled,
+    }
+}
+
 section! {
     /// The `env` keys.
     EnvConfig {
@@ -22,6 +34,8 @@ section! {
         index_kwarg: Option<String> = None,
         /// Whether the environment is itself a batch, of `workers.envs`.
         vector: bool = false,
+        /// For a batch that neither declares its mode nor shows it.
+        autoreset: Option<Autoreset> = None,
     }
 }
 

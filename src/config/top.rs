@@ -70,12 +70,13 @@ choice! {
 
 /// The keys, and sections, that a resume may change under any algorithm. None of them alters how a
 /// run learns, beyond its rounding.
-const ADJUSTABLE: [&str; 10] = [
+const ADJUSTABLE: [&str; 11] = [
     "steps",
     "backend",
     "devices",
     "model.precision",
     "env.timeout",
+    "env.autoreset",
     "workers.processes",
     "eval.",
     "checkpoint.",

@@ -86,6 +86,8 @@ pub(crate) struct Stepped {
     /// The last observation of each episode that has just ended. Other rows are stale.
     pub finals: Observations,
     pub rewards: Vec<f64>,
+    /// The task's own rewards, where `rewards` may be clipped or normalised. Otherwise empty.
+    pub scores: Vec<f64>,
     pub outcomes: Vec<Outcome>,
     /// The actions allowed next, [`Spec::mask_width`] to a row.
     pub masks: Vec<bool>,
@@ -100,7 +102,8 @@ pub(crate) struct Stepped {
     /// `observations` are stale. Both are empty where none ever does.
     pub idle: Vec<bool>,
     pub absent: Vec<bool>,
-    /// Whether each environment's episode has ended, where that is not its one row's outcome.
+    /// Whether each environment's episode has ended, where that is not its one row's outcome: it has
+    /// many agents, or is a game whose lives are learnt from as episodes.
     pub ends: Vec<bool>,
 }
 
@@ -112,6 +115,7 @@ impl Stepped {
             observations: Observations::zeros(spec.observation, rows),
             finals: Observations::zeros(spec.observation, rows),
             rewards: vec![0.0; rows],
+            scores: vec![],
             outcomes: vec![Outcome::Running; rows],
             masks: vec![true; rows * spec.mask_width()],
             final_masks: vec![true; rows * spec.mask_width()],
@@ -218,6 +222,14 @@ impl NewActions {
     }
 }
 
+/// Training's environments, as of the policy that is evaluated.
+pub(crate) struct Trained {
+    /// Each worker's [`Saved::state`]. There is none before the first round.
+    pub states: Vec<Vec<u8>>,
+    /// Whether evaluation has no settings of its own, and so plays the level that those have reached.
+    pub is_same_task: bool,
+}
+
 /// How saved environments came back. By default, exactly.
 #[derive(Default)]
 pub(crate) struct Restored {
@@ -278,6 +290,14 @@ pub(crate) trait Batch: Send {
     /// Goes back to a saved state, whether freshly made or already stepped. The caller keeps the
     /// observations and masks that go with it.
     fn restore(&mut self, state: &[u8], actions: &[Rope]) -> Result<Restored, Fault>;
+
+    /// Before an evaluation's first reset: takes over what outlasts training's episodes.
+    fn inherit(&mut self, trained: &Trained) -> Result<(), Fault>;
+
+    /// If it is a batch itself: how it begins new episodes, as far as that is known by now.
+    fn autoreset(&mut self) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
 
     /// A picture of the first environment, if it can draw one.
     fn render(&mut self) -> Result<Option<Frame>>;

@@ -12,7 +12,7 @@ pub(crate) struct Unfinished {
     pub discounted: f64,
 }
 
-/// A whole one, in raw rewards. Both are means over the agents that took part.
+/// A whole one, in the task's own rewards. Both are means over the agents that took part.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Episode {
     pub total: f64,
@@ -34,9 +34,10 @@ impl Stepped {
     /// Adds this step to each row's episode. `ended` hears of each that is over, and of whose it was.
     #[inline]
     pub fn tally(&self, rows: &mut [Unfinished], mut ended: impl FnMut(usize, Episode)) {
+        let scores = if self.scores.is_empty() { &self.rewards } else { &self.scores };
         for (row, (own, outcome)) in rows.iter_mut().zip(&self.outcomes).enumerate() {
             if !self.is_idle(row) {
-                (own.total, own.length) = (own.total + self.rewards[row], own.length + 1);
+                (own.total, own.length) = (own.total + scores[row], own.length + 1);
                 if *outcome != Outcome::Running && self.ends.is_empty() {
                     ended(row, Episode::take(std::slice::from_mut(own)));
                 }

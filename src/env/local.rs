@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::batch::{Batch, Fault, Progress, Request, Restored, Saved, Stepped};
+use super::batch::{Batch, Fault, Progress, Request, Restored, Saved, Stepped, Trained};
 use super::{Action, Env, EnvError, Frame, Observations, Spec, sealed};
 use crate::env::Outcome;
 use crate::math::random::episode_seed;
@@ -195,6 +195,19 @@ impl<E: Env> Batch for Local<E> {
             }
         }
         Ok(restored)
+    }
+
+    fn inherit(&mut self, trained: &Trained) -> Result<(), Fault> {
+        let states = trained.states.iter().filter(|_| trained.is_same_task);
+        let saved = states.filter_map(|state| rmp_serde::from_slice::<Vec<SavedSlot>>(state).ok());
+        let saved = Vec::from_iter(saved.flatten().filter_map(|slot| slot.env));
+        let count = self.slots.len();
+        for (index, slot) in self.slots.iter_mut().enumerate() {
+            if let Some(state) = saved.get(index * saved.len() / count) {
+                slot.env.restore(state).map_err(fault(index))?;
+            }
+        }
+        Ok(())
     }
 
     fn render(&mut self) -> Result<Option<Frame>> {

@@ -49,7 +49,8 @@ pub trait Env: Send {
     fn progress(&mut self, _step: u64, _total: u64) {}
 
     /// The current state, for [`restore`](Self::restore). Without it, a resumed run starts new
-    /// episodes and so differs from an unbroken one.
+    /// episodes and so differs from an unbroken one. An evaluation restores it before its first
+    /// reset, and so plays the level that a curriculum has reached.
     fn save(&self) -> Option<Vec<u8>> {
         None
     }

@@ -7,20 +7,22 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::config::{Config, Device};
-use crate::env::batch::{Batch, Fault, Progress, Request, Stepped, Waiting};
+use crate::env::batch::{Batch, Fault, Progress, Request, Stepped, Trained, Waiting};
 use crate::env::episode::{Episode, Unfinished};
+use crate::env::gym::has_batch_state;
 use crate::env::{Observations, Source};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, environment_seeds, stream};
 use crate::nn::{self, Backend, Placement};
 use crate::policy::{Actor, Policy, Runner, check_fit};
+use crate::run::checkpoint::Snapshot;
 use crate::terminal::{grouped, one_line, warn};
 
 /// An episode that lasts this long is taken never to end. Atari's own limit is 108,000 frames.
 pub(crate) const MAX_EPISODE_STEPS: u64 = 200_000;
 
-/// How a policy did over whole episodes, in raw rewards.
+/// How a policy did over whole episodes, in the task's own rewards.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
@@ -43,8 +45,10 @@ pub struct Evaluation {
 /// What to play.
 pub(crate) struct Match<'a> {
     pub policy: &'a Policy,
-    /// The step that it was trained to.
-    pub step: u64,
+    /// Training, as of that policy.
+    pub snapshot: &'a Snapshot,
+    /// As in [`Trained`].
+    pub is_same_task: bool,
     /// With `eval.env` [applied](Config::for_evaluation).
     pub config: &'a Config,
     pub source: &'a Source,
@@ -117,12 +121,17 @@ pub(crate) fn play(
         (false, false) => (trained_with.min(32), usize::MAX),
         (false, true) => (32, usize::MAX),
     };
-    let envs = envs.min(episodes);
+    // A built-in environment has nothing that outlasts an episode.
+    let states = if source.is_built_in(config) { vec![] } else { game.snapshot.environments()? };
+    let trained = Trained { states, is_same_task: game.is_same_task };
+    // What a batch has saved fits only one of its own size.
+    let envs = if has_batch_state(&trained) { envs } else { envs.min(episodes) };
     backend.prepare(&[Device::Cpu])?;
     let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
     let render = spectators.iter().any(|spectator| spectator.renders());
     let (halt, waiting) = (game.halt.clone(), game.waiting);
-    let (processes, request) = (envs.div_ceil(in_one_process), request(config, &seeds, game.step));
+    let (processes, request) =
+        (envs.div_ceil(in_one_process), request(config, &seeds, game.snapshot.step));
     let mut batch = source.open(&Request { processes, render, halt, waiting, ..request })?;
     check_fit(&policy.model, batch.spec())?;
 
@@ -138,6 +147,7 @@ pub(crate) fn play(
     let mut noise = game.stochastic.then(|| stream(seed, 0, Purpose::EvalActions));
 
     let failed = |fault: Fault| fault.located("evaluation", &config.env.id, None);
+    batch.inherit(&trained).map_err(failed)?;
     batch.reset(&mut stepped).and_then(|()| actor.begin(&mut stepped)).map_err(failed)?;
     spectators.iter_mut().try_for_each(|spectator| spectator.start(&mut *batch))?;
     let mut score = Score::new(episodes, envs, &stepped);
@@ -180,9 +190,11 @@ struct Score {
 impl Score {
     fn new(episodes: usize, envs: usize, stepped: &Stepped) -> Self {
         Self {
-            playing: (0..envs).map(|index| ((episodes - index).div_ceil(envs), 0)).collect(),
+            playing: (0..envs)
+                .map(|index| (episodes.saturating_sub(index).div_ceil(envs), 0))
+                .collect(),
             rows: vec![Unfinished::default(); stepped.rewards.len()],
-            counted: vec![true; envs],
+            counted: (0..envs).map(|index| index < episodes).collect(),
             returns: vec![],
             steps: 0.0,
             info: vec![vec![]; stepped.info_keys],

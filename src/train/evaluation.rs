@@ -24,7 +24,8 @@ pub(super) fn play(plan: &Plan, state: &State, mailbox: &Mailbox) -> Result<Opti
     let policy = &state.policy;
     let game = Match {
         policy,
-        step: state.step(),
+        snapshot: &state.snapshot,
+        is_same_task: !config.has_eval_env(),
         config: &config.for_evaluation(),
         source: &source.for_evaluation(config)?,
         waiting: &|_, what| {

@@ -1,5 +1,7 @@
 //! Environments that are batches themselves: `env.vector`.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use crate::curriculum::DQN;
@@ -116,11 +118,13 @@ fn a_batch_that_wastes_no_step_learns_the_weights_of_separate_copies() {
 fn every_mode_gives_whole_episodes_with_their_masks_and_metrics() {
     let sandbox = project();
     let info = "log.info={t: sum, costs.fuel: max, even: mean}";
-    for (mode, more) in MODES.into_iter().zip(["listed: true", "forked: true", "listed: false"]) {
-        let kwargs = format!("env.kwargs={{name: Clock, mode: {mode}, {more}}}");
-        sandbox.json(&small(mode, &["--env=batched.py:of", VECTOR, &kwargs, info]));
+    let forms = MODES.into_iter().zip(["listed: true", "forked: true", "listed: false"]);
+    for (index, (mode, more)) in forms.chain([("SameStep", "listed: true")]).enumerate() {
+        let (id, kwargs) =
+            (&format!("run{index}"), format!("env.kwargs={{name: Clock, mode: {mode}, {more}}}"));
+        sandbox.json(&small(id, &["--env=batched.py:of", VECTOR, &kwargs, info]));
         let played =
-            sandbox.json(&["eval", mode, "--stochastic", "--episodes=30", "--dataset=data.npz"]);
+            sandbox.json(&["eval", id, "--stochastic", "--episodes=30", "--dataset=data.npz"]);
         let checks = format!(
             "played = {played}
 ends = np.flatnonzero(data['terminations'] | data['truncations'])
@@ -234,18 +238,64 @@ fn gymnasiums_batch_and_envpools_learn_cartpole() {
         // A random policy lasts 22 steps.
         assert!(played["return_mean"].as_f64().unwrap() > 200.0, "{id}: {played}");
     }
-    let said =
-        stderr(&project().exits(0, &small("run", &["--env=batched.py:unseeded_pool", VECTOR])));
-    assert_says(&said, &["EnvPool has its default seed"]);
 }
 
 #[test]
-fn ales_batch_trains_and_warns_of_its_clipped_score() {
-    let small_frames =
-        "env.kwargs={img_height: 12, img_width: 12, max_num_frames_per_episode: 200}";
-    let pong = ["--env=ALE/Pong-v5", VECTOR, small_frames, "workers.count=1", "eval.episodes=2"];
-    let output = project().exits(0, &small("run", &pong));
-    assert_says(&stderr(&output), &["`env.kwargs.reward_clipping`"]);
+fn a_pool_without_a_seed_differs_by_run_and_by_worker_and_repeats() {
+    let sandbox = project();
+    let starts = |id, seed| {
+        let pool = ["--env=batched.py:unseeded_pool", VECTOR, "steps=64", seed];
+        sandbox.json(&small(id, &pool));
+        let starts: HashSet<String> = sandbox.read("starts").lines().map(Into::into).collect();
+        std::fs::remove_file(sandbox.path("starts")).unwrap();
+        starts
+    };
+    let (first, other) = (starts("first", "seed=0"), starts("other", "seed=1"));
+    assert_eq!(first.union(&other).count(), 2 * 2 * 2);
+    assert_eq!(starts("again", "seed=0"), first);
+}
+
+#[test]
+fn a_batch_that_shows_its_mode_is_as_one_that_declares_it() {
+    let sandbox = project();
+    let batch = ["train", "--env=by_default.py:ResetsAtOnce", VECTOR, "steps=5e4"];
+    let train = |more| sandbox.json(&[&batch[..], &["eval.episodes=320"], more].concat());
+    let runs = [["seed=0"], ["seed=1"], ["seed=2"]].each_ref().map(|seed| train(seed));
+    for played in runs.iter().map(|run| &run["evaluation"]) {
+        assert_eq!([&played["length_mean"], &played["return_mean"]], [3.0; 2], "{played}");
+    }
+    let declared = train(&["seed=0", "env.kwargs.declare=true"]);
+    assert_eq!(declared["weights_sha256"], runs[0]["weights_sha256"]);
+}
+
+#[test]
+fn a_mode_is_shown_or_given_and_never_guessed() {
+    let sandbox = project();
+    let silent = ["train", "--config=small.yaml", "--env=batched.py:Silent", VECTOR];
+    let train = |more: &[&'static str]| [&silent[..], &["eval.episodes=8"], more].concat();
+    for settings in [
+        &["env.kwargs.final=final_observation"][..],
+        &["env.kwargs={final: terminal_observation, listed: true}"],
+        &["env.kwargs.listed=true", "env.autoreset=same_step"],
+        &["env.kwargs.waits=true", "env.autoreset=next_step"],
+    ] {
+        // Of the two environments, one takes three steps and the other four.
+        let played = &sandbox.json(&train(settings))["evaluation"];
+        assert_eq!([&played["length_mean"], &played["return_mean"]], [3.5, 102.5], "{settings:?}");
+    }
+    for kwargs in ["env.kwargs.listed=true", "env.kwargs.waits=true"] {
+        let said = sandbox.refusal(&train(&[kwargs]));
+        assert_says(&said, &["`env.autoreset`", "same_step", "next_step"]);
+    }
+    let resumed = sandbox.json(&["train", "--resume=latest", "env.autoreset=next_step"]);
+    assert_eq!(resumed["evaluation"]["return_mean"], 102.5);
+
+    let check = ["env", "check", silent[2], VECTOR];
+    assert_says(&sandbox.refusal(&check), &["`env.autoreset`"]);
+    let checked = sandbox.json(&[&check[..], &["env.kwargs.final=final_obs"]].concat());
+    assert_eq!(checked["autoreset"], "samestep");
+    let contradicted = ["--env=batched.py:Drift", VECTOR, "env.autoreset=same_step"];
+    assert_says(&sandbox.refusal(&small("run", &contradicted)), &["`env.autoreset`", "declares"]);
 }
 
 #[test]

@@ -66,13 +66,13 @@ fn each_copy_has_its_number_and_is_told_the_step_before_each_reset() {
     // Rounds of 64 steps, in which each copy takes 16 and so ends one or two episodes of 10.
     let (save, restore) = (json!(["save"]), json!(["restore"]));
     assert_eq!(told(3), json!([save, [0, 128], save, [0, 128], save, [64, 128], save, [64, 128]]));
-    assert_eq!(told(5), json!([[128, 128], [128, 128]]));
+    assert_eq!(told(5), json!([restore, [128, 128], restore, [128, 128]]));
     assert!(!sandbox.path("told-6").exists());
 
     sandbox.json(&["train", "--resume=run", "steps=192", "eval.episodes=0"]);
     assert_eq!(told(3), json!([restore, save, [64, 128], save, [128, 192]]));
     sandbox.json(&["eval", "run", "--checkpoint=128", "--episodes=2"]);
-    assert_eq!(told(5)[0], json!([128, 128]));
+    assert_eq!(told(5)[1], json!([128, 128]));
 }
 
 #[test]
@@ -115,28 +115,49 @@ fn saved_state_outlasts_an_episode_that_cannot_be_replayed() {
 }
 
 #[test]
-fn a_resume_that_loses_state_names_it() {
+fn a_curriculum_in_a_plain_attribute_resumes_bit_for_bit() {
+    for seed in ["seed=0", "seed=1", "seed=2"] {
+        // Each copy is in its 17th episode, and its 21st is the first that pays more.
+        let settings = ["env.id=as_written.py:Curriculum", seed];
+        assert_repeats_and_resumes(&settings, ["steps=640", "steps=1280"]);
+    }
+}
+
+#[test]
+fn plain_attributes_come_back_wherever_they_are_kept() {
+    for stop in ["steps=16", "steps=320"] {
+        let settings = ["env.id=changing.py:Showing", "workers.rollout=4", "ppo.minibatch=16"];
+        assert_repeats_and_resumes(&settings, [stop, "steps=480"]);
+    }
     let sandbox = project();
-    let resumed = |id: &str, algorithm: &[&str], steps| {
-        let env = format!("--env={id}");
-        let run = sandbox.json(&[&["train", &env], algorithm, &[steps]].concat());
+    let train = |id, steps| {
+        let arguments = ["train", "--id", id, "--env=changing.py:Showing", steps];
+        sandbox.json(&[&arguments[..], &DQN, &["dqn.exploration=ladder"]].concat())
+    };
+    let whole = train("whole", "steps=512");
+    train("part", "steps=256");
+    let resumed = sandbox.json(&["train", "--resume=part", "steps=512"]);
+    assert_eq!(resumed["weights_sha256"], whole["weights_sha256"]);
+}
+
+#[test]
+fn a_resume_names_the_state_that_it_could_not_keep() {
+    let sandbox = project();
+    let resumed = |id: &str| {
+        let run = sandbox.json(&["train", "--config=small.yaml", ONE, &format!("--env={id}")]);
         stderr(&sandbox.exits(0, &["train", "--resume", run["id"].as_str().unwrap(), "steps=512"]))
     };
-    let (ppo, methods) = (["--config=small.yaml", ONE], "`rlkit_save` and `rlkit_restore`");
-    for algorithm in [&ppo[..], &DQN] {
-        let said = resumed("as_written.py:Curriculum", algorithm, "steps=256");
-        assert_says(&said, &["started over with `episodes`, so", methods]);
-    }
-    let names = "`history`, `ended`, `changing.VISITS`, `Forgetful.total`, `stats.best`, `notes.resets`, so";
-    assert_says(&resumed("changing.py:Forgetful", &ppo, "steps=256"), &[names]);
+    let methods = "`rlkit_save` and `rlkit_restore`";
+    let said = resumed("changing.py:Hoarding");
+    assert_says(&said, &["started over with `large`, `objects`, so", methods]);
 
-    let source = "import as_written
-class Showing(as_written.Curriculum):
+    let source = "import changing
+class Showing(changing.Hoarding):
     def pay(self, action):
-        return self.episodes";
+        return len(self.objects)";
     sandbox.write("showing.py", source);
-    let said = resumed("showing.py:Showing", &ppo, "steps=256");
-    assert_says(&said, &["start new episodes", "differs is `episodes`;", methods]);
+    let said = resumed("showing.py:Showing");
+    assert_says(&said, &["start new episodes", "differs is `large`, `objects`;", methods]);
 }
 
 #[test]

@@ -70,11 +70,10 @@ fn an_image_that_is_flattened_is_named() {
 }
 
 #[test]
-fn a_normalising_wrapper_a_misspelt_method_and_a_swapped_reward_are_named() {
-    let wrapped = ["--env=forms.py:Muddled", "env.wrappers=[NormalizeObservation]"];
-    let found = warnings(&project(), &[&["--config=small.yaml"], &wrapped[..]].concat());
-    assert_eq!(found.len(), 3, "{found:?}");
-    let parts = ["`normalize.observations`", "`rlkit_progess` is never called", "in that order"];
+fn a_misspelt_method_and_a_swapped_reward_are_named() {
+    let found = warnings(&project(), &["--config=small.yaml", "--env=forms.py:Muddled"]);
+    assert_eq!(found.len(), 2, "{found:?}");
+    let parts = ["`rlkit_progess` is never called", "in that order"];
     assert_says(&found.join("\n"), &parts);
 }
 
@@ -162,10 +161,10 @@ fn env_check_tells_interference_carried_state_and_bad_seeding_apart() {
         ("changing.py:Ramp", json!([true, true, false, true]), json!(["steps"]), "`steps`"),
         ("as_written.py:SharedWorld", json!([true, true, true, false]), json!([]), "interfere"),
         (
-            "as_written.py:Curriculum",
+            "changing.py:Hoarding",
             json!([true, true, false, true]),
-            json!(["episodes"]),
-            "`episodes`",
+            json!(["large", "objects"]),
+            "`large`",
         ),
         (
             "changing.py:Forgetting",
@@ -183,6 +182,8 @@ fn env_check_tells_interference_carried_state_and_bad_seeding_apart() {
         assert_eq!(report["warnings"].as_array().unwrap().len(), 1, "{report}");
         assert_says(&stderr(&output), &["warning: ", warning]);
     }
+    let report = sandbox.json(&["env", "check", "--env=as_written.py:Curriculum"]);
+    assert_eq!(json!(keys.map(|key| &report[key])), json!([true, true, false, false]));
     let example = crate::sandbox::repository("examples/curriculum.yaml");
     let report = sandbox.json(&["env", "check", "--config", example.to_str().unwrap()]);
     assert_eq!(json!(keys.map(|key| &report[key])), json!([true, true, false, false]));

@@ -107,7 +107,7 @@ class GlobalNoise(Cue):
 
 
 class Curriculum(Cue):
-    """A resume warns that `episodes` has started over, and names the methods that would keep it."""
+    """Resumes bit for bit: `episodes` is plain data, which rlkit can keep without being asked."""
 
     episodes = 0
 
@@ -120,7 +120,7 @@ class Curriculum(Cue):
 
 
 class Setpoint(Cue):
-    """Warns that nearly every action is clipped, and names `model.squash`."""
+    """Returns more than 9 within 1e5 steps: bounds far from zero are like any others."""
 
     action_space = spaces.Box(30, 1000, (1,))
 

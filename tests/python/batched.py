@@ -92,6 +92,7 @@ class Lab(gym.Env):
 
     def __init__(self, num_envs=8, cash=3, library="numpy", single=True, final=True, batched=True):
         self.num_envs, self.cash, self.final = num_envs, cash, final
+        self.metadata = {} if final else {"autoreset_mode": "SameStep"}
         self.arrays = __import__(library, fromlist=["asarray"])
         own = spaces.Dict(policy=spaces.Box(0, 1, (1,))), spaces.Discrete(2)
         whole = [batch_space(space, num_envs) for space in own] if batched else own
@@ -169,6 +170,62 @@ class SavedDrift(Drift):
         self.x, self.over = state["x"], state["over"]
 
 
+class Silent(gym.vector.VectorEnv):
+    """Episodes of 3 steps and more, which pay 100 at the first and 1 at each other. It has no mode.
+
+    With `final`, the last observations are under that key. `listed` makes a list of its infos, as
+    SuperSuit does, which is empty while there is nothing to say.
+    """
+
+    single_observation_space = spaces.Box(0, 99, (1,))
+    single_action_space = spaces.Discrete(2)
+
+    def __init__(self, num_envs, waits=False, final=None, listed=False):
+        self.num_envs, self.waits, self.final, self.listed = num_envs, waits, final, listed
+        self.lengths = 3 + np.arange(num_envs)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = np.zeros(self.num_envs, int)
+        return self.t[:, None], [] if self.listed else {}
+
+    def step(self, actions):
+        self.t = np.where(self.t == self.lengths, 0, self.t + 1)
+        rewards, over = np.where(self.t == 1, 100, np.sign(self.t)), self.t == self.lengths
+        info = {self.final: self.t[:, None].copy(), f"_{self.final}": over} if self.final else {}
+        if self.listed:
+            each = [{self.final: [t]} if has and self.final else {} for t, has in zip(self.t, over)]
+            info = each if any(each) else []
+        if not self.waits:
+            self.t[over] = 0
+        return self.t[:, None], rewards, np.zeros_like(over), over, info
+
+
+class Levelled(gym.vector.VectorEnv):
+    """Pays its level, of which each environment has one that rises to 5, in episodes of one step."""
+
+    single_observation_space, single_action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def __init__(self, num_envs):
+        self.num_envs, self.metadata = num_envs, {"autoreset_mode": "SameStep"}
+        self.levels = np.zeros(num_envs)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(self.num_envs, int), {}
+
+    def step(self, actions):
+        self.levels = np.minimum(self.levels + 1, 5)
+        over = np.ones(self.num_envs, bool)
+        return self.reset()[0], self.levels, over, ~over, {}
+
+
+class SavedLevelled(Levelled):
+    def rlkit_save(self):
+        return self.levels
+
+    def rlkit_restore(self, levels):
+        self.levels[:] = levels
+
+
 def fixed(num_envs):
     return Drift(3)
 
@@ -176,7 +233,10 @@ def fixed(num_envs):
 def unseeded_pool(num_envs):
     import envpool
 
-    return envpool.make_gymnasium("CartPole-v1", num_envs=num_envs)
+    pool = envpool.make_gymnasium("CartPole-v1", num_envs=num_envs)
+    with open("starts", "a") as file:
+        file.write("".join(f"{start}\n" for start in pool.reset()[0].tolist()))
+    return pool
 
 
 gym.register("Lab-v0", Lab, kwargs={"cash": 2})

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 import types
-from collections import deque
+from collections import defaultdict, deque
 from pathlib import Path
 
 import gymnasium as gym
@@ -173,7 +173,7 @@ VISITS = {}
 
 
 class Forgetful(Cue):
-    """Keeps state in every usual place, though none of it shows. The rest must not be named."""
+    """Keeps state in every usual place, though none of it shows."""
 
     total = ended = 0
 
@@ -204,6 +204,67 @@ class Forgetting(Forgetful):
         self.history, self.notes.resets, Forgetful.total, visits = state
         VISITS.clear()
         VISITS.update(visits)
+
+
+class Showing(Forgetful):
+    """Shows all that state, and more. Only its first reset starts its simulator."""
+
+    is_started = False
+
+    def __init__(self):
+        super().__init__()
+        self.counts, self.board = defaultdict(int), np.zeros((3, 40))
+        self.row = self.board[1]
+
+    def reset(self, **kwargs):
+        if not self.is_started:
+            self.is_started, self.owner, self.simulator = True, os.getpid(), iter(int, 1)
+        assert self.owner == os.getpid() and next(self.simulator) == 0
+        super().reset(**kwargs)
+        self.bonus = Forgetful.total + len(VISITS)
+        self.t = int(self.np_random.integers(5))
+        return self.see(), {}
+
+    def pay(self, action):
+        self.counts[int(action), self.t] += 1
+        self.row[self.t] += action
+        own = len(self.history) + self.ended + self.stats.best.sum() + self.notes.resets
+        return action * np.sin(own + self.bonus + self.board.sum() + self.counts[1, self.t])
+
+
+class Hoarding(Cue):
+    """Has state that is too large to copy at each reset, and some that is not plain data."""
+
+    def __init__(self):
+        self.large, self.objects, self.episodes = [0] * 5000, [], 0
+
+    def reset(self, **kwargs):
+        self.large.append(0)
+        self.objects.append(Stats())
+        self.episodes += 1
+        return super().reset(**kwargs)
+
+
+class Climbing(Cue):
+    """Pays a tenth of its level at each step. That rises with each episode, from `level` to `top`."""
+
+    def __init__(self, level=0, top=4):
+        self.level, self.top = level, top
+
+    def reset(self, **kwargs):
+        self.level = min(self.level + 1, self.top)
+        return super().reset(**kwargs)
+
+    def pay(self, action):
+        return self.level / 10
+
+
+class SavedClimbing(Climbing):
+    def rlkit_save(self):
+        return self.level
+
+    def rlkit_restore(self, level):
+        self.level = level
 
 
 class Priced(Cue):

@@ -29,6 +29,11 @@ def package_of(creator: object) -> str:
     return str(getattr(creator, "__module__", "")).partition(".")[0]
 
 
+def gymnasium_names(value: object) -> set[str]:
+    """Those of Gymnasium's classes that `value` is an instance of."""
+    return {kind.__name__ for kind in type(value).__mro__ if package_of(kind) == "gymnasium"}
+
+
 def parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(creator).parameters)

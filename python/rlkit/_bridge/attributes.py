@@ -1,4 +1,4 @@
-"""Notices state that a resume has lost, by the attributes that the user's code holds.
+"""Notices state that a resume has lost: attributes of the user's that carried.py could not keep.
 
 They are read after every round, so large ones are only sampled. No code of the user's runs.
 """
@@ -45,6 +45,27 @@ def summary(value: Any, depth: int = 0) -> Any:
     return len(value), [summary(item, depth + 1) for item in itertools.islice(newest, MAX_ITEMS)]
 
 
+def is_users(value: Any, modules: Mapping[str, ModuleType]) -> bool:
+    """Whether it is an object of theirs, other than an environment."""
+    kind = type(value)
+    is_theirs = kind.__module__ in modules and bool(kind.__dictoffset__)
+    return kind is SimpleNamespace or is_theirs and not issubclass(kind, (type, gymnasium.Env))
+
+
+def find_globals(modules: Mapping[str, ModuleType]) -> Iterator[tuple[str, Any, str]]:
+    """The data in their modules and classes: the name of its owner, that owner, and its own name."""
+    for module_name, module in modules.items():
+        owners: dict[str, Any] = {module_name: module}
+        for name, value in vars(module).items():
+            if type(value) is not ModuleType and issubclass(type(value), type):
+                owners |= {name: value} if value.__module__ == module_name else {}
+        for owner_name, owner in owners.items():
+            for name, value in vars(owner).items():
+                is_data = issubclass(type(value), DATA) or is_users(value, modules)
+                if is_data and not name.startswith("__"):
+                    yield owner_name, owner, name
+
+
 class Attributes:
     """Those of one copy, of its own objects, and of the user's modules and classes."""
 
@@ -53,30 +74,12 @@ class Attributes:
         self.modules = modules
         own = [layer for layer in layers(env) if not is_stock(type(layer))]
         self.layers = [one for one in own if even_saved or not hasattr(type(one), "rlkit_save")]
-        self.globals = list(self.find_globals()) if len(self.layers) == len(own) else []
+        self.globals = list(find_globals(modules)) if len(self.layers) == len(own) else []
         self.at_start = self.read()
-
-    def find_globals(self) -> Iterator[tuple[str, Mapping[str, Any], str]]:
-        for module_name, module in self.modules.items():
-            owners: dict[str, Any] = {module_name: module}
-            for name, value in vars(module).items():
-                if type(value) is not ModuleType and issubclass(type(value), type):
-                    owners |= {name: value} if value.__module__ == module_name else {}
-            for owner_name, owner in owners.items():
-                for name, value in vars(owner).items():
-                    is_data = issubclass(type(value), DATA) or self.is_users(value)
-                    if is_data and not name.startswith("__"):
-                        yield f"{owner_name}.{name}", vars(owner), name
-
-    def is_users(self, value: Any) -> bool:
-        """Whether it is an object of theirs, other than an environment."""
-        kind = type(value)
-        is_theirs = kind.__module__ in self.modules and bool(kind.__dictoffset__)
-        return kind is SimpleNamespace or is_theirs and not issubclass(kind, (type, gymnasium.Env))
 
     def read(self) -> dict[str, Any]:
         waiting = [item for one in self.layers for item in getattr(one, "__dict__", {}).items()]
-        waiting += [(label, owner.get(name)) for label, owner, name in self.globals]
+        waiting += [(f"{label}.{name}", vars(own).get(name)) for label, own, name in self.globals]
         found: dict[str, Any] = {}
         seen: set[int] = set()
         for name, value in itertools.islice(waiting, MAX_ATTRIBUTES):
@@ -85,7 +88,7 @@ class Attributes:
             if issubclass(type(value), DATA):
                 # A wrapper may use the same name as what it wraps.
                 found[name] = (found[name], summary(value)) if name in found else summary(value)
-            elif self.is_users(value) and id(value) not in seen:
+            elif is_users(value, self.modules) and id(value) not in seen:
                 seen.add(id(value))
                 waiting += [(f"{name}.{key}", item) for key, item in vars(value).items()]
         return found

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from . import atari
+from .carried import Carried, in_modules
 from .generators import Generators, Search
 from .hooks import Hooks, methods
 from .metrics import Metrics
+from .normalizers import Normalizers
 from .problems import Problem, malformed_step
 from .rows import Rows
+from .scores import tap_copies
 from .streams import Switch
 from .suspects import LATE_MASK, SWAPPED, is_amount
 from .values import RUNNING, TERMINATED, Array, as_reward, outcome_of, reset
@@ -36,7 +40,15 @@ class Copies(Rows):
         self.bookmarks: list[str | None] = [None] * len(envs)
         hooks = [Hooks(env, request["training"]) for env in envs]
         self.hooks = hooks if any(own.exist for own in hooks) else []
-        # For copies with hooks, the order in which their episodes began.
+        self.is_saved: bool = request["training"]
+        self.carried: list[Carried] = []
+        normalizers = [Normalizers(env) for env in envs]
+        self.normalizers = normalizers if any(own.exist for own in normalizers) else []
+        self.taps = tap_copies(envs)
+        self.is_scored = bool(self.taps)
+        # The seed of the reset that the first copy is given below.
+        self.trial_seed: int | None = None
+        # The order in which their episodes began.
         self.order, self.episodes = [0] * len(envs), itertools.count()
         self.expects_flags = True
 
@@ -46,6 +58,7 @@ class Copies(Rows):
             return
         hooks[0].before_reset(*request["run"])
         observation, info = reset(first, request["seed"])
+        self.trial_seed = request["seed"]
         self.share(request, memory, self.offers_mask(observation, info))
         self.write_start(0, observation, info, with_mask=False)
 
@@ -59,16 +72,47 @@ class Copies(Rows):
         """From now on, each copy has its own global ones, and those in `modules` are saved too."""
         if self.switch:
             self.switch.separate(len(self.envs), self.progress, is_alone)
-            in_modules = Search(modules, modules)
-            self.generators = [Generators(env, in_modules) for env in self.envs]
+            search = Search(modules, modules)
+            self.generators = [Generators(env, search) for env in self.envs]
+
+    def carry_attributes(self, modules: dict[str, ModuleType]) -> None:
+        shared = in_modules(self.first, modules)
+        carried = [Carried(env, modules, shared) for env in self.envs]
+        self.carried = carried if any(own.exist for own in carried) else []
+        if self.carried and self.trial_seed is not None:
+            self.carried[0].after_reset(self.trial_seed)
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"bookmarks": self.is_atari or self.switch is not None}
+        has_marks = self.is_atari or self.switch is not None or bool(self.normalizers)
+        return super().describe() | {"bookmarks": has_marks}
+
+    def inherit(self, statistics: list[str], levels: list[Any], places: list[int]) -> None:
+        """For an evaluation. `levels` are of training's copies, where ours have their `places`."""
+        # What an Atari game's wrappers hold between two lives is of no use without that game.
+        for index, place in enumerate(places if levels and not self.is_atari else ()):
+            self.progress[0] = index
+            self.carry_over(index, levels[place]["carried"])
+        for hooks, place in zip(self.hooks, places):
+            in_turn = levels[place:] + levels[:place]
+            hooks.inherit([level["hooks"] for level in in_turn if level["hooks"]])
+        for normalizers in self.normalizers:
+            normalizers.freeze(statistics)
+
+    def prepare(self, index: int, mark: str | None) -> None:
+        if mark and self.carried:
+            self.carried[index].prepare(mark, functools.partial(self.begin_episode, index))
+
+    def carry_over(self, index: int, mark: str | None) -> None:
+        self.prepare(index, mark)
+        if mark and self.carried:
+            self.carried[index].go_back(mark)
 
     def reset(self) -> None:
         for index in range(len(self.envs)):
             self.progress[0] = index
             self.begin_episode(index, self.seeds[index])
+        for tap in self.taps:
+            tap.take()
 
     def step(self) -> dict[str, str] | None:
         """Gives the new warnings, if there are any."""
@@ -103,6 +147,10 @@ class Copies(Rows):
                 elif self.expects_no_mask and isinstance(info, dict) and "action_mask" in info:
                     self.expects_no_mask = False
                     self.warnings["late mask"] = LATE_MASK
+        for index, tap in enumerate(self.taps):
+            # After a lost life, a wrapper's reset may have let the game go on.
+            self.arrays["ends"][index] = outcomes[index] != RUNNING and tap.was_reset
+            self.arrays["scores"][index] = tap.take()
         return self.take_warnings() if self.warnings else None
 
     def repeat(self, index: int, actions: Array) -> tuple[float, bool]:
@@ -126,17 +174,21 @@ class Copies(Rows):
         if self.switch:
             self.switch.begin_episode(index, seed)
             self.generators[index].begin_episode(seed)
+        self.order[index] = next(self.episodes)
+        if self.carried and self.is_saved:
+            self.carried[index].read()
         if self.hooks:
-            self.order[index] = next(self.episodes)
             self.hooks[index].before_reset(*(run or self.run))
         observation, info = reset(env, seed if seeded else None)
+        if self.carried:
+            self.carried[index].after_reset(seed)
         self.write_start(index, observation, info, self.masked)
 
     def write_start(self, index: int, observation: Any, info: Any, with_mask: bool) -> None:
         self.write(index, observation)
         if with_mask:
             self.write_mask(index, info)
-        if self.metrics:
+        if self.metrics and (not self.taps or self.taps[index].was_reset):
             self.metrics[index].totals.clear()
 
     def write_end(self, row: int, outcome: int, observation: Any, info: Any) -> None:

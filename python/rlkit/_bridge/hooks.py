@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .plain import Packer, unpack
@@ -35,28 +36,55 @@ def methods(env: Any, name: str) -> list[Callable[..., Any]]:
     return found
 
 
+def is_gymnasiums_batch(env: Any) -> bool:
+    """Whether it steps copies of an environment, here or in processes of its own."""
+    inner = layers(env)[-1]
+    return type(inner).__module__.startswith("gymnasium.vector") and hasattr(inner, "call")
+
+
+def inner_copies(env: Any) -> list[Any]:
+    """Those of such a batch, if they are in this process."""
+    return list(getattr(layers(env)[-1], "envs", ())) if is_gymnasiums_batch(env) else []
+
+
+def of_copies(env: Any, name: str) -> list[Any]:
+    """A method that calls every copy's, if it is such a batch and they have that attribute."""
+    inner = layers(env)[-1]
+    if not is_gymnasiums_batch(env) or not all(inner.call("has_wrapper_attr", name)):
+        return []
+    return [lambda *arguments: inner.call(name, *arguments)]
+
+
 class Hooks:
     """One copy's `rlkit_progress`, `rlkit_save` and `rlkit_restore`."""
 
     def __init__(self, env: Any, training: bool) -> None:
         self.tell = methods(env, "rlkit_progress")
         self.save = methods(env, "rlkit_save") if training else []
-        self.restore = methods(env, "rlkit_restore") if training else []
-        if len(self.save) != len(self.restore):
+        self.restore = methods(env, "rlkit_restore")
+        if training and len(self.save) != len(self.restore):
             has, lacks = ("save", "restore")[:: 1 if len(self.save) > len(self.restore) else -1]
             problem = f"it has `rlkit_{has}` without `rlkit_{lacks}`"
             raise Problem(
                 problem, "define both `rlkit_save(self)` and `rlkit_restore(self, state)`"
             )
-        self.exist = bool(self.tell or self.save)
+        self.exist = bool(self.tell or self.restore)
+        # In an evaluation: what training's copies have saved, for one episode after another.
+        self.inherited: Iterator[list[Any]] = itertools.repeat([])
         # What they gave and were told before the current episode, until rlkit has taken it.
         self.unsent: dict[str, Any] | None = None
 
     def before_reset(self, step: int, total: int) -> None:
         """Saving comes first, so that a replay can restore, and then do just what was done here."""
         self.unsent = {"step": step, "total": total, "states": self.states()}
+        self.put_back(next(self.inherited))
         for tell in self.tell:
             tell(step, total)
+
+    def inherit(self, marks: list[str]) -> None:
+        """Every episode begins from one of them, so an evaluation never moves a curriculum on."""
+        if marks:
+            self.inherited = (json.loads(mark)["states"] for mark in itertools.cycle(marks))
 
     def states(self) -> list[Any]:
         packer = Packer()

@@ -7,7 +7,6 @@ import copy
 import difflib
 import functools
 import importlib
-import importlib.util
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,19 +17,16 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from .arguments import as_declared, is_stock, package_of, parameters, with_infinities
+from .arguments import as_declared, is_stock, parameters, with_infinities
 from .kinds import construct, is_a, is_surely_a_batch, make_batch
 from .pinned import Pinned
-from .problems import OLD_GYM, Problem, Unknown, install
+from .problems import OLD_GYM, Problem, Unknown
+from .registry import registered
 from .team import Team, has_agents
 
 WRAPPER_FORM = "write a wrapper as `Name`, `file.py:Name` or `{Name: {argument: value}}`"
 # The arguments that are `gymnasium.make_vec`'s own.
 MAKE_VEC = {"vectorization_mode", "vector_kwargs"}
-CLIPPED = (
-    "ALE's batch clips rewards to ±1, so the returns are not the game's score; set "
-    "`env.kwargs.reward_clipping`, to false for the score"
-)
 
 
 class Maker:
@@ -54,8 +50,6 @@ class Maker:
         self.is_batch = env["vector"] and not (is_plain_id and MAKE_VEC.isdisjoint(self.kwargs))
         self.wrappers = [self.find_wrapper(entry) for entry in with_infinities(env["wrappers"])]
         self.is_batch |= env["vector"] and any(is_a(w, VectorWrapper) for w, _ in self.wrappers)
-        clips = self.is_batch and "reward_clipping" in parameters(creator).keys() - self.kwargs
-        self.warnings = {"clipped score": CLIPPED} if clips and is_stock(creator) else {}
         self.index_kwarg = env["index_kwarg"]
         # Stock classes draw only from `np_random`, which each reset seeds.
         self.is_stock = all(map(is_stock, [creator, *(wrapper for wrapper, _ in self.wrappers)]))
@@ -64,7 +58,7 @@ class Maker:
         """A batch has `count` environments, and gets the `seed` if it asks for one."""
         kwargs = self.kwargs | ({self.index_kwarg: index} if self.index_kwarg else {})
         if self.is_batch:
-            wants_seed = "seed" in parameters(self.creator) or package_of(self.creator) == "envpool"
+            wants_seed = "seed" in parameters(self.creator)
             kwargs = ({"seed": seed >> 1} if wants_seed else {}) | kwargs | {"num_envs": count}
         if render:
             # Only trying shows whether a constructor takes it, itself or through **kwargs.
@@ -102,7 +96,7 @@ class Maker:
         """A registered id, or a class or function."""
         place, _, name = name.rpartition(":")
         if not place:
-            return registered(name)
+            return registered(name, list(map(str, self.folders)))
         before = set(gymnasium.registry)
         module = self.load(place, "env.id")
         found: Callable[..., Any] | None = getattr(module, name, None)
@@ -194,20 +188,6 @@ def import_file(path: Path, pinned: Pinned) -> ModuleType:
     code = pinned.code(path, name) or compile(path.read_bytes(), path, "exec", dont_inherit=True)
     exec(code, vars(module))  # noqa: S102
     return module
-
-
-def registered(name: str) -> str:
-    """The full id that `name` is registered under."""
-    has_atari = importlib.util.find_spec("ale_py") is not None
-    if name not in gymnasium.registry and has_atari:
-        atari = importlib.import_module("ale_py")
-        atari.ALEInterface.setLoggerMode(atari.LoggerMode.Error)
-    if name in gymnasium.registry:
-        return name
-    if not has_atari and (name.startswith("ALE/") or "NoFrameskip" in name):
-        raise Problem(f"{name} needs ale-py, which {sys.executable} lacks", install("ale_py"))
-    hint = "write your own as my_env.py:Class, or as my_module:ID if a module registers it"
-    raise Unknown("it is neither built in nor in Gymnasium", list(gymnasium.registry), hint)
 
 
 def creator_of(target: str | Callable[..., Any], vector: bool) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ class Replayer:
             mark["generators"] = encode(generators.states())
         for mark, hooks, order in zip(marks, batch.hooks, batch.order):
             mark["hooks"], mark["order"] = hooks.take_mark(), order
+        for mark, carried, order in zip(marks, batch.carried, batch.order):
+            mark["carried"], mark["order"] = carried.take_mark(), order
+        for mark, normalizers in zip(marks, batch.normalizers):
+            mark["statistics"] = normalizers.mark()
+        if batch.carried:
+            shared = batch.carried[0].shared
+            marks[0]["shared"] = json.dumps(shared.changes(shared.read()))
         if self.attributes:
             marks[0]["attributes"] = self.attributes.mark()
         return marks
@@ -42,6 +50,7 @@ class Replayer:
         self.has_replayed_first |= index == 0
         bookmark, states = marks["bookmark"], marks["generators_at_start"]
         generators = batch.generators[index] if batch.generators else None
+        batch.prepare(index, marks["carried"])
         if bookmark is not None or generators and not generators.restore(states):
             # A first reset loads the game, or makes the generators.
             batch.begin_episode(index, seed)
@@ -49,30 +58,46 @@ class Replayer:
             atari.go_back(batch.envs[index], bookmark)
         if generators:
             generators.restore(states)
+        batch.carry_over(index, marks["carried"])
         batch.begin_episode(index, seed, bookmark is None, self.restore(index, marks["hooks"]))
         before = self.shared_generators(index)
         self.repeat(index, np.frombuffer(actions, "<f4").reshape(-1, batch.action.width))
+        if batch.taps:
+            batch.taps[index].take()
         after = self.shared_generators(index)
         return next((path for path, state in after.items() if before.get(path) != state), None)
 
     def finish(
-        self, generators: list[str | None], attributes: str | None, hooks: list[tuple[int, str]]
+        self,
+        generators: list[str | None],
+        attributes: str | None,
+        shared: str | None,
+        given_up: list[tuple[int, dict[str, Any]]],
     ) -> list[str]:
         """Names the attributes that are not as they were.
 
-        Copies may share a generator, which the replays have left wherever the last one did. `hooks`
-        has the copies whose episodes are given up, but whose saved state must not be.
+        Copies may share generators and attributes, which the replays have left wherever the last
+        one did. The copies whose episodes are `given_up` must still get their saved state.
         """
         differing = []
+        self.restore_shared(shared)
         if self.attributes and self.has_replayed_first:
             differing = self.attributes.differing(attributes)
         self.has_replayed_first = False
+        for index, marks in given_up:
+            self.batch.progress[0] = index
+            self.batch.carry_over(index, marks["carried"])
+        self.restore_shared(shared)
         for own, states in zip(self.batch.generators, generators):
             own.restore(states)
-        for index, mark in hooks:
+        for index, marks in given_up:
             self.batch.progress[0] = index
-            self.restore(index, mark)
+            self.restore(index, marks["hooks"])
         return differing
+
+    def restore_shared(self, mark: str | None) -> None:
+        if mark and self.batch.carried:
+            self.batch.carried[0].shared.restore(json.loads(mark))
 
     def restore(self, index: int, mark: str | None) -> tuple[int, int] | None:
         return self.batch.hooks[index].go_back(mark) if mark and self.batch.hooks else None

@@ -20,6 +20,8 @@ class Rows:
 
     # As `Kind` in src/env/gym/start.rs.
     kind = "copies"
+    # Whether `scores` and `ends` have the task's own rewards and ends; see scores.py.
+    is_scored = False
 
     def __init__(
         self, first: Any, spaces: tuple[Any, Any], request: dict[str, Any], agents: int = 1
@@ -50,6 +52,7 @@ class Rows:
                 "observations": observations,
                 "finals": observations,
                 "rewards": (np.float64, (rows,)),
+                "scores": (np.float64, (rows,)),
                 "outcomes": (np.uint8, (rows,)),
                 "absent": (np.bool_, (rows,)),
                 "ends": (np.bool_, (envs,)),
@@ -82,6 +85,7 @@ class Rows:
         return {
             "kind": self.kind,
             "agents": self.agents,
+            "scored": self.is_scored,
             "observation": self.observed.description,
             "entries": self.observed.entries(),
             "forms": [leaf.form() for leaf in self.observed.leaves],

@@ -46,6 +46,10 @@ def leave_signals_to_rlkit() -> None:
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
 
+def pass_breakpoint(*_: object, **__: object) -> None:
+    """For steps that only repeat what has been seen."""
+
+
 class Output(io.FileIO):
     """Drops what cannot be written: a closed pipe or a lost terminal is no fault of the run's."""
 
@@ -79,6 +83,7 @@ class Server:
         self.settings: dict[str, Any] = {}
         self.making = False
         self.post_mortem = False
+        self.debugger: Any = None
         self.not_the_users = set(sys.modules)
 
     def receive(self, size: int) -> bytes:
@@ -135,10 +140,15 @@ class Server:
             "close": self.close,
             "replay": lambda: self.replayer.replay(**request["episode"], actions=payload),
             "bookmarks": lambda: (self.replayer or self.batch).marks(),
-            "restore": lambda: self.batch.restore(request["mark"], request["seed"]),
+            "restore": lambda: self.batch.restore(request["marks"], request["seed"]),
+            "inherit": lambda: self.batch.inherit(**request["from"]),
+            "autoreset": lambda: self.batch.mode or "unknown",
             "replayed": lambda: self.replayer.finish(**request["marks"]),
         }
         name = request["command"]
+        if name in ("replayed", "restore", "reset") and self.debugger:
+            # `env check` goes back to repeat what it has played, up to its next reset.
+            sys.breakpointhook = self.debugger if name == "reset" else pass_breakpoint
         if name in STARTING:
             with watched(STARTING[name], lambda doing: self.send({"busy": doing})):
                 return commands[name](), b""
@@ -150,7 +160,8 @@ class Server:
         if not request["attached"]:
             leave_signals_to_rlkit()
         if not request["breakpoints"]:
-            sys.breakpointhook = lambda *_, **__: None
+            sys.breakpointhook = pass_breakpoint
+        self.debugger = request["attached"] and sys.breakpointhook
         if request["working_folder"]:
             os.chdir(request["working_folder"])
         try:
@@ -161,12 +172,16 @@ class Server:
             raise Unknown(reason, [], remedy) from None
         # Imports get longer than `env.timeout`, so this one is not left for `open`.
         importlib.import_module(".replay", __package__)
+        from .atari import take_over_batches
+        from .imports import Imports
         from .loading import Maker
-        from .streams import Switch
+        from .streams import Switch, after_import
 
         self.switch, folders = Switch(request["seed"]), request["folders"]
         pinned = Pinned(request["pinned"] or {}, folders)
-        self.maker = Maker(request["env"], folders, pinned, request["sent"])
+        after_import("ale_py.vector_env", take_over_batches)
+        with Imports(self.switch, request["import_seed"], request["seed"]).alike():
+            self.maker = Maker(request["env"], folders, pinned, request["sent"])
 
     def take_up_streams(self, request: dict[str, Any]) -> None:
         """Constructors draw in turn from one set of streams, however many processes they are in."""
@@ -206,13 +221,13 @@ class Server:
         self.take_up_streams(request)
         first, is_stock, is_check = self.envs[0], self.maker.is_stock, request["attached"]
         self.batch = self.batch_of(request, None if is_stock else self.switch)
-        self.batch.warnings |= self.maker.warnings
         modules = own_modules(self.not_the_users)
         code = snapshot(self.not_the_users, request["folders"])
         if sent := self.maker.sent:
             modules["__main__"] = sent.main
             sent.add_to(code, f"<{self.settings['id']}>")
         self.batch.take_over_generators(modules, is_alone=request["in_all"] == 1)
+        self.batch.carry_attributes(modules)
         if not self.maker.is_batch:
             is_watched = request["training"] and not is_stock
             attributes = Attributes(first, modules, even_saved=is_check) if is_watched else None
@@ -250,6 +265,9 @@ class Server:
 
     def close(self) -> None:
         """One that fails must not keep the others open."""
+        if self.batch and self.batch.is_scored:
+            # A tap and its layer hold each other, and ALE complains of whatever is never freed.
+            gc.unfreeze()
         while self.envs:
             if self.batch:
                 self.batch.progress[1] += 1

@@ -32,6 +32,11 @@ class Streams:
     def __init__(self, seed: int) -> None:
         self.seed = seed
         self.torch_state: Any = None
+        # While it is watched: Python's generators that are made without a seed, and what NumPy's
+        # are given for one.
+        self.is_watched = False
+        self.unseeded_python: list[random.Random] = []
+        self.unseeded_numpy: list[int] = []
 
     @cached_property
     def python(self) -> random.Random:
@@ -83,35 +88,43 @@ class Switch:
     """Points the global generators at the streams of the copy that is at work. A process has one."""
 
     def __init__(self, seed: int) -> None:
-        # Imports and constructors share one set of streams. `seed` is also the first episode's.
-        self.episodes = [Streams(seed ^ 0x7FFF_FFFF)]
-        self.episodes[0].python = random.Random(seed)
-        np.random.seed(seed)
+        """Constructors share one set of streams. `seed` is also the first episode's."""
+        self.episodes = [Streams(seed)]
         self.at_work: Sequence[int] = [0]
         self.child_seed = 0
         # NumPy's and torch's have to be swapped, which takes as long as a tenth of a simple step.
         # So that starts only when they come into use.
         self.swaps = False
-        self.is_alone = True
+        self.is_alone, self.is_separate = True, False
         self.numpy: list[np.random.MT19937] = []
         self.torch: Any = None
-        self.torch_is_with = self.current
+        self.torch_is_with = self.start_from(seed)
         # `set_bit_generator` calls this too, but needs NumPy 1.24.
         self.use_numpy = np.random.random.__self__.__init__  # type: ignore[attr-defined]
         self.take_over_python()
         self.take_over_unseeded()
         after_import("torch", self.take_over_torch)
+        after_import("envpool.registration", self.take_over_envpool)
 
     @property
     def current(self) -> Streams:
         return self.episodes[self.at_work[0]]
+
+    def start_from(self, seed: int) -> Streams:
+        """Puts new streams in the place of the current ones, for what is no episode."""
+        self.episodes[self.at_work[0]] = streams = Streams(seed ^ 0x7FFF_FFFF)
+        streams.python = random.Random(seed)
+        np.random.seed(seed)
+        if self.torch is not None:
+            self.torch.manual_seed(streams.seed ^ TORCH)
+        return streams
 
     def separate(self, copies: int, at_work: Sequence[int], is_alone: bool) -> None:
         """From now on, `at_work[0]` says whose streams are drawn from.
 
         A copy `is_alone` if its worker has no other, in any process.
         """
-        self.is_alone = is_alone
+        self.is_alone, self.is_separate = is_alone, True
         self.episodes, self.at_work = self.episodes * copies, at_work
         self.tripwire = Tripwire()
         # Putting it in place takes its lock too.
@@ -172,6 +185,15 @@ class Switch:
             self.torch.manual_seed(self.current.seed ^ TORCH)
             torch.cuda.manual_seed_all(self.current.seed ^ TORCH)
 
+    def take_over_envpool(self, registration: ModuleType) -> None:
+        """A pool takes a seed only as it is made, and its default is always the same."""
+        plain = registration.EnvRegistry.make
+
+        def make(*arguments: Any, **named: Any) -> Any:
+            return plain(*arguments, **{"seed": self.current.entropy.getrandbits(30)} | named)
+
+        registration.EnvRegistry.make = make
+
     def take_over_python(self) -> None:
         """Copying this generator's state in and out would take as long as a simple step does."""
         switch = self
@@ -222,14 +244,20 @@ class Switch:
             return self.current.spaces if space._np_random is None else space._np_random
 
         def entropy(bits: int) -> int:
-            return self.current.entropy.getrandbits(bits)
+            streams = self.current
+            drawn = streams.entropy.getrandbits(bits)
+            if streams.is_watched:
+                streams.unseeded_numpy.append(drawn)
+            return drawn
 
         def construct(generator: random.Random, x: Any = None) -> None:
             # The standard library makes one for names that must differ between processes.
             caller = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-            plain(
-                generator, x if x is not None or caller in sys.stdlib_module_names else entropy(64)
-            )
+            if x is None and caller not in sys.stdlib_module_names:
+                x = self.current.entropy.getrandbits(64)
+                if self.current.is_watched:
+                    self.current.unseeded_python.append(generator)
+            plain(generator, x)
 
         plain = random.Random.__init__
         random.Random.__init__ = construct  # type: ignore[method-assign, assignment]

@@ -20,20 +20,10 @@ SWAPPED = (
     "`terminated` is a number other than 0 or 1, and ends the episode; `step` must return "
     "(observation, reward, terminated, truncated, info) in that order"
 )
-SAME_SEED = (
-    "EnvPool has its default seed, so every worker and every run plays the same episodes; have "
-    "your function take `seed`, and pass that to `envpool.make`"
-)
 NO_FINAL = (
     "the batch gives no `info['final_obs']` when it cuts an episode short, so the observation "
     "before that step is valued in its place; return the real one there"
 )
-# Gymnasium's wrappers whose statistics are neither saved nor shared, and the keys that do their job.
-NORMALIZERS = {
-    "NormalizeObservation": "normalize.observations",
-    "NormalizeReward": "normalize.rewards",
-}
-ENVPOOL_SEED = 42
 # Of the pictures that are not bytes, one in so many is looked at.
 PICTURES_PER_LOOK = 64
 
@@ -41,16 +31,7 @@ PICTURES_PER_LOOK = 64
 def at_start(env: Any, observed: Observed) -> dict[str, str]:
     """The warnings that need no step, by kind."""
     found = flattened_image(observed)
-    if is_envpool(env) and (config := layers(env)[-1].config)["seed"] == ENVPOOL_SEED:
-        found |= {} if config.get("env_seed") else {"same seed": SAME_SEED}
     for layer in layers(env):
-        if package_of(type(layer)) == "gymnasium" and (
-            key := NORMALIZERS.get(type(layer).__name__)
-        ):
-            found[key] = (
-                f"the wrapper {type(layer).__name__} starts over in every evaluation and resume; "
-                f"take it out, and leave that to `{key}`"
-            )
         for name in dir(type(layer)):
             if name.startswith("rlkit_") and name not in NAMES:
                 found[name] = f"`{name}` is never called; rlkit knows {', '.join(NAMES)}"

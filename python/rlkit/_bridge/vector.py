@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
+from .autoreset import DISABLED, FINAL_KEYS, NEXT_STEP, SAME_STEP, known_mode, last_info, shown_mode
+from .carried import Carried, in_modules
 from .columns import (
     EVERY,
     BatchMetrics,
@@ -22,29 +22,15 @@ from .columns import (
     single_space,
 )
 from .generators import Generators, Search, encode
-from .hooks import Hooks, layers, methods
+from .hooks import Hooks, layers, methods, of_copies
+from .normalizers import Normalizers
 from .plain import Packer, unpack
 from .problems import Problem, malformed_step
 from .rows import Rows
+from .scores import tap_batch
 from .streams import Switch
 from .suspects import LATE_MASK, NO_FINAL, is_envpool
 from .values import IDLE, TERMINATED, TRUNCATED, Array, as_array, observation_and_info
-
-NEXT_STEP, SAME_STEP, DISABLED = MODES = ("nextstep", "samestep", "disabled")
-FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
-
-
-def autoreset_mode(env: Any) -> str:
-    """Where it does not say, a VectorEnv has Gymnasium's default, and any other Isaac Lab's."""
-    said = [(getattr(layer, "metadata", None) or {}).get("autoreset_mode") for layer in layers(env)]
-    mode = next(filter(None, said), None)
-    if mode is None:
-        return NEXT_STEP if isinstance(layers(env)[-1], VectorEnv) else SAME_STEP
-    word = str(getattr(mode, "value", mode)).lower().replace("_", "").replace("-", "")
-    if word not in MODES:
-        hint = "give it one of gymnasium.vector.AutoresetMode"
-        raise Problem(f"its `metadata['autoreset_mode']` is {mode!r:.80}", hint)
-    return word
 
 
 def single_spaces(env: Any, observation: Any, count: int) -> tuple[Any, Any]:
@@ -59,15 +45,6 @@ def single_spaces(env: Any, observation: Any, count: int) -> tuple[Any, Any]:
     return single_space(env.observation_space, count), single_space(env.action_space, count)
 
 
-def of_copies(env: Any, name: str) -> list[Any]:
-    """A method that calls every copy's, if it is one of Gymnasium's batches and they have that."""
-    inner = layers(env)[-1]
-    has_copies = type(inner).__module__.startswith("gymnasium.vector") and hasattr(inner, "call")
-    if not has_copies or not all(inner.call("has_wrapper_attr", name)):
-        return []
-    return [lambda *arguments: inner.call(name, *arguments)]
-
-
 class Vector(Rows):
     kind = "batch"
 
@@ -75,11 +52,14 @@ class Vector(Rows):
         self, env: Any, request: dict[str, Any], memory: int, switch: Switch | None
     ) -> None:
         self.env, self.switch, self.count = env, switch, request["count"]
-        self.mode, self.hooks = autoreset_mode(env), Hooks(env, request["training"])
+        self.mode, self.hooks = known_mode(env, request), Hooks(env, request["training"])
         self.hooks.tell += of_copies(env, "rlkit_progress")
         self.mask_methods = methods(env, "action_masks") + of_copies(env, "action_masks")
         self.metrics = BatchMetrics(request["info"], self.count) if request["info"] else None
         self.generators: Generators | None = None
+        self.carried: Carried | None = None
+        self.normalizers, self.tap = Normalizers(env), tap_batch(env, self.count)
+        self.is_scored, self.trial_seed = self.tap is not None, request["seed"]
         # EnvPool takes its seed when it is made, and warns of any other.
         self.takes_seed = not is_envpool(env)
         self.told: tuple[int, ...] = ()
@@ -100,15 +80,24 @@ class Vector(Rows):
             self.switch.separate(1, [0], True)
         self.generators = Generators(self.env, Search(modules, modules))
 
+    def carry_attributes(self, modules: dict[str, ModuleType]) -> None:
+        carried = Carried(self.env, modules, in_modules(self.env, modules))
+        if carried.exist:
+            self.carried = carried
+            carried.after_reset(self.trial_seed)
+
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"bookmarks": bool(self.hooks.save), "autoreset": self.mode}
+        has_marks = bool(self.hooks.save or self.carried or self.normalizers.exist)
+        return super().describe() | {"bookmarks": has_marks}
 
     def begin(self, seed: int, run: tuple[int, ...]) -> tuple[Any, Any]:
         self.told = ()
         self.tell(run)
         # Libraries add each environment's number to it, and the sum must fit 31 bits.
         result = self.env.reset(seed=seed >> 1) if self.takes_seed else self.env.reset()
-        return reset_result(result)
+        if self.tap:
+            self.tap.take(np.ones(self.count, bool))
+        return self.reset_result(result)
 
     def tell(self, run: tuple[int, ...]) -> None:
         if run != self.told:
@@ -137,29 +126,39 @@ class Vector(Rows):
         outcomes[:] = ended * np.uint8(TRUNCATED) - terminated * np.uint8(TRUNCATED - TERMINATED)
         if self.mode == NEXT_STEP:
             outcomes[idle], arrays["rewards"][idle], ended[idle] = IDLE, 0, False
+        elif self.mode is None and ended.any():
+            self.mode = shown_mode(info, ended)
 
-        last_info = info
-        if self.mode == SAME_STEP and isinstance(info, Mapping):
-            last_info = info.get("final_info", info)
+        are_over, lost_lives = ended, None
+        if self.tap:
+            are_over = arrays["ends"][:] = ended & ~(terminated & self.tap.going_on())
+            lost_lives = self.tap.lost_lives() & ~(ended | idle)
+            arrays["scores"][:] = self.tap.take(~idle)
+        last = last_info(info) if self.mode == SAME_STEP and ended.any() else info
         if self.metrics:
             self.metrics.add(info, ~(idle | ended))
-            self.metrics.add(last_info, ended)
-            self.info[ended] = self.metrics.take(ended)
+            self.metrics.add(last, ended)
+            self.info[are_over] = self.metrics.take(are_over)
         if self.mode == NEXT_STEP:
             self.absent[:] = ended
         if not ended.any():
             self.show(EVERY, observation, info)
         else:
-            self.end(ended, observation, info, last_info)
+            self.end(ended, observation, info, last)
+        if lost_lives is not None and lost_lives.any():
+            outcomes[lost_lives], self.finals[lost_lives] = (
+                TERMINATED,
+                self.observations[lost_lives],
+            )
         return self.take_warnings() if self.warnings else None
 
     def take_step(self) -> Any:
         result = self.env.step(self.to_library(self.action.convert(self.actions)))
         if not isinstance(result, (tuple, list)) or len(result) != 5:
             raise malformed_step(result)
-        return result
+        return result if type(result[4]) is dict else (*result[:4], self.checked(result[4]))
 
-    def end(self, ended: Array, observation: Any, info: Any, last_info: Any) -> None:
+    def end(self, ended: Array, observation: Any, info: Any, last: Any) -> None:
         """Keeps the last observations of the episodes that have `ended`, and begins their next."""
         truncated = self.arrays["outcomes"] == TRUNCATED
         for rows, is_needed in ((ended & ~truncated, False), (truncated, True)):
@@ -167,8 +166,8 @@ class Vector(Rows):
                 self.keep_finals(picked, is_needed, observation, info)
         if self.wants_final_masks and truncated.any():
             # A method would give the mask of the next episode, if that has begun.
-            masks = self.read_masks(last_info, self.mode != SAME_STEP, truncated)
-            is_stale = self.mode == SAME_STEP and last_info is info
+            masks = self.read_masks(last, self.mode != SAME_STEP, truncated)
+            is_stale = self.mode == SAME_STEP and last is info
             self.final_masks[truncated] = masks | is_stale | ~masks.any(axis=1, keepdims=True)
 
         if self.mode == SAME_STEP:
@@ -176,10 +175,12 @@ class Vector(Rows):
         self.show(~ended, observation, info)
         if self.mode == DISABLED:
             result = self.env.reset(options={"reset_mask": ended.copy()})
-            self.show(ended, *reset_result(result))
+            self.show(ended, *self.reset_result(result))
         elif ended.all():
             # No environment has a use for the next action, so the policy is not asked for one.
             observation, _, _, _, info = self.take_step()
+            if self.tap:
+                self.tap.take(~ended)
             self.absent[:] = False
             self.show(EVERY, observation, info)
         elif self.masked:
@@ -238,36 +239,70 @@ class Vector(Rows):
 
     def marks(self) -> list[dict[str, Any]]:
         """What `rlkit_save` gives now, and all that is kept here beside it."""
-        metrics = self.metrics and (list(self.metrics.reductions.items()), self.metrics.totals)
-        counts = self.metrics and self.metrics.counts
-        kept = Packer(sys.maxsize).pack(
-            [self.observations, self.absent, metrics, counts, self.told]
-        )
-        state = {
-            "states": self.hooks.states(),
-            "kept": kept,
-            "streams": self.switch and self.switch.export(),
-            "generators": encode(self.generators.states()) if self.generators else None,
-        }
-        return [{"batch": json.dumps(state)}]
+        state: dict[str, Any] = {}
+        if self.carried:
+            self.carried.read()
+            state["carried"] = self.carried.take_mark()
+        if self.hooks.save:
+            metrics = self.metrics and (list(self.metrics.reductions.items()), self.metrics.totals)
+            counts = self.metrics and self.metrics.counts
+            kept = [self.observations, self.absent, metrics, counts, self.told]
+            state |= {
+                "states": self.hooks.states(),
+                "kept": Packer(sys.maxsize).pack(kept),
+                "streams": self.switch and self.switch.export(),
+                "generators": encode(self.generators.states()) if self.generators else None,
+            }
+        batch = json.dumps(state) if state else None
+        return [{"batch": batch, "statistics": self.normalizers.mark()}]
 
-    def restore(self, mark: str, seed: int) -> None:
-        """After a reset, so that `rlkit_restore` finds everything made."""
-        state = json.loads(mark)
+    def restore(self, marks: dict[str, Any], seed: int) -> bool:
+        """Says whether its unfinished episodes have come back too."""
+        state = json.loads(marks["batch"] or "{}")
+        if "kept" not in state or not self.hooks.save:
+            self.carry_over(state)
+            return False
+        # So that `rlkit_restore` finds everything made.
         self.reset(seed)
-        self.observations[:], self.absent[:], metrics, counts, told = unpack(state["kept"])
+        self.observations[:], absent, metrics, counts, told = unpack(state["kept"])
+        self.absent[:] = absent & (self.mode == NEXT_STEP)
         if self.metrics and metrics and metrics[0] == list(self.metrics.reductions.items()):
             self.metrics.totals, self.metrics.counts = metrics[1], counts
         self.tell(told)
         if self.generators:
             self.generators.restore(state["generators"])
+        self.carry_over(state)
         self.hooks.put_back(state["states"])
         if self.switch and state["streams"]:
             self.switch.adopt(state["streams"])
+        return True
+
+    def carry_over(self, state: dict[str, Any]) -> None:
+        if self.carried and "carried" in state:
+            self.carried.go_back(state["carried"])
+
+    def inherit(self, statistics: list[str], levels: list[Any], places: list[int]) -> None:
+        """For an evaluation, which goes on from the first worker's batch."""
+        state = json.loads(levels and levels[0]["batch"] or "{}")
+        self.carry_over(state)
+        self.hooks.put_back(state.get("states", []))
+        self.normalizers.freeze(statistics)
+
+    def reset_result(self, result: Any) -> tuple[Any, Any]:
+        """Unlike one environment's, a batch's `info` may be a list."""
+        if isinstance(result, (tuple, list)) and len(result) == 2 and is_listed(result[1]):
+            return result[0], self.checked(result[1])
+        return observation_and_info(result)
+
+    def checked(self, info: Any) -> Any:
+        """A mapping, or a list with an entry for each environment. An empty one says nothing."""
+        if not is_listed(info):
+            return info
+        if len(info) not in (0, self.count):
+            hint = f"give one for each of its {self.count} environments, or one dict of arrays"
+            raise Problem(f"`info` is a list of {len(info)}", hint)
+        return list(info) or {}
 
 
-def reset_result(result: Any) -> tuple[Any, Any]:
-    """Unlike one environment's, a batch's `info` may be a list."""
-    if isinstance(result, (tuple, list)) and len(result) == 2 and isinstance(result[1], list):
-        return result[0], result[1]
-    return observation_and_info(result)
+def is_listed(info: Any) -> bool:
+    return isinstance(info, (list, tuple, np.ndarray))

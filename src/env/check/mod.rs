@@ -23,7 +23,7 @@ pub(crate) struct Report {
     pub runs_in: String,
     /// The most that an episode can have.
     pub agents: usize,
-    /// If it is a batch itself: `nextstep`, `samestep` or `disabled`.
+    /// If it is a batch itself: `nextstep`, `samestep`, `disabled` or `unknown`.
     pub autoreset: Option<String>,
     pub observation_space: String,
     pub policy_input: String,
@@ -78,7 +78,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         id: config.env.id.clone(),
         runs_in: player.batch.describe().unwrap_or("rlkit itself".into()),
         agents: spec.agents,
-        autoreset: player.autoreset.take(),
+        autoreset: player.batch.autoreset().map_err(|fault| fault.error)?,
         observation_space,
         policy_input: policy_input(&spec),
         action_space,

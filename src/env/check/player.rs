@@ -32,8 +32,6 @@ pub(super) struct Player {
     pub batch: Box<dyn Batch>,
     /// The observation and the action space, if Gymnasium has words for them.
     pub spaces: Option<[String; 2]>,
-    /// How it begins new episodes, if it is a batch itself.
-    pub autoreset: Option<String>,
     pub out: Stepped,
     /// For each row, so that the first acts the same with any others beside it.
     pub random: Vec<Stream>,
@@ -46,21 +44,21 @@ impl Player {
     pub fn new(config: &Config, session: Session, copies: usize) -> Result<Self> {
         let seeds = environment_seeds(config.seed, 0, Purpose::Environments, copies);
         let request = Request::new(config, &seeds);
-        let (spaces, autoreset, batch): (_, _, Box<dyn Batch>) = if is_built_in(config) {
-            (None, None, open(&request)?)
+        let (spaces, batch): (_, Box<dyn Batch>) = if is_built_in(config) {
+            (None, open(&request)?)
         } else {
             let bridge = Bridge::start(&request, session)?;
-            (Some(bridge.spaces().clone()), bridge.autoreset().map(Into::into), Box::new(bridge))
+            (Some(bridge.spaces().clone()), Box::new(bridge))
         };
         let reminder = Some(Reminder::new());
-        Ok(Self { spaces, autoreset, reminder, ..Self::of(batch, config, copies) })
+        Ok(Self { spaces, reminder, ..Self::of(batch, config, copies) })
     }
 
     pub fn of(batch: Box<dyn Batch>, config: &Config, copies: usize) -> Self {
         let out = Stepped::new(batch.spec(), copies, config.log.info.len());
         let rows = 0..out.rewards.len();
         let random = rows.map(|row| stream(config.seed, row, Purpose::Actions)).collect();
-        Self { batch, spaces: None, autoreset: None, out, random, steps: 0, reminder: None }
+        Self { batch, spaces: None, out, random, steps: 0, reminder: None }
     }
 
     pub fn reset(&mut self) -> Result<(), Fault> {

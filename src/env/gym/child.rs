@@ -41,11 +41,13 @@ impl Child {
         reply.map_err(|problem| self.fault(*problem))
     }
 
-    /// Once it has started, whatever an environment does wrong is a failure and not bad input.
+    /// Once it has started, whatever an environment does wrong is a failure and not bad input. But
+    /// only an episode's end shows that a batch needs `env.autoreset`.
     pub fn fault(&self, problem: Problem) -> Fault {
         let own = usize::try_from(self.memory.progress()[0]).ok();
         let environment = own.map(|index| self.envs.start + index);
-        Fault { environment, error: Problem { input: false, ..problem }.into_error() }
+        let input = problem.key.as_deref() == Some("env.autoreset");
+        Fault { environment, error: Problem { input, ..problem }.into_error() }
     }
 
     /// Python resets an environment by itself, so the seed has to be there beforehand.
@@ -105,6 +107,9 @@ impl Child {
         let (said, _) = self.channel.end_step(&self.memory).map_err(|why| self.fault(*why))?;
         let (at, rows, size) = (self.memory.at, self.rows(), self.spec.observation.size());
         self.memory.read(at.rewards, 0, &mut out.rewards[rows.clone()]);
+        if !out.scores.is_empty() {
+            self.memory.read(at.scores, 0, &mut out.scores[rows.clone()]);
+        }
         self.memory.read(at.outcomes, 0, &mut self.bytes[..rows.len()]);
         for (own, (row, &byte)) in rows.zip(&self.bytes).enumerate() {
             out.outcomes[row] = match byte {
@@ -119,7 +124,7 @@ impl Child {
                 });
             }
         }
-        if self.kind == Kind::Agents {
+        if !out.ends.is_empty() {
             self.read_flags(at.ends, &mut out.ends[self.envs.clone()]);
         }
         if out.info_keys > 0 {
@@ -135,7 +140,12 @@ impl Child {
     fn record(&mut self, actions: &[f32], width: usize, out: &Stepped) {
         for (index, env) in self.envs.clone().enumerate() {
             let rows = scaled(&(env..env + 1), self.spec.agents);
-            match out.has_ended(env) {
+            // A game that goes on after a lost life has been reset all the same.
+            let was_reset = match self.kind {
+                Kind::Agents => out.has_ended(env),
+                _ => out.outcomes[env] != Outcome::Running,
+            };
+            match was_reset {
                 true => self.begin_episode(index),
                 false => self.journals[index]
                     .record(&actions[scaled(&rows, width)], out.rewards[rows].iter().sum()),

@@ -42,6 +42,12 @@ pub(super) struct Marks {
     /// that came among the batch's resets; see python/rlkit/_bridge/hooks.py.
     pub hooks: Option<String>,
     pub order: Option<u64>,
+    /// The plain attributes that had changed by that reset, and those that the copies of a process
+    /// share as they are now; see python/rlkit/_bridge/carried.py.
+    pub carried: Option<String>,
+    pub shared: Option<String>,
+    /// The statistics of Gymnasium's normalising wrappers; see python/rlkit/_bridge/normalizers.py.
+    pub statistics: Option<String>,
     /// For noticing what a resume has lost; see python/rlkit/_bridge/attributes.py.
     pub attributes: Option<String>,
     /// The whole state of an environment that is a batch; see python/rlkit/_bridge/vector.py.
@@ -66,36 +72,51 @@ struct Stored {
     attributes: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     batch: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    carried: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shared: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    statistics: Option<String>,
 }
 
 impl From<Journal> for Stored {
     fn from(Journal { episodes, too_long, reward, observation, marks, .. }: Journal) -> Self {
-        let Marks { bookmark, generators_at_start, generators, hooks, order, attributes, batch } =
-            marks;
         Self {
             episodes,
             actions: vec![],
             too_long,
             reward,
             observation,
-            bookmark,
-            generators_at_start,
-            generators,
-            hooks,
-            order,
-            attributes,
-            batch,
+            bookmark: marks.bookmark,
+            generators_at_start: marks.generators_at_start,
+            generators: marks.generators,
+            hooks: marks.hooks,
+            order: marks.order,
+            attributes: marks.attributes,
+            batch: marks.batch,
+            carried: marks.carried,
+            shared: marks.shared,
+            statistics: marks.statistics,
         }
     }
 }
 
 impl From<Stored> for Journal {
     fn from(stored: Stored) -> Self {
-        let Stored { episodes, actions, too_long, reward, observation, batch, .. } = stored;
-        let Stored { bookmark, generators_at_start, generators, hooks, order, attributes, .. } =
-            stored;
-        let marks =
-            Marks { bookmark, generators_at_start, generators, hooks, order, attributes, batch };
+        let Stored { episodes, actions, too_long, reward, observation, .. } = stored;
+        let marks = Marks {
+            bookmark: stored.bookmark,
+            generators_at_start: stored.generators_at_start,
+            generators: stored.generators,
+            hooks: stored.hooks,
+            order: stored.order,
+            carried: stored.carried,
+            shared: stored.shared,
+            statistics: stored.statistics,
+            attributes: stored.attributes,
+            batch: stored.batch,
+        };
         Self { episodes, actions, taken: 0, too_long, reward, observation, marks }
     }
 }
@@ -117,9 +138,10 @@ impl Journal {
         }
     }
 
-    /// Python sends an episode's `hooks` only once, since they may be large.
+    /// Python sends an episode's `hooks` and `carried` only once, since they may be large.
     pub fn mark(&mut self, mut marks: Marks) {
         marks.hooks = marks.hooks.or(self.marks.hooks.take());
+        marks.carried = marks.carried.or(self.marks.carried.take());
         self.marks = marks;
     }
 

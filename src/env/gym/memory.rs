@@ -31,6 +31,7 @@ pub(super) struct Offsets {
     pub observations: usize,
     pub finals: usize,
     pub rewards: usize,
+    pub scores: usize,
     pub outcomes: usize,
     pub absent: usize,
     pub ends: usize,

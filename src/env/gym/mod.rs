@@ -3,6 +3,7 @@
 mod bounds;
 mod channel;
 mod child;
+mod inherit;
 mod journal;
 mod memory;
 mod process;
@@ -11,13 +12,14 @@ mod start;
 
 use serde_json::{Value, json};
 
-use super::batch::{Batch, Fault, Restored, Saved, Stepped, Warnings};
+use super::batch::{Batch, Fault, Restored, Saved, Stepped, Trained, Warnings};
 use super::{Frame, Spec};
 use crate::rope::Rope;
 use crate::terminal::warn;
 use crate::{Error, Result};
 use bounds::Limits;
 use child::Child;
+pub(crate) use inherit::has_batch_state;
 use journal::Journal;
 use start::Kind;
 
@@ -65,11 +67,6 @@ impl Bridge {
         &self.opened.spaces
     }
 
-    /// If the environment is a batch itself, how that begins new episodes.
-    pub fn autoreset(&self) -> Option<&str> {
-        self.opened.autoreset.as_deref()
-    }
-
     /// Gives `out` the flags that only some kinds of environment need.
     fn prepare(&self, out: &mut Stepped) {
         let rows = out.rewards.len();
@@ -77,7 +74,10 @@ impl Bridge {
             out.idle.resize(rows, false);
             out.absent.resize(rows, false);
         }
-        if self.opened.kind == Kind::Agents {
+        if self.opened.scored {
+            out.scores.resize(rows, 0.0);
+        }
+        if self.opened.kind == Kind::Agents || self.opened.scored {
             out.ends.resize(rows / out.agents, false);
         }
     }
@@ -143,6 +143,18 @@ impl Batch for Bridge {
 
     fn restore(&mut self, state: &[u8], actions: &[Rope]) -> Result<Restored, Fault> {
         self.go_back(state, actions)
+    }
+
+    fn inherit(&mut self, trained: &Trained) -> Result<(), Fault> {
+        self.take_over(trained)
+    }
+
+    fn autoreset(&mut self) -> Result<Option<String>, Fault> {
+        if self.opened.kind != Kind::Batch {
+            return Ok(None);
+        }
+        let (mode, _) = self.children[0].request(json!({"command": "autoreset"}), &[])?;
+        Ok(mode.as_str().map(Into::into))
     }
 
     fn render(&mut self) -> Result<Option<Frame>> {

@@ -25,7 +25,7 @@ impl Bridge {
             child.journals = saved.by_ref().take(child.journals.len()).collect();
         }
         if self.opened.kind == Kind::Batch {
-            return self.children[0].restore_batch(self.opened.bookmarks);
+            return self.children[0].restore_batch();
         }
         let failures = at_once(&mut self.children, |child| child.replay_all(actions));
         let failures = failures.into_iter().collect::<Result<Vec<_>, _>>()?;
@@ -41,14 +41,12 @@ impl Bridge {
 
 impl Child {
     /// It has no episodes of its own to replay, so only `rlkit_restore` can bring it back.
-    fn restore_batch(&mut self, can_restore: bool) -> Result<Restored, Fault> {
+    fn restore_batch(&mut self) -> Result<Restored, Fault> {
         let journal = &self.journals[0];
-        let Some(mark) = journal.marks.batch.as_ref().filter(|_| can_restore) else {
-            return Ok(Restored::not(UNSAVED_BATCH));
-        };
         let seed = journal.current_seed(self.seeds[0]);
-        self.request(json!({"command": "restore", "mark": mark, "seed": seed}), &[])?;
-        Ok(Restored::default())
+        let request = json!({"command": "restore", "marks": journal.marks, "seed": seed});
+        let (is_whole, _) = self.request(request, &[])?;
+        Ok(if is_whole == true { Restored::default() } else { Restored::not(UNSAVED_BATCH) })
     }
 
     /// Copies may save state that they share, of which the youngest episode has the latest.
@@ -76,7 +74,8 @@ impl Child {
         let marks = json!({
             "generators": Vec::from_iter(self.journals.iter().map(|own| &own.marks.generators)),
             "attributes": marks(0).attributes,
-            "hooks": Vec::from_iter(given_up.map(|index| (index, &marks(index).hooks))),
+            "shared": marks(0).shared,
+            "given_up": Vec::from_iter(given_up.map(|index| (index, marks(index)))),
         });
         let (differing, _) = self.request(json!({"command": "replayed", "marks": marks}), &[])?;
         Ok(serde_json::from_value(differing).map_err(Error::failed)?)

@@ -21,6 +21,7 @@ use super::{Bridge, Session, at_once};
 use crate::config::{CnnConfig, Config};
 use crate::env::batch::{Progress, Request, Warnings};
 use crate::env::{ActionSpace, Entry, Form, ObservationSpace, Spec, classic};
+use crate::math::random::{Purpose, environment_seeds};
 use crate::python::Interpreter;
 use crate::terminal::{closest, one_line};
 use crate::{Error, Result, host};
@@ -45,7 +46,8 @@ pub(super) enum Kind {
 pub(super) struct Opened {
     pub kind: Kind,
     agents: usize,
-    pub autoreset: Option<String>,
+    /// Whether the task's own rewards and ends are given beside those to learn from.
+    pub scored: bool,
     observation: ObservationSpace,
     entries: Vec<Entry>,
     forms: Vec<Form>,
@@ -122,6 +124,12 @@ fn timeout(config: &Config, session: Session) -> Option<Duration> {
     (session == Session::Background).then(|| Duration::from_secs_f64(config.env.timeout))
 }
 
+/// One for the whole run, so that what a module draws as it is imported is the same everywhere. It is
+/// the first worker's own seed.
+fn import_seed(config: &Config) -> i64 {
+    Journal::default().next_seed(environment_seeds(config.seed, 0, Purpose::Environments, 1)[0])
+}
+
 impl<'a> Starter<'a> {
     /// Starts it, and has it import the environment's code.
     fn new(
@@ -176,6 +184,7 @@ impl<'a> Starter<'a> {
             "pinned": config.origin.pinned.as_deref(),
             "sent": host::get().and_then(|host| host.environments.get(&config.env.id)),
             "seed": Journal::default().next_seed(seeds[0]),
+            "import_seed": import_seed(config),
             "final_masks": config.learning().is_some(),
             "render": render,
             "attached": attached,
@@ -263,6 +272,9 @@ impl Bridge {
         let others = others.collect::<Result<Vec<_>>>()?;
         if others.iter().any(|other| other.spec() != spec) {
             return Err(Error::input("the environment has other spaces in another process"));
+        }
+        if others.iter().any(|other| other.scored != opened.scored) {
+            return Err(Error::input("the environment has other wrappers in another process"));
         }
         let children = starters.into_iter().zip([&opened].into_iter().chain(&others));
         let children = children.map(|(own, opened)| own.finish(opened)).collect::<Result<_>>()?;

@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use super::format::Unusable;
-use super::stored::{Record, Trainer};
+use super::stored::{Record, Trainer, Workers};
 use crate::replay::Segment;
 use crate::rope::Rope;
 use crate::{Error, Result};
@@ -54,6 +54,12 @@ impl Snapshot {
         rmp_serde::from_slice(&self.state.encode()?).map_err(|why| {
             Error::input(format!("cannot read the checkpoint's training state: {why}"))
         })
+    }
+
+    /// What each worker's environments have saved.
+    pub fn environments(&self) -> Result<Vec<Vec<u8>>> {
+        let Workers { workers } = self.decode()?;
+        Ok(workers.into_iter().map(|worker| worker.environments).collect())
     }
 
     /// The `training` tensor.

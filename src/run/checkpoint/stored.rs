@@ -196,6 +196,16 @@ stored! {
         pub episodes: Vec<Episode>,
     }
 
+    /// The way to those environments, which is the same in every algorithm's state.
+    pub struct Workers {
+        pub workers: Vec<Worker>,
+    }
+
+    pub struct Worker {
+        #[serde(with = "serde_bytes")]
+        pub environments: Vec<u8>,
+    }
+
     pub struct Actor {
         context: Context,
         starts: Vec<bool>,

@@ -1,0 +1,42 @@
+//! Giving an evaluation's Python environments what outlasts training's episodes: a curriculum's
+//! level, and the statistics of normalising wrappers.
+
+use serde_json::json;
+
+use super::journal::{Journal, Marks};
+use super::{Bridge, at_once};
+use crate::env::batch::{Fault, Trained};
+
+/// Those of every copy, or of every worker's batch. There are none if training ran without Python.
+fn marks(trained: &Trained) -> Vec<Marks> {
+    let of_worker = |state: &Vec<u8>| rmp_serde::from_slice::<Vec<Journal>>(state).ok();
+    trained.states.iter().filter_map(of_worker).flatten().map(|journal| journal.marks).collect()
+}
+
+/// Whether an evaluation is to take over the state of a whole batch.
+pub(crate) fn has_batch_state(trained: &Trained) -> bool {
+    trained.is_same_task && marks(trained).iter().any(|marks| marks.batch.is_some())
+}
+
+impl Bridge {
+    pub(super) fn take_over(&mut self, trained: &Trained) -> Result<(), Fault> {
+        let marks = marks(trained);
+        let statistics = Vec::from_iter(marks.iter().filter_map(|own| own.statistics.as_ref()));
+        let levels = marks.iter().filter(|_| trained.is_same_task).map(|own| {
+            let Marks { hooks, carried, batch, .. } = own;
+            json!({"hooks": hooks, "carried": carried, "batch": batch})
+        });
+        let levels = Vec::from_iter(levels);
+        let in_all = self.children.last().map_or(0, |child| child.envs.end);
+        let replies = at_once(&mut self.children, |child| {
+            let places = child.envs.clone().map(|index| index * levels.len() / in_all);
+            let from = json!({
+                "statistics": statistics,
+                "levels": levels,
+                "places": Vec::from_iter(places),
+            });
+            child.request(json!({"command": "inherit", "from": from}), &[]).map(drop)
+        });
+        replies.into_iter().collect()
+    }
+}
