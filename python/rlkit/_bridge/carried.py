@@ -63,7 +63,8 @@ class Copier:
         if is_array:
             return value.copy()
         if isinstance(value, dict):
-            return dict(zip(self.copies(value, depth), self.copies(value.values(), depth)))
+            keys, items = self.copies(value, depth), self.copies(values := value.values(), depth)
+            return dict(value) if keys is value and items is values else dict(zip(keys, items))
         items = self.copies(value, depth)
         return deque(items, value.maxlen) if kind is deque else kind(items)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import base64
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ MAX_BYTES, MAX_DEPTH = 16 << 20, 32
 NUMBER_BYTES = 8
 COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 PLAIN = "return numbers, text, lists, dicts and NumPy arrays"
+
+
+def are_numbers(items: Iterable[Any]) -> bool:
+    """Such items stand for themselves, which spares a long history a call for each."""
+    return {bool, int, float}.issuperset(map(type, items))
 
 
 class Packer:
@@ -49,9 +55,12 @@ class Packer:
 
     def pack_items(self, value: Any, path: tuple[Any, ...]) -> list[Any]:
         if isinstance(value, dict):
+            if are_numbers(value) and are_numbers(value.values()):
+                return ["dict", list(map(list, value.items()))]
             pairs = ((key, item, (*path, key)) for key, item in value.items())
             return ["dict", [[self.pack(k, at), self.pack(v, at)] for k, v, at in pairs]]
-        items = [self.pack(item, (*path, index)) for index, item in enumerate(value)]
+        packed = (self.pack(item, (*path, index)) for index, item in enumerate(value))
+        items = list(value if are_numbers(value) else packed)
         if isinstance(value, deque):
             return ["deque", items, value.maxlen]
         return [next(name for name, kind in COLLECTIONS.items() if isinstance(value, kind)), items]

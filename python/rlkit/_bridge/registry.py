@@ -21,7 +21,7 @@ from .snapshot import STANDARD_LIBRARY, is_installed
 
 # A package may build its ids from parts, of which the first must have this many letters.
 LEAST_PREFIX = 4
-WORD_ENDS = re.compile(r"(?<=[a-z0-9])(?=[A-Z/_-])")
+WORD_ENDS = re.compile(r"(?<=[a-z0-9])(?=[A-Z/_-])|(?<=[a-z])(?=[0-9])")
 USES_GYMNASIUM = re.compile(rb"^\s*(import|from) gymnasium\b", re.MULTILINE)
 REGISTERS = re.compile(rb"\bregister\(")
 NOT_THE_PACKAGE = {"test", "tests", "examples", "scripts", "__pycache__"}
