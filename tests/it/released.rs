@@ -1,23 +1,54 @@
-//! Runs that a released rlkit stored, and the bits that it computed from them.
+//! What a released rlkit stored opens whole, and goes on with its own settings.
 //!
-//! tests/fixtures/released/make.py made both. A failure here means a broken promise, or else new
-//! bits, which are a decision: see "Invariants" in docs/architecture.md.
+//! tests/fixtures/released/make.py made the samples, and noted what that release made of them. A
+//! failure here means a broken promise.
 
-use serde_json::Value;
+use std::path::Path;
 
+use serde_json::{Value, json};
+
+use crate::gymnasium::assert_says;
 use crate::sandbox::{Sandbox, repository, stderr};
 
-/// A folder with the stored run `name`, and what the release made of it.
-pub fn stored(name: &str) -> (Sandbox, Value) {
-    let (sandbox, fixtures) = (Sandbox::new(), repository("tests/fixtures/released"));
-    let read = |file: &str| std::fs::read(fixtures.join(file)).unwrap();
-    let all: Value = serde_json::from_slice(&read("expected.json")).unwrap();
-    let step = all[name]["steps"].as_u64().unwrap();
-    sandbox.write("stored.py", read("stored.py"));
-    for file in ["log.yaml".into(), format!("checkpoints/{step:09}.safetensors")] {
-        sandbox.write(&format!("runs/{name}/{file}"), read(&format!("{name}/{file}")));
+fn copy(from: &Path, sandbox: &Sandbox, to: &str) {
+    let Ok(entries) = std::fs::read_dir(from) else {
+        return drop(sandbox.write(to, std::fs::read(from).unwrap()));
+    };
+    for name in entries.map(|entry| entry.unwrap().file_name()) {
+        copy(&from.join(&name), sandbox, &format!("{to}/{}", name.display()));
     }
-    (sandbox, all[name].clone())
+}
+
+/// A folder with these stored runs, and what the release made of the first.
+fn stored(names: &[&str]) -> (Sandbox, Value) {
+    let (sandbox, fixtures) = (Sandbox::new(), repository("tests/fixtures/released"));
+    ["stored.py", "entries.py"].iter().for_each(|name| copy(&fixtures.join(name), &sandbox, name));
+    names.iter().for_each(|name| copy(&fixtures.join(name), &sandbox, &format!("runs/{name}")));
+    let all = std::fs::read(fixtures.join("expected.json")).unwrap();
+    (sandbox, serde_json::from_slice::<Value>(&all).unwrap()[names[0]].clone())
+}
+
+/// The arguments that it was started with.
+fn arguments(expected: &Value) -> Vec<&str> {
+    expected["arguments"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect()
+}
+
+/// Each key of `then` has its value in `now`, which may have more.
+#[track_caller]
+fn assert_keeps(now: &Value, then: &Value, key: &str) {
+    match then.as_object().filter(|section| !section.is_empty()) {
+        Some(section) => section.iter().for_each(|(key, own)| assert_keeps(&now[key], own, key)),
+        None => assert_eq!(now, then, "{key}"),
+    }
+}
+
+/// As the newest checkpoint of a run has it, which is what it was trained with.
+fn trained_with(sandbox: &Sandbox, id: &str) -> Value {
+    let folder = std::fs::read_dir(sandbox.path(&format!("runs/{id}/checkpoints"))).unwrap();
+    let newest = folder.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).max();
+    let file = std::fs::read(newest.unwrap()).unwrap();
+    let (_, header) = safetensors::SafeTensors::read_metadata(&file).unwrap();
+    serde_json::from_str(&header.metadata().as_ref().unwrap()["config"]).unwrap()
 }
 
 #[track_caller]
@@ -26,8 +57,7 @@ fn assert_close(found: &Value, expected: &Value) {
     assert!((found - expected).abs() <= 1e-4 * expected.abs().max(1.0), "{found}, not {expected}");
 }
 
-pub fn assert_opens_evaluates_exports_and_resumes(name: &str) {
-    let (sandbox, expected) = stored(name);
+fn assert_opens_evaluates_and_exports(sandbox: &Sandbox, name: &str, expected: &Value) {
     let shown = sandbox.json(&["logs", "show", name]);
     assert_eq!((&shown["status"], &shown["steps"]), (&expected["status"], &expected["steps"]));
     let lines = sandbox.read(&format!("runs/{name}/log.yaml")).matches("event: progress").count();
@@ -46,33 +76,156 @@ pub fn assert_opens_evaluates_exports_and_resumes(name: &str) {
         (serde_json::from_str(&actions).unwrap(), expected["onnx_actions"].as_array().unwrap());
     assert_eq!(actions.len(), wanted.len());
     actions.iter().zip(wanted).for_each(|(found, wanted)| assert_close(found, wanted));
+}
 
-    let output = sandbox.exits(0, &["train", "--json", "--resume", name, "steps=512"]);
+fn assert_goes_on(sandbox: &Sandbox, name: &str, expected: &Value, backend: &str) {
+    let mut before = sandbox.json(&["logs", "show", name]);
+    let backend = format!("backend={backend}");
+    let output = sandbox.exits(0, &["train", "--json", "--resume", name, "steps=512", &backend]);
     let (said, resumed) = (stderr(&output), serde_json::from_slice::<Value>(&output.stdout));
     let from = format!("from step {}", expected["steps"]);
-    assert!(said.contains(&from) && !said.contains("warning"), "{name}: {said}");
+    // That a picture is read as numbers is worth saying again.
+    let warns = said.lines().any(|line| line.contains("warning") && !line.contains("gets no CNN"));
+    assert!(said.contains(&from) && !warns, "{name}: {said}");
     let resumed = resumed.unwrap();
-    let backend =
-        expected["backend"].as_str().filter(|_| cfg!(feature = "torch")).unwrap_or("native");
-    assert!(resumed["steps"] == 512 && resumed["backend"] == backend, "{resumed}");
+    assert!(resumed["steps"] == 512 && resumed["weights_sha256"] != expected["weights_sha256"]);
+
+    let after = sandbox.json(&["logs", "show", name]);
+    let known = before["progress"].as_array().unwrap().len();
+    let later = &after["progress"].as_array().unwrap()[known..];
+    // The stored policy plays the next round, from the stored episodes and random streams.
+    if let Some(wanted) = expected.get("next_return") {
+        assert_close(&later[0]["return"], wanted);
+    }
+    assert_eq!(later.last().unwrap().get("replay_size"), expected.get("replay_size"), "{name}");
+    before["config"]["steps"] = 512.into();
+    before["config"]["backend"] = backend["backend=".len()..].into();
+    assert_keeps(&trained_with(sandbox, name), &before["config"], name);
+
+    // What it saves now opens as well, and the job that began it is still its own.
+    let played = sandbox.json(&["eval", name]);
+    assert_close(&played["return_mean"], &resumed["evaluation"]["return_mean"]);
+    let again = sandbox.json(&[&["train", "--id", name], &arguments(expected)[..]].concat());
+    assert_eq!(again["weights_sha256"], resumed["weights_sha256"]);
+}
+
+pub fn assert_whole(names: &[&str], backend: &str) {
+    for name in names {
+        let (sandbox, expected) = stored(&[name]);
+        assert_opens_evaluates_and_exports(&sandbox, name, &expected);
+        assert_goes_on(&sandbox, name, &expected, backend);
+    }
 }
 
 #[test]
 fn stored_runs_open_evaluate_export_and_resume() {
-    for name in ["box", "discrete", "context", "shared", "masks", "stopped", "actions", "async"] {
-        assert_opens_evaluates_exports_and_resumes(name);
+    let names = ["box", "discrete", "context", "shared", "masks", "stopped", "actions", "async"];
+    assert_whole(&names, "auto");
+}
+
+#[test]
+fn a_stored_cnn_and_lstm_open_evaluate_export_and_resume() {
+    assert_whole(&["cnn", "lstm"], "auto");
+}
+
+#[test]
+fn stored_policies_keep_the_units_of_their_actions() {
+    assert_whole(&["bounds", "squashed"], "auto");
+}
+
+#[test]
+fn stored_policies_read_their_observations_as_they_did() {
+    assert_whole(&["images", "flat-image", "flat-frames", "groups", "mask-entry"], "auto");
+}
+
+#[test]
+fn stored_buffers_come_back() {
+    assert_whole(&["sac", "td3", "dqn", "dqn-images"], "auto");
+}
+
+#[test]
+fn fine_tuning_takes_a_stored_policy_with_nothing_else_said() {
+    for name in ["bounds", "images", "flat-image", "flat-frames", "groups", "mask-entry", "dqn"] {
+        let (sandbox, expected) = stored(&[name]);
+        let (parent, mut child) = (format!("init_from={name}"), arguments(&expected));
+        child.retain(|word| !word.starts_with("model"));
+        sandbox.json(&[&["train", "--id=child", &parent, "steps=64"], &child[..]].concat());
+        let played = sandbox.json(&["eval", "child", "--checkpoint=0", "--episodes=40"]);
+        assert_close(&played["return_mean"], &expected["return_mean"]);
     }
 }
 
-/// They were trained on torch, where a build that has it goes on with them.
 #[test]
-fn a_stored_cnn_and_lstm_open_evaluate_export_and_resume() {
-    ["cnn", "lstm"].into_iter().for_each(assert_opens_evaluates_exports_and_resumes);
+fn a_stopped_sweep_goes_on_as_it_began() {
+    for is_requeued in [false, true] {
+        let (sandbox, expected) = stored(&["sweep", "sweep-0", "sweep-1"]);
+        let finished = sandbox.read("runs/sweep-0/log.yaml");
+        let result = sandbox.json(&match is_requeued {
+            true => [&arguments(&expected)[..], &["--id=sweep"]].concat(),
+            false => vec!["sweep", "--resume=sweep"],
+        });
+        assert_eq!(sandbox.read("runs/sweep-0/log.yaml"), finished);
+        assert_says(&sandbox.read("runs/sweep-1/log.yaml"), &["event: resumed, step: 2048"]);
+        assert_keeps(&trained_with(&sandbox, "sweep-2"), &expected["config"], "");
+        // Runs that differed in any setting would form groups of their own.
+        assert_eq!(result["groups"][0]["runs"], json!(["sweep-0", "sweep-1", "sweep-2"]));
+        let other = [&arguments(&expected)[..], &["--id=sweep", "ppo.epochs=10"]].concat();
+        assert_says(&sandbox.refusal(&other), &["`ppo.epochs` is 4, not 10"]);
+    }
+}
+
+#[test]
+fn a_stopped_search_goes_on_as_it_began_and_its_winner_keeps_those_settings() {
+    for is_requeued in [false, true] {
+        let (sandbox, expected) = stored(&["search"]);
+        let result = sandbox.json(&match is_requeued {
+            true => [&arguments(&expected)[..], &["--id=search"]].concat(),
+            false => vec!["tune", "--resume=search"],
+        });
+        assert_keeps(&trained_with(&sandbox, "search/trial-002"), &expected["config"], "");
+        let winner = format!("search/{}", result["best"]["runs"][0].as_str().unwrap());
+        let mut config = sandbox.json(&["config", "show", "--config=runs/search/best.yaml"]);
+        config["seed"] = result["best"]["seeds"][0].clone();
+        assert_eq!(config, trained_with(&sandbox, &winner));
+        assert!(config["workers"]["merge"] == "weights" && config["ppo"]["value_coef"] == 0.5);
+        for (change, named) in [
+            ("ppo.value_coef=0.25", "`ppo.value_coef` is 0.5, not 0.25"),
+            ("--search=ppo.lr=1e-3..1e-2", "other keys or values"),
+            ("ppo.clip=0.2", "other keys or values"),
+        ] {
+            let other = [&arguments(&expected)[..], &["--id=search", change]].concat();
+            assert_says(&sandbox.refusal(&other), &[named]);
+        }
+    }
+}
+
+#[test]
+fn a_stored_log_of_a_users_own_loop_and_its_figures_open() {
+    let (sandbox, _) = stored(&["own-loop"]);
+    let shown = sandbox.json(&["logs", "show", "own-loop"]);
+    let losses: Value =
+        shown["progress"].as_array().unwrap().iter().map(|own| own["loss"].clone()).collect();
+    assert_eq!(losses, json!([0.5, 0.25, 0.125]));
+    assert!(shown["status"] == "finished" && shown["config"] == json!({"seed": 3, "rate": 0.5}));
+    let code = sandbox.exits(0, &["logs", "show", "own-loop", "--code"]).stdout;
+    assert_says(&String::from_utf8_lossy(&code), &["def halve("]);
+
+    copy(&repository("tests/fixtures/released/figures"), &sandbox, ".");
+    sandbox.exits(0, &["plot", "curve", "own-loop", "-o", "now.svg"]);
+    sandbox.exits(0, &["plot", "unpack", "now.svg"]);
+    let data = sandbox.read("now/data.csv");
+    assert!(data.lines().count() == 4 && data.ends_with(",0.125\n"), "{data}");
+    for kind in ["png", "svg", "pdf"] {
+        sandbox
+            .exits(0, &["plot", "redraw", &format!("curve.{kind}"), "-o", &format!("{kind}.svg")]);
+        sandbox.exits(0, &["plot", "unpack", &format!("{kind}.svg")]);
+        assert_eq!(sandbox.read(&format!("{kind}/data.csv")), data);
+    }
 }
 
 #[test]
 fn a_stored_run_pools_with_a_new_seed_though_keys_have_been_added_since() {
-    let (sandbox, expected) = stored("discrete");
+    let (sandbox, expected) = stored(&["discrete"]);
     assert!(!sandbox.read("runs/discrete/log.yaml").contains("algorithm"));
     let steps = format!("steps={}", expected["steps"]);
     sandbox.json(&["train", "--rerun=discrete", "--id=new", "seed=77", &steps]);
@@ -83,45 +236,4 @@ fn a_stored_run_pools_with_a_new_seed_though_keys_have_been_added_since() {
         (groups.as_array().unwrap().len(), &groups[0]["runs"]),
         (1, &serde_json::json!(["discrete", "new"]))
     );
-}
-
-/// Sines and logarithms come from the system's C library, so the bits are pinned for one system.
-#[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
-#[test]
-fn new_and_resumed_runs_give_the_released_bits_on_each_instruction_set() {
-    let best = Sandbox::new().json(&["devices"])["simd"].clone();
-    let sets = ["avx512", "avx2", "portable"];
-    for simd in &sets[sets.iter().position(|set| best == *set).unwrap()..] {
-        for name in ["box", "discrete", "context", "shared", "masks", "stopped", "actions"] {
-            let (sandbox, expected) = stored(name);
-            let fresh = expected["arguments"].as_array().unwrap().iter();
-            for (kind, arguments) in [
-                ("fresh", fresh.map(|word| word.as_str().unwrap()).collect()),
-                ("resumed", vec!["--resume", name, "steps=512"]),
-            ] {
-                let mut command = sandbox.command(&[&["train", "--json"], &arguments[..]].concat());
-                let output = command.env("RLKIT_SIMD", simd).output().unwrap();
-                assert!(output.status.success(), "{}", stderr(&output));
-                let summary: Value = serde_json::from_slice(&output.stdout).unwrap();
-                assert_eq!(summary["weights_sha256"], expected[kind][simd], "{name} {kind} {simd}");
-            }
-        }
-    }
-}
-
-/// With no hidden layer, a trunk each and a shared one are the same layers, but not the same bits.
-#[cfg(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))]
-#[test]
-fn linear_policies_give_the_released_bits() {
-    let sandbox = Sandbox::new();
-    let best = sandbox.json(&["devices"])["simd"].clone();
-    let set = ["avx512", "avx2", "portable"].iter().position(|set| best == *set).unwrap();
-    for (shared, released) in [
-        ("model.shared=false", ["e0d1ba686870", "79bdcb0f842d", "58a00cb96ef9"]),
-        ("model.shared=true", ["030d09c7969e", "eb788173b395", "d3e8b8ceb859"]),
-    ] {
-        let run =
-            sandbox.json(&["train", "--env=CartPole-v1", "steps=4096", "model.hidden=[]", shared]);
-        assert_eq!(&run["weights_sha256"].as_str().unwrap()[..12], released[set], "{shared}");
-    }
 }

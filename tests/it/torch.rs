@@ -109,9 +109,7 @@ mod with_libtorch {
 
     #[test]
     fn a_stored_cnn_and_lstm_open_evaluate_export_and_resume() {
-        for name in ["cnn", "lstm"] {
-            crate::released::assert_opens_evaluates_exports_and_resumes(name);
-        }
+        crate::released::assert_whole(&["cnn", "lstm"], "torch");
     }
 
     #[test]

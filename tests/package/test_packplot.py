@@ -259,6 +259,16 @@ def test_stored_figures_open(name):
     assert pixels("again.png").std() > 0
 
 
+@pytest.mark.parametrize("kind", ["png", "svg", "jpg"])
+def test_a_released_figure_gives_its_arguments_back_and_is_drawn_again(kind):
+    stored = FIXTURES / f"released/figures/function.{kind}"
+    data = rlkit.retrieve_data(stored)
+    np.testing.assert_array_equal(data["losses"], np.float32([0.5, 0.25, 0.125]), strict=True)
+    assert data["style"] == {"color": "red", "ticks": (1, 3)}
+    rlkit.retrieve_plot(stored, "again.png")
+    assert pixels("again.png").std() > 0
+
+
 def test_a_pdf_keeps_its_attachments_and_survives_other_programs(command):
     line([1, 2], [2, 1], "first.pdf", title="a secret")
     Path("notes.txt").write_text("theirs")
