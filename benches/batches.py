@@ -12,8 +12,10 @@ import sys
 import tempfile
 from typing import Any
 
-CARTPOLE = ["workers.envs=256", "ppo.minibatch=2048", "steps=2e6"]
-WALKER = ["--env=Walker2d-v5", "workers.count=1", "workers.envs=32", "steps=32768"]
+# Few updates, so that the environments set the pace.
+LIGHT = ["workers={rollout: 64, merge: weights}", "ppo={epochs: 4, minibatch: 256, lr: 1e-3}"]
+CARTPOLE = [*LIGHT, "workers.envs=256", "ppo.minibatch=2048", "steps=2e6"]
+WALKER = ["--env=Walker2d-v5", *LIGHT, "workers.count=1", "workers.envs=32", "steps=32768"]
 # Each is a name, the peer's settings, and the settings that are held against those.
 PAIRS = [
     (

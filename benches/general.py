@@ -1,4 +1,4 @@
-"""The returns of general.yaml and sb3.yaml on ten tasks, as rows of a table.
+"""The returns of the defaults and of sb3.yaml on ten tasks, as rows of a table.
 
 It needs `gymnasium[mujoco,box2d]`. Example: python benches/general.py --tasks Pendulum-v1 Hopper-v5
 """
@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from returns import score
 
+BARE = "defaults"
 # Steps, seeds and episodes.
 TASKS = {
     "CartPole-v1": (100_000, 5, 100),
@@ -29,13 +30,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rlkit", default="target/release/rlkit")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--presets", nargs="+", default=["general", "sb3"])
+    parser.add_argument("--presets", nargs="+", default=[BARE, "sb3"], help=f"or `{BARE}`")
     options = parser.parse_args()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         rows = []
         for task in options.tasks:
             steps, seeds, episodes = TASKS[task]
-            settings = [f"{preset} --env={task} steps={steps}" for preset in options.presets]
+            presets = ["" if name == BARE else name for name in options.presets]
+            settings = [f"{preset} --env={task} steps={steps}" for preset in presets]
             runs = [
                 [pool.submit(score, options.rlkit, episodes, own, seed) for seed in range(seeds)]
                 for own in settings

@@ -24,10 +24,13 @@ CLASSIC = [
 
 
 def score(rlkit: str, episodes: int, setting: str, seed: int) -> float:
+    """`setting` starts with a preset, or with `--env=ID`."""
+    words = setting.split()
+    chosen = words if words[0].startswith("--") else ["--config", *words]
     with tempfile.TemporaryDirectory() as runs:
         environment = {**os.environ, "RLKIT_RUNS_DIR": runs, "RAYON_NUM_THREADS": "1"}
         call = partial(subprocess.run, env=environment, capture_output=True, check=True)
-        call([rlkit, "train", "--config", *setting.split(), f"seed={seed}", "eval.episodes=0"])
+        call([rlkit, "train", *chosen, f"seed={seed}", "eval.episodes=0"])
         played = call([rlkit, "eval", "latest", "--json", f"--episodes={episodes}"])
     return float(json.loads(played.stdout)["return_mean"])
 

@@ -2,7 +2,7 @@
 name: cleanrl-continuous
 steps: 1_000_000
 env: {id: HalfCheetah-v5}
-workers: {count: 1, envs: 1, rollout: 2048}
+workers: {count: 1, envs: 1, rollout: 2048, merge: weights}
 model: {hidden: [64, 64], activation: tanh}
 ppo:
   gamma: 0.99

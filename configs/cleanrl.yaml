@@ -2,7 +2,7 @@
 name: cleanrl
 steps: 500_000
 env: {id: CartPole-v1}
-workers: {count: 1, envs: 4, rollout: 128}
+workers: {count: 1, envs: 4, rollout: 128, merge: weights}
 model: {hidden: [64, 64], activation: tanh}
 ppo:
   gamma: 0.99

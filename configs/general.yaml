@@ -1,5 +1,5 @@
-# Where to start on a new environment. Choose it with --env.
+# A general setting for PPO, which is also its default. Choose the environment with --env.
 steps: 1_000_000
 env: {id: CartPole-v1}
 workers: {count: 2, envs: 8, rollout: 128, merge: gradients}
-ppo: {epochs: 10, minibatch: 128, lr: 6.0e-4, value_coef: 0.25}
+ppo: {epochs: 10, minibatch: 128, lr: 6.0e-4, value_coef: 0.25, max_grad_norm: 0.5}

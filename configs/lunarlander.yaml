@@ -3,4 +3,12 @@ name: lunarlander
 steps: 1_000_000
 env: {id: LunarLander-v3}
 workers: {count: 2, envs: 8, rollout: 256, merge: gradients}
-ppo: {gamma: 0.999, lambda: 0.98, epochs: 8, minibatch: 256, lr: 1.0e-3, entropy: 0.01}
+ppo:
+  gamma: 0.999
+  lambda: 0.98
+  epochs: 8
+  minibatch: 256
+  lr: 1.0e-3
+  entropy: 0.01
+  value_coef: 0.5
+  max_grad_norm: 0.5

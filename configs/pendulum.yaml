@@ -2,6 +2,14 @@
 name: pendulum
 steps: 307_200
 env: {id: Pendulum-v1}
-workers: {count: 2, envs: 16, rollout: 64}
+workers: {count: 2, envs: 16, rollout: 64, merge: weights}
 model: {activation: relu, init_std: 2.0}
-ppo: {gamma: 0.98, lambda: 0.9, entropy: 0.01, epochs: 4, minibatch: 256, lr: 3.0e-3}
+ppo:
+  gamma: 0.98
+  lambda: 0.9
+  entropy: 0.01
+  epochs: 4
+  minibatch: 256
+  lr: 3.0e-3
+  value_coef: 0.5
+  max_grad_norm: 0.5

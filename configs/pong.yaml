@@ -10,6 +10,14 @@ env:
   context: 4
 workers: {count: 2, envs: 4, rollout: 128, merge: gradients}
 model: {hidden: [], shared: true}
-ppo: {clip: 0.1, value_clip: 0.1, epochs: 4, minibatch: 256, lr: 2.5e-4, entropy: 0.01}
+ppo:
+  clip: 0.1
+  value_clip: 0.1
+  epochs: 4
+  minibatch: 256
+  lr: 2.5e-4
+  entropy: 0.01
+  value_coef: 0.5
+  max_grad_norm: 0.5
 normalize: {rewards: false}
 eval: {episodes: 4}

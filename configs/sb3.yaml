@@ -2,7 +2,7 @@
 name: sb3
 steps: 100_000
 env: {id: CartPole-v1}
-workers: {count: 1, envs: 1, rollout: 2048}
+workers: {count: 1, envs: 1, rollout: 2048, merge: weights}
 model: {hidden: [64, 64], activation: tanh}
 ppo:
   gamma: 0.99

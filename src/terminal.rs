@@ -65,15 +65,20 @@ pub(crate) fn grouped(count: u64) -> String {
 
 /// A number for people: four significant digits, and a whole number in full.
 pub(crate) fn figure(number: f64) -> String {
-    let size = number.abs();
+    significant(number, 4)
+}
+
+/// The same with at least so many `digits`.
+pub(crate) fn significant(number: f64, digits: usize) -> String {
+    let (size, decimals) = (number.abs(), digits - 1);
     if !number.is_finite() {
         number.to_string()
     } else if size >= 1e12 || size < 1e-4 && size > 0.0 {
-        format!("{number:.3e}")
+        format!("{number:.decimals$e}")
     } else if size >= 1000.0 || size.fract() == 0.0 {
         format!("{}{}", if number < 0.0 { "-" } else { "" }, grouped(size.round() as u64))
     } else {
-        format!("{number:.*}", (3.0 - size.log10().floor()) as usize)
+        format!("{number:.*}", (decimals as f64 - size.log10().floor()) as usize)
     }
 }
 

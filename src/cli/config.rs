@@ -47,11 +47,11 @@ impl Choice {
             .collect()
     }
 
-    /// Says on stderr which file it took.
-    pub fn resolve(&self) -> Result<Config> {
+    /// Says on stderr which file it took. Its keys are checked by their types alone.
+    pub fn unchecked(&self) -> Result<Config> {
         let draft = self.config.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
         let source = draft.source().to_owned();
-        let config = draft.resolve(&self.overrides())?;
+        let config = draft.with(&self.overrides())?.unchecked()?;
         if self.config.is_some() {
             config.require_env()?;
             if !crate::host::get().is_some_and(|host| host.quiet) {
@@ -59,6 +59,11 @@ impl Choice {
             }
         }
         Ok(config)
+    }
+
+    pub fn resolve(&self) -> Result<Config> {
+        let config = self.unchecked()?;
+        config.check().map(|()| config)
     }
 }
 

@@ -12,7 +12,7 @@ use super::logs::compare::{self, Measure};
 use super::train::naming;
 use super::{Global, output};
 use crate::run::Status;
-use crate::sweep::{Failure, Plan, Request, Resources, Sweep};
+use crate::sweep::{Failure, Request, Resources, Sweep};
 use crate::terminal::{note, warn};
 use crate::{Error, Result};
 
@@ -88,7 +88,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             let seeds = seeds.map_or(1, usize::from);
             let request =
                 Request { config: choice.config, overrides, vary, seeds, metric, minimize };
-            Sweep::start(&global.runs_dir, id.as_deref(), Plan::new(&global.runs_dir, request)?)?
+            Sweep::start(&global.runs_dir, id.as_deref(), request)?
         }
     };
     let room = cluster.map(|cpus| sweep.plan.room_on_cluster(cpus)).transpose()?;

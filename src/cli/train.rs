@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::config::Choice;
 use super::{Global, output};
 use crate::run::{self, Status};
-use crate::terminal::{grouped, note, shell_word, warn};
+use crate::terminal::{figure, grouped, note, shell_word, warn};
+use crate::train::gain::{Gain, Sample};
 use crate::train::lineage::{find_environment, logged_config};
 use crate::train::{Goal, Summary, Trainer};
 use crate::{Error, Result, host};
@@ -73,7 +74,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             }
             Goal::New(Box::new(config), Some(run))
         }
-        _ => Goal::New(Box::new(choice.resolve()?), None),
+        _ => Goal::New(Box::new(choice.unchecked()?), None),
     };
     let mut trainer = Trainer::with_goal(goal).runs_dir(&global.runs_dir);
     let options = &mut trainer.options;
@@ -154,5 +155,29 @@ fn describe(summary: &Summary) -> String {
     if let Some(evaluation) = &summary.evaluation {
         text += &format!("\n{}", super::eval::describe(evaluation));
     }
+    if let Some(gain) = summary.gain.filter(|_| *status == Status::Finished) {
+        text += &format!("\n{}", describe_gain(gain));
+    }
     text
+}
+
+fn describe_gain(Gain { first, last, margin }: Gain) -> String {
+    let spell = |which: &str, Sample { episodes, return_mean, .. }| match episodes {
+        1 => format!("{} ({which} episode)", figure(return_mean)),
+        _ => format!("{} ({which} {} episodes)", figure(return_mean), grouped(episodes)),
+    };
+    let began = format!("training began with a return of {}", spell("first", first));
+    let Some(last) = last else { return format!("{began}; too few followed to show a gain") };
+    let gain = last.return_mean - first.return_mean;
+    let verdict = match margin {
+        Some(margin) if gain > margin => String::new(),
+        None if gain > 0.0 => "\nthose are too few to tell a gain from chance".into(),
+        None => "\nit ended no better than it began, but those are few to go by".into(),
+        Some(margin) if gain > 0.0 => format!(
+            "\nit ended no better than it began, as far as those show: chance can make a difference of {}",
+            figure(margin)
+        ),
+        Some(_) => "\nit ended no better than it began".into(),
+    };
+    format!("{began} and ended with {}{verdict}", spell("last", last))
 }

@@ -24,7 +24,7 @@ use crate::{Error, Result, config, files};
     group(ArgGroup::new("budget").required(true).multiple(true).args(["trials", "time", "resume"])),
     after_help = "A key that is set by KEY=VALUE is not searched, unless --search names it.\n\n\
                   Examples:\n  rlkit tune --env Pendulum-v1 steps=5e4 --trials 60 -o best.yaml\n  \
-                  rlkit tune --config general.yaml --env my_env.py:Maze steps=2e5 --time 10m\n  \
+                  rlkit tune --env my_env.py:Maze steps=2e5 --time 10m\n  \
                   rlkit tune --config cartpole.yaml --trials 20 --only --search ppo.lr=1e-4..1e-2:log"
 )]
 pub(super) struct Arguments {
@@ -109,12 +109,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             let (config, metric) = (choice.config, measure.metric);
             let request =
                 Request { config, overrides, search, only, budget, seeds, metric, minimize };
-            Search::start(
-                &global.runs_dir,
-                id.as_deref(),
-                Plan::new(&global.runs_dir, request)?,
-                output,
-            )?
+            Search::start(&global.runs_dir, id.as_deref(), request, output)?
         }
     };
     let Plan { id, space, .. } = &search.plan;

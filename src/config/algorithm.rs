@@ -80,11 +80,7 @@ impl AlgorithmChoice {
 
     /// Where its defaults are not those that the sections declare.
     fn defaults(self) -> Vec<(&'static str, Value)> {
-        let mut all = vec![
-            ("workers.envs", json!(8)),
-            ("workers.rollout", json!(8)),
-            ("model.activation", json!("relu")),
-        ];
+        let mut all = vec![("workers.rollout", json!(8)), ("model.activation", json!("relu"))];
         match self {
             Ppo => all.clear(),
             Sac | Td3 => all.extend([

@@ -7,6 +7,8 @@ mod algorithm;
 mod check;
 mod checkpoint;
 mod compare;
+mod defaults;
+mod earlier;
 mod env;
 mod eval;
 mod log;
@@ -30,7 +32,9 @@ use serde_json::Value;
 
 pub use algorithm::*;
 pub use checkpoint::*;
-pub(crate) use compare::{Difference, with_newer_keys};
+pub(crate) use compare::Difference;
+pub(crate) use defaults::{Defaults, Keys, value_at};
+pub(crate) use earlier::with_newer_keys;
 pub use env::*;
 pub use eval::*;
 pub use log::*;
@@ -75,6 +79,8 @@ pub struct Origin {
     pub(crate) text: Option<Arc<str>>,
     /// That file's path. A preset has none.
     pub(crate) path: Option<PathBuf>,
+    /// The `KEY=VALUE` arguments that were laid over it.
+    pub(crate) overrides: Vec<String>,
     /// For the config of a run: where that run looked for its environment's files.
     pub(crate) folders: Vec<PathBuf>,
     /// The folder that it worked in, if its environment is to go back there.
@@ -110,9 +116,10 @@ impl Draft {
         Ok(Self { tree, origin: Origin { text: Some(text.into()), ..Origin::default() } })
     }
 
-    /// A config that was resolved before, such as a log's.
+    /// A config that was resolved before, such as a log's. No default of today reaches it.
     pub fn from_json(config: &Value, source: &str) -> Result<Self> {
-        Ok(Self { tree: overrides::tree_of(config, source)?, origin: Origin::default() })
+        let tree = overrides::tree_of(&earlier::complete(config), source)?;
+        Ok(Self { tree, origin: Origin::default() })
     }
 
     /// Looks in the working folder, then in configs/, then among the presets.
@@ -166,8 +173,22 @@ impl Draft {
     pub fn with(mut self, overrides: &[impl AsRef<str>]) -> Result<Self> {
         for argument in overrides {
             overrides::apply(&mut self.tree, argument.as_ref())?;
+            self.origin.overrides.push(argument.as_ref().into());
         }
         Ok(self)
+    }
+
+    /// `KEY=VALUE` for each of these keys that its algorithm has, and that is not written.
+    pub fn unwritten(&self, keys: &Keys) -> Vec<String> {
+        let own = defaults::todays(AlgorithmChoice::of(&self.tree).unwrap_or(AlgorithmChoice::Ppo));
+        let left = keys.iter().filter(|(key, _)| own.contains_key(*key) && !self.sets(key));
+        left.map(|(key, value)| format!("{key}={}", yaml::flow(value))).collect()
+    }
+
+    /// With these values in place of the defaults.
+    pub fn or(self, keys: &Keys) -> Result<Self> {
+        let overrides = self.unwritten(keys);
+        self.with(&overrides)
     }
 
     /// Whether this dotted key is written, rather than left to its default.
@@ -176,10 +197,16 @@ impl Draft {
     }
 
     pub fn resolve(self, overrides: &[impl AsRef<str>]) -> Result<Config> {
-        let Self { tree, origin } = self.with(overrides)?;
+        let config = self.with(overrides)?.unchecked()?;
+        config.check()?;
+        Ok(config)
+    }
+
+    /// For a config whose unwritten keys may yet get other values, from a parent or an earlier run.
+    pub fn unchecked(self) -> Result<Config> {
+        let Self { tree, origin } = self;
         let mut config = with_defaults(&tree)?;
         config.origin = Origin { tree: Some(Arc::new(tree)), ..origin };
-        config.check()?;
         Ok(config)
     }
 }
@@ -191,6 +218,9 @@ fn with_defaults(written: &Node) -> Result<Config> {
     let mut config: Config = typed::from_node(&algorithm.add_defaults(written)?, "", algorithm)?;
     if config.name.is_empty() {
         config.name = config.env.id.trim_start_matches(crate::host::PREFIX).into();
+    }
+    if config.workers.sync == Synchrony::Async && written.at("workers.merge").is_none() {
+        config.workers.merge = Merge::Weights;
     }
     Ok(config)
 }
@@ -209,6 +239,11 @@ impl Config {
     /// This config with `KEY=VALUE` overrides, such as `ppo.lr=3e-4`. A key that was left to its
     /// default still is, so a default that follows another key goes on following it.
     pub fn with(&self, overrides: &[impl AsRef<str>]) -> Result<Self> {
+        self.draft()?.resolve(overrides)
+    }
+
+    /// What was written for it, and what a program has set since.
+    pub(crate) fn draft(&self) -> Result<Draft> {
         let unwritten = || Node::new(yaml::Value::Map(vec![]), Place::whole("config"));
         let mut tree = self.origin.tree.as_deref().cloned().unwrap_or_else(unwritten);
         // A program may have set fields since this was read, `algorithm` among them.
@@ -218,7 +253,7 @@ impl Config {
         for Difference { key, after, .. } in with_defaults(&tree)?.differences(self) {
             overrides::set(&mut tree, &key, overrides::tree_of(&after, "config")?)?;
         }
-        Draft { tree, origin: self.origin.clone() }.resolve(overrides)
+        Ok(Draft { tree, origin: self.origin.clone() })
     }
 
     /// An input error at the place where one of `keys` was written: the first that was given as an

@@ -15,17 +15,17 @@ section! {
         /// How far the probability ratio may move from 1.
         clip: f64 = 0.2,
         /// Passes over each round's samples.
-        epochs: usize = 4,
+        epochs: usize = 10,
         /// Samples per update, across all workers.
-        minibatch: usize = 256,
+        minibatch: usize = 128,
         /// Adam's learning rate.
-        lr: f64 = 1e-3,
+        lr: f64 = 6e-4,
         /// How the learning rate changes.
         schedule: Schedule = Schedule::Linear,
         /// The weight of the entropy bonus.
         entropy: f64 = 0.0,
         /// The weight of the value loss.
-        value_coef: f64 = 0.5,
+        value_coef: f64 = 0.25,
         /// How far a value may move from its estimate at collection before its loss is clipped.
         value_clip: Option<f64> = None,
         /// The largest norm of a gradient.

@@ -49,3 +49,8 @@ pub(crate) fn find(name: &str) -> Option<(&'static str, &'static str)> {
         .copied()
         .find(|(file, _)| *file == name || file.strip_suffix(".yaml") == Some(name))
 }
+
+/// Whether `text` is the preset that `--config NAME` stands for, built in or as a file of configs/.
+pub(crate) fn is_named(text: &str, name: &str) -> bool {
+    find(name.strip_prefix("configs/").unwrap_or(name)).is_some_and(|(_, preset)| preset == text)
+}

@@ -16,15 +16,15 @@ section! {
         /// How many workers.
         count: usize = 2,
         /// Environments per worker.
-        envs: usize = 16,
+        envs: usize = 8,
         /// Python processes that share one worker's environments.
         processes: usize = 1,
         /// Steps per environment and round.
-        rollout: usize = 64,
+        rollout: usize = 128,
         /// Whether workers wait for each other while collecting.
         sync: Synchrony = Synchrony::Lockstep,
-        /// What workers average.
-        merge: Merge = Merge::Weights,
+        /// What workers average. Left out of a file, it is `weights` under `sync: async`.
+        merge: Merge = Merge::Gradients,
     }
 }
 
@@ -84,10 +84,12 @@ impl WorkersConfig {
             let most = format!("the most is {} samples", grouped(MAX_ROUND as u64));
             return Err(config.refuse(&ROUND_KEYS, problem).hint(most));
         }
-        if self.sync == Synchrony::Async && self.merge == Merge::Gradients {
+        let averages = config.learning().is_none();
+        if averages && self.sync == Synchrony::Async && self.merge == Merge::Gradients {
             let problem = "`workers.sync: async` cannot go with `workers.merge: gradients`, \
                            where workers meet at every minibatch";
-            return Err(config.refuse(&["workers.sync", "workers.merge"], problem));
+            let keys = ["workers.sync", "workers.merge"];
+            return Err(config.refuse(&keys, problem).hint("set workers.merge=weights"));
         }
         Ok(())
     }

@@ -7,20 +7,23 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::config::{Config, Draft};
+use crate::config::{AlgorithmChoice, Config, Defaults, Draft, Keys, presets, value_at};
 use crate::run::{self, Run};
 use crate::terminal::note;
-use crate::train::parent::Parent;
+use crate::train::parent::{Parent, shaping_keys};
 use crate::{Result, files};
 
 const CONFIG_COPY: &str = "config.yaml";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Base {
     /// What `--config` named, and its text.
     config: Option<(String, String)>,
     /// `KEY=VALUE` for every run.
     pub(super) overrides: Vec<String>,
+    /// For the keys that neither of those writes.
+    #[serde(default, skip_serializing_if = "Defaults::is_empty")]
+    defaults: Defaults,
     /// By their `init_from`. With these copies the last run starts from the same weights as the
     /// first, whatever has become of their run meanwhile.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -28,31 +31,48 @@ pub(crate) struct Base {
 }
 
 /// What one value of `init_from` stood for.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Kept {
     id: String,
     /// In the plan's folder.
     file: String,
+    /// What its runs take from it, unless they write those keys.
+    #[serde(default, skip_serializing_if = "Keys::is_empty")]
+    keys: Keys,
 }
 
 impl Base {
-    /// `draft` is what `file` was read as, and `first` what it makes of the first run.
+    /// If the same command has `begun` a plan already, it is read as it was then: with that plan's
+    /// defaults and parents, and the text that its preset had.
     pub(super) fn new(
-        runs_dir: &Path,
-        (file, draft): (Option<PathBuf>, &Draft),
-        mut overrides: Vec<String>,
-        first: &Config,
+        file: Option<&Path>,
+        overrides: Vec<String>,
+        begun: Option<&Self>,
     ) -> Result<Self> {
-        if file.is_some() {
+        let mut config = None;
+        if let Some(file) = file {
+            let draft = Draft::find(file)?;
             note(format_args!("config: {}", draft.source()));
+            config = draft.text().map(|text| (file.display().to_string(), text.to_owned()));
         }
-        // `latest` would soon be another run.
+        let Some(begun) = begun else {
+            let defaults = Defaults::now(&AlgorithmChoice::ALL);
+            return Ok(Self { config, overrides, defaults, parents: BTreeMap::new() });
+        };
+        let both = config.as_ref().zip(begun.config.as_ref());
+        if both.is_some_and(|((_, text), (name, _))| presets::is_named(text, name)) {
+            config.clone_from(&begun.config);
+        }
+        Ok(Self { config, overrides, ..begun.clone() })
+    }
+
+    /// `latest` would soon be another run. `first` is the first run's config.
+    pub(super) fn name_parent(&mut self, runs_dir: &Path, first: &Config) -> Result<()> {
         if first.init_from.as_deref() == Some("latest") {
             let parent = run::Overview::read(&run::find(runs_dir, "latest")?)?.header.id;
-            overrides.push(format!("init_from={}", Value::from(parent)));
+            self.overrides.push(format!("init_from={}", Value::from(parent)));
         }
-        let config = file.map(|file| file.display().to_string()).zip(draft.text().map(Into::into));
-        Ok(Self { config, overrides, parents: BTreeMap::new() })
+        Ok(())
     }
 
     pub(super) fn copy_config(&self, dir: &Path) -> Result<()> {
@@ -77,16 +97,45 @@ impl Base {
             return Ok(());
         };
         let (id, file) = (parent.id.clone(), format!("parent-{}.safetensors", self.parents.len()));
+        let keys = shaping_keys(&parent.checkpoint.config);
         parent.copy_to(&dir.join(&file))?;
-        self.parents.insert(name, Kept { id, file });
+        self.parents.insert(name, Kept { id, file, keys });
         Ok(())
+    }
+
+    /// What is written for a run with its `own` overrides, and the values of its other keys that are
+    /// not today's defaults.
+    fn draft(&self, own: &[String]) -> Result<(Draft, Keys)> {
+        let read = |(name, text): &(String, String)| Draft::from_text(text, name);
+        let draft = self.config.as_ref().map_or(Ok(Draft::empty()), read)?;
+        let draft = draft.with(&self.overrides)?.with(own)?;
+        let today = draft.clone().unchecked()?;
+        let mut unwritten = self.defaults.superseded(&today);
+        if let Some(Kept { keys, .. }) =
+            today.init_from.as_ref().and_then(|name| self.parents.get(name))
+        {
+            unwritten.extend(keys.clone());
+            let usual = today.keys(|_| true);
+            unwritten.retain(|key, value| usual.get(key) != Some(value));
+        }
+        Ok((draft, unwritten))
     }
 
     /// With a run's `own` overrides.
     pub(super) fn resolve(&self, own: &[String]) -> Result<Config> {
-        let read = |(name, text): &(String, String)| Draft::from_text(text, name);
-        let draft = self.config.as_ref().map_or(Ok(Draft::empty()), read)?;
-        draft.resolve(&[&self.overrides, own].concat())
+        self.draft(own).and_then(|(draft, unwritten)| draft.or(&unwritten)?.resolve(&[""; 0]))
+    }
+
+    /// The same, for opening its environment, whose source may lie beside the user's file.
+    pub(super) fn resolve_beside(&self, own: &[String]) -> Result<Config> {
+        let mut config = self.resolve(own)?;
+        config.origin.path = self.path();
+        Ok(config)
+    }
+
+    /// Whether a `KEY=VALUE` for every run sets this key.
+    pub(super) fn holds(&self, key: &str) -> bool {
+        Draft::empty().with(&self.overrides).is_ok_and(|typed| typed.sets(key))
     }
 
     /// With the types that the config gives them: `steps=1e5` is the integer 100000.
@@ -129,16 +178,12 @@ impl Base {
             Some(file) => option("--config=", file.as_ref()),
             None => option("--env=", env.as_ref()),
         });
-        if let Some(Kept { id, file }) = parent.and_then(|name| self.parents.get(&name)) {
+        if let Some(Kept { id, file, .. }) = parent.and_then(|name| self.parents.get(&name)) {
             arguments.push(option("--parent=", id.as_ref()));
             arguments.push(option("--parent-copy=", dir.join(file).as_ref()));
         }
-        arguments.extend(self.overrides.iter().chain(own).map(OsString::from));
+        let pins = self.draft(own).map(|(draft, keys)| draft.unwritten(&keys)).unwrap_or_default();
+        arguments.extend(self.overrides.iter().chain(own).chain(&pins).map(OsString::from));
         arguments
     }
-}
-
-/// What a config has under a dotted key.
-pub(super) fn value_at<'a>(config: &'a Value, key: &str) -> Option<&'a Value> {
-    key.split('.').try_fold(config, |section, name| section.get(name))
 }

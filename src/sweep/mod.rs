@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use child::stop_with_sweep;
 pub(crate) use launch::Failure;
-pub(crate) use plan::{Plan, Request};
+pub(crate) use plan::Request;
 pub(crate) use pool::Resources;
 pub(crate) use reduction::Reduction;
 pub(crate) use rescore::Finished;
@@ -33,6 +33,7 @@ use crate::files::{self, Appender};
 use crate::plot::curve::{Format, Style};
 use crate::run::{self, LOG_FILE, Overview, Run, SWEEP_FILE, Status};
 use crate::{Error, Result};
+use plan::Plan;
 use ranking::{Ranking, Score};
 
 /// A sweep that this process holds the lock of.
@@ -44,7 +45,12 @@ pub(crate) struct Sweep {
 
 impl Sweep {
     /// Starts a sweep, or takes over the one with this id if it has the same plan.
-    pub fn start(runs_dir: &Path, id: Option<&str>, mut plan: Plan) -> Result<Self> {
+    pub fn start(runs_dir: &Path, id: Option<&str>, request: Request) -> Result<Self> {
+        let has_log = |id: &String| runs_dir.join(id).join(LOG_FILE).exists();
+        // A sweep that never got a run going, for a missing GPU say, keeps no claim.
+        let has_begun = |plan: &Plan| plan.runs.keys().any(has_log);
+        let begun = id.and_then(|id| Plan::read(&runs_dir.join(id)).ok()).filter(has_begun);
+        let mut plan = Plan::new(runs_dir, request, begun.as_ref())?;
         let id = match id {
             Some(id) => {
                 run::check_id(&format!("{id}-9999")).and(run::check_id(id)).map(|()| id.into())?
@@ -53,7 +59,6 @@ impl Sweep {
         };
         let dir = runs_dir.join(&id);
         plan.name_runs(id);
-        let has_log = |id: &&String| runs_dir.join(id).join(LOG_FILE).exists();
         if !dir.join(SWEEP_FILE).exists() {
             let mut ids = [&plan.id].into_iter().chain(plan.runs.keys());
             ids.try_for_each(|id| run::check_free(runs_dir, id, SWEEP_FILE))?;
@@ -62,8 +67,7 @@ impl Sweep {
         let _lock = lock(&dir, "sweep")?;
         if dir.join(SWEEP_FILE).exists() {
             let earlier = Plan::read(&dir)?;
-            // A sweep that never got a run going, for a missing GPU say, keeps no claim.
-            if earlier.runs.keys().any(|id| has_log(&id)) {
+            if has_begun(&earlier) {
                 earlier.check_same(&plan)?;
                 plan = Plan { metric: plan.metric, minimize: plan.minimize, ..earlier };
             }

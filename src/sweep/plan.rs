@@ -60,16 +60,17 @@ impl Member {
 }
 
 impl Plan {
-    /// Refuses a bad config at any point of the grid, before anything runs.
-    pub fn new(runs_dir: &Path, request: Request) -> Result<Self> {
+    /// Refuses a bad config at any point of the grid, before anything runs. `begun` is the plan that
+    /// has its id.
+    pub(super) fn new(runs_dir: &Path, request: Request, begun: Option<&Self>) -> Result<Self> {
         let Request { config: file, overrides, vary, seeds, metric, minimize } = request;
-        let draft = file.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
+        let mut base = Base::new(file.as_deref(), overrides, begun.map(|plan| &plan.base))?;
         let mut runs = Vec::new();
         let (mut configs, mut logged) = (HashSet::new(), Logged::default());
         // The first config of each environment.
         let mut samples: Vec<Config> = Vec::new();
         for point in grid(&vary, seeds)? {
-            let config = draft.clone().resolve(&[&overrides[..], &point].concat())?;
+            let config = base.resolve(&point)?;
             config.require_env()?;
             logged.add(&config);
             if !configs.insert(config.to_json().to_string()) {
@@ -81,7 +82,7 @@ impl Plan {
                 .ok_or_else(|| config.refuse(&["seed"], "`seed` is too large to count up from"))?;
             runs.extend((config.seed..last).map(|seed| Member { seed, overrides: point.clone() }));
             if samples.iter().all(|sample| sample.env.id != config.env.id) {
-                samples.push(config);
+                samples.push(base.resolve_beside(&point)?);
             }
         }
         let first = &samples[0];
@@ -91,7 +92,7 @@ impl Plan {
         open(first).or_else(|error| {
             samples[1..].iter().find_map(|config| open(config).ok()).ok_or(error)
         })?;
-        let base = Base::new(runs_dir, (file, &draft), overrides, first)?;
+        base.name_parent(runs_dir, first)?;
         let width = (runs.len() - 1).to_string().len();
         Ok(Self {
             format: FORMAT,

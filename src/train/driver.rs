@@ -7,7 +7,7 @@ use super::mailbox::{Doing, End, Mailbox};
 use super::metrics::{self, Pending};
 use super::state::State;
 use super::warnings::Warned;
-use super::{best, evaluation};
+use super::{best, evaluation, gain};
 use crate::algorithm::Algorithm;
 use crate::algorithm::metrics::Span;
 use crate::eval::Evaluation;
@@ -66,7 +66,9 @@ impl Driver {
             let (start, episodes) = (clock(), self.pending.metrics.episodes.returns.len());
             let (mut state, steps) = self.advance(&mut restored)?;
             state.record.seconds = clock();
-            best::remember(&mut state.record, &self.pending.metrics.episodes.returns[episodes..]);
+            let returns = &self.pending.metrics.episodes.returns[episodes..];
+            gain::count(&mut state.record, returns, state.before as f64 / total as f64);
+            best::remember(&mut state.record, returns);
             let found = std::mem::take(&mut self.pending.metrics.episodes.warnings);
             for warning in self.warned.news(found, &plan, &state) {
                 self.mailbox.post(|mail| mail.warnings.push(warning));

@@ -3,12 +3,14 @@
 mod best;
 mod driver;
 mod evaluation;
+pub(crate) mod gain;
 mod launch;
 pub(crate) mod lineage;
 mod mailbox;
 pub(crate) mod metrics;
 pub(crate) mod parent;
 mod progress;
+mod requeue;
 mod resume;
 mod resume_checks;
 pub(crate) mod signals;
@@ -87,6 +89,8 @@ pub struct Summary {
     /// The last policy's evaluation, if this call made one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evaluation: Option<Evaluation>,
+    #[serde(rename = "training", skip_serializing_if = "Option::is_none")]
+    pub(crate) gain: Option<gain::Gain>,
     #[serde(skip)]
     pub(crate) error: Option<Error>,
     #[serde(skip)]

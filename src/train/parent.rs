@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::resume_checks::describe;
-use crate::config::Difference;
+use crate::config::{Config, Difference, Keys};
 use crate::policy::check_fit;
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoint::{Checkpoints, Which, store};
@@ -94,12 +94,7 @@ impl Parent {
     pub(super) fn fitting(self, plan: &Plan) -> Result<Self> {
         let Checkpoint { config, policy, .. } = &self.checkpoint;
         check_fit(&policy.model, &plan.model.spec)?;
-        let shapes = |d: &Difference| {
-            let own = crate::algorithm::of(config).shaping;
-            d.key.starts_with("model.") && d.key != "model.precision"
-                || ["algorithm", "env.context", "normalize.observations"].contains(&&*d.key)
-                || own.contains(&&*d.key)
-        };
+        let shapes = |d: &Difference| is_fixed(config, &d.key);
         match config.differences(&plan.config).into_iter().find(shapes) {
             Some(change) => {
                 Err(Error::input(format!("fine-tuning cannot change {}", describe(&change))))
@@ -107,4 +102,20 @@ impl Parent {
             None => Ok(self),
         }
     }
+}
+
+/// The keys that shape a network, or what goes into it and comes out. Fine-tuning takes its parent's
+/// values for those that it does not write.
+pub(crate) fn shaping_keys(config: &Config) -> Keys {
+    config.keys(|key| is_fixed(config, key) || key == REWARDS)
+}
+
+/// The one of those that fine-tuning may change, since the policy does not depend on it.
+const REWARDS: &str = "normalize.rewards";
+
+fn is_fixed(parent: &Config, key: &str) -> bool {
+    key.starts_with("model.") && key != "model.precision"
+        || key.starts_with("normalize.") && key != REWARDS
+        || ["algorithm", "env.context"].contains(&key)
+        || crate::algorithm::of(parent).shaping.contains(&key)
 }

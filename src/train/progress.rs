@@ -10,13 +10,14 @@ use super::best::recent_return;
 use super::mailbox::Doing;
 use super::state::State;
 use crate::host;
-use crate::terminal::{grouped, note, one_line, warn};
+use crate::terminal::{grouped, note, one_line, significant, warn};
 use crate::workers::Plan;
 
 /// How often a line is printed where there is no terminal to draw a bar on.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 /// A round or an evaluation that has lasted this long says how far it has come.
 const SLOW: Duration = Duration::from_secs(2);
+const DIGITS: usize = 3;
 
 pub(super) struct Progress {
     bar: Option<ProgressBar>,
@@ -121,19 +122,23 @@ impl Progress {
             Doing::Evaluating(text) => text.clone(),
             Doing::Restoring if step == 0 => format!("resetting, {} s", lasted.as_secs()),
             Doing::Restoring => format!("replaying unfinished episodes, {} s", lasted.as_secs()),
-            Doing::Round if state.step() == self.origin.0 => round,
+            Doing::Round if step == self.origin.0 => round,
             Doing::Round => {
-                let (done, seconds) =
-                    (state.step() - self.origin.0, state.record.seconds - self.origin.1);
+                // Until a round has ended, there are only its steps so far to go by.
+                let (done, seconds) = match state.step() - self.origin.0 {
+                    0 => (step - self.origin.0, lasted.as_secs_f64()),
+                    done => (done, state.record.seconds - self.origin.1),
+                };
                 let rate = (done as f64 / seconds).max(1e-3);
-                let left = Duration::from_secs_f64(self.total.saturating_sub(step) as f64 / rate);
-                let recent =
-                    recent_return(&state.record).map_or("-".into(), |mean| format!("{mean:.1}"));
-                let speed = format!("{} steps/s", grouped(rate as u64));
-                match lasted >= SLOW {
-                    true => format!("return {recent}  {:#} left  {round}", HumanDuration(left)),
-                    false => format!("return {recent}  {speed}  {:#} left", HumanDuration(left)),
-                }
+                let left = self.total.saturating_sub(step) as f64 / rate;
+                let left = HumanDuration(Duration::from_secs_f64(left));
+                let recent = recent_return(&state.record)
+                    .map_or("-".into(), |mean| significant(mean, DIGITS));
+                let text = format!(
+                    "return {recent}  {} steps/s  {left:#} left",
+                    significant(rate, DIGITS)
+                );
+                if lasted >= SLOW { format!("{text}  {round}") } else { text }
             }
         }
     }

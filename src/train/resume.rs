@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use super::gain::Gain;
 use super::launch::{launch, prepare};
 use super::lineage::{code_warning, find_environment, logged_config, sent_code_warning};
 use super::parent::Parent;
 use super::state::State;
 use super::{Options, Summary, evaluation, resume_checks};
-use crate::config::{BackendChoice, Config};
 use crate::nn::Backend;
 use crate::policy::Policy;
 use crate::run::checkpoint::{Checkpoint, Checkpoints, Which};
@@ -27,20 +27,6 @@ fn replace_log(dir: &Path) -> Result<()> {
     log.interrupted(step)
 }
 
-/// Before there was a `model.cnn`, `backend: auto` took torch for a CNN or an LSTM. Only there does
-/// such a run go on to the bits of an unbroken one.
-fn began_on_torch(
-    overview: &run::Overview,
-    config: &Config,
-    last: Option<&Checkpoint>,
-) -> Result<bool> {
-    let has_pixels = last.is_some_and(|last| last.policy.model.spec.observation.has_pixels());
-    Ok(config.backend == BackendChoice::Auto
-        && (has_pixels || config.model.lstm > 0)
-        && overview.steps < config.total_steps()
-        && overview.run.first_header()?.config["model"]["cnn"].is_null())
-}
-
 pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Result<Summary> {
     if !dir.join(LOG_FILE).exists() {
         replace_log(dir)?;
@@ -53,9 +39,6 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     let last = checkpoints.last_with_segments()?;
     let step = last.as_ref().map_or(0, |checkpoint| checkpoint.label.step);
     last.iter().try_for_each(|last| resume_checks::check_checkpoint(&overview, &logged, last))?;
-    if cfg!(feature = "torch") && began_on_torch(&overview, &config, last.as_ref())? {
-        config = config.with(&["backend=torch"])?;
-    }
     let changes = resume_checks::changes(&logged, &config, step)?;
     if let Some(last) = last
         .as_ref()
@@ -81,6 +64,7 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
             backend: Backend::for_training(&logged)?.name(),
             weights_sha256: last.policy.weights_sha256(),
             evaluation: None,
+            gain: Gain::of(&last.record),
             error: None,
             signal: None,
             saved: Some(step),

@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::lineage::logged_config;
 use crate::algorithm::Definition;
-use crate::config::{Config, Difference, Draft};
+use crate::config::{Config, Difference};
 use crate::env::{Spec, is_built_in};
 use crate::policy::{Model, check_fit};
 use crate::run::checkpoint::{Checkpoint, Checkpoints};
@@ -18,7 +17,7 @@ pub(super) fn describe(Difference { key, before, after }: &Difference) -> String
     format!("`{key}` from {} to {}", flow(before), flow(after))
 }
 
-fn may_change(logged: &Config, wanted: &Config, key: &str) -> bool {
+pub(super) fn may_change(logged: &Config, wanted: &Config, key: &str) -> bool {
     let Definition { changeable, shaping, .. } = algorithm::of(logged);
     let is_own = changeable.iter().any(|own| key.starts_with(own)) && !shaping.contains(&key);
     // A built-in environment moves to Gymnasium for its `info`, and its episodes cannot follow.
@@ -96,22 +95,4 @@ pub(super) fn check_spaces(
     let Some((then, now)) = pairs.find(|(then, now)| then != now) else { return Ok(()) };
     Err(Error::input(format!("the run's environment had {then}, but this one has {now}"))
         .hint("change it back, or start a new run from this policy with init_from=RUN"))
-}
-
-/// Refuses to take `--id` for a run that is not the one asked for. What resumes have changed on
-/// purpose since then does not count.
-pub(super) fn check_same(overview: &run::Overview, asked: &Config) -> Result<()> {
-    let current = logged_config(overview)?.resolve(&[""; 0])?;
-    let original =
-        Draft::from_json(&overview.run.first_header()?.config, "the log")?.resolve(&[""; 0])?;
-    let differences = current.differences(asked);
-    if differences.is_empty() || original.differences(asked).is_empty() {
-        return Ok(());
-    }
-    let (id, listed) = (&overview.header.id, differences.iter().map(describe).collect::<Vec<_>>());
-    let problem =
-        format!("run {id} exists with another config; this one would change {}", listed.join(", "));
-    let can_resume = differences.iter().all(|own| may_change(&current, asked, &own.key));
-    let other_way = if can_resume { ", or change that run with --resume" } else { "" };
-    Err(Error::input(problem).hint(format!("choose another --id{other_way}")))
 }

@@ -2,40 +2,49 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::launch::{launch, prepare};
 use super::lineage::code_change;
-use super::parent::Parent;
-use super::resume::resume;
-use super::resume_checks::check_same;
+use super::parent::{Parent, shaping_keys};
 use super::state::State;
-use super::{Options, Summary};
-use crate::config::Config;
+use super::{Options, Summary, requeue};
+use crate::config::{Config, Defaults};
 use crate::run::checkpoint::Checkpoints;
 use crate::run::{self, LOG_FILE, Logger, Run};
 use crate::workers::Plan;
 use crate::{Error, Result};
 
 /// `earlier` is the run whose config this one repeats, if any.
-pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) -> Result<Summary> {
-    config.check()?;
+pub(super) fn fresh(
+    options: &Options,
+    mut config: Config,
+    earlier: Option<&Run>,
+) -> Result<Summary> {
     if let Some(id) = &options.id {
         run::check_id(id)?;
         let dir = options.runs_dir.join(id);
         // Before the log is looked for: a run that starts meanwhile writes its log first.
         let has_checkpoints = Checkpoints::of(&dir).any();
         if dir.join(LOG_FILE).exists() {
-            return requeue(options, id, &config);
+            return requeue::with_log(options, &dir, &config);
         }
         if has_checkpoints {
-            return requeue_without_log(options, &dir, &config);
+            return requeue::without_log(options, &dir, &config);
         }
     }
+    let parent = config.init_from.as_ref().map(|name| parent_of_new(options, name, earlier));
+    let parent = parent.transpose().map_err(|error| at_init_from(&config, error))?;
+    // A sweep has given its runs what they take from their parent.
+    if let Some(parent) = parent.as_ref().filter(|_| options.parent.is_none()) {
+        config = config.draft()?.or(&shaping_keys(&parent.checkpoint.config))?.unchecked()?;
+    }
+    config.check()?;
     let mut started = prepare(options, config)?;
     let plan = &*started.plan;
     let Plan { config, env_info, .. } = plan;
-    let parent = parent_of_new(options, plan, earlier)?;
+    let parent = parent.map(|parent| parent.fitting(plan)).transpose();
+    let parent = parent.map_err(|error| at_init_from(config, error))?;
     let mut log = (Logger::builder(&config.name).runs_dir(&options.runs_dir).config(config))
         .env_vars(&config.log.env_vars)
         .tensorboard(config.log.tensorboard);
@@ -47,6 +56,10 @@ pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) ->
     }
     if let Some(text) = &config.origin.text {
         log = log.code("config", &**text);
+    }
+    let defaults = Defaults::now(&[config.algorithm]);
+    if !defaults.is_empty() {
+        log = log.code("defaults", json!(defaults));
     }
     if let Some(code) = &env_info.code {
         log = log.code("environment", code.clone());
@@ -62,31 +75,15 @@ pub(super) fn fresh(options: &Options, config: Config, earlier: Option<&Run>) ->
 }
 
 /// A rerun starts from what the `earlier` run started from, whatever has become of its parent since.
-fn parent_of_new(options: &Options, plan: &Plan, earlier: Option<&Run>) -> Result<Option<Parent>> {
-    let Some(name) = &plan.config.init_from else { return Ok(None) };
-    let had_it = |run: &&Run| run.first_header().is_ok_and(|log| log.config["init_from"] == **name);
-    let parent = match (&options.parent, earlier.filter(had_it)) {
+fn parent_of_new(options: &Options, name: &str, earlier: Option<&Run>) -> Result<Parent> {
+    let had_it = |run: &&Run| run.first_header().is_ok_and(|log| log.config["init_from"] == name);
+    match (&options.parent, earlier.filter(had_it)) {
         (Some((id, copy)), _) => Parent::copied(id, copy),
         (_, Some(run)) => Parent::of(&options.runs_dir, run),
         _ => Parent::named(&options.runs_dir, Path::new(name)),
-    };
-    let parent = parent.and_then(|parent| parent.fitting(plan));
-    parent.map(Some).map_err(|error| plan.config.locate(&["init_from"], error.at("`init_from`")))
-}
-
-/// `--id` with a run that exists: a job that the scheduler has started again.
-fn requeue(options: &Options, id: &str, asked: &Config) -> Result<Summary> {
-    let run = Run::in_dir(&options.runs_dir.join(id));
-    check_same(&run::Overview::read(&run)?, asked)?;
-    resume(options, run.dir(), &[])
-}
-
-/// The same, where only its checkpoints are left.
-fn requeue_without_log(options: &Options, dir: &Path, asked: &Config) -> Result<Summary> {
-    let saved = Checkpoints::of(dir).last()?;
-    if saved.is_some_and(|saved| saved.config.differences(asked).is_empty()) {
-        return resume(options, dir, &[]);
     }
-    let problem = format!("{} has checkpoints of another config, but no {LOG_FILE}", dir.display());
-    Err(Error::input(problem).hint("choose another --id, or go on with that run by --resume"))
+}
+
+fn at_init_from(config: &Config, error: Error) -> Error {
+    config.locate(&["init_from"], error.at("`init_from`"))
 }

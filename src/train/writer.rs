@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::Summary;
+use super::gain::Gain;
 use super::mailbox::{End, Mail, Mailbox};
 use super::progress::Progress;
 use super::state::State;
@@ -243,6 +244,7 @@ impl Writer {
             backend: plan.backend.name(),
             weights_sha256: latest.policy.weights_sha256(),
             evaluation,
+            gain: Gain::of(&latest.record),
             error: error.map(|error| {
                 batch.iter().fold(error, |error, path| {
                     error.hint(format!("its samples are in {}", path.display()))

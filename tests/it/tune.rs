@@ -77,9 +77,9 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
     }
     assert_eq!(field[0]["trial"], best["trial"]);
 
-    // The config is short, stands alone, and gives those figures. So does the trial, for all its pauses.
+    // The config is whole, stands alone, and gives those figures. So does the trial, for all its pauses.
     let config = sandbox.read("best.yaml");
-    assert!(config.contains("clip: 0.25") && !config.contains("max_grad_norm"), "{config}");
+    assert!(config.contains("clip: 0.25") && config.contains("max_grad_norm"), "{config}");
     assert!(sandbox.json(&["logs", "list"]) == json!([]));
     let trial = &trials[best["trial"].as_u64().unwrap() as usize];
     for (seed, value) in [(&best["seeds"][1], &best["values"][1]), (&json!(0), &trial["value"])] {
@@ -153,7 +153,7 @@ fn jobs_interruptions_kills_and_extensions_change_no_trial() {
 #[test]
 fn a_trial_that_diverges_is_a_bad_score_and_a_small_space_ends_early() {
     let sandbox = Sandbox::new();
-    let space = ["--only", "--search=ppo.lr=1e-3,3e-3,1e9", "model.activation=relu"];
+    let space = ["--only", "--search=ppo.lr=1e-3,3e-3,1e9", "ppo.lr=1e-3", "model.activation=relu"];
     let result = sandbox
         .json(&tune(&[&space[..], &["--time=1h", "--metric=return", "--minimize"]].concat()));
     let trials = list(&result["trials"]);

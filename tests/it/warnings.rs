@@ -134,7 +134,7 @@ fn a_slow_import_round_and_evaluation_each_say_how_far_they_are() {
     hears("said", "importing gated.py runs its line 5, `wait_at('import')`");
     hears("said", "put it under `if __name__ == \"__main__\":`");
     open("import");
-    hears("said", "round: 10 steps,");
+    hears("said", " left  round: 10 steps,");
     open("round");
     hears("said", "evaluating: 0 of 3 episodes,");
 

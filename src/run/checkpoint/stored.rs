@@ -84,6 +84,12 @@ stored! {
         pub best: Option<Best>,
         /// The step of the last evaluation.
         pub evaluated: u64,
+        /// The count, mean and summed squared deviations of the first episodes' returns.
+        #[serde(default)]
+        pub first: (u64, f64, f64),
+        /// How many episodes have ended since those.
+        #[serde(default)]
+        pub later: u64,
     }
 
     pub struct Spaces {

@@ -36,7 +36,7 @@ pub(super) fn space(own: &Config, has_continuous_actions: bool) -> Vec<String> {
                 "ppo.epochs=4,6,10,16",
                 "ppo.clip=0.1,0.2,0.3",
                 "ppo.entropy=0,0.01,0.03",
-                &around("ppo.minibatch", own.ppo.minibatch, -2..=0),
+                &around("ppo.minibatch", own.ppo.minibatch, -1..=1),
                 &around(
                     "workers.rollout",
                     own.workers.rollout,

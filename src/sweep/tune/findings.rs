@@ -7,11 +7,11 @@ use serde_json::{Map, Value, json};
 
 use super::trial::{End, Trial};
 use super::{Search, Task};
+use crate::config::value_at;
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
 use crate::run::curve::{self, Curve};
 use crate::run::{Log, RESULT_FILE, Run};
 use crate::sweep::Failure;
-use crate::sweep::base::value_at;
 use crate::sweep::statistics::{self, Estimate};
 use crate::terminal::{figure, one_line};
 use crate::{Error, Result, files, yaml};
@@ -133,9 +133,9 @@ impl Search {
         let mut config = self.plan.base.resolve(&self.journal.trials[best.trial].overrides)?;
         // The search's seed helped to choose these settings.
         config.seed = 0;
-        let mut short = config.without_defaults();
+        let mut pinned = config.pinned();
         if let Some(file) = self.plan.base.path() {
-            rebase_sources(&mut short, files::folder_of(&file));
+            rebase_sources(&mut pinned, files::folder_of(&file));
         }
         let (id, metric) = (one_line(&self.plan.id), one_line(&self.plan.metric));
         let mut text = format!("# Trial {} of search {id}. {metric} on fresh seeds:\n", best.trial);
@@ -149,7 +149,7 @@ impl Search {
                 }
             };
         }
-        text += &yaml::block(&short);
+        text += &yaml::block(&pinned);
         let path = self.dir.join(CONFIG_FILE);
         files::write(&path, &text).map(|_| (path, text))
     }

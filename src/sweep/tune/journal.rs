@@ -91,6 +91,11 @@ impl Journal {
         Ok(journal)
     }
 
+    /// A glance that needs no lock.
+    pub fn shows_a_score(dir: &Path) -> bool {
+        std::fs::read_to_string(dir.join(FILE)).is_ok_and(|text| text.contains("event: scored"))
+    }
+
     pub fn clear(dir: &Path) -> Result<Self> {
         files::write(dir.join(FILE), "").and_then(|_| Self::open(dir))
     }

@@ -66,9 +66,15 @@ impl Search {
     pub fn start(
         runs_dir: &Path,
         id: Option<&str>,
-        mut plan: Plan,
+        request: Request,
         output: Option<&Path>,
     ) -> Result<Self> {
+        let has_log =
+            |dir: &Path, trial| Run::in_dir(&dir.join(Task::Trial(trial).id())).log.exists();
+        let has_begun = |dir: &PathBuf| has_log(dir, 0) || Journal::shows_a_score(dir);
+        let begun = id.map(|id| runs_dir.join(id)).filter(has_begun);
+        let begun = begun.and_then(|dir| Plan::read(&dir).ok());
+        let mut plan = Plan::new(runs_dir, request, begun.as_ref())?;
         plan.id = match id {
             Some(id) => run::check_id(id)
                 .and(run::check_free(runs_dir, id, SEARCH_FILE))
@@ -81,9 +87,10 @@ impl Search {
         let earlier = dir.join(SEARCH_FILE).exists().then(|| Plan::read(&dir)).transpose()?;
         let mut journal = Journal::open(&dir)?;
         if let Some(earlier) = earlier {
-            let has_log = |trial| Run::in_dir(&dir.join(Task::Trial(trial).id())).log.exists();
             // A search that never got a run going, for a missing GPU say, keeps no claim.
-            if journal.has_no_score() && !(0..journal.trials.len()).any(has_log) {
+            if journal.has_no_score()
+                && !(0..journal.trials.len()).any(|trial| has_log(&dir, trial))
+            {
                 journal = Journal::clear(&dir)?;
             } else {
                 earlier.check_same(&plan)?;
@@ -108,9 +115,7 @@ impl Search {
         let budget = budget.unwrap_or(search.plan.budget);
         // Without its environment, every trial that is left would get a bad score.
         if search.is_reopened_by(budget) || !search.is_done() {
-            let mut own = search.own.clone();
-            own.origin.path = search.plan.base.path();
-            plan::try_environment(&own)
+            plan::try_environment(&search.plan.base.resolve_beside(&[])?)
                 .map_err(|error| error.hint("resume a search in the folder that it began in"))?;
         }
         search.saved(budget, output)

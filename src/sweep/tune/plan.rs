@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::space::Dimension;
 use super::{defaults, sampler};
-use crate::config::{Config, Draft};
+use crate::config::Config;
 use crate::env::{ActionSpace, Source, batch};
 use crate::math::random::{Purpose, stream};
 use crate::run::{self, SEARCH_FILE};
@@ -60,6 +60,9 @@ pub(crate) struct Plan {
     #[serde(flatten)]
     pub(in crate::sweep) base: Base,
     pub space: Vec<Dimension>,
+    /// How many of those, from the first, `--search` gave. The rest were the algorithm's own.
+    #[serde(default)]
+    named: Option<usize>,
     pub budget: Budget,
     /// How many seeds the reported figures come from.
     pub seeds: usize,
@@ -80,12 +83,13 @@ impl Budget {
 }
 
 impl Plan {
-    /// Refuses a bad config, space, metric or environment before anything runs.
-    pub fn new(runs_dir: &Path, request: Request) -> Result<Self> {
+    /// Refuses a bad config, space, metric or environment before anything runs. `begun` is the plan
+    /// that has its id.
+    pub(super) fn new(runs_dir: &Path, request: Request, begun: Option<&Self>) -> Result<Self> {
         let Request { config: file, overrides, search, only, budget, seeds, metric, minimize } =
             request;
-        let draft = file.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
-        let own = draft.clone().resolve(&overrides)?;
+        let mut base = Base::new(file.as_deref(), overrides, begun.map(|plan| &plan.base))?;
+        let own = base.resolve_beside(&[])?;
         own.require_env()?;
         let mut logged = Logged::default();
         logged.add(&own);
@@ -108,10 +112,9 @@ impl Plan {
                 .map_err(|error| own.locate(&["init_from"], error))?;
         }
         let is_continuous = matches!(try_environment(&own)?, ActionSpace::Continuous { .. });
-        let typed = Draft::empty().with(&overrides)?;
         for argument in defaults::space(&own, is_continuous).iter().filter(|_| !only) {
             let dimension = Dimension::parse(argument, &own)?;
-            if !typed.sets(&dimension.key) && space.iter().all(|asked| asked.key != dimension.key) {
+            if !base.holds(&dimension.key) && space.iter().all(|asked| asked.key != dimension.key) {
                 space.push(dimension);
             }
         }
@@ -125,14 +128,16 @@ impl Plan {
             check_extremes(&space, index, &own)
                 .map_err(|error| error.at(format!("--search {argument}")))?;
         }
+        base.name_parent(runs_dir, &own)?;
         Ok(Self {
             format: FORMAT,
             id: String::new(),
             started: run::now(),
             metric,
             minimize,
-            base: Base::new(runs_dir, (file, &draft), overrides, &own)?,
+            base,
             space,
+            named: Some(search.len()),
             budget,
             seeds,
             output: None,
@@ -159,7 +164,7 @@ impl Plan {
         let differences = self.base.resolve(&[])?.differences(&asked.base.resolve(&[])?);
         let change = match differences.first() {
             Some(change) => format!("`{}` is {}, not {}", change.key, change.before, change.after),
-            None if self.space != asked.space => "it searches other keys or values".into(),
+            None if !self.searches_as(asked) => "it searches other keys or values".into(),
             None if (&self.metric, self.minimize) != (&asked.metric, asked.minimize) => {
                 format!(
                     "it {} `{}`",
@@ -172,6 +177,20 @@ impl Plan {
         };
         Err(Error::input(format!("search {} exists with another plan: {change}", self.id))
             .hint("choose another --id"))
+    }
+
+    /// Whether the same was asked for. The algorithm's own space may have changed since this began.
+    fn searches_as(&self, asked: &Self) -> bool {
+        let named = asked.named.unwrap_or_default();
+        let holds_one_of = |plan: &Self, other: &Self| {
+            other.space[named..].iter().any(|dimension| plan.base.holds(&dimension.key))
+        };
+        self.space == asked.space
+            || self.named.is_none_or(|own| own == named)
+                && self.space.starts_with(&asked.space[..named])
+                && (self.space.len() == named) == (asked.space.len() == named)
+                && !holds_one_of(self, asked)
+                && !holds_one_of(asked, self)
     }
 
     /// The user's config, and the same with each extreme value.

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::config::Config;
-use crate::sweep::base::value_at;
+use crate::config::{Config, value_at};
 use crate::{Error, Result, yaml};
 
 /// A drawn number is cut to as few digits as move it by less than this share of its range.
@@ -209,7 +208,7 @@ mod tests {
 
     #[test]
     fn a_configs_own_value_is_located() {
-        let config = Config::from_yaml("env: {id: X}").unwrap().to_json();
+        let config = Config::from_yaml("ppo: {lr: 1e-3, epochs: 4}").unwrap().to_json();
         let located = [
             "ppo.lr=1e-4..1e-2:log",
             "ppo.epochs=1..8",

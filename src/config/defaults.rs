@@ -1,0 +1,160 @@
+//! The defaults as a whole: today's, and those that a run, a sweep or a search began with.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{AlgorithmChoice, Config, Synchrony, earlier};
+
+/// Values by dotted key.
+pub(crate) type Keys = Map<String, Value>;
+
+/// The config that writes nothing but its algorithm.
+pub(super) fn bare(algorithm: AlgorithmChoice) -> &'static Value {
+    static ALL: LazyLock<[Value; 4]> = LazyLock::new(|| {
+        let config =
+            |own: AlgorithmChoice| Config::from_yaml(&format!("algorithm: {}", own.name()));
+        AlgorithmChoice::ALL.map(|own| config(own).expect("the defaults are valid").to_json())
+    });
+    &ALL[algorithm as usize]
+}
+
+/// Every key of `algorithm` that has a default of its own.
+pub(super) fn todays(algorithm: AlgorithmChoice) -> &'static Keys {
+    fn leaves(key: String, value: &Value, found: &mut Keys) {
+        match value.as_object().filter(|section| !section.is_empty()) {
+            Some(section) => {
+                section.iter().for_each(|(name, own)| leaves(format!("{key}.{name}"), own, found))
+            }
+            None => drop(found.insert(key[1..].into(), value.clone())),
+        }
+    }
+    static ALL: LazyLock<[Keys; 4]> = LazyLock::new(|| {
+        AlgorithmChoice::ALL.map(|algorithm| {
+            let mut all = Keys::new();
+            leaves(String::new(), bare(algorithm), &mut all);
+            all.retain(|key, _| !["name", "algorithm", "env.id"].contains(&key.as_str()));
+            all
+        })
+    });
+    &ALL[algorithm as usize]
+}
+
+/// What a config has under a dotted key.
+pub(crate) fn value_at<'a>(config: &'a Value, key: &str) -> Option<&'a Value> {
+    key.split('.').try_fold(config, |section, name| section.get(name))
+}
+
+/// The defaults of some release, as they are stored: for each algorithm, where they differ from the
+/// [`earlier`] ones. So a file that says nothing of them has those.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Defaults(BTreeMap<String, Keys>);
+
+impl Defaults {
+    /// This release's, for these algorithms.
+    pub fn now(algorithms: &[AlgorithmChoice]) -> Self {
+        let changed = |&algorithm: &AlgorithmChoice| {
+            let mut all = todays(algorithm).clone();
+            all.retain(|key, value| earlier::of(algorithm).get(key) != Some(value));
+            (!all.is_empty()).then(|| (algorithm.name().into(), all))
+        };
+        Self(algorithms.iter().filter_map(changed).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Those that would apply to `config`, and are not today's.
+    pub fn superseded(&self, config: &Config) -> Keys {
+        let algorithm = config.algorithm;
+        let mut all = earlier::of(algorithm).clone();
+        all.extend(self.0.get(algorithm.name()).cloned().unwrap_or_default());
+        all.retain(|key, value| todays(algorithm).get(key) != Some(value));
+        if config.workers.sync == Synchrony::Async {
+            // Only one way of merging has ever gone with that.
+            all.shift_remove("workers.merge");
+        }
+        all
+    }
+}
+
+impl Config {
+    /// The values of those of its keys that are `wanted`.
+    pub(crate) fn keys(&self, wanted: impl Fn(&str) -> bool) -> Keys {
+        let (all, keys) = (self.to_json(), todays(self.algorithm).keys());
+        let with_value = |key: &String| Some((key.clone(), value_at(&all, key)?.clone()));
+        keys.filter(|key| wanted(key)).filter_map(with_value).collect()
+    }
+
+    /// A file that learns as this config does, whatever becomes of the defaults. It has the other
+    /// keys only where they are not at theirs.
+    pub(crate) fn pinned(&self) -> Value {
+        fn drop_equal(key: &str, own: &mut Value, defaults: &Value) {
+            let Value::Object(own) = own else { return };
+            let full = |name: &str| format!("{key}{name}");
+            let is_aside = |key: String| ASIDE.iter().any(|start| key.starts_with(start));
+            own.retain(|name, value| !is_aside(full(name)) || defaults.get(name) != Some(value));
+            for (name, value) in own {
+                drop_equal(&(full(name) + "."), value, &defaults[name]);
+            }
+        }
+        let (mut own, mut defaults) = (self.to_json(), bare(self.algorithm).clone());
+        defaults["name"] = self.env.id.as_str().into();
+        drop_equal("", &mut own, &defaults);
+        own
+    }
+}
+
+/// The keys, and sections, that say where and on which seed a config runs and what is kept of it.
+const ASIDE: [&str; 11] = [
+    "name",
+    "seed",
+    "backend",
+    "devices",
+    "init_from",
+    "env.timeout",
+    "workers.processes",
+    "replay.save",
+    "eval",
+    "checkpoint",
+    "log",
+];
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn stored_defaults_give_back_what_has_changed_since() {
+        for algorithm in AlgorithmChoice::ALL {
+            let config = Config::from_yaml(&format!("algorithm: {}", algorithm.name())).unwrap();
+            let stored = json!(Defaults::now(&AlgorithmChoice::ALL));
+            let read: Defaults = serde_json::from_value(stored).unwrap();
+            assert_eq!(read.superseded(&config), Keys::new());
+        }
+        let stored: Defaults = serde_json::from_value(json!({"sac": {"sac.lr": 7.0}})).unwrap();
+        let of = |text| stored.superseded(&Config::from_yaml(text).unwrap());
+        assert_eq!(of("algorithm: sac")["sac.lr"], 7.0);
+        assert!(!of("algorithm: td3").contains_key("sac.lr"));
+        assert_eq!(of("algorithm: ppo")["workers.merge"], "weights");
+    }
+
+    #[test]
+    fn a_pinned_config_has_every_key_that_learning_depends_on() {
+        let config = Config::from_yaml("{env: {id: X}, eval: {episodes: 3}}").unwrap();
+        let (pinned, whole) = (config.pinned(), config.to_json());
+        for section in ["steps", "algorithm", "model", "ppo", "normalize"] {
+            assert_eq!(pinned[section], whole[section]);
+        }
+        assert_eq!(pinned["workers"]["merge"], whole["workers"]["merge"]);
+        assert_eq!(pinned["eval"], json!({"episodes": 3}));
+        assert!(["name", "seed", "devices", "log"].iter().all(|key| pinned.get(key).is_none()));
+        assert!(Config::from_yaml(&pinned.to_string()).unwrap().differences(&config).is_empty());
+    }
+}

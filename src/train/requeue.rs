@@ -1,0 +1,87 @@
+//! `--id` with a run that exists: a job that the scheduler has started again.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::lineage::logged_config;
+use super::parent::shaping_keys;
+use super::resume::resume;
+use super::resume_checks::{describe, may_change};
+use super::{Options, Summary};
+use crate::config::{Config, Defaults, Draft, presets};
+use crate::run::checkpoint::Checkpoints;
+use crate::run::{LOG_FILE, Overview, Run};
+use crate::terminal::note;
+use crate::{Error, Result};
+
+/// Refuses a run that is not the one asked for. What resumes have changed on purpose since then does
+/// not count, nor does what has become of the defaults and the presets.
+pub(super) fn with_log(options: &Options, dir: &Path, asked: &Config) -> Result<Summary> {
+    let run = Run::in_dir(dir);
+    let (overview, header) = (Overview::read(&run)?, run.first_header()?);
+    let current = logged_config(&overview)?.resolve(&[""; 0])?;
+    let original = Draft::from_json(&header.config, "the log")?.resolve(&[""; 0])?;
+    let is_it =
+        |asked: &Config| [&current, &original].iter().any(|own| own.differences(asked).is_empty());
+    if is_it(asked) {
+        return resume(options, dir, &[]);
+    }
+
+    let defaults = serde_json::from_value(header.code["defaults"].clone()).unwrap_or_default();
+    let draft = with_its_preset(asked, &header.command, &header.code["config"]);
+    let then = as_begun(draft.map_or_else(|| asked.draft(), Ok)?, &defaults, &original)?;
+    let id = &overview.header.id;
+    if is_it(&then) {
+        if !options.quiet {
+            note(format_args!("run {id} keeps the settings that it began with"));
+        }
+        return resume(options, dir, &[]);
+    }
+    then.check()?;
+    let differences = current.differences(&then);
+    let listed = Vec::from_iter(differences.iter().map(describe)).join(", ");
+    let problem = format!("run {id} exists with another config; this one would change {listed}");
+    let can_resume = differences.iter().all(|own| may_change(&current, &then, &own.key));
+    let other_way = if can_resume { ", or change that run with --resume" } else { "" };
+    Err(Error::input(problem).hint(format!("choose another --id{other_way}")))
+}
+
+/// The same, where only its checkpoints are left. They do not say which defaults it had.
+pub(super) fn without_log(options: &Options, dir: &Path, asked: &Config) -> Result<Summary> {
+    if let Some(saved) = Checkpoints::of(dir).last()? {
+        for defaults in [Defaults::now(&[asked.algorithm]), Defaults::default()] {
+            let then = as_begun(asked.draft()?, &defaults, &saved.config)?;
+            if saved.config.differences(&then).is_empty() {
+                return resume(options, dir, &[]);
+            }
+        }
+    }
+    let problem = format!("{} has checkpoints of another config, but no {LOG_FILE}", dir.display());
+    Err(Error::input(problem).hint("choose another --id, or go on with that run by --resume"))
+}
+
+/// If `asked` is a preset that the run's `command` named too: its overrides on the `text` that the
+/// preset had then.
+fn with_its_preset(asked: &Config, command: &[String], text: &Value) -> Option<Draft> {
+    let preset = asked.origin.text.as_deref()?;
+    let after_flag = command.windows(2).filter(|pair| pair[0] == "--config").map(|pair| &*pair[1]);
+    let mut named =
+        command.iter().filter_map(|word| word.strip_prefix("--config=")).chain(after_flag);
+    named.find(|name| presets::is_named(preset, name))?;
+    let on =
+        |text: &str| Draft::from_text(text, "the log").ok()?.with(&asked.origin.overrides).ok();
+    // A program may have set fields besides.
+    let is_whole = on(preset)?.unchecked().ok()?.differences(asked).is_empty();
+    on(text.as_str()?).filter(|_| is_whole)
+}
+
+/// What `draft` stood for when the run with this `original` config began.
+fn as_begun(draft: Draft, defaults: &Defaults, original: &Config) -> Result<Config> {
+    let today = draft.clone().unchecked()?;
+    let mut unwritten = defaults.superseded(&today);
+    if today.init_from.is_some() {
+        unwritten.extend(shaping_keys(original));
+    }
+    draft.or(&unwritten)?.unchecked()
+}
