@@ -264,3 +264,45 @@ fn an_environment_is_told_the_step_at_the_start_of_the_round() {
     let refused = train(&["eval.env.kwargs.hard=true"]).unwrap_err();
     assert!(refused.to_string().contains("own environment takes no"), "{refused}");
 }
+
+/// Pays its level, which rises with each episode, up to 5.
+struct Climbing(u8);
+
+impl Env for Climbing {
+    type Observation = f32;
+
+    fn observation_space(&self) -> ObservationSpace {
+        ObservationSpace::Vector(1)
+    }
+
+    fn action_space(&self) -> ActionSpace {
+        ActionSpace::Discrete(2)
+    }
+
+    fn reset(&mut self, _: u64, _: &mut [f32]) -> Result<(), EnvError> {
+        self.0 = 5.min(self.0 + 1);
+        Ok(())
+    }
+
+    fn step(&mut self, _: Action, _: &mut [f32]) -> Result<Step, EnvError> {
+        Ok(Step::new(self.0.into(), true, false))
+    }
+
+    fn save(&self) -> Option<Vec<u8>> {
+        Some(vec![self.0])
+    }
+
+    fn restore(&mut self, state: &[u8]) -> Result<(), EnvError> {
+        self.0 = state[0];
+        Ok(())
+    }
+}
+
+#[test]
+fn an_environment_is_evaluated_at_the_level_that_it_has_saved() {
+    let sandbox = Sandbox::new();
+    let config = "{steps: 64, workers: {count: 2, envs: 4, rollout: 8}, ppo: {minibatch: 16}}";
+    let trainer = Trainer::new(Config::from_yaml(config).unwrap()).env(|| Ok(Climbing(0)));
+    let summary = trainer.runs_dir(sandbox.path("runs")).quiet(true).signals(false).run().unwrap();
+    assert_eq!(summary.evaluation.unwrap().return_mean, 5.0);
+}

@@ -111,6 +111,14 @@ def a_curriculum_resumes_as_on_threads(ray):
     assert on_ray["weights_sha256"] == on_threads["weights_sha256"]
 
 
+def the_task_is_the_same_on_every_node(ray):
+    shutil.copy(Path(__file__).with_name("by_default.py"), ".")
+    for name in ("DrawnAtImport", "GetsHarder"):
+        config = [f"--env=by_default.py:{name}", "steps=2048", "workers={envs: 4, rollout: 64}"]
+        on_ray, on_threads = train(f"{name}-ray", *config, *ray), train(f"{name}-threads", *config)
+        assert all(on_ray[key] == on_threads[key] for key in ("weights_sha256", "evaluation"))
+
+
 def off_policy_has_the_same_bits(ray):
     config = ["--config=pendulum-apex", "workers.sync=lockstep", "steps=3072", "eval.episodes=0"]
     on_ray, on_threads = train("td3-ray", *config, *ray), train("td3-threads", *config)
@@ -198,6 +206,7 @@ with two_nodes() as (cluster, node):
     nothing_outlives_the_driver(ray)
     a_curriculum_resumes_as_on_threads(ray)
     agents_in_several_processes_have_the_same_bits(ray)
+    the_task_is_the_same_on_every_node(ray)
     off_policy_has_the_same_bits(ray)
     apex_replaces_an_actor_and_keeps_its_buffer(ray)
     same_bits_after_a_node_is_killed(ray, cluster, node)
