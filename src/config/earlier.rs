@@ -164,8 +164,25 @@ pub(super) fn complete(stored: &Value) -> Value {
         return config;
     };
     add_missing(&mut config, "algorithm", &named.into());
+    if clipped_unasked(stored) {
+        add_missing(&mut config, ALE_CLIPPING, &true.into());
+    }
     of(algorithm).iter().for_each(|(key, value)| add_missing(&mut config, key, value));
     config
+}
+
+const ALE_CLIPPING: &str = "env.kwargs.reward_clipping";
+
+/// Until there was an `env.autoreset`, ALE's batch clipped rewards unless it was told not to. Its
+/// argument is not added where `eval.env` would pass it on to another environment.
+fn clipped_unasked(stored: &Value) -> bool {
+    let (env, evaluated) = (&stored["env"], &stored["eval"]["env"]);
+    env.get("autoreset").is_none()
+        && env["vector"] == true
+        && env["id"].as_str().is_some_and(|id| id.contains("ALE/"))
+        && env["kwargs"]["vectorization_mode"].is_null()
+        && evaluated["id"].is_null()
+        && evaluated["vector"] != false
 }
 
 /// The same for a log's config. That of another program's loop stays as it is.
@@ -203,6 +220,19 @@ mod tests {
                 assert_eq!(line, value_at(&logged, key), "`{key}` needs a line in earlier.rs");
             }
         }
+    }
+
+    #[test]
+    fn an_older_run_on_ales_batch_goes_on_clipping() {
+        let clips = |more: Value| {
+            let mut stored = json!({"env": {"id": "ALE/Qbert-v5", "vector": true, "kwargs": {}}});
+            stored["env"].as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+            value_at(&complete(&stored), ALE_CLIPPING).cloned()
+        };
+        assert_eq!(clips(json!({})), Some(true.into()));
+        assert_eq!(clips(json!({"kwargs": {"reward_clipping": false}})), Some(false.into()));
+        assert_eq!(clips(json!({"autoreset": null})), None);
+        assert_eq!(clips(json!({"vector": false})), None);
     }
 
     #[test]

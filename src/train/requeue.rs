@@ -83,5 +83,10 @@ fn as_begun(draft: Draft, defaults: &Defaults, original: &Config) -> Result<Conf
     if today.init_from.is_some() {
         unwritten.extend(shaping_keys(original));
     }
-    draft.or(&unwritten)?.unchecked()
+    let mut config = draft.or(&unwritten)?.unchecked()?;
+    // ALE's batch once clipped rewards unasked.
+    if original.env.kwargs.get("reward_clipping") == Some(&true.into()) {
+        config.env.kwargs.entry("reward_clipping").or_insert(true.into());
+    }
+    Ok(config)
 }
