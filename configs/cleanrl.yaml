@@ -16,4 +16,4 @@ ppo:
   value_coef: 0.25 # CleanRL's 0.5, on half the squared error
   value_clip: 0.2
   max_grad_norm: 0.5
-normalize: {observations: false, rewards: false}
+normalize: {observations: false, rewards: false, actions: false}

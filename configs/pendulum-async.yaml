@@ -3,7 +3,7 @@ name: pendulum-async
 steps: 307_200
 env: {id: Pendulum-v1}
 workers: {count: 2, envs: 16, rollout: 64, sync: async, merge: weights}
-model: {activation: relu, init_std: 2.0}
+model: {activation: relu, init_std: 1.0}
 ppo:
   gamma: 0.98
   lambda: 0.9

@@ -10,6 +10,7 @@ model:
   shared: true
   squash: true
   std: state
+  init_std: 0.5
   value_scale: 20
 ppo:
   gamma: 0.95

@@ -12,7 +12,7 @@ model:
   cnn:
     layers: [[32, 6, 3], [32, 3, 2], [32, 3, 1]]
     features: 128
-    # The background's grey. Unless that is zero, it drowns a ball of one pixel.
+    # The background's grey.
     pixel_mean: 87
     pixel_std: 85
   hidden: [128]

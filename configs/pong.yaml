@@ -9,7 +9,7 @@ env:
     - AtariPreprocessing: {noop_max: 30, frame_skip: 4, screen_size: 84}
   context: 4
 workers: {count: 2, envs: 4, rollout: 128, merge: gradients}
-model: {hidden: [], shared: true}
+model: {hidden: [], shared: true, cnn: {pixel_mean: 0, pixel_std: 255}}
 ppo:
   clip: 0.1
   value_clip: 0.1

@@ -15,4 +15,4 @@ ppo:
   entropy: 0.0
   value_coef: 0.5
   max_grad_norm: 0.5
-normalize: {observations: false, rewards: false}
+normalize: {observations: false, rewards: false, actions: false}

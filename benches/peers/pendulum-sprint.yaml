@@ -4,7 +4,7 @@ name: pendulum-sprint
 steps: 307_200
 env: {id: Pendulum-v1}
 workers: {count: 2, envs: 12, rollout: 48, merge: weights}
-model: {hidden: [32, 32], activation: relu, init_std: 2.0}
+model: {hidden: [32, 32], activation: relu, init_std: 1.0}
 ppo:
   gamma: 0.95
   lambda: 0.9

@@ -88,8 +88,11 @@ class Part:
 class Layout:
     def __init__(self, facts: dict[str, Any]) -> None:
         """As src/binding/policy.rs describes it."""
-        self.parts = [Part(own, facts["has_forms"]) for own in facts["parts"]]
-        self.keys = {part.path[0] for part in self.parts if part.path}
+        parts = [Part(own, facts["has_forms"]) for own in facts["parts"]]
+        self.keys = {part.path[0] for part in parts if part.path}
+        # What only the critics saw is not asked for.
+        self.parts = [part for part, own in zip(parts, facts["parts"]) if own["seen"]]
+        self.is_whole = len(parts) == 1
         self.type = np.uint8 if facts["has_pixels"] else np.float32
         self.row_bytes = facts["width"] * np.dtype(self.type).itemsize
         whole = {"path": [], "shape": [facts["width"]], "counts": [], "starts": []}
@@ -100,7 +103,7 @@ class Layout:
     def rows(self, observation: Any) -> tuple[bytes, Batch]:
         is_flat = self.takes_flat and isinstance(observation, np.ndarray)
         parts = [self.flat] if is_flat else self.parts
-        if len(parts) == 1:
+        if is_flat or self.is_whole:
             array, batch = parts[0].read(observation)
             return array.tobytes(), batch
         arrays, batches = zip(*(part.read(observation) for part in parts))
@@ -108,7 +111,7 @@ class Layout:
             sizes = ", ".join(f"{math.prod(n)} in `{own.name}`" for own, n in zip(parts, batches))
             raise Error(f"the observation's entries are batches of different sizes: {sizes}")
         batch = max(batches)
-        rows = np.empty((math.prod(batch), self.row_bytes), np.uint8)
+        rows = np.zeros((math.prod(batch), self.row_bytes), np.uint8)
         for part, array in zip(parts, arrays):
             if array.size:
                 own = np.ascontiguousarray(array).reshape(len(rows), -1).view(np.uint8)

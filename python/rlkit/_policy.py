@@ -24,6 +24,13 @@ NO_MASK = (
     "give `action_masks=`"
 )
 
+NO_STATE = (
+    "this policy remembers earlier steps, but its state never comes back, so each step is taken for "
+    "an episode's first; write `action, state = policy.predict(observation, state)`"
+)
+# Calls in a row that may start their episodes unasked.
+MOST_STARTS = 2
+
 State = tuple[Array, ...]
 
 
@@ -43,6 +50,8 @@ class Policy:
         self._shape, self._type = tuple(facts["action_shape"]), np.dtype(facts["action_type"])
         first = facts["action_start"]
         self._first = np.reshape(first, self._shape) if first else None
+        # How often the state has been left out, until it has come back once.
+        self._starts: int | None = 0
         self.set_random_seed(seed)
 
     def __repr__(self) -> str:
@@ -79,6 +88,8 @@ class Policy:
             raise Error("this policy was trained without action masks")
         has_state = self._units or self._frames > 1
         earlier, starts = (b"", b""), b""
+        if has_state and self._starts is not None:
+            self._watch_state(state, episode_start)
         if has_state and state is not None:
             earlier = self._state_bytes(state)
             if episode_start is not None:
@@ -101,6 +112,15 @@ class Policy:
         if self._frames > 1:
             later.append(np.frombuffer(windows, self._layout.type).reshape(count, self._frames, -1))
         return action, tuple(later)
+
+    def _watch_state(self, state: Sequence[Array] | None, episode_start: Any) -> None:
+        if state is not None:
+            self._starts = None
+        elif episode_start is None or not np.all(episode_start):
+            self._starts = (self._starts or 0) + 1
+            if self._starts > MOST_STARTS:
+                self._starts = None
+                warnings.warn(NO_STATE, stacklevel=3)
 
     def _state_bytes(self, state: Sequence[Array]) -> tuple[bytes, bytes]:
         types = [np.float32] * (2 if self._units else 0) + [self._layout.type] * (self._frames > 1)

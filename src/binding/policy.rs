@@ -5,8 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::Predictor;
-use crate::env::{ActionSpace, Form, ObservationSpace, Spec, is_built_in};
+use crate::env::{ActionSpace, Form, is_built_in};
 use crate::math::distribution::Distribution;
+use crate::policy::{Model, Sight};
 use crate::run::checkpoint::{Checkpoint, Checkpoints, Which, store};
 use crate::{Error, Result};
 
@@ -27,7 +28,7 @@ pub fn load(runs_dir: &Path, run: &Path, checkpoint: &str) -> Result<(Predictor,
         "file": file.to_string_lossy(),
         "step": label.step,
         "weights_sha256": policy.weights_sha256(),
-        "parts": parts(spec),
+        "parts": parts(&policy.model),
         "has_forms": !spec.forms.is_empty() || is_built_in(&config),
         "has_pixels": spec.observation.has_pixels(),
         "width": spec.observation.size(),
@@ -47,30 +48,25 @@ pub fn load(runs_dir: &Path, run: &Path, checkpoint: &str) -> Result<(Predictor,
     Ok((Predictor::new(policy, beside_python), description))
 }
 
-/// Each array of an observation: its [`Form`], and the byte of a row that it starts at.
-fn parts(spec: &Spec) -> Vec<Value> {
+/// Each array of an observation: its [`Form`], the byte of a row that it starts at, and whether the
+/// policy sees it.
+fn parts(Model { spec, architecture, .. }: &Model) -> Vec<Value> {
     let plain = |path: Vec<String>, shape| Form { path, shape, counts: vec![], starts: vec![] };
-    let mut parts: Vec<(Form, usize, bool)> = match spec.observation {
-        ObservationSpace::Image { height, width, channels, channels_first } => {
-            let shape = match channels_first {
-                true => vec![channels, height, width],
-                false => vec![height, width, channels],
-            };
-            vec![(plain(vec![], shape), 0, true)]
-        }
+    let sight = Sight::of_first_trunk(architecture);
+    let mut parts: Vec<(Form, usize, bool, bool)> = match spec.observation.image() {
+        Some(image) => vec![(plain(vec![], image.shape()), 0, true, true)],
         _ if spec.entries.is_empty() => {
-            vec![(plain(vec![], vec![spec.observation.size()]), 0, false)]
+            vec![(plain(vec![], vec![spec.observation.size()]), 0, false, true)]
         }
         _ => Vec::from_iter(spec.placed_entries().map(|(entry, numbers)| {
             let form =
                 plain(entry.name.split('.').map(String::from).collect(), entry.shape.clone());
             let start = entry.image.map_or(size_of::<f32>() * numbers.start, |image| image.start);
-            (form, start, entry.image.is_some())
+            (form, start, entry.image.is_some(), sight.has(architecture, entry, &numbers))
         })),
     };
     // A built-in environment has none, and nor has every checkpoint.
     parts.iter_mut().zip(&spec.forms).for_each(|(part, form)| part.0 = form.clone());
-    let describe =
-        |(form, start, is_image)| json!({"form": form, "start": start, "image": is_image});
+    let describe = |(form, start, image, seen)| json!({"form": form, "start": start, "image": image, "seen": seen});
     parts.into_iter().map(describe).collect()
 }

@@ -46,7 +46,7 @@ const OWNERS: [(&str, &[AlgorithmChoice]); 14] = [
     ("model.std", &[Ppo]),
     ("model.init_std", &[Ppo]),
     ("model.lstm", &[Ppo]),
-    ("model.critic_only", &[Ppo, Sac, Td3]),
+    ("normalize.actions", &[Ppo]),
     ("model.critic", &[Ppo, Sac, Td3]),
     ("model.critic.action_scale", &[Sac, Td3]),
 ];
@@ -86,6 +86,7 @@ impl AlgorithmChoice {
             Sac | Td3 => all.extend([
                 ("model.critic.hidden", json!([128, 128])),
                 ("model.critic.layer_norm", json!(true)),
+                ("replay.n_step", json!(1)),
             ]),
             Dqn => {
                 all.extend([("model.hidden", json!([128, 128])), ("model.layer_norm", json!(true))])

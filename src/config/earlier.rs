@@ -113,6 +113,7 @@ dqn.anneal: 0.1
 
 normalize.observations: true
 normalize.rewards: true
+normalize.actions: false
 
 eval.every: null
 eval.episodes: 20

@@ -3,6 +3,10 @@
 use super::Config;
 use super::check::MILLION;
 use crate::Result;
+use crate::nn::architecture::PLAIN_PIXELS;
+
+/// Of `init_std`, in half the distance between the bounds. More is surely meant in another unit.
+const MOST_DEVIATION: f64 = 10.0;
 
 section! {
     /// The `model` keys.
@@ -19,7 +23,7 @@ section! {
         squash: bool = false,
         /// Where the standard deviation of continuous actions comes from.
         std: StdKind = StdKind::Free,
-        /// The standard deviation at the start.
+        /// The standard deviation at the start, in the units that `normalize.actions` gives.
         init_std: f64 = 1.0,
         /// The value is this times the value head's output.
         value_scale: f64 = 1.0,
@@ -27,10 +31,11 @@ section! {
         lstm: usize = 0,
         /// What an image goes through first.
         cnn: CnnConfig = CnnConfig::default(),
-        /// The entries of a Dict observation that each go through a CNN.
-        images: Vec<String> = vec![],
-        /// The entries of a Dict observation that only the critics see.
-        critic_only: Vec<String> = vec![],
+        /// The entries of a Dict observation that each go through a CNN. `None` is every image.
+        images: Option<Vec<String>> = None,
+        /// The entries of a Dict observation that only the critics see. `None` is any `critic` beside
+        /// `policy` or `actor`.
+        critic_only: Option<Vec<String>> = None,
         /// Where the critics differ from the policy.
         critic: CriticConfig = CriticConfig::default(),
         /// What the factors of a layer's products are rounded to.
@@ -45,10 +50,11 @@ section! {
         layers: Vec<Vec<usize>> = vec![vec![32, 8, 4], vec![64, 4, 2], vec![64, 3, 1]],
         /// The width of the dense layer after them.
         features: usize = 512,
-        /// This is taken from each pixel, which is from 0 to 255.
-        pixel_mean: f64 = 0.0,
+        /// This is taken from each pixel, which is from 0 to 255. Without either key, pixels are
+        /// standardised as `normalize.observations` says.
+        pixel_mean: Option<f64> = None,
         /// The rest is divided by this.
-        pixel_std: f64 = 255.0,
+        pixel_std: Option<f64> = None,
     }
 }
 
@@ -102,7 +108,15 @@ choice! {
 
 impl CnnConfig {
     pub(crate) fn is_usual(&self) -> bool {
-        serde_json::json!(self) == serde_json::json!(Self::default())
+        let usual = Self::default();
+        (&self.layers, self.features) == (&usual.layers, usual.features)
+            && self.fixed_pixels().is_none_or(|own| own == PLAIN_PIXELS)
+    }
+
+    /// `(mean, std)`, if either is given.
+    pub(crate) fn fixed_pixels(&self) -> Option<(f32, f32)> {
+        let [mean, std] = [self.pixel_mean, self.pixel_std].map(|own| own.map(|x| x as f32));
+        mean.or(std).map(|_| (mean.unwrap_or(PLAIN_PIXELS.0), std.unwrap_or(PLAIN_PIXELS.1)))
     }
 
     /// As `[filters, kernel, stride]`.
@@ -127,6 +141,7 @@ impl CnnConfig {
             layer.iter().try_for_each(|&number| config.check_count(key, number, 1..=MILLION))?;
         }
         for (key, least, value) in [("mean", 0.0, self.pixel_mean), ("std", 1.0, self.pixel_std)] {
+            let Some(value) = value else { continue };
             let (key, what) =
                 (format!("model.cnn.pixel_{key}"), format!("from {least} to 255, as pixels are"));
             config.require(
@@ -158,9 +173,8 @@ impl ModelConfig {
         self.cnn.check(config)?;
         let own = self.of_critic();
         let differs = (&own.hidden, own.layer_norm) != (&self.hidden, self.layer_norm);
-        for (key, is_set) in
-            [("model.critic_only", !self.critic_only.is_empty()), ("model.critic", differs)]
-        {
+        let hides = self.critic_only.as_ref().is_some_and(|names| !names.is_empty());
+        for (key, is_set) in [("model.critic_only", hides), ("model.critic", differs)] {
             if is_set && self.shared {
                 let problem = format!(
                     "`{key}` needs a trunk for the value alone, but `model.shared` is true"
@@ -172,6 +186,15 @@ impl ModelConfig {
         }
         config.check_count("model.lstm", self.lstm, 0..=MILLION)?;
         config.check_positive("model.init_std", self.init_std)?;
+        if config.normalize.actions && self.init_std > MOST_DEVIATION {
+            let problem = format!(
+                "`model.init_std` is {}, but counts in half the distance between an action's bounds",
+                self.init_std
+            );
+            let hint =
+                "leave it out; or set normalize.actions=false for the environment's own units";
+            return Err(config.refuse(&["model.init_std"], problem).hint(hint));
+        }
         config.check_positive("model.critic.action_scale", self.critic.action_scale)?;
         config.check_positive("model.value_scale", self.value_scale)
     }

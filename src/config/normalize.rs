@@ -7,5 +7,7 @@ section! {
         observations: bool = true,
         /// Scale rewards by the running deviation of the discounted return.
         rewards: bool = true,
+        /// The policy acts in units in which each continuous action's bounds are -1 and 1.
+        actions: bool = true,
     }
 }

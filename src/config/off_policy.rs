@@ -37,7 +37,7 @@ learning_section! {
     /// The `sac` keys.
     SacConfig {
         /// The share by which the target critics follow at each update.
-        tau: f64 = 0.01,
+        tau: f64 = 0.03,
         /// Updates of the critics for each one of the policy.
         policy_delay: usize = 2,
         /// Where the learnt temperature starts.
@@ -51,7 +51,7 @@ learning_section! {
     /// The `td3` keys.
     Td3Config {
         /// The share by which the target networks follow at each update of the policy.
-        tau: f64 = 0.01,
+        tau: f64 = 0.03,
         /// Updates of the critics for each one of the policy.
         policy_delay: usize = 2,
         /// The deviation of the noise on actions, where their bounds are -1 and 1.
@@ -69,7 +69,7 @@ learning_section! {
     /// The `dqn` keys.
     DqnConfig {
         /// Updates between two copies to the target network.
-        target_every: usize = 250,
+        target_every: usize = 50,
         /// The learning network chooses the action that the target network values.
         double: bool = true,
         /// Q is a state's value plus an action's advantage.

@@ -14,8 +14,8 @@ section! {
         lambda: f64 = 0.95,
         /// How far the probability ratio may move from 1.
         clip: f64 = 0.2,
-        /// Passes over each round's samples.
-        epochs: usize = 10,
+        /// Passes over each round's samples. `None` is 10, or 3 with a CNN.
+        epochs: Option<usize> = None,
         /// Samples per update, across all workers.
         minibatch: usize = 128,
         /// Adam's learning rate.
@@ -29,7 +29,7 @@ section! {
         /// How far a value may move from its estimate at collection before its loss is clipped.
         value_clip: Option<f64> = None,
         /// The largest norm of a gradient.
-        max_grad_norm: Option<f64> = Some(0.5),
+        max_grad_norm: Option<f64> = None,
         /// The KL divergence per round to aim for.
         target_kl: Option<f64> = None,
         /// How `target_kl` is kept.
@@ -50,13 +50,18 @@ choice! {
 }
 
 impl PpoConfig {
+    /// `epochs`. A CNN soon learns a round's samples by heart, noise and all.
+    pub(crate) fn passes(&self, has_cnn: bool) -> usize {
+        self.epochs.unwrap_or(if has_cnn { 3 } else { 10 })
+    }
+
     /// `target_kl`, if it is kept in this way.
     pub(crate) fn target_kl_by(&self, mode: KlMode) -> Option<f64> {
         self.target_kl.filter(|_| self.kl_mode == mode)
     }
 
     pub(super) fn check(&self, config: &Config) -> Result<()> {
-        config.check_count("ppo.epochs", self.epochs, 1..=10_000)?;
+        config.check_count("ppo.epochs", self.passes(false), 1..=10_000)?;
         config.check_count("ppo.minibatch", self.minibatch, 1..=MAX_ROUND)?;
         config.check_count("ppo.sequence", self.sequence, 1..=MILLION)?;
         config.check_fraction("ppo.gamma", self.gamma)?;

@@ -19,7 +19,7 @@ section! {
         /// A step's priority is its error to this power.
         alpha: f64 = 0.6,
         /// The power of the importance weights; 1 undoes all of the priorities' bias.
-        beta: f64 = 0.4,
+        beta: f64 = 1.0,
         /// Whether checkpoints keep the buffer.
         save: bool = true,
     }

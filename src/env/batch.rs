@@ -36,6 +36,8 @@ pub(crate) struct Request<'a> {
     pub processes: usize,
     /// Until [`Batch::set_step`].
     pub progress: Progress,
+    /// The spaces that a policy has been trained on. Observations are laid out as they were there.
+    pub layout: Option<&'a Spec>,
     /// Whether [`Batch::save`] will be called.
     pub training: bool,
     /// Whether [`Batch::render`] will be called.
@@ -65,6 +67,7 @@ impl<'a> Request<'a> {
             first: 0,
             processes: 1,
             progress: Progress { step: 0, total: config.total_steps() },
+            layout: config.origin.layout.as_deref(),
             training: true,
             render: false,
             halt: Halt::default(),
@@ -77,7 +80,8 @@ impl<'a> Request<'a> {
 /// The result of a reset or a step. It has a row for each environment, or for each of their agents.
 ///
 /// A row may sit a step out: an agent that is not there, or an environment that spends the step on
-/// its reset. That step is no sample, and looks like a termination without a reward.
+/// its reset. That step is no sample, and looks like a termination without a reward; or, while the
+/// row's last step is [held](Self::is_held), like a running one.
 pub(crate) struct Stepped {
     /// The rows of one environment, which follow each other.
     pub agents: usize,
@@ -130,6 +134,13 @@ impl Stepped {
     #[inline]
     pub fn is_idle(&self, row: usize) -> bool {
         self.idle.get(row) == Some(&true)
+    }
+
+    /// Whether the row's agent has acted, and has no next observation yet. It may still be paid, so its
+    /// step ends only when it acts again or the episode is over, and has all its rewards until then.
+    #[inline]
+    pub fn is_held(&self, row: usize) -> bool {
+        self.is_idle(row) && self.outcomes[row] == Outcome::Running
     }
 
     #[inline]

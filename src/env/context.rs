@@ -25,14 +25,25 @@ impl Context {
     /// Moves every window on to its row of `latest`.
     #[inline]
     pub fn advance(&mut self, latest: &Observations, starts: &[bool]) {
+        self.advance_but(latest, starts, |_| false);
+    }
+
+    /// The same, but for the rows that stay, whose `latest` is what it was.
+    #[inline]
+    pub fn advance_but(
+        &mut self,
+        latest: &Observations,
+        starts: &[bool],
+        stays: impl Fn(usize) -> bool,
+    ) {
         let (size, width) = (self.size, self.width());
         each_type!((windows = &mut self.windows, latest = latest) => {
             if size == width {
                 return windows.copy_from_slice(latest);
             }
             let rows = windows.chunks_exact_mut(width).zip(latest.chunks_exact(size));
-            for ((window, frame), &start) in rows.zip(starts) {
-                if start {
+            for (row, (window, frame)) in rows.enumerate().filter(|(row, _)| !stays(*row)) {
+                if starts[row] {
                     window.chunks_exact_mut(size).for_each(|slot| slot.copy_from_slice(frame));
                 } else {
                     window.copy_within(size.., 0);

@@ -23,7 +23,11 @@ pub enum ObservationSpace {
         /// Whether the order is channel, row, column rather than row, column, channel.
         channels_first: bool,
     },
-    /// A Python environment's Dict with `model.images`. A row is bytes: the numbers as little-endian
+    /// Several such images of a Python environment, oldest first.
+    #[doc(hidden)]
+    #[non_exhaustive]
+    Stack { frames: usize, height: usize, width: usize, channels: usize, channels_first: bool },
+    /// A Python environment's Dict with images. A row is bytes: the numbers as little-endian
     /// f32, and then each image.
     #[doc(hidden)]
     #[non_exhaustive]
@@ -35,6 +39,8 @@ pub enum ObservationSpace {
 pub(crate) struct Image {
     /// Where it is among the observation's bytes.
     pub start: usize,
+    /// How many pictures of this shape follow each other there.
+    pub frames: usize,
     pub height: usize,
     pub width: usize,
     pub channels: usize,
@@ -43,7 +49,15 @@ pub(crate) struct Image {
 
 impl Image {
     pub fn size(&self) -> usize {
-        self.height * self.width * self.channels
+        self.frames * self.height * self.width * self.channels
+    }
+
+    /// As an array has it.
+    pub fn shape(&self) -> Vec<usize> {
+        let Self { frames, height, width, channels, .. } = *self;
+        let one =
+            if self.channels_first { [channels, height, width] } else { [height, width, channels] };
+        (frames > 1).then_some(frames).into_iter().chain(one).collect()
     }
 }
 
@@ -54,7 +68,7 @@ pub(crate) struct Entry {
     pub name: String,
     /// Flattened: a choice has a number for each option.
     pub shape: Vec<usize>,
-    /// If `model.images` names it.
+    /// If it goes through a CNN.
     pub image: Option<Image>,
 }
 
@@ -94,6 +108,9 @@ impl ObservationSpace {
         match *self {
             Self::Vector(size) => size,
             Self::Image { height, width, channels, .. } => height * width * channels,
+            Self::Stack { frames, height, width, channels, .. } => {
+                frames * height * width * channels
+            }
             Self::Mixed { numbers, pixels } => size_of::<f32>() * numbers + pixels,
         }
     }
@@ -113,7 +130,20 @@ impl ObservationSpace {
     pub(crate) fn numbers(&self) -> usize {
         match *self {
             Self::Vector(numbers) | Self::Mixed { numbers, .. } => numbers,
-            Self::Image { .. } => 0,
+            Self::Image { .. } | Self::Stack { .. } => 0,
+        }
+    }
+
+    /// If that is all that it is.
+    pub(crate) fn image(self) -> Option<Image> {
+        match self {
+            Self::Image { height, width, channels, channels_first } => {
+                Some(Image { start: 0, frames: 1, height, width, channels, channels_first })
+            }
+            Self::Stack { frames, height, width, channels, channels_first } => {
+                Some(Image { start: 0, frames, height, width, channels, channels_first })
+            }
+            Self::Vector(_) | Self::Mixed { .. } => None,
         }
     }
 
@@ -157,13 +187,12 @@ impl ActionSpace {
         }
     }
 
-    /// Copies rows of actions, clipped to the bounds.
+    /// Clips rows of actions to the bounds.
     #[inline]
-    pub(crate) fn clip(&self, actions: &[f32], clipped: &mut [f32]) {
-        let Self::Continuous { low, high } = self else { return clipped.copy_from_slice(actions) };
-        let bounds = low.iter().zip(high).cycle();
-        for ((clipped, action), (low, high)) in clipped.iter_mut().zip(actions).zip(bounds) {
-            *clipped = action.max(*low).min(*high);
+    pub(crate) fn clip(&self, actions: &mut [f32]) {
+        let Self::Continuous { low, high } = self else { return };
+        for (action, (low, high)) in actions.iter_mut().zip(low.iter().zip(high).cycle()) {
+            *action = action.max(*low).min(*high);
         }
     }
 
@@ -220,7 +249,7 @@ impl<'a> Action<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub observation: ObservationSpace,
-    /// Those of a Dict or a Tuple, in the order that Gymnasium flattens them in.
+    /// Those of a Dict or a Tuple, in the order that they have in a row.
     pub entries: Vec<Entry>,
     /// One for each entry, or for the whole observation. Only Python's environments have them.
     pub forms: Vec<Form>,
@@ -260,12 +289,8 @@ impl Spec {
     }
 
     pub fn images(&self) -> Vec<Image> {
-        match self.observation {
-            ObservationSpace::Image { height, width, channels, channels_first } => {
-                vec![Image { start: 0, height, width, channels, channels_first }]
-            }
-            _ => self.entries.iter().filter_map(|entry| entry.image).collect(),
-        }
+        let inside = self.entries.iter().filter_map(|entry| entry.image);
+        self.observation.image().into_iter().chain(inside).collect()
     }
 
     /// Each entry, with where it is among an observation's numbers. An image has none of those.

@@ -73,17 +73,10 @@ impl Dataset {
     /// A ZIP is written out of order, so it needs a file of its own first.
     fn archive(&mut self) -> io::Result<File> {
         let spec = self.spec.as_ref().ok_or_else(|| io::Error::other("nothing was played"))?;
-        let observation = match spec.observation {
-            ObservationSpace::Vector(size) => ("<f4", vec![size]),
-            ObservationSpace::Mixed { numbers, pixels } => ("<f4", vec![numbers + pixels]),
-            ObservationSpace::Image { height, width, channels, channels_first } => (
-                "|u1",
-                if channels_first {
-                    vec![channels, height, width]
-                } else {
-                    vec![height, width, channels]
-                },
-            ),
+        let observation = match (spec.observation, spec.observation.image()) {
+            (_, Some(image)) => ("|u1", image.shape()),
+            (ObservationSpace::Mixed { numbers, pixels }, _) => ("<f4", vec![numbers + pixels]),
+            (vector, _) => ("<f4", vec![vector.size()]),
         };
         let action = (if is_whole(spec) { "<i8" } else { "<f4" }, spec.action_shape.clone());
         let types = [

@@ -132,17 +132,19 @@ pub(crate) fn play(
     let (halt, waiting) = (game.halt.clone(), game.waiting);
     let (processes, request) =
         (envs.div_ceil(in_one_process), request(config, &seeds, game.snapshot.step));
-    let mut batch = source.open(&Request { processes, render, halt, waiting, ..request })?;
+    let layout = Some(&policy.model.spec);
+    let mut batch =
+        source.open(&Request { processes, render, halt, waiting, layout, ..request })?;
     check_fit(&policy.model, batch.spec())?;
 
     let (model, beside_python) = (&policy.model, batch.runs_in_python());
     let rows = envs * batch.spec().agents;
     let placement = Placement { beside_python, ..Placement::new(backend, Device::Cpu, rows) };
     let mut runner = Runner::new(model, nn::open(&model.architecture, placement)?);
-    runner.network.set_weights(&policy.weights)?;
+    policy.load_into(&mut *runner.network)?;
     // Bounds and masks are this environment's own, whatever they were in training.
     let mut stepped = Stepped::new(batch.spec(), envs, config.log.info.len());
-    let mut actor = Actor::new(batch.spec(), &model.rule, model.architecture.frames, rows);
+    let mut actor = Actor::new(batch.spec(), model, rows);
     actor.set_normalizer(policy.normalizer.as_ref());
     let mut noise = game.stochastic.then(|| stream(seed, 0, Purpose::EvalActions));
 
@@ -160,6 +162,7 @@ pub(crate) fn play(
             .step(&actor.clipped, &mut stepped)
             .and_then(|()| actor.observe(&stepped))
             .map_err(failed)?;
+        actor.rewind(&mut runner)?;
         let transition = Transition {
             observations: &observations,
             actions: &actor.clipped,

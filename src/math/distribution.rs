@@ -62,6 +62,16 @@ impl Distribution {
         log_probability
     }
 
+    /// Where rows of `masks` allow no option of a choice, allows them all.
+    pub fn relax(&self, mut masks: &mut [bool]) {
+        let Self::Categorical(choices) = self else { return };
+        for group in choices.iter().cycle().map_while(|&count| masks.split_off_mut(..count)) {
+            if !group.contains(&true) {
+                group.fill(true);
+            }
+        }
+    }
+
     /// The mean, or the likeliest choices.
     pub fn mode(&self, outputs: &[f32], action: &mut [f32]) {
         match self {

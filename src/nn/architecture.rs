@@ -78,9 +78,17 @@ pub(crate) struct Architecture {
     pub extra: usize,
     /// Those of one frame. Their frames are stacked as channels.
     pub images: Vec<Image>,
-    /// `(mean, std)`: a pixel is read as `(byte - mean) / std`.
+    /// `(mean, std)`: a pixel is read as `(byte - mean) / std`, until a network is told otherwise.
     pub pixels: (f32, f32),
     pub layers: Vec<Layer>,
+}
+
+/// How a CNN reads one image's bytes: `clamp((byte - mean) scale, -clip, clip)`.
+#[derive(Clone, Debug)]
+pub(crate) struct Reading {
+    /// `(mean, scale)` for each channel of a frame.
+    pub channels: Vec<(f32, f32)>,
+    pub clip: f32,
 }
 
 /// A size too large for a number is too large for memory, which is checked before anything is made.
@@ -112,8 +120,8 @@ impl Architecture {
         let input = match (source, &operation) {
             (Some(source), _) => self.layers[source].output,
             (None, Operation::Convolution { image, .. }) => {
-                let Image { height, width, channels, .. } = self.images[*image];
-                [channels * self.frames, height, width]
+                let Image { frames, height, width, channels, .. } = self.images[*image];
+                [channels * frames * self.frames, height, width]
             }
             (None, _) => [self.numbers(), 1, 1],
         };
@@ -156,6 +164,14 @@ impl Architecture {
         let (name, tensors) = (name.into(), parts.into_iter().map(tensor).collect());
         self.layers.push(Layer { name, source, operation, input, output, columns, tensors });
         Some(self.layers.len() - 1)
+    }
+
+    /// One for each image, as `pixels` says.
+    pub fn readings(&self) -> Vec<Reading> {
+        let channel = (self.pixels.0, self.pixels.1.recip());
+        let of =
+            |image: &Image| Reading { channels: vec![channel; image.channels], clip: f32::MAX };
+        self.images.iter().map(of).collect()
     }
 
     /// The floats or bytes in one row of input.

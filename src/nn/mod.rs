@@ -19,7 +19,7 @@ pub(crate) mod torch;
 use std::any::Any;
 use std::ops::Range;
 
-pub(crate) use architecture::{Architecture, Layer, Operation};
+pub(crate) use architecture::{Architecture, Layer, Operation, Reading};
 pub(crate) use backend::{Backend, Placement, open};
 pub(crate) use columns::{Columns, TILE};
 pub(crate) use init::initial_weights;
@@ -54,10 +54,13 @@ pub(crate) trait Network: Any + Send {
 
     fn weights(&mut self) -> Result<Vec<f32>>;
     fn set_weights(&mut self, weights: &[f32]) -> Result<()>;
+    /// One for each image.
+    fn set_readings(&mut self, readings: &[Reading]) -> Result<()>;
     fn gradient(&mut self) -> Result<Vec<f32>>;
     fn set_gradient(&mut self, gradient: &[f32]) -> Result<()>;
     /// As [`NetworkState::recurrent`].
     fn memory(&mut self) -> Result<Vec<f32>>;
+    fn set_memory(&mut self, memory: &[f32]) -> Result<()>;
     fn state(&mut self) -> Result<NetworkState>;
     fn set_state(&mut self, state: &NetworkState) -> Result<()>;
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rand::RngExt;
 
 use super::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
-use super::{Architecture, Columns, Input, Layer, Network, Operation, Pass, Rows, Wanted};
+use super::{Architecture, Columns, Input, Layer, Network, Operation, Pass, Reading, Rows, Wanted};
 use crate::Result;
 use crate::config::Activation;
 use crate::env::{Image, Observations};
@@ -15,13 +15,19 @@ use crate::math::random::{Purpose, Stream, stream};
 pub(crate) struct Reference<'a> {
     pub architecture: &'a Architecture,
     pub weights: Vec<f64>,
+    pub readings: Vec<Reading>,
 }
 
 pub(crate) fn widened<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
     values.iter().map(|&x| x.into()).collect()
 }
 
-impl Reference<'_> {
+impl<'a> Reference<'a> {
+    #[cfg(test)]
+    pub fn new(architecture: &'a Architecture, weights: Vec<f64>) -> Self {
+        Self { architecture, weights, readings: architecture.readings() }
+    }
+
     /// A row of outputs for each row of an input, which are whole steps of `envs` environments. Only
     /// pixels are read from its `bytes`.
     pub fn outputs(
@@ -64,18 +70,22 @@ impl Reference<'_> {
 
     /// As channel, row, column.
     fn pixels(&self, row: &[u8], image: usize) -> Vec<f64> {
-        let Architecture { input, frames, images, pixels: (mean, std), .. } = self.architecture;
-        let Image { start, height, width, channels, channels_first } = images[image];
+        let Architecture { input, frames, images, .. } = self.architecture;
+        let Image { start, frames: stacked, height, width, channels, channels_first } =
+            images[image];
+        let Reading { channels: each, clip } = &self.readings[image];
         let area = height * width;
         let pixel = |index: usize| {
             let (frame, channel, place) =
                 (index / area / channels, index / area % channels, index % area);
             let within =
                 if channels_first { channel * area + place } else { place * channels + channel };
-            (f64::from(row[frame * input.size() + start + within]) - f64::from(*mean))
-                / f64::from(*std)
+            let first = frame / stacked * input.size() + start + frame % stacked * channels * area;
+            let ((mean, scale), clip) = (each[channel], f64::from(*clip));
+            ((f64::from(row[first + within]) - f64::from(mean)) * f64::from(scale))
+                .clamp(-clip, clip)
         };
-        (0..frames * channels * area).map(pixel).collect()
+        (0..frames * stacked * channels * area).map(pixel).collect()
     }
 
     fn apply(&self, layer: &Layer, x: &[f64], memory: &mut Vec<(f64, f64)>) -> Vec<f64> {
@@ -155,6 +165,7 @@ fn add_product(mut sums: Vec<f64>, x: &[f64], matrix: &[f64]) -> Vec<f64> {
 pub(crate) struct Trial<'a> {
     pub architecture: &'a Architecture,
     pub weights: Vec<f32>,
+    pub readings: Vec<Reading>,
     pub inputs: Observations,
     /// Those of `inputs` that are no pixels.
     pub numbers: Vec<f32>,
@@ -201,7 +212,15 @@ impl<'a> Trial<'a> {
         let mut slopes = Columns::zeros(architecture.outputs(), rows);
         slopes.fill_with(|| random.random_range(-1.0..1.0));
         let starts = (0..rows).map(|row| row < envs || row == 4 * envs - 1).collect();
-        Self { architecture, weights, inputs, numbers, starts, envs, slopes }
+        // Each channel has its own, and a clip that some pixels reach.
+        let mut readings = architecture.readings();
+        for Reading { channels, clip } in &mut readings {
+            channels.fill_with(|| {
+                (random.random_range(50.0..150.0), random.random_range(0.004..0.008))
+            });
+            *clip = 0.7;
+        }
+        Self { architecture, weights, readings, inputs, numbers, starts, envs, slopes }
     }
 
     /// With the weights that `network` has.
@@ -210,6 +229,7 @@ impl<'a> Trial<'a> {
         let by_row = |all: &Columns, columns: usize| -> Vec<f32> {
             (0..rows * columns).map(|at| all.column(at % columns)[at / columns]).collect()
         };
+        network.set_readings(&self.readings)?;
         let (values, starts) = (&self.inputs, &self.starts[..]);
         let input = Input { starts, ..Input::new(values, Rows::Range(0..rows), Pass::Learn) };
         let outputs = by_row(network.forward(input)?, self.architecture.outputs());
@@ -231,12 +251,8 @@ impl<'a> Trial<'a> {
         let mut weights = [widened(&self.weights), widened(&self.numbers)].concat();
         weights[first..].iter_mut().zip(nudge).for_each(|(x, nudge)| *x += nudge);
         let inputs = weights.split_off(self.weights.len());
-        Reference { architecture: self.architecture, weights }.outputs(
-            self.inputs.bytes(),
-            &inputs,
-            &self.starts,
-            self.envs,
-        )
+        Reference { architecture: self.architecture, weights, readings: self.readings.clone() }
+            .outputs(self.inputs.bytes(), &inputs, &self.starts, self.envs)
     }
 
     /// How far `gradient` is from a finite difference along a random direction in `part`, relative

@@ -9,10 +9,10 @@ pub(crate) struct Sequences {
 }
 
 impl Sequences {
-    /// Cuts `order` wherever a sample is not the step after the one before. The longest come first.
-    pub fn runs(order: &[u32], envs: usize) -> Vec<&[u32]> {
+    /// Cuts `order` wherever a sample is not the `next` of the one before. The longest come first.
+    pub fn runs(order: &[u32], next: impl Fn(usize) -> usize) -> Vec<&[u32]> {
         let mut runs: Vec<&[u32]> =
-            order.chunk_by(|&a, &b| a as usize + envs == b as usize).collect();
+            order.chunk_by(|&a, &b| next(a as usize) == b as usize).collect();
         runs.sort_by_key(|run| std::cmp::Reverse(run.len()));
         runs
     }
@@ -34,7 +34,7 @@ mod tests {
 
     #[test]
     fn runs_are_packed_longest_first() {
-        let packed = Sequences::new(&Sequences::runs(&[7, 0, 2, 4, 1, 3], 2));
+        let packed = Sequences::new(&Sequences::runs(&[7, 0, 2, 4, 1, 3], |sample| sample + 2));
         assert_eq!((packed.samples, packed.widths), (vec![0, 1, 7, 2, 3, 4], vec![3, 2, 1]));
     }
 }

@@ -7,7 +7,7 @@ use super::reference::{Trial, widened};
 use super::*;
 use crate::config::Activation::{self, Elu, LeakyRelu, Relu, Silu, Tanh};
 use crate::config::Precision;
-use crate::env::ObservationSpace::{self, Image, Mixed, Vector};
+use crate::env::ObservationSpace::{self, Image, Mixed, Stack, Vector};
 use crate::env::{ActionSpace, Spec};
 use crate::math::random::{Purpose, stream};
 
@@ -32,6 +32,7 @@ fn native_with(trial: &Trial, set: InstructionSet, blocked: Option<Engine>) -> B
     let mut network =
         set.dispatch(Build { engines, ..native_build(trial.architecture, trial.envs) });
     network.set_weights(&trial.weights).unwrap();
+    network.set_readings(&trial.readings).unwrap();
     network
 }
 
@@ -46,6 +47,7 @@ fn networks(trial: &Trial) -> Vec<Box<dyn Network>> {
         torch_placements(trial.envs).into_iter().map(|at| open(trial.architecture, at).unwrap()),
     );
     all.iter_mut().for_each(|network| network.set_weights(&trial.weights).unwrap());
+    all.iter_mut().for_each(|network| network.set_readings(&trial.readings).unwrap());
     all
 }
 
@@ -88,8 +90,22 @@ fn convolution(filters: usize, kernel: usize, stride: usize) -> Operation {
 /// Two frames of three numbers and two images, and then two more numbers.
 fn mixed() -> Architecture {
     let images = vec![
-        crate::env::Image { start: 12, height: 5, width: 7, channels: 3, channels_first: false },
-        crate::env::Image { start: 117, height: 6, width: 4, channels: 1, channels_first: true },
+        crate::env::Image {
+            start: 12,
+            frames: 1,
+            height: 5,
+            width: 7,
+            channels: 3,
+            channels_first: false,
+        },
+        crate::env::Image {
+            start: 117,
+            frames: 1,
+            height: 6,
+            width: 4,
+            channels: 1,
+            channels_first: true,
+        },
     ];
     let mut all = Architecture {
         images,
@@ -107,13 +123,15 @@ fn mixed() -> Architecture {
 }
 
 /// Between them they have every layer. Each comes with its environments and steps. All but the last
-/// three read numbers.
+/// five read numbers.
 fn architectures() -> Vec<(Architecture, usize, usize)> {
     let image = |channels_first| Image { height: 13, width: 10, channels: 2, channels_first };
     let lstm = |units| Operation::Lstm { units };
     let cnn = [convolution(4, 4, 2), convolution(5, 2, 1), dense(6, Relu)];
     let many_filters = [convolution(17, 2, 3), convolution(66, 3, 2), dense(6, Relu)];
     let large = Image { height: 90, width: 80, channels: 2, channels_first: true };
+    let stacked =
+        |channels_first| Stack { frames: 3, height: 9, width: 8, channels: 2, channels_first };
     let some = Operation::Join { tops: vec![], numbers: vec![0..2, 4..5] };
     let smooth = [dense(18, Silu), dense(7, Elu), Norm, dense(5, Silu), Norm];
     vec![
@@ -136,6 +154,8 @@ fn architectures() -> Vec<(Architecture, usize, usize)> {
         (mixed(), 3, 2),
         (network(image(false), 2, &[(&cnn, &[3, 1]), (&many_filters, &[1])]), 2, 2),
         (network(image(true), 2, &[(&[&cnn[..], &[lstm(3)]].concat(), &[2])]), 2, 5),
+        (network(stacked(false), 2, &[(&cnn, &[2])]), 2, 1),
+        (network(stacked(true), 2, &[(&cnn, &[2])]), 2, 1),
         // Its samples go through in groups of three.
         (
             network(

@@ -1,12 +1,13 @@
 //! From raw observations to actions, the same way in training and in evaluation.
 
 use super::normalizer::{Frozen, Normalizer};
-use super::{ActionRule, Explorer};
+use super::{Explorer, Model};
 use crate::env::batch::{Fault, Stepped};
 use crate::env::context::Context;
 use crate::env::{ActionSpace, ObservationSpace, Observations, Outcome, Spec};
-use crate::math::distribution::{Distribution, groups, mask};
+use crate::math::distribution::{Distribution, mask};
 use crate::math::random::Stream;
+use crate::nn::Network;
 use crate::{Error, Result};
 
 /// What computes a policy.
@@ -14,6 +15,16 @@ pub(crate) trait Act {
     /// For each environment's row of `seen`, fills a row of `out` as the
     /// [`ActionRule`](super::ActionRule) does. A recurrent state is first cleared where `starts`.
     fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> Result<()>;
+
+    fn network(&mut self) -> &mut dyn Network;
+}
+
+/// An action whose step is [held](Stepped::is_held), as it was drawn.
+#[derive(Clone, Debug)]
+pub(crate) struct Held {
+    pub row: usize,
+    pub action: Vec<f32>,
+    pub log_prob: f32,
 }
 
 /// What a batch's next actions depend on, apart from the policy.
@@ -23,13 +34,15 @@ pub(crate) struct ActorState {
     /// Whether each environment is at the start of an episode.
     pub starts: Vec<bool>,
     pub masks: Vec<bool>,
+    /// These rows show the same window and the same action until their steps are over.
+    pub held: Vec<Held>,
 }
 
 pub(crate) struct Actor {
     pub state: ActorState,
     /// The windows as the policy last saw them.
     pub seen: Observations,
-    /// As drawn.
+    /// As drawn, in the policy's own units.
     pub actions: Vec<f32>,
     /// Within the bounds, for the environments.
     pub clipped: Vec<f32>,
@@ -39,6 +52,9 @@ pub(crate) struct Actor {
     /// Chooses the actions, where the outputs are no distribution.
     pub explorer: Option<Explorer>,
     outputs: Vec<f32>,
+    /// Where a step can be held: an LSTM's units, and its state before the last action.
+    memory: Option<(usize, Vec<f32>)>,
+    units: Vec<(f32, f32)>,
     normalizer: Option<Frozen>,
     frames: usize,
     observed: ObservationSpace,
@@ -47,19 +63,24 @@ pub(crate) struct Actor {
 }
 
 impl Actor {
-    pub fn new(spec: &Spec, rule: &ActionRule, context: usize, envs: usize) -> Self {
+    /// For `envs` rows of environments with this `spec`, whose bounds and masks may not be the model's.
+    pub fn new(spec: &Spec, Model { architecture, rule, .. }: &Model, envs: usize) -> Self {
+        let context = architecture.frames;
         let (frames, distribution) = (envs * context, spec.action.distribution());
         Self {
             state: ActorState {
                 context: Context::new(spec.observation, context, envs),
                 starts: vec![true; envs],
                 masks: vec![true; envs * spec.mask_width()],
+                held: vec![],
             },
             seen: Observations::zeros(spec.observation, frames),
             actions: vec![0.0; envs * distribution.width()],
             clipped: vec![0.0; envs * distribution.width()],
             log_probs: vec![0.0; envs],
             outputs: vec![0.0; envs * distribution.outputs()],
+            memory: architecture.memory().filter(|_| spec.agents > 1).map(|units| (units, vec![])),
+            units: rule.units.repeat(envs),
             advice: None,
             explorer: Explorer::new(rule, envs),
             normalizer: None,
@@ -72,7 +93,7 @@ impl Actor {
 
     pub fn set_normalizer(&mut self, normalizer: Option<&Normalizer>) {
         self.normalizer =
-            normalizer.map(|normalizer| normalizer.freeze(self.observed, self.frames));
+            normalizer.and_then(|normalizer| normalizer.freeze(self.observed, self.frames));
     }
 
     /// Takes in the result of a reset.
@@ -85,30 +106,55 @@ impl Actor {
     /// Takes in the result of a step, unless something in it is unusable.
     #[inline]
     pub fn observe(&mut self, stepped: &Stepped) -> Result<(), Fault> {
-        let ActorState { context, starts, masks } = &mut self.state;
+        let ActorState { context, starts, masks, held } = &mut self.state;
         let mut suspect =
             !masks.is_empty() || !all_finite(&stepped.observations.numbers(self.observed));
-        for ((start, outcome), &reward) in
-            starts.iter_mut().zip(&stepped.outcomes).zip(&stepped.rewards)
-        {
-            *start = *outcome != Outcome::Running;
-            suspect |= *start | !(reward as f32).is_finite();
+        held.clear();
+        for (row, (start, &reward)) in starts.iter_mut().zip(&stepped.rewards).enumerate() {
+            if stepped.is_held(row) {
+                let width = self.distribution.width();
+                let action = self.actions[row * width..][..width].to_vec();
+                held.push(Held { row, action, log_prob: self.log_probs[row] });
+            } else {
+                *start = stepped.outcomes[row] != Outcome::Running;
+                suspect |= *start | !(reward as f32).is_finite();
+            }
         }
         if suspect {
-            inspect(stepped, self.observed, &self.distribution)?;
+            inspect(stepped, self.observed)?;
             masks.copy_from_slice(&stepped.masks);
+            self.distribution.relax(masks);
         }
-        context.advance(&stepped.observations, starts);
+        context.advance_but(&stepped.observations, starts, |row| stepped.is_held(row));
+        Ok(())
+    }
+
+    /// Follows [`observe`](Self::observe). A row that is to be shown the same again forgets having seen it.
+    #[inline]
+    pub fn rewind(&mut self, policy: &mut dyn Act) -> Result<()> {
+        let ActorState { starts, held, .. } = &self.state;
+        if let Some(&(units, ref before)) = self.memory.as_ref().filter(|_| !held.is_empty()) {
+            let mut memory = policy.network().memory()?;
+            for part in (0..memory.len()).step_by(starts.len() * units) {
+                for own in held.iter().map(|own| part + own.row * units) {
+                    memory[own..own + units].copy_from_slice(&before[own..own + units]);
+                }
+            }
+            policy.network().set_memory(&memory)?;
+        }
         Ok(())
     }
 
     /// Chooses each environment's action: drawn with `noise`, or without it the likeliest.
     #[inline]
     pub fn act(&mut self, policy: &mut dyn Act, mut noise: Option<&mut Stream>) -> Result<()> {
-        let ActorState { context, starts, masks } = &self.state;
+        let ActorState { context, starts, masks, held } = &self.state;
         crate::env::each_type!((seen = &mut self.seen, raw = &context.windows) => seen.copy_from_slice(raw));
         if let Some(normalizer) = &self.normalizer {
             normalizer.apply(&mut self.seen, 0);
+        }
+        if let Some((_, memory)) = &mut self.memory {
+            *memory = policy.network().memory()?;
         }
         policy.act(&self.seen, starts, &mut self.outputs)?;
         if !all_finite(&self.outputs) {
@@ -130,7 +176,15 @@ impl Actor {
                 (None, None) => self.distribution.mode(row, action),
             }
         }
-        self.space.clip(&self.actions, &mut self.clipped);
+        for Held { row, action, log_prob } in held {
+            self.actions[row * width..][..width].copy_from_slice(action);
+            self.log_probs[*row] = *log_prob;
+        }
+        self.clipped.copy_from_slice(&self.actions);
+        for (action, (centre, radius)) in self.clipped.iter_mut().zip(&self.units) {
+            *action = centre + radius * *action;
+        }
+        self.space.clip(&mut self.clipped);
         Ok(())
     }
 
@@ -161,13 +215,8 @@ pub(crate) fn all_finite(values: &[f32]) -> bool {
     values.iter().fold(true, |finite, x| finite & x.is_finite())
 }
 
-fn inspect(
-    stepped: &Stepped,
-    space: ObservationSpace,
-    distribution: &Distribution,
-) -> Result<(), Fault> {
-    let envs = stepped.rewards.len();
-    let (size, mask_width) = (space.numbers(), stepped.masks.len() / envs);
+fn inspect(stepped: &Stepped, space: ObservationSpace) -> Result<(), Fault> {
+    let (envs, size) = (stepped.rewards.len(), space.numbers());
     let [observations, finals] =
         [&stepped.observations, &stepped.finals].map(|all| all.numbers(space));
     let name = |x: f32| if x.is_nan() { "a NaN" } else { "an infinity" };
@@ -178,18 +227,10 @@ fn inspect(
                 .map(|(at, &x)| format!("{} in observation[{at}]", name(x)))
         };
         let reward = stepped.rewards[index] as f32;
-        let stuck = match distribution {
-            Distribution::Categorical(choices) if mask_width > 0 => {
-                groups(&stepped.masks[index * mask_width..], choices)
-                    .any(|group| !group.contains(&true))
-            }
-            _ => false,
-        };
         let problem = (!reward.is_finite())
             .then(|| format!("{} as its reward", name(reward)))
             .or_else(|| flaw(&observations))
-            .or_else(|| (stepped.outcomes[index] == Outcome::Truncated).then(|| flaw(&finals))?)
-            .or_else(|| stuck.then(|| "an action mask that allows nothing".into()));
+            .or_else(|| (stepped.outcomes[index] == Outcome::Truncated).then(|| flaw(&finals))?);
         if let Some(problem) = problem {
             return Err(Fault::of_row(index, stepped.agents, format!("returned {problem}")));
         }

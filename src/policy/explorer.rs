@@ -19,7 +19,7 @@ pub(crate) struct Explorer {
 
 impl Explorer {
     /// `None` for a rule that gives a distribution.
-    pub fn new(ActionRule { squash, deviation }: &ActionRule, envs: usize) -> Option<Self> {
+    pub fn new(ActionRule { squash, deviation, .. }: &ActionRule, envs: usize) -> Option<Self> {
         let rate = match *deviation {
             Deviation::Fixed { rate } | Deviation::Epsilon { rate } => rate,
             _ => 0.0,
@@ -89,7 +89,11 @@ mod tests {
 
     #[test]
     fn choices_are_random_at_their_environments_rate_and_never_forbidden() {
-        let rule = ActionRule { squash: vec![], deviation: Deviation::Epsilon { rate: 0.0 } };
+        let rule = ActionRule {
+            squash: vec![],
+            deviation: Deviation::Epsilon { rate: 0.0 },
+            units: vec![],
+        };
         let mut explorer = Explorer::new(&rule, 2).unwrap();
         explorer.rates[1] = 0.3;
         for expected in [[0.1, 0.0, 0.8, 0.1], [1.0 / 3.0, 0.0, 1.0 / 3.0, 1.0 / 3.0]] {
@@ -105,7 +109,8 @@ mod tests {
 
     #[test]
     fn noise_is_added_before_the_tanh_or_after_it() {
-        let rule = |deviation| ActionRule { squash: vec![Some((1.0, 2.0))], deviation };
+        let rule =
+            |deviation| ActionRule { squash: vec![Some((1.0, 2.0))], deviation, units: vec![] };
         let assert_normal = |values: Vec<f32>, mean: f32, deviation: f64| {
             let moments = Moments::of(&values, 1);
             assert!((moments.mean[0] - f64::from(mean)).abs() < 0.01);

@@ -3,6 +3,7 @@
 
 mod actor;
 mod explorer;
+mod fit;
 mod model;
 pub(crate) mod normalizer;
 pub(crate) mod onnx;
@@ -13,25 +14,27 @@ mod sight;
 
 use std::sync::Arc;
 
-pub(crate) use actor::{Act, Actor, ActorState, all_finite};
+pub(crate) use actor::{Act, Actor, ActorState, Held, all_finite};
 pub(crate) use explorer::Explorer;
-pub(crate) use model::{Model, add_trunk, check_fit, squash};
+pub(crate) use fit::check_fit;
+pub(crate) use model::{Model, add_trunk, squash};
 pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};
 pub(crate) use runner::Runner;
 pub(crate) use sight::{Sight, check_sight};
 
+use crate::Result;
 use crate::config::Config;
 use crate::digest::sha256;
 use crate::math::packed;
-use crate::nn::initial_weights;
+use crate::nn::{Network, initial_weights};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
     pub model: Arc<Model>,
     /// Flat, as the architecture lays them out.
     pub weights: Vec<f32>,
-    /// None for images alone, and with `normalize.observations` off.
+    /// None with `normalize.observations` off.
     pub normalizer: Option<Normalizer>,
 }
 
@@ -43,6 +46,12 @@ impl Policy {
             normalizer: Normalizer::of(config, &model.spec),
             model,
         }
+    }
+
+    /// Gives a network its weights, and its way of reading pixels.
+    pub fn load_into(&self, network: &mut dyn Network) -> Result<()> {
+        network.set_weights(&self.weights)?;
+        self.normalizer.iter().try_for_each(|own| own.tell(&self.model.spec, network))
     }
 
     /// The SHA-256 of the weights as little-endian f32, in hexadecimal.

@@ -6,8 +6,8 @@ use super::{ActionRule, Deviation, Sight};
 use crate::config::{Activation, CnnConfig, Config, ModelConfig, StdKind};
 use crate::env::{ActionSpace, Spec};
 use crate::math::distribution::Distribution;
+use crate::nn::architecture::PLAIN_PIXELS;
 use crate::nn::{Architecture, Operation};
-use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Model {
@@ -20,7 +20,7 @@ pub(crate) struct Model {
 impl Model {
     /// A policy head and a value head, on a trunk each or on one; then any free log deviations.
     /// It is also the model of every checkpoint that does not describe its own.
-    pub fn actor_critic(Config { model, env, .. }: &Config, spec: &Spec) -> Self {
+    pub fn actor_critic(Config { model, env, normalize, .. }: &Config, spec: &Spec) -> Self {
         let mut layers = Architecture::new(spec, env.context);
         let (name, sight) = (
             if model.shared { "shared" } else { "policy" },
@@ -52,7 +52,12 @@ impl Model {
                 model.init_std.ln() as f32,
             );
         }
-        let rule = ActionRule { squash: squash(&spec.action, model.squash), deviation };
+        let (mut squash, mut units) = (squash(&spec.action, model.squash), vec![]);
+        if normalize.actions {
+            units = self::units(&spec.action);
+            squash.iter_mut().flatten().for_each(|bounds| *bounds = (0.0, 1.0));
+        }
+        let rule = ActionRule { squash, deviation, units };
         Self { architecture: layers, spec: spec.clone(), rule }
     }
 }
@@ -60,7 +65,7 @@ impl Model {
 /// Returns the last of its layers.
 fn add_cnn(layers: &mut Architecture, name: &str, cnn: &CnnConfig, image: usize) -> usize {
     let mut top = None;
-    layers.pixels = (cnn.pixel_mean as f32, cnn.pixel_std as f32);
+    layers.pixels = cnn.fixed_pixels().unwrap_or(PLAIN_PIXELS);
     for (index, [filters, kernel, stride]) in cnn.convolutions().enumerate() {
         let convolution = Operation::Convolution { filters, kernel, stride, image };
         top = layers.push(&format!("{name}.conv{index}"), top, convolution, SQRT_2);
@@ -117,28 +122,12 @@ pub(crate) fn squash(space: &ActionSpace, wanted: bool) -> Vec<Option<(f32, f32)
     low.iter().zip(high).map(squash).collect()
 }
 
-/// Refuses an environment whose spaces are not those that a policy was trained on.
-pub(crate) fn check_fit(
-    Model { architecture, spec: trained, .. }: &Model,
-    offered: &Spec,
-) -> Result<()> {
-    let mut operations = architecture.layers.iter().map(|layer| &layer.operation);
-    let picks = !architecture.images.is_empty()
-        || operations.any(|own| matches!(own, Operation::Join { .. }));
-    let entries = |spec: &Spec| {
-        let each = spec.entries.iter().map(|entry| format!("{:?} {:?}", entry.name, entry.shape));
-        format!("{{{}}}", Vec::from_iter(each).join(", "))
+/// Those in which each dimension's bounds are -1 and 1. A lone bound is at 0, and says nothing of the scale.
+fn units(space: &ActionSpace) -> Vec<(f32, f32)> {
+    let ActionSpace::Continuous { low, high } = space else { return vec![] };
+    let lone = |(&low, &high): (&f32, &f32)| {
+        ([low, high].into_iter().find(|bound| bound.abs() < f32::MAX).unwrap_or(0.0), 1.0)
     };
-    let (what, trained, offered) = if picks && entries(trained) != entries(offered) {
-        ("entries", entries(trained), entries(offered))
-    } else if trained.observation != offered.observation {
-        ("observations", format!("{:?}", trained.observation), format!("{:?}", offered.observation))
-    } else if trained.action.distribution() != offered.action.distribution() {
-        ("actions", format!("{:?}", trained.action), format!("{:?}", offered.action))
-    } else {
-        return Ok(());
-    };
-    Err(Error::input(format!(
-        "the policy's {what} are {trained}, but this environment's are {offered}"
-    )))
+    let each = squash(space, true).into_iter().zip(low.iter().zip(high).map(lone));
+    each.map(|(both, lone)| both.unwrap_or(lone)).collect()
 }

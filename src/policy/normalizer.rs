@@ -1,24 +1,33 @@
-//! Standardising observations and scaling rewards.
+//! Standardising observations.
 
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::config::Config;
 use crate::env::{ObservationSpace, Observations, Spec};
 use crate::math::moments::Moments;
+use crate::nn::{Network, Reading};
 
-const EPSILON: f64 = 1e-8;
+/// It only keeps the scale of a number that has never changed within f32.
+const EPSILON: f64 = 1e-60;
 const CLIP: f32 = 10.0;
+/// Pixels get this deviation, which those of a usual picture have when they are read from 0 to 1.
+const PIXEL_DEVIATION: f64 = 0.25;
+/// For a channel that has had only one value so far.
+const USUAL_PIXEL_DEVIATION: f64 = 64.0;
 
 /// `clamp((x - mean) / sqrt(variance + epsilon), -clip, clip)`, with the moments of single
 /// observations; each frame of a context is treated alike. It is part of the policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Normalizer {
+    /// A column for each number. If pixels are standardised too, one follows for each channel of each
+    /// image, with the mean and the variance of all its pixels.
     pub moments: Moments,
     pub epsilon: f64,
     pub clip: f32,
 }
 
-/// A [`Normalizer`] ready to apply: `clamp((x - mean) * scale, -clip, clip)`.
+/// A [`Normalizer`] of numbers, ready to apply: `clamp((x - mean) * scale, -clip, clip)`.
 pub(crate) struct Frozen {
     pub mean: Vec<f32>,
     pub scale: Vec<f32>,
@@ -31,22 +40,53 @@ impl Normalizer {
         Self { moments: Moments::new(size), epsilon: EPSILON, clip: CLIP }
     }
 
-    /// A new one, unless observations are all pixels or `config` wants none.
-    pub fn of(config: &Config, Spec { observation, .. }: &Spec) -> Option<Self> {
-        (config.normalize.observations && observation.numbers() > 0)
-            .then(|| Self::new(observation.numbers()))
+    /// A new one, unless `config` leaves it nothing to do.
+    pub fn of(config: &Config, spec: &Spec) -> Option<Self> {
+        let images =
+            spec.images().into_iter().filter(|_| config.model.cnn.fixed_pixels().is_none());
+        let size = spec.observation.numbers() + images.map(|image| image.channels).sum::<usize>();
+        (config.normalize.observations && size > 0).then(|| Self::new(size))
     }
 
-    /// For runs of `frames` observations at a time.
-    pub fn freeze(&self, space: ObservationSpace, frames: usize) -> Frozen {
-        let columns = 0..self.moments.mean.len();
+    /// What it would be once it had also seen these.
+    pub fn after(&self, more: &Moments) -> Self {
+        let mut own = self.clone();
+        own.moments.merge(more);
+        own
+    }
+
+    /// For runs of `frames` observations at a time. `None` for images alone.
+    pub fn freeze(&self, space: ObservationSpace, frames: usize) -> Option<Frozen> {
+        let columns = 0..space.numbers();
+        let mean = |column: usize| self.moments.mean[column] as f32;
         let scale = |column| (self.moments.variance(column) + self.epsilon).sqrt().recip() as f32;
-        Frozen {
-            mean: self.moments.mean.iter().map(|&x| x as f32).collect::<Vec<_>>().repeat(frames),
-            scale: columns.map(scale).collect::<Vec<_>>().repeat(frames),
+        (!columns.is_empty()).then(|| Frozen {
+            mean: Vec::from_iter(columns.clone().map(mean)).repeat(frames),
+            scale: Vec::from_iter(columns.map(scale)).repeat(frames),
             clip: self.clip,
             space,
-        }
+        })
+    }
+
+    /// One for each image, if it standardises pixels.
+    pub fn readings(&self, spec: &Spec) -> Option<Vec<Reading>> {
+        let Moments { mean, m2, .. } = &self.moments;
+        let mut columns = spec.observation.numbers()..mean.len();
+        let channel = |at: usize| {
+            let deviation = (m2[at] > 0.0).then(|| self.moments.variance(at).sqrt());
+            (mean[at] as f32, (PIXEL_DEVIATION / deviation.unwrap_or(USUAL_PIXEL_DEVIATION)) as f32)
+        };
+        (!columns.is_empty()).then(|| {
+            Vec::from_iter(spec.images().iter().map(|image| Reading {
+                channels: columns.by_ref().take(image.channels).map(channel).collect(),
+                clip: self.clip,
+            }))
+        })
+    }
+
+    /// Pixels stay bytes until a network reads them, so it is the network that standardises them.
+    pub fn tell(&self, spec: &Spec, network: &mut dyn Network) -> Result<()> {
+        self.readings(spec).map_or(Ok(()), |readings| network.set_readings(&readings))
     }
 }
 
@@ -91,54 +131,18 @@ impl Frozen {
     }
 }
 
-/// `r ← clamp(r factor, -clip, clip)`.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct RewardScale {
-    pub factor: f32,
-    clip: f32,
-}
-
-impl RewardScale {
-    pub const NONE: Self = Self { factor: 1.0, clip: f32::INFINITY };
-
-    /// By `1 / sqrt(Var[discounted return] + epsilon)`.
-    pub fn of(returns: &Moments) -> Self {
-        Self { factor: (returns.variance(0) + EPSILON).sqrt().recip() as f32, clip: CLIP }
-    }
-
-    /// The same, in a unit that is `factor` times smaller.
-    pub fn times(self, factor: f32) -> Self {
-        Self { factor: self.factor * factor, clip: self.clip * factor }
-    }
-
-    /// The size from which a raw reward is clipped.
-    pub fn raw_limit(self) -> f32 {
-        self.clip / self.factor
-    }
-
-    #[inline]
-    pub fn apply(self, reward: f32) -> f32 {
-        (reward * self.factor).clamp(-self.clip, self.clip)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn each_frame_is_standardised_and_clipped() {
-        let moments = Moments::of(&[1.0f32, 5.0, 5.0, 5.0], 2);
-        let mut frames = Observations::Floats(vec![7.0, 5.0, 2.0, 4.0]);
-        Normalizer { moments, ..Normalizer::new(2) }
-            .freeze(ObservationSpace::Vector(2), 2)
-            .apply(&mut frames, 0);
-        assert_eq!(frames.floats(), [2.0, 0.0, -0.5, -10.0]);
-    }
-
-    #[test]
-    fn rewards_are_scaled_but_not_centred() {
-        let scale = RewardScale::of(&Moments::of(&[8.0f32, 12.0], 1));
-        assert_eq!([1.0, -100.0].map(|reward| scale.apply(reward)), [0.5, -10.0]);
+    fn each_frame_is_standardised_and_clipped_in_any_unit() {
+        for unit in [-80, -24, 0, 24, 80].map(|power| 2f32.powi(power)) {
+            let moments = Moments::of(&[1.0, 5.0, 5.0, 5.0].map(|x| x * unit), 2);
+            let mut frames = Observations::Floats([7.0, 5.0, 2.0, 4.0].map(|x| x * unit).into());
+            let normalizer = Normalizer { moments, ..Normalizer::new(2) };
+            normalizer.freeze(ObservationSpace::Vector(2), 2).unwrap().apply(&mut frames, 0);
+            assert_eq!(frames.floats(), [2.0, 0.0, -0.5, -10.0]);
+        }
     }
 }

@@ -3,10 +3,9 @@
 use super::{Act, Actor, Policy, Runner, all_finite};
 use crate::config::Device;
 use crate::env::Observations;
-use crate::math::distribution::{Distribution, groups};
 use crate::math::packed;
 use crate::math::random::{Purpose, Stream, stream};
-use crate::nn::{self, Backend, Input, Memory, Pass, Placement, Rows};
+use crate::nn::{self, Backend, Input, Memory, Network, Pass, Placement, Rows};
 use crate::{Error, Result};
 
 /// A policy on the native backend. It acts just as an evaluation does.
@@ -56,7 +55,7 @@ impl Predictor {
     }
 
     fn prepare(&mut self, rows: usize) -> Result<()> {
-        let Policy { model, weights, normalizer } = &self.policy;
+        let Policy { model, normalizer, .. } = &self.policy;
         let runner = match self.ready.take() {
             // Only an LSTM's network depends on how many it acts for.
             Some((_, runner)) if model.architecture.memory().is_none() => runner,
@@ -64,11 +63,11 @@ impl Predictor {
                 let placement = Placement::new(Backend::Native, Device::Cpu, rows);
                 let placement = Placement { beside_python: self.beside_python, ..placement };
                 let mut runner = Runner::new(model, nn::open(&model.architecture, placement)?);
-                runner.network.set_weights(weights)?;
+                self.policy.load_into(&mut *runner.network)?;
                 runner
             }
         };
-        let mut actor = Actor::new(&model.spec, &model.rule, model.architecture.frames, rows);
+        let mut actor = Actor::new(&model.spec, model, rows);
         actor.set_normalizer(normalizer.as_ref());
         self.ready = Some((actor, runner));
         Ok(())
@@ -94,6 +93,7 @@ impl Predictor {
         let is_first = question.windows.is_empty() && question.memory.is_empty();
         set_flags(&mut state.starts, if is_first { &[] } else { question.starts }, is_first);
         set_flags(&mut state.masks, question.masks, true);
+        self.policy.model.spec.action.distribution().relax(&mut state.masks);
         if !question.windows.is_empty() {
             state.context.windows = read(question.windows);
         }
@@ -125,10 +125,6 @@ impl Predictor {
         let memory_bytes = 2 * size_of::<f32>() * architecture.memory().unwrap_or(0);
         let fits = |given: &[u8], each: usize| given.is_empty() || given.len() == rows * each;
         let state = (question.windows.len(), question.memory.len());
-        let is_stuck = |choices: &[usize]| {
-            let mut masks = question.masks.chunks(spec.mask_width());
-            masks.any(|mask| groups(mask, choices).any(|group| group.iter().all(|&x| x == 0)))
-        };
         let problem: String = if rows == 0 || question.observations.len() != rows * row_bytes {
             "there is no whole observation".into()
         } else if state != (0, 0) && state != (rows * frames * row_bytes, rows * memory_bytes) {
@@ -139,10 +135,6 @@ impl Predictor {
             format!("the action masks are not those of {rows} observation(s)")
         } else if !all_finite(&latest.numbers(spec.observation)) {
             "the observation has a NaN or an infinity".into()
-        } else if !question.masks.is_empty()
-            && matches!(spec.action.distribution(), Distribution::Categorical(own) if is_stuck(&own))
-        {
-            "an action mask allows no action".into()
         } else {
             return Ok(());
         };
@@ -165,6 +157,10 @@ impl Act for Remembering<'_> {
             Input { starts, memory, ..Input::new(seen, Rows::Range(0..rows), Pass::Act(0)) };
         self.policy.model.rule.apply(self.runner.network.forward(input)?, out, out.len() / rows);
         Ok(())
+    }
+
+    fn network(&mut self) -> &mut dyn Network {
+        self.runner.network()
     }
 }
 

@@ -8,6 +8,9 @@ pub(crate) struct ActionRule {
     /// For each continuous dimension, `(centre, radius)` if its mean is `centre + radius tanh(z)`.
     pub squash: Vec<Option<(f32, f32)>>,
     pub deviation: Deviation,
+    /// For each continuous dimension, `(centre, radius)`: the environment gets `centre + radius x` for
+    /// an `x` from the distribution. Empty if it gets `x`.
+    pub units: Vec<(f32, f32)>,
 }
 
 /// How far actions stray from the likeliest.
@@ -59,6 +62,12 @@ impl ActionRule {
                 _ => fill(numbers, width, own(), |z| z),
             }
         }
+    }
+
+    /// The bounds of a continuous dimension, in the distribution's units.
+    pub fn in_own_units(&self, dimension: usize, bounds: [f32; 2]) -> [f32; 2] {
+        let (centre, radius) = self.units.get(dimension).copied().unwrap_or((0.0, 1.0));
+        bounds.map(|bound| (bound - centre) / radius)
     }
 
     /// Whether each continuous dimension is squashed, its centre and its radius; unless none is.

@@ -45,4 +45,8 @@ impl Act for Runner {
     fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> Result<()> {
         self.act_watched((seen, starts), out, |_, _| ())
     }
+
+    fn network(&mut self) -> &mut dyn Network {
+        &mut *self.network
+    }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::Result;
 use crate::config::{Config, ModelConfig};
 use crate::env::{Entry, Spec};
-use crate::nn::Architecture;
+use crate::nn::{Architecture, Operation};
 use crate::terminal::{closest, one_line};
 
 pub(crate) struct Sight {
@@ -25,7 +25,8 @@ impl Sight {
 
     /// All but `model.critic_only`.
     pub fn of_policy(architecture: &Architecture, spec: &Spec, model: &ModelConfig) -> Self {
-        let is_seen = |entry: &Entry| !entry.is_among(&model.critic_only);
+        let hidden = critic_only(model, spec);
+        let is_seen = |entry: &Entry| !entry.is_among(&hidden);
         if spec.entries.iter().all(is_seen) {
             return Self::whole(architecture);
         }
@@ -44,6 +45,39 @@ impl Sight {
         }
         Self { images, numbers }
     }
+
+    /// What the policy's trunk has been built to see.
+    pub fn of_first_trunk(architecture: &Architecture) -> Self {
+        let image_of = |top| match architecture.chain(Some(top))[0].operation {
+            Operation::Convolution { image, .. } => image,
+            _ => unreachable!("only CNNs are joined"),
+        };
+        match architecture.trunks()[0].layers.first().map(|first| &first.operation) {
+            Some(Operation::Convolution { image, .. }) => {
+                Self { images: vec![*image], numbers: vec![] }
+            }
+            Some(Operation::Join { tops, numbers }) => Self {
+                images: tops.iter().copied().map(image_of).collect(),
+                numbers: numbers.clone(),
+            },
+            _ => Self { images: vec![], ..Self::whole(architecture) },
+        }
+    }
+
+    /// For an entry as [`Spec::placed_entries`] gives it.
+    pub fn has(&self, architecture: &Architecture, entry: &Entry, numbers: &Range<usize>) -> bool {
+        match entry.image {
+            Some(image) => self.images.iter().any(|&index| architecture.images[index] == image),
+            None => self.numbers.iter().any(|seen| seen.contains(&numbers.start)),
+        }
+    }
+}
+
+/// Unless the key says, this is Isaac Lab's and mjlab's convention: `critic`, beside `policy` or `actor`.
+fn critic_only(model: &ModelConfig, spec: &Spec) -> Vec<String> {
+    let has = |name: &str| spec.entries.iter().any(|entry| entry.is_among(&[name.into()]));
+    let is_conventional = has("critic") && (has("policy") || has("actor"));
+    model.critic_only.clone().unwrap_or(Vec::from_iter(is_conventional.then(|| "critic".into())))
 }
 
 /// Refuses `model` keys that do not fit the observation.
@@ -53,7 +87,7 @@ pub(crate) fn check_sight(config: &Config, spec: &Spec) -> Result<()> {
     {
         let is_known =
             |name| spec.entries.iter().any(|entry| entry.is_among(std::slice::from_ref(name)));
-        let Some(unknown) = names.iter().find(|name| !is_known(name)) else { continue };
+        let Some(unknown) = names.iter().flatten().find(|name| !is_known(name)) else { continue };
         let known = Vec::from_iter(spec.entries.iter().map(|entry| &*entry.name));
         let hint = match closest(unknown, known.iter().copied()) {
             _ if known.is_empty() => {
@@ -66,8 +100,9 @@ pub(crate) fn check_sight(config: &Config, spec: &Spec) -> Result<()> {
             format!("`{key}` names `{}`, but {id} observes no such entry", one_line(unknown));
         return Err(config.refuse(&[key], problem).hint(hint));
     }
-    let mut seen = spec.entries.iter().filter(|entry| !entry.is_among(&model.critic_only));
-    if !model.critic_only.is_empty() && seen.all(|entry| entry.size() == 0) {
+    let hidden = critic_only(model, spec);
+    let mut seen = spec.entries.iter().filter(|entry| !entry.is_among(&hidden));
+    if !hidden.is_empty() && seen.all(|entry| entry.size() == 0) {
         let problem = "`model.critic_only` leaves the policy nothing to see";
         return Err(config.refuse(&["model.critic_only"], problem));
     }

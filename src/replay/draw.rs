@@ -3,7 +3,7 @@
 use rand::RngExt;
 
 use super::{Arrival, Layout, Replay, row};
-use crate::env::{ObservationSpace, Observations};
+use crate::env::{ObservationSpace, Observations, each_type};
 use crate::math::random::Stream;
 use crate::nn::Columns;
 
@@ -25,6 +25,21 @@ pub(crate) struct Batch {
     pub next_masks: Vec<bool>,
     /// Importance weights, the largest of which is 1.
     pub weights: Vec<f32>,
+    /// Where the returns of several steps pass between their two ends, by sample and then by time.
+    pub stops: Vec<Stop>,
+    /// As `next_observations` and `next_masks`, for each of those.
+    pub stop_observations: Observations,
+    pub stop_masks: Vec<bool>,
+}
+
+/// An observation in the middle of a sample's return.
+pub(crate) struct Stop {
+    pub sample: usize,
+    /// What the sample would have, had its return ended here.
+    pub reward: f32,
+    pub discount: f32,
+    /// The first number of the action that was taken here.
+    pub action: f32,
 }
 
 impl Batch {
@@ -38,12 +53,32 @@ impl Batch {
             next_observations: Observations::zeros(space, 0),
             next_masks: vec![],
             weights: vec![],
+            stops: vec![],
+            stop_observations: Observations::zeros(space, 0),
+            stop_masks: vec![],
         }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
         self.steps.len()
+    }
+
+    /// Makes a sample's return end at this one of the stops.
+    pub fn end_at(&mut self, stop: usize) {
+        fn copy<T: Copy>(
+            (from, stop): (&[T], usize),
+            to: &mut [T],
+            (sample, samples): (usize, usize),
+        ) {
+            let width = to.len() / samples;
+            to[sample * width..][..width].copy_from_slice(&from[stop * width..][..width]);
+        }
+        let Stop { sample, reward, discount, .. } = self.stops[stop];
+        let row = (sample, self.len());
+        (self.rewards[sample], self.discounts[sample]) = (reward, discount);
+        copy((&self.stop_masks, stop), &mut self.next_masks, row);
+        each_type!((from = &self.stop_observations, to = &mut self.next_observations) => copy((from, stop), to, row));
     }
 
     /// Given the value of each next observation.
@@ -54,11 +89,13 @@ impl Batch {
     }
 }
 
-/// How rewards add up: `Σ gamma^k scale(r_k)`, for `k` below `n_step`.
-pub(crate) struct Returns<F> {
+/// How rewards add up: `Σ gamma^k factor r_k`, for `k` below `n_step`.
+pub(crate) struct Returns {
     pub n_step: usize,
     pub gamma: f32,
-    pub scale: F,
+    pub factor: f32,
+    /// Whether to fill in [`Batch::stops`].
+    pub with_stops: bool,
 }
 
 impl Replay {
@@ -138,7 +175,7 @@ impl Replay {
     }
 
     /// Fills in the chosen steps. A return stops short at an episode's end, or at its newest step.
-    pub fn fill(&self, returns: &Returns<impl Fn(f32) -> f32>, batch: &mut Batch) {
+    pub fn fill(&self, returns: &Returns, batch: &mut Batch) {
         let layout @ Layout { action, mask, .. } = &self.shape.layout;
         batch.actions.reshape(*action, batch.len());
         batch.observations.clear();
@@ -146,6 +183,9 @@ impl Replay {
         batch.rewards.clear();
         batch.discounts.clear();
         batch.next_masks.clear();
+        batch.stops.clear();
+        batch.stop_observations.clear();
+        batch.stop_masks.clear();
         self.fetch(&batch.steps, returns.n_step);
 
         let mut frames = vec![];
@@ -157,7 +197,13 @@ impl Replay {
                 for (column, value) in layout.action(row).enumerate().take_while(|_| step == 0) {
                     batch.actions.column_mut(column)[sample] = value;
                 }
-                sum += discount * (returns.scale)(row::reward(row));
+                if step > 0 && returns.with_stops {
+                    let action = layout.action(row).next().unwrap_or_default();
+                    batch.stops.push(Stop { sample, reward: sum, discount, action });
+                    self.append_window(last, &mut frames, &mut batch.stop_observations);
+                    batch.stop_masks.extend(layout.mask(self.row(last)));
+                }
+                sum += discount * returns.factor * row::reward(row);
                 if row::arrival(row) == Arrival::Terminated {
                     // Its last observation is not kept, and any other serves.
                     discount = 0.0;

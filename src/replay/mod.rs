@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(test)]
+pub(crate) use draw::Stop;
 pub(crate) use draw::{Batch, Returns};
 pub(crate) use row::{Arrival, Entry, Layout};
 pub(crate) use segment::Segment;

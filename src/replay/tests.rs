@@ -24,7 +24,7 @@ fn add(replay: &mut Replay, env: usize, (arrival, observation, reward): (Arrival
 }
 
 fn filled(replay: &Replay, mut batch: Batch, n_step: usize) -> Batch {
-    replay.fill(&Returns { n_step, gamma: 0.5, scale: |reward| 2.0 * reward }, &mut batch);
+    replay.fill(&Returns { n_step, gamma: 0.5, factor: 2.0, with_stops: true }, &mut batch);
     batch
 }
 
@@ -48,7 +48,7 @@ fn returns_stop_at_an_episodes_end_and_bootstrap_through_truncation() {
     add(&mut replay, 1, (Running, 10.0, 32.0));
     let mut batch = Batch::new(SPACE);
     replay.choose_all(&mut batch);
-    let batch = filled(&replay, batch, 2);
+    let mut batch = filled(&replay, batch, 2);
     assert_eq!(batch.observations.floats(), [1.0, 5.0, 2.0, 6.0, 3.0, 8.0]);
     assert_eq!(batch.actions[..6], [-1.0, -8.0, -2.0, -16.0, -4.0, -32.0]);
     assert_eq!(batch.rewards, [4.0, 32.0, 8.0, 32.0, 8.0, 64.0]);
@@ -56,6 +56,16 @@ fn returns_stop_at_an_episodes_end_and_bootstrap_through_truncation() {
     let next = [0, 1, 3, 5]
         .map(|row| (batch.next_observations.floats()[row], batch.next_masks[2 * row + 1]));
     assert_eq!(next, [(3.0, false), (7.0, false), (7.0, false), (10.0, true)]);
+
+    let stops = batch.stops.iter().map(|own| (own.sample, own.reward, own.discount, own.action));
+    assert_eq!(
+        Vec::from_iter(stops),
+        [(0, 2.0, 0.5, -2.0), (1, 16.0, 0.5, -16.0), (2, 4.0, 0.5, -4.0)]
+    );
+    assert_eq!(batch.stop_observations.floats(), [2.0, 6.0, 3.0]);
+    batch.end_at(1);
+    assert_eq!((batch.rewards[1], batch.discounts[1]), (16.0, 0.5));
+    assert_eq!((batch.next_observations.floats()[1], batch.next_masks[3]), (6.0, true));
 }
 
 /// Environments that take turns unevenly, with each observation's window as an actor has it.

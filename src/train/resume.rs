@@ -83,6 +83,10 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
         ));
     }
 
+    let parent = config.init_from.as_ref().filter(|_| last.is_none());
+    let parent = parent.map(|_| Parent::of(&options.runs_dir, &overview.run)).transpose()?;
+    let trained = last.as_ref().or(parent.as_ref().map(|parent| &parent.checkpoint));
+    config.origin.layout = trained.map(|own| own.policy.model.spec.clone().into());
     let mut started = prepare(options, config)?;
     let plan = started.plan.clone();
     let mut state = match last {
@@ -100,10 +104,7 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
         }
         // Killed before its first checkpoint. The same seed gives the same run again.
         None => {
-            let parent = plan.config.init_from.as_ref().map(|_| {
-                Parent::of(&options.runs_dir, &overview.run)
-                    .and_then(|parent| parent.fitting(&plan))
-            });
+            let parent = parent.map(|parent| parent.fitting(&plan));
             let parent = parent.transpose()?.map(|parent| parent.checkpoint);
             State::initial(&mut *started.algorithm, parent)?
         }

@@ -39,6 +39,8 @@ pub(super) fn fresh(
     if let Some(parent) = parent.as_ref().filter(|_| options.parent.is_none()) {
         config = config.draft()?.or(&shaping_keys(&parent.checkpoint.config))?.unchecked()?;
     }
+    config.origin.layout =
+        parent.as_ref().map(|own| own.checkpoint.policy.model.spec.clone().into());
     config.check()?;
     let mut started = prepare(options, config)?;
     let plan = &*started.plan;

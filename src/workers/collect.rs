@@ -1,22 +1,17 @@
 //! Stepping a worker's environments with the policy.
 
 use super::episodes::Finished;
-use super::rewards::RewardSizes;
-use super::{Meter, Plan};
+use super::survey::Survey;
+use super::{Meter, Plan, rewards};
 use crate::Result;
-use crate::config::Config;
-use crate::env::batch::{Batch, Fault, NewActions, Restored, Stepped};
+use crate::env::batch::{Batch, Fault, NewActions, Restored, Stepped, taken};
 use crate::env::episode::Unfinished;
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, Stream, stream};
-use crate::policy::normalizer::RewardScale;
 use crate::policy::{Act, Actor, Normalizer};
 use crate::rope::Rope;
 use crate::run::checkpoint::stored;
-
-/// Raw observations wait, up to this many numbers, to be summarised together.
-const PENDING_NUMBERS: usize = 4096;
 
 /// What keeps the steps that an algorithm learns from.
 pub(crate) trait Recorder {
@@ -34,11 +29,14 @@ pub(crate) struct Collector {
     pub episodes: Vec<Unfinished>,
     pub stepped: Stepped,
     pub finished: Finished,
-    /// Of this round's raw observations, apart from those still `pending`.
-    moments: Option<Moments>,
-    pending: Vec<f32>,
-    /// Until they have given their warning.
-    reward_sizes: Option<RewardSizes>,
+    /// How many actions this round has taken. A step that is held counts before it is a sample.
+    pub steps: usize,
+    /// Of this round, if there is a normaliser.
+    survey: Option<Survey>,
+    /// While that has seen nothing: one for the numbers, which learns at every step of the round.
+    stand_in: Option<Normalizer>,
+    /// In the first round: the least and the largest reward.
+    reward_range: Option<(f64, f64)>,
     worker: usize,
     meter: Meter,
     halt: Halt,
@@ -52,14 +50,15 @@ impl Collector {
     ) -> Self {
         let (envs, rows) = (config.workers.envs, config.workers.envs * model.spec.agents);
         Self {
-            actor: Actor::new(batch.spec(), &model.rule, config.env.context, rows),
+            actor: Actor::new(batch.spec(), model, rows),
             noise: stream(config.seed, worker, Purpose::Actions),
             episodes: vec![Unfinished::default(); rows],
             stepped: Stepped::new(batch.spec(), envs, config.log.info.len()),
             finished: Finished::default(),
-            moments: None,
-            pending: vec![],
-            reward_sizes: Some(RewardSizes::default()),
+            steps: 0,
+            survey: None,
+            stand_in: None,
+            reward_range: None,
             worker,
             meter: meter.clone(),
             batch,
@@ -107,8 +106,14 @@ impl Collector {
 
     pub fn begin_round(&mut self, step: u64, normalizer: Option<&Normalizer>) {
         self.batch.set_step(step);
+        self.steps = 0;
         self.actor.set_normalizer(normalizer);
-        self.moments = normalizer.map(|normalizer| Moments::new(normalizer.moments.mean.len()));
+        let (spec, is_new) =
+            (self.batch.spec(), normalizer.is_some_and(|own| own.moments.count == 0));
+        self.reward_range = (step == 0).then_some((f64::INFINITY, f64::NEG_INFINITY));
+        self.survey = normalizer.map(|normalizer| Survey::new(spec, normalizer));
+        let numbers = spec.observation.numbers();
+        self.stand_in = (is_new && numbers > 0).then(|| Normalizer::new(numbers));
     }
 
     /// Takes `steps` steps in every environment.
@@ -122,57 +127,37 @@ impl Collector {
         for _ in 0..steps {
             self.halt.check()?;
             let (actor, stepped) = (&mut self.actor, &mut self.stepped);
+            if let Some(own) = &mut self.stand_in {
+                let numbers = actor.state.context.windows.numbers(space);
+                own.moments.merge(&Moments::of(&numbers, space.numbers()));
+                actor.set_normalizer(Some(own));
+            }
             actor.act(policy, Some(&mut self.noise))?;
             recorder.acted(actor);
             self.batch.step(&actor.clipped, stepped)?;
             recorder.stepped(actor, stepped);
+            let were_held = actor.state.held.len();
             actor.observe(stepped)?;
+            actor.rewind(policy)?;
             self.finished.count(&mut self.episodes, stepped);
-            self.meter.add(self.worker, stepped.steps());
-            if self.moments.is_some() {
-                let values = stepped.observations.numbers(space);
-                if stepped.absent.contains(&true) {
-                    let rows = values.chunks_exact(space.numbers()).zip(&stepped.absent);
-                    rows.filter(|(_, absent)| !**absent)
-                        .for_each(|(row, _)| self.pending.extend(row));
-                } else {
-                    self.pending.extend_from_slice(&values);
-                }
-                if self.pending.len() >= PENDING_NUMBERS {
-                    self.summarise();
+            let steps = stepped.steps() + actor.state.held.len() - were_held;
+            self.steps += steps;
+            self.meter.add(self.worker, steps);
+            if let Some((least, most)) = &mut self.reward_range {
+                for &reward in &*taken(&stepped.rewards, &stepped.idle) {
+                    (*least, *most) = (least.min(reward), most.max(reward));
                 }
             }
+            self.survey.iter_mut().for_each(|survey| survey.add(stepped));
         }
         self.finished.warnings.extend(self.batch.take_warnings());
+        let flattened = self.reward_range.and_then(rewards::lost_in_f32);
+        self.finished.warnings.extend(flattened.map(|text| ("flattened rewards".into(), text)));
         Ok(())
-    }
-
-    /// Counts the raw rewards of the round that began at `step`, and warns if `scale` clips much of all so far.
-    pub fn watch_rewards(
-        &mut self,
-        rewards: &[f32],
-        scale: RewardScale,
-        step: u64,
-        config: &Config,
-    ) {
-        let Some(sizes) = &mut self.reward_sizes else { return };
-        sizes.add(rewards);
-        if let Some(warning) = sizes.warning(scale, step + config.workers.round() as u64, config) {
-            self.finished.warnings.insert("clipped rewards".into(), warning);
-            self.reward_sizes = None;
-        }
     }
 
     /// Gives the moments of the round's raw observations.
     pub fn end_round(&mut self) -> Moments {
-        self.summarise();
-        self.moments.take().unwrap_or_else(|| Moments::new(0))
-    }
-
-    fn summarise(&mut self) {
-        if let Some(moments) = &mut self.moments {
-            moments.merge(&Moments::of(&self.pending, moments.mean.len()));
-        }
-        self.pending.clear();
+        self.survey.take().map_or_else(|| Moments::new(0), Survey::finish)
     }
 }

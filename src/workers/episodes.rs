@@ -2,10 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::env::Outcome;
-use crate::env::batch::{Stepped, Warnings, taken};
+use crate::env::batch::{Stepped, Warnings};
 use crate::env::episode::Unfinished;
-use crate::math::moments::Moments;
 use crate::run::checkpoint::stored::Episode;
 
 impl From<&Unfinished> for Episode {
@@ -59,41 +57,5 @@ impl Finished {
         for (total, (sum, count)) in self.info.iter_mut().zip(info) {
             *total = (total.0 + sum, total.1 + count);
         }
-    }
-}
-
-/// The moments of `G ← γ G + r` at every step of a rollout, with `G` starting each episode at 0.
-pub(crate) fn discounted_returns(
-    episodes: &mut [Unfinished],
-    rewards: &[f32],
-    (outcomes, idle): (&[Outcome], &[bool]),
-    gamma: f64,
-    scratch: &mut Vec<f32>,
-) -> Moments {
-    scratch.clear();
-    for (rewards, outcomes) in rewards.chunks(episodes.len()).zip(outcomes.chunks(episodes.len())) {
-        scratch.extend(episodes.iter_mut().zip(rewards).zip(outcomes).map(
-            |((episode, &reward), outcome)| {
-                let value = gamma * episode.discounted + f64::from(reward);
-                episode.discounted = if *outcome == Outcome::Running { value } else { 0.0 };
-                value as f32
-            },
-        ));
-    }
-    Moments::of(&taken(scratch, idle), 1)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn discounted_returns_restart_with_each_episode_but_not_each_round() {
-        let (mut episodes, mut values) = ([Unfinished::default()], vec![]);
-        let outcomes = [Outcome::Running, Outcome::Truncated, Outcome::Running];
-        discounted_returns(&mut episodes, &[4.0, 1.0, 2.0], (&outcomes, &[]), 0.5, &mut values);
-        assert_eq!(values, [4.0, 3.0, 2.0]);
-        discounted_returns(&mut episodes, &[7.0], (&outcomes[..1], &[]), 0.5, &mut values);
-        assert_eq!(values, [8.0]);
     }
 }

@@ -7,6 +7,7 @@ mod meter;
 mod plan;
 pub(crate) mod ray;
 pub(crate) mod rewards;
+mod survey;
 mod threads;
 mod transport;
 

@@ -82,6 +82,44 @@ fn agents_resume_exactly_wherever_they_are_in_their_episodes() {
 }
 
 #[test]
+fn an_agent_that_waits_or_has_left_is_paid_and_remembers() {
+    // The cash is worth -0.7, a guess 0.5, and remembering 1.
+    let sandbox = project();
+    let ppo = ["workers={envs: 8, rollout: 16}", "ppo={lr: 0.005, epochs: 4}", "steps=30000"];
+    let dqn =
+        ["algorithm=dqn", "env.context=3", "steps=8000", "replay={warmup: 500, prioritized: true}"];
+    for learner in [
+        &[&ppo[..], &["model={hidden: [16], lstm: 16}"]].concat()[..],
+        &[&ppo[..], &["env.context=3"]].concat(),
+        &dqn,
+    ] {
+        let summary = sandbox.json(&[&["train", "--env=teams.py:Turns"], learner].concat());
+        let played = &summary["evaluation"];
+        assert_eq!(
+            json!([played["return_mean"], played["length_mean"]]),
+            json!([1.0, 3.0]),
+            "{learner:?}"
+        );
+    }
+    let data = ["eval", "run", "--stochastic", "--episodes=100", "--dataset=data.npz"];
+    sandbox.json(&small("run", &["env.id=teams.py:Turns"]));
+    sandbox.json(&data);
+    check_dataset(
+        &sandbox,
+        "cashed = (data['observations'][:, 1] == 0) & (data['actions'] == 2)
+assert cashed.any() and np.allclose(data['rewards'][cashed], -0.7) and data['terminations'].sum() == 200",
+    );
+}
+
+#[test]
+fn agents_that_wait_resume_exactly() {
+    for memory in ["env.context=2", "model.lstm=4"] {
+        let settings = ["env.id=teams.py:Turns", "workers.rollout=9", memory];
+        assert_repeats_and_resumes(&settings, ["steps=36", "steps=360"]);
+    }
+}
+
+#[test]
 fn simple_spread_is_learnt_filmed_and_exported() {
     let sandbox = project();
     let summary = sandbox.json(&[

@@ -22,7 +22,15 @@ env:
 pub fn project() -> Sandbox {
     let sandbox = Sandbox::new();
     let single = ["environments", "as_written", "changing", "forms", "known_values", "noisy"];
-    for name in single.into_iter().chain(["batched", "by_default", "scored", "sights", "teams"]) {
+    for name in single.into_iter().chain([
+        "batched",
+        "by_default",
+        "layouts",
+        "microgrid",
+        "scored",
+        "sights",
+        "teams",
+    ]) {
         let name = &format!("{name}.py");
         sandbox.write(name, std::fs::read(repository("tests/python").join(name)).unwrap());
     }

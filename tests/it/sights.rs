@@ -52,9 +52,10 @@ fn an_answer_that_takes_both_an_image_and_a_number_is_learnt() {
 }
 
 #[test]
-fn the_normaliser_has_the_numbers_alone_and_a_dataset_has_everything() {
+fn the_normaliser_has_the_numbers_and_then_each_channel_and_a_dataset_has_everything() {
     let sandbox = project();
-    sandbox.json(&small("run", &MIXED));
+    let unfixed = ["model.cnn.pixel_mean=null", "model.cnn.pixel_std=null"];
+    sandbox.json(&small("run", &[&MIXED[..], &unfixed].concat()));
     sandbox.json(&["eval", "run", "--dataset", "data.npz"]);
     check_dataset(
         &sandbox,
@@ -66,7 +67,7 @@ file = open('runs/run/checkpoints/000000256.safetensors', 'rb').read()
 size = int.from_bytes(file[:8], 'little')
 start, end = json.loads(file[8 : 8 + size])['normalizer.mean']['data_offsets']
 mean = np.frombuffer(file[8 + size :][start:end])
-assert np.allclose(mean, [0.5, 0.5, 300, 0.5, 0, 0.2], rtol=0.05, atol=0.3), mean",
+assert np.allclose(mean, [0.5, 0.5, 300, 0.5, 0, 0.2, *[59.9] * 3, 14.5, 14.5], rtol=0.05, atol=0.3), mean",
     );
 }
 
@@ -165,8 +166,6 @@ fn keys_that_do_not_fit_the_observation_are_refused() {
     ] {
         assert_says(&sandbox.refusal(&small("run", &[&MIXED[..1], settings].concat())), says);
     }
-    let dqn = sandbox.refusal(&["config", "show", "algorithm=dqn", "model.critic_only=[x]"]);
-    assert_says(&dqn, &["a key of ppo, sac, td3"]);
     assert!(!sandbox.path("runs").exists());
 
     sandbox.json(&small("run", &MIXED));

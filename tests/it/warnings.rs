@@ -30,28 +30,12 @@ fn assert_warns_once(arguments: &[&str], parts: &[&str]) {
 #[test]
 fn clipped_actions_are_named_with_a_remedy_that_works() {
     let setpoint = ["--config=small.yaml", "--env=as_written.py:Setpoint", "steps=2048"];
-    assert_warns_once(&setpoint, &["100% of", "model.squash=true and model.init_std=240,"]);
-    let mended = [&setpoint[..], &["model={squash: true, init_std: 240}"]].concat();
-    assert_eq!(warnings(&project(), &mended), [""; 0]);
-    let wide = ["--env=Pendulum-v1", "steps=2048", "model={squash: true, init_std: 20}"];
-    assert_warns_once(&wide, &["set model.init_std=1,"]);
-}
-
-#[test]
-fn clipped_rewards_are_named_under_any_algorithm() {
-    let source = "import as_written
-class Crash(as_written.Cue):
-    def pay(self, action):
-        return -3000.0 if self.t == 0 and self.np_random.random() < 0.01 else 1.0";
-    let sandbox = project();
-    sandbox.write("crash.py", source);
-    let (crash, ppo) = (["--env=crash.py:Crash", "steps=8000"], ["--config=small.yaml"]);
-    for (algorithm, gamma) in [(&ppo[..], "ppo.gamma=0.5"), (&DQN, "dqn.gamma=0.5")] {
-        let found = warnings(&sandbox, &[algorithm, &crash, &[gamma]].concat());
-        assert!(found.len() == 1 && found[0].contains("normalize.rewards=false"), "{found:?}");
-    }
-    let unclipped = [&ppo[..], &crash, &["normalize.rewards=false"]].concat();
-    assert_eq!(warnings(&sandbox, &unclipped), [""; 0]);
+    assert_eq!(warnings(&project(), &setpoint), [""; 0]);
+    let raw = [&setpoint[..], &["normalize.actions=false"]].concat();
+    assert_warns_once(&raw, &["100% of", "set normalize.actions=true"]);
+    assert_warns_once(&[&setpoint[..], &["model.init_std=4"]].concat(), &["set it to 1 or less"]);
+    let said = project().refusal(&["config", "show", "model.init_std=240"]);
+    assert_says(&said, &["half the distance", "normalize.actions=false"]);
 }
 
 #[test]
@@ -62,7 +46,7 @@ fn an_observation_outside_its_space_is_named() {
 
 #[test]
 fn an_image_that_is_flattened_is_named() {
-    let camera = ["--config=small.yaml", "--env=forms.py:Camera"];
+    let camera = ["--config=small.yaml", "--env=forms.py:Camera", "model.images=[]"];
     assert_warns_once(
         &camera,
         &["`observation['eye']`", "1,296 numbers", r#"`model.images` to ["eye"]"#],

@@ -1,5 +1,7 @@
+import importlib
 import pickle
 import shutil
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -152,3 +154,45 @@ def test_a_stored_checkpoint_keeps_the_forms_of_its_spaces():
     assert worlds.SPACES["choices"]()[1].contains(action)
     with pytest.raises(rlkit.Error, match="outside its space"):
         policy.predict([[0, 0], [3, -4]])
+
+
+@pytest.fixture
+def by_default(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "python")
+    return importlib.import_module("by_default")
+
+
+def play(env, act):
+    (observation, _), total = env.reset(seed=0), 0
+    for _ in range(10):
+        observation, reward, *_ = env.step(act(observation))
+        total += reward
+    return total
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_state_that_never_comes_back_is_named(by_default, seed):
+    keys = {"algorithm": "dqn", "steps": 2e4, "env.context": 2, "seed": seed, "quiet": True}
+    run, env, state = rlkit.train(env=by_default.Remember, **keys), by_default.Remember(), None
+    forgetful, careful = rlkit.load(run), rlkit.load(run)
+    with pytest.warns(UserWarning, match="its state never comes back") as said:
+        play(env, lambda observation: forgetful.predict(observation)[0])
+    assert len(said) == 1
+
+    def act(observation):
+        nonlocal state
+        action, state = careful.predict(observation, state)
+        return action
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert play(env, act) == 10
+
+
+def test_predict_obeys_a_mask_among_the_entries_and_asks_for_no_critics_entry(by_default):
+    keys = {"steps": 6000, "ppo": {"lr": 0.01, "gamma": 0.5}, "quiet": True}
+    policy = rlkit.load(rlkit.train(env=by_default.MaskInObservation, **keys))
+    assert play(by_default.MaskInObservation(), lambda seen: policy.predict(seen)[0]) == 10
+    policy = rlkit.load(rlkit.train(env=by_default.Privileged, **keys))
+    env = by_default.Privileged()
+    assert play(env, lambda seen: policy.predict({"policy": seen["policy"]})[0]) == 10

@@ -95,3 +95,46 @@ class Relay(ParallelEnv):
 
     def render(self):
         return np.full((6, 8, 3), [10 * self.t, 0, 255], np.uint8)
+
+
+class Turns(ParallelEnv):
+    """Two take turns, three each. At its first, each sees a bit, and its later ones show nothing.
+
+    Naming the bit at the last turn pays 1, but only when the game is over. Whoever takes the cash at
+    the first turn gets 0.3 and is out, and then a fine of 1 follows when the game is over.
+    """
+
+    CASH = 2
+
+    def __init__(self):
+        self.possible_agents, self.metadata = [0, 1], {}
+
+    def observation_space(self, agent):
+        return spaces.Box(-1, 3, (2,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def see(self, agent):
+        return np.float32([self.bits[agent] * 2 - 1 if self.t < 2 else 0, self.t // 2])
+
+    def reset(self, seed=None, options=None):
+        self.bits, self.t = np.random.default_rng(seed).integers(2, size=2), 0
+        self.agents, self.owed = [0], {}
+        return {0: self.see(0)}, {0: {}}
+
+    def step(self, actions):
+        ((mover, action),) = actions.items()
+        rewards, out = {}, {}
+        if self.t < 2 and action == self.CASH:
+            rewards[mover], out[mover], self.owed[mover] = 0.3, True, -1.0
+        elif self.t >= 4:
+            self.owed[mover] = float(action == self.bits[mover])
+        self.t += 1
+        while self.t < 6 and self.t % 2 in self.owed:
+            self.t += 1
+        self.agents = [self.t % 2] if self.t < 6 else []
+        if not self.agents:
+            rewards = {agent: rewards.get(agent, 0) + owed for agent, owed in self.owed.items()}
+            out = dict.fromkeys(self.owed, True)
+        return {agent: self.see(agent) for agent in self.agents}, rewards, out, {}, {}

@@ -11,13 +11,17 @@ from .problems import Problem, malformed_step
 from .streams import Switch
 from .suspects import LATE_MASK
 from .team import Team
-from .values import IDLE, RUNNING, TERMINATED, TRUNCATED, Array, as_reward, outcome_of
+from .values import HELD, IDLE, RUNNING, TERMINATED, TRUNCATED, Array, as_reward, outcome_of
 
 BY_AGENT = "return a dict with an entry for each agent, as PettingZoo's parallel API does"
 
 
 class Agents(Copies):
-    """An episode lasts while any agent does. One that has finished, or has yet to join, is absent."""
+    """An episode lasts while any agent does. One that has left, or has yet to join, is absent.
+
+    An agent may be paid while it is absent. So the step that it left on is held until it is back or
+    the episode is over, and has all its rewards until then.
+    """
 
     kind = "agents"
 
@@ -26,10 +30,18 @@ class Agents(Copies):
     ) -> None:
         self.team, self.lengths = teams[0], [0] * len(teams)
         self.places = {agent: place for place, agent in enumerate(self.team.names)}
+        rows = len(teams) * len(self.places)
+        # For each row: the rewards that no step has had yet. For those whose step is held: how that
+        # will end, which is RUNNING for an agent that only waits for its turn.
+        self.owed = [0.0] * rows
+        self.held: dict[int, int] = {}
         super().__init__(teams, request, memory, switch)
 
     def count_agents(self) -> int:
         return len(self.places)
+
+    def seen(self, observation: Any) -> Any:
+        return self.team.seen(observation)
 
     def offers_mask(self, observation: Any, info: Mapping[str, Any]) -> bool:
         infos = [own for own in info.values() if isinstance(own, Mapping)]
@@ -60,24 +72,39 @@ class Agents(Copies):
         observations, rewards, terminations, truncations, infos = result
         self.lengths[index] += 1
         listed, is_late = self.listed(team), self.lengths[index] == team._max_episode_steps
-        total, is_over = 0.0, True
-        for row, agent in enumerate(team.names, first):
-            flags = (None, None, terminations.get(agent), truncations.get(agent), None)
-            outcome = outcome_of(flags) or (TERMINATED if agent not in listed else RUNNING)
-            outcome = outcome or (TRUNCATED if is_late else RUNNING)
+        flagged = [
+            outcome_of((None, None, terminations.get(agent), truncations.get(agent), None))
+            for agent in team.names
+        ]
+        going = [
+            not (flag or is_late)
+            and agent in listed
+            and not (self.absent[row] and observations.get(agent) is None)
+            for row, (agent, flag) in enumerate(zip(team.names, flagged), first)
+        ]
+        is_over, is_cut = not any(going), is_late or TRUNCATED in flagged
+        total = 0.0
+        for row, (agent, flag, goes_on) in enumerate(zip(team.names, flagged, going), first):
             observation, info = observations.get(agent), (infos or {}).get(agent)
-            if self.absent[row]:
-                self.rewards[row], self.outcomes[row] = 0.0, IDLE
-                goes_on = outcome == RUNNING and observation is not None
-            else:
-                self.rewards[row] = reward = as_reward(rewards.get(agent, 0.0))
-                self.outcomes[row], goes_on, total = outcome, outcome == RUNNING, total + reward
-                if self.metrics:
-                    self.metrics[row].add(info)
-                if not goes_on:
-                    self.write_end(row, outcome, team.seen(observation), (observation, info))
+            self.owed[row] += as_reward(rewards.get(agent, 0.0))
+            has_acted = not self.absent[row]
+            outcome = RUNNING if has_acted else self.held.pop(row, IDLE)
+            if self.metrics and (has_acted or (outcome != IDLE and info)):
+                self.metrics[row].add(info)
+            if outcome == RUNNING and (flag or is_over):
+                is_seen = observation is not None or (has_acted and agent in listed)
+                outcome = flag or (TRUNCATED if is_cut and is_seen else TERMINATED)
+                if observation is None and not has_acted:
+                    self.finals[row], self.final_masks[row] = self.observations[row], True
+                else:
+                    self.write_end(row, outcome, observation, info)
+            if outcome != IDLE and not (goes_on or is_over):
+                self.held[row], outcome = outcome, HELD
+            self.outcomes[row], self.rewards[row] = outcome, 0.0
+            if outcome not in (IDLE, HELD):
+                self.rewards[row], self.owed[row] = self.owed[row], 0.0
+                total += self.rewards[row]
             self.write_agent(row, goes_on, observation, info, self.masked)
-            is_over &= not goes_on
         return total, is_over
 
     def listed(self, team: Team) -> dict[Any, None]:
@@ -94,6 +121,8 @@ class Agents(Copies):
         if not isinstance(observation, Mapping) or listed.keys().isdisjoint(observation):
             raise Problem("`reset` returned no observation for any of its `agents`", BY_AGENT)
         for row, agent in enumerate(team.names, first):
+            self.owed[row] = 0.0
+            self.held.pop(row, None)
             is_there = agent in listed and agent in observation
             self.write_agent(row, is_there, observation.get(agent), info.get(agent), with_mask)
             if self.metrics:
@@ -108,22 +137,22 @@ class Agents(Copies):
     ) -> None:
         self.absent[row] = not is_there
         if not is_there:
-            self.masks[row] = True
+            if row not in self.held:
+                self.masks[row] = True
             return
         try:
-            self.write(row, self.team.seen(observation))
+            self.write(row, self.seen(observation))
             if with_mask:
-                self.write_mask(row, (observation, info))
+                self.write_mask(row, observation, info)
             elif self.expects_no_mask and self.team.mask(observation, info) is not None:
                 self.expects_no_mask, self.warnings["late mask"] = False, LATE_MASK
         except Problem as problem:
             agent = self.team.names[row % self.agents]
             raise Problem(f"for the agent {agent!r}, {problem}", problem.hint) from None
 
-    def write_mask(self, row: int, info: Any) -> None:
-        """`info` is the agent's observation and its info, either of which may have the mask."""
-        mask = self.team.mask(*info)
-        self.masks[row] = True if mask is None else self.action.flat_mask(mask)
+    def write_mask(self, row: int, observation: Any, info: Any) -> None:
+        mask = self.team.mask(observation, info)
+        self.masks[row] = True if mask is None else self.action.options(mask)
 
 
 def mean_of_numbers(values: tuple[float, ...]) -> float:

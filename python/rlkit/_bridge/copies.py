@@ -14,12 +14,14 @@ from .generators import Generators, Search
 from .hooks import Hooks, methods
 from .metrics import Metrics
 from .normalizers import Normalizers
+from .precision import Precision
 from .problems import Problem, malformed_step
 from .rows import Rows
 from .scores import tap_copies
+from .spaces import entry
 from .streams import Switch
 from .suspects import LATE_MASK, SWAPPED, is_amount
-from .values import RUNNING, TERMINATED, Array, as_reward, outcome_of, reset
+from .values import MASK, RUNNING, TERMINATED, Array, as_reward, outcome_of, reset
 
 
 class Copies(Rows):
@@ -62,11 +64,19 @@ class Copies(Rows):
         self.share(request, memory, self.offers_mask(observation, info))
         self.write_start(0, observation, info, with_mask=False)
 
+    def share(self, request: dict[str, Any], memory: int, offers_mask: bool) -> None:
+        super().share(request, memory, offers_mask)
+        if self.switch:
+            Precision(self.observed, self.warnings).watch(self, "write")
+
     def count_agents(self) -> int:
         return 1
 
+    def seen(self, observation: Any) -> Any:
+        return observation
+
     def offers_mask(self, observation: Any, info: Mapping[str, Any]) -> bool:
-        return self.mask_methods[0] is not None or "action_mask" in info
+        return self.observed.has_mask or self.mask_methods[0] is not None or MASK in info
 
     def take_over_generators(self, modules: dict[str, ModuleType], is_alone: bool) -> None:
         """From now on, each copy has its own global ones, and those in `modules` are saved too."""
@@ -143,7 +153,7 @@ class Copies(Rows):
                 outcomes[index] = RUNNING
                 write(index, observation)
                 if masked:
-                    self.write_mask(index, info)
+                    self.write_mask(index, observation, info)
                 elif self.expects_no_mask and isinstance(info, dict) and "action_mask" in info:
                     self.expects_no_mask = False
                     self.warnings["late mask"] = LATE_MASK
@@ -160,7 +170,7 @@ class Copies(Rows):
             return as_reward(reward), True
         self.write(index, observation)
         if self.masked:
-            self.write_mask(index, info)
+            self.write_mask(index, observation, info)
         if self.metrics:
             self.metrics[index].add(info)
         return as_reward(reward), False
@@ -187,13 +197,13 @@ class Copies(Rows):
     def write_start(self, index: int, observation: Any, info: Any, with_mask: bool) -> None:
         self.write(index, observation)
         if with_mask:
-            self.write_mask(index, info)
+            self.write_mask(index, observation, info)
         if self.metrics and (not self.taps or self.taps[index].was_reset):
             self.metrics[index].totals.clear()
 
     def write_end(self, row: int, outcome: int, observation: Any, info: Any) -> None:
         try:
-            self.write_final(row, observation)
+            self.write_final(row, self.seen(observation))
         except Exception as error:
             if outcome != TERMINATED:
                 if isinstance(error, Problem):
@@ -202,17 +212,18 @@ class Copies(Rows):
             # Nothing is learnt from it, so whatever it is will do.
             self.finals[row] = 0
         if self.wants_final_masks and outcome != TERMINATED:
-            # Nobody acts on it, so a mask that allows nothing is no fault, and counts as none.
+            # Nobody acts on it, so one that cannot be read counts as none.
             try:
-                self.write_mask(row, info)
+                self.write_mask(row, observation, info)
             except Problem:
                 self.masks[row] = True
             self.final_masks[row] = self.masks[row]
 
-    def write_mask(self, row: int, info: Any) -> None:
-        method = self.mask_methods[row]
-        if method is not None:
+    def write_mask(self, row: int, observation: Any, info: Any) -> None:
+        if (method := self.mask_methods[row]) is not None:
             mask = method()
+        elif self.observed.has_mask:
+            mask = entry(observation, MASK, "observation")
         else:
-            mask = info.get("action_mask") if isinstance(info, Mapping) else None
-        self.masks[row] = True if mask is None else self.action.flat_mask(mask)
+            mask = info.get(MASK) if isinstance(info, Mapping) else None
+        self.masks[row] = True if mask is None else self.action.options(mask)

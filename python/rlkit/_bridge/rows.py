@@ -28,7 +28,7 @@ class Rows:
     ) -> None:
         """The `spaces` are those of one row: of observations, and of actions."""
         self.first, self.spaces, self.agents = first, spaces, agents
-        self.observed = Observed(spaces[0], request)
+        self.observed = Observed(*spaces, request)
         self.action = Actions(spaces[1])
         # By kind, until rlkit has taken them.
         self.warnings = at_start(first, self.observed)
@@ -38,7 +38,7 @@ class Rows:
         self.expects_no_mask = not offers_mask and bool(self.action.counts)
         self.wants_final_masks = request["final_masks"] and self.masked
 
-        envs, space = request["count"], self.spaces[0]
+        envs, space = request["count"], self.observed.space
         rows = envs * self.agents
         observations = (self.observed.element, (rows, self.observed.width))
         masks = (np.uint8, (rows, sum(self.action.counts) * self.masked))
@@ -95,7 +95,7 @@ class Rows:
             "action_start": start.ravel().tolist() if start.any() else [],
             "action_whole": not self.action.counts and self.action.space.dtype.kind != "f",
             "masked": self.masked,
-            "observes_bytes": is_bytes(self.spaces[0]),
+            "observes_bytes": is_bytes(self.observed.space),
             "spaces": [" ".join(str(space).split()) for space in self.spaces],
             "step_limit": min(
                 (n for n in limits if type(n) is int and 0 < n < 1 << 63), default=None

@@ -197,7 +197,8 @@ class Server:
         self.envs.append(self.maker.make(first, request["render"], count, seed))
         if self.maker.is_batch:
             return None
-        return Observed(self.envs[0].observation_space, request).description
+        env = self.envs[0]
+        return Observed(env.observation_space, env.action_space, request).description
 
     def make(self, request: dict[str, Any]) -> str | None:
         """Gives the streams, if another process is to go on with them."""

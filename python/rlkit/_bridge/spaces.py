@@ -35,6 +35,10 @@ def leaves(space: Any, name: str = "observation") -> list[tuple[str, Any]]:
     return [leaf for key, part in inner for leaf in leaves(part, f"{name}[{key!r}]")]
 
 
+def has_choices(space: Any) -> bool:
+    return isinstance(space, (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary))
+
+
 def flat_size(space: Any) -> int:
     if (inner := parts(space)) is not None:
         return sum(flat_size(part) for _, part in inner)
@@ -138,6 +142,7 @@ class Actions:
         if isinstance(space, spaces.Box):
             low, high = inner_bound(space.low, np.inf), inner_bound(space.high, -np.inf)
             high = [a if pinned else b for a, b, pinned in zip(low, high, self.pinned())]
+            self.check_room(low, high)
             self.description = {"Continuous": {"low": low, "high": high}}
         elif isinstance(space, spaces.Discrete):
             self.counts = [int(space.n)]
@@ -155,10 +160,19 @@ class Actions:
             raise unsupported("action", space, remedy)
         self.shape = [int(side) for side in space.shape]
         self.width = int(np.prod(self.shape))
-        self.offsets = np.cumsum([0, *self.counts[:-1]])
 
     def pinned(self) -> list[bool]:
         return list((self.space.low == self.space.high).ravel())
+
+    def check_room(self, low: list[float | None], high: list[float | None]) -> None:
+        for index, (least, most, pinned) in enumerate(zip(low, high, self.pinned())):
+            if least is not None and most is not None and least >= most and not pinned:
+                exact = [float(bound.ravel()[index]) for bound in (self.space.low, self.space.high)]
+                raise Problem(
+                    f"action[{index}] is from {exact[0]!r} to {exact[1]!r}, which are the same in the "
+                    "float32 that rlkit acts in",
+                    "add {RescaleAction: {min_action: -1, max_action: 1}} to `env.wrappers`",
+                )
 
     def convert(self, rows: Array) -> Array:
         """A fresh array of actions, one for each row, which the environments may keep."""
@@ -179,10 +193,3 @@ class Actions:
         return allowed_options(
             mask, self.counts, isinstance(self.space, spaces.MultiBinary), self.space
         )
-
-    def flat_mask(self, mask: Any) -> Array:
-        """The `options` of a mask that is to be acted on."""
-        allowed = self.options(mask)
-        if not np.logical_or.reduceat(allowed, self.offsets).all():
-            raise Problem("the action mask allows no action", "end the episode, or allow one")
-        return allowed

@@ -31,6 +31,8 @@ PICTURES_PER_LOOK = 64
 def at_start(env: Any, observed: Observed) -> dict[str, str]:
     """The warnings that need no step, by kind."""
     found = flattened_image(observed)
+    for name in observed.texts:
+        found[f"text {name}"] = f"`{name}` is text, so it is left out of what the policy sees"
     for layer in layers(env):
         for name in dir(type(layer)):
             if name.startswith("rlkit_") and name not in NAMES:
@@ -51,18 +53,18 @@ def flattened_image(observed: Observed) -> dict[str, str]:
     """A warning, if a picture goes to the policy as a row of numbers."""
 
     def is_picture(space: Any) -> bool:
-        is_box = isinstance(space, spaces.Box) and len(space.shape) == 3
+        is_box = isinstance(space, spaces.Box) and len(space.shape) in (3, 4)
         shape = image_shape(space.shape, observed.least_side) if is_box else None
         is_coloured = shape is not None and shape["channels"] in (1, 3, 4)
         return is_coloured or is_image(space, observed.least_side)
 
     found = [leaf for leaf in observed.leaves if not leaf.image and is_picture(leaf.space)]
-    if not found:
+    if not found or observed.trained:
         return {}
     remedies = []
     if not observed.is_nested or not all(is_pixels(leaf.space) for leaf in found):
         remedies.append("have a wrapper in `env.wrappers` make it uint8, from 0 to 255")
-    if observed.is_nested:
+    if observed.is_nested and observed.named_images is not None:
         keys = [leaf.key for leaf in [*filter(lambda leaf: leaf.image, observed.leaves), *found]]
         remedies.append(f"set `model.images` to {json.dumps(keys, ensure_ascii=False)}")
     return {

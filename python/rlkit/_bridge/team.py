@@ -9,8 +9,8 @@ from gymnasium import Env, spaces
 
 from .arguments import package_of
 from .problems import Problem
+from .values import MASK
 
-MASK = "action_mask"
 TURN_BASED = (
     "name its `parallel_env`, or return pettingzoo.utils.aec_to_parallel(env) from a function; a "
     "game of real turns needs a gymnasium.Env around it that plays the other side"

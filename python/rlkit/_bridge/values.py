@@ -14,8 +14,9 @@ from .problems import NEW_RESET, Problem, malformed_step
 
 Array = NDArray[Any]
 
-# A row that sat a step out was idle.
-RUNNING, TERMINATED, TRUNCATED, IDLE = range(4)
+# A row that sat a step out was idle; or held, if its own last step is not over.
+RUNNING, TERMINATED, TRUNCATED, IDLE, HELD = range(5)
+MASK = "action_mask"
 MATCH_SPACE = "return what `observation_space` declares, or declare what is returned"
 
 

@@ -25,6 +25,7 @@ from .generators import Generators, Search, encode
 from .hooks import Hooks, layers, methods, of_copies
 from .normalizers import Normalizers
 from .plain import Packer, unpack
+from .precision import Precision
 from .problems import Problem, malformed_step
 from .rows import Rows
 from .scores import tap_batch
@@ -68,11 +69,14 @@ class Vector(Rows):
         observation, info = self.begin(request["seed"], tuple(request["run"]))
         super().__init__(env, single_spaces(env, observation, self.count), request)
         has_mask = offered(info, "action_mask", self.count)[1].any()
-        self.share(request, memory, bool(self.mask_methods or has_mask))
+        self.share(request, memory, bool(self.mask_methods or has_mask or self.observed.has_mask))
         self.progress[0] = -1
-        self.to_library = converter_like(first_array(observation, self.spaces[0])[0])
-        self.write_all = batch_writer(self.spaces[0], self.observed.views(self.observations))
-        self.write_finals = batch_writer(self.spaces[0], self.observed.views(self.finals))
+        seen = self.observed.space
+        self.to_library = converter_like(first_array(observation, seen)[0])
+        self.write_all = batch_writer(seen, self.observed.views(self.observations))
+        self.write_finals = batch_writer(seen, self.observed.views(self.finals))
+        if switch:
+            Precision(self.observed, self.warnings).watch(self, "write_all")
         self.write_all(EVERY, observation)
 
     def take_over_generators(self, modules: dict[str, ModuleType], is_alone: bool) -> None:
@@ -166,6 +170,8 @@ class Vector(Rows):
                 self.keep_finals(picked, is_needed, observation, info)
         if self.wants_final_masks and truncated.any():
             # A method would give the mask of the next episode, if that has begun.
+            if self.observed.has_mask:
+                last = self.last_observations(truncated, observation, info)
             masks = self.read_masks(last, self.mode != SAME_STEP, truncated)
             is_stale = self.mode == SAME_STEP and last is info
             self.final_masks[truncated] = masks | is_stale | ~masks.any(axis=1, keepdims=True)
@@ -186,11 +192,16 @@ class Vector(Rows):
         elif self.masked:
             self.masks[ended] = True
 
+    def last_observations(self, picked: Array, observation: Any, info: Any) -> Any:
+        """Of all environments, if it has those of the `picked`, whose episodes have just ended."""
+        if self.mode != SAME_STEP:
+            return observation
+        offers = (offered(info, key, self.count) for key in FINAL_KEYS)
+        return next((found for found, has in offers if has[picked].all()), None)
+
     def keep_finals(self, picked: Array, is_needed: bool, observation: Any, info: Any) -> None:
         """Nothing is learnt from those of terminated episodes, so whatever they are will do."""
-        if self.mode == SAME_STEP:
-            offers = (offered(info, key, self.count) for key in FINAL_KEYS)
-            observation = next((found for found, has in offers if has[picked].all()), None)
+        observation = self.last_observations(picked, observation, info)
         if observation is None:
             self.finals[picked] = self.observations[picked]
             if is_needed and self.expects_finals:
@@ -211,7 +222,9 @@ class Vector(Rows):
         """Writes what these environments are to act on."""
         self.write_all(rows if rows is EVERY else rows.nonzero()[0], observation)
         if self.masked:
-            self.masks[rows] = self.read_masks(info, True, rows)
+            self.masks[rows] = self.read_masks(
+                observation if self.observed.has_mask else info, True, rows
+            )
         elif self.expects_no_mask and isinstance(info, dict) and "action_mask" in info:
             self.expects_no_mask, self.warnings["late mask"] = False, LATE_MASK
 

@@ -19,6 +19,7 @@ pub(super) const METHOD: Method = Method {
     continuous: false,
     critics: 0,
     has_target_policy: true,
+    needs_stops: true,
     model,
     rule: |config, model| Ok(Box::new(Dqn::new(config, model))),
     rate: |config, step, rung| Some(epsilon(config, step, rung)),
@@ -52,6 +53,28 @@ struct Dqn {
 }
 
 impl Rule for Dqn {
+    /// Watkins' cut: a return ends before the first action that the network knows to be worse than its best.
+    fn correct(
+        &mut self,
+        networks: &mut Networks,
+        batch: &mut Batch,
+        leeway: f32,
+        _: &mut Stream,
+    ) -> Result<()> {
+        let rows = batch.stops.len();
+        if rows > 0 {
+            let outputs = networks.policy.estimate(&batch.stop_observations, rows)?;
+            self.choose_best(outputs, rows, &batch.stop_masks);
+            for (stop, &best) in self.chosen.iter().enumerate().rev() {
+                let taken = batch.stops[stop].action as usize;
+                if outputs.column(best)[stop] - outputs.column(taken)[stop] > leeway {
+                    batch.end_at(stop);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn update(
         &mut self,
         networks: &mut Networks,
@@ -60,22 +83,21 @@ impl Rule for Dqn {
     ) -> Result<()> {
         self.judge(networks, batch, update.random, update.errors)?;
 
-        // The network goes down the mean of weight times Huber's loss of Q - y.
+        // The network goes down mean(weight (Q - y)² / 2). Any other loss would not find y's mean.
         let (rows, count, mut loss) = (batch.len(), self.count, 0.0);
         self.slopes.reshape(count + usize::from(self.config.dueling), rows);
         self.slopes.fill(0.0);
         for row in 0..rows {
             let (error, weight) =
                 (self.values[row] - self.targets[row], batch.weights[row] / rows as f32);
-            let clipped = error.clamp(-1.0, 1.0);
-            loss += weight * clipped * (error - clipped / 2.0);
+            loss += weight * error * error / 2.0;
             if self.config.dueling {
                 (0..count).for_each(|action| {
-                    self.slopes.column_mut(action)[row] = -weight * clipped / count as f32
+                    self.slopes.column_mut(action)[row] = -weight * error / count as f32
                 });
-                self.slopes.column_mut(count)[row] = weight * clipped;
+                self.slopes.column_mut(count)[row] = weight * error;
             }
-            self.slopes.column_mut(self.chosen[row])[row] += weight * clipped;
+            self.slopes.column_mut(self.chosen[row])[row] += weight * error;
         }
         networks.policy.learn(&batch.observations, &self.slopes, &update.adam)?;
         update.report_fit(Fit { loss, value: mean(&self.values) });
@@ -96,12 +118,11 @@ impl Rule for Dqn {
         let (rows, target) =
             (batch.len(), networks.target_policy.as_mut().expect("`METHOD` asks for one"));
         let next = target.estimate(&batch.next_observations, rows)?;
-        match self.config.double {
-            true => {
-                self.choose_best(networks.policy.estimate(&batch.next_observations, rows)?, batch)
-            }
-            false => self.choose_best(next, batch),
-        }
+        let ranking = match self.config.double {
+            true => networks.policy.estimate(&batch.next_observations, rows)?,
+            false => next,
+        };
+        self.choose_best(ranking, rows, &batch.next_masks);
         self.read_values(next);
         batch.targets(self.values.iter().copied(), &mut self.targets);
 
@@ -130,16 +151,15 @@ impl Dqn {
     }
 
     /// A mask that allows nothing, as one at an episode's end may, rules out nothing.
-    fn choose_best(&mut self, outputs: &Columns, batch: &Batch) {
+    fn choose_best(&mut self, outputs: &Columns, rows: usize, masks: &[bool]) {
         let best = |row: usize| {
-            let allowed =
-                |action| batch.next_masks.get(row * self.count + action).is_none_or(|&it| it);
+            let allowed = |action| masks.get(row * self.count + action).is_none_or(|&it| it);
             let rank = |action| (allowed(action), outputs.column(action)[row]);
             (1..self.count)
                 .fold(0, |best, action| if rank(action) > rank(best) { action } else { best })
         };
         self.chosen.clear();
-        self.chosen.extend((0..batch.len()).map(best));
+        self.chosen.extend((0..rows).map(best));
     }
 
     /// Q of the chosen actions. Dueling, `Q(a) = V + A(a) - mean(A)`.

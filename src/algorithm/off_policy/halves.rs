@@ -63,7 +63,11 @@ impl Halves {
     }
 
     pub fn set_weights(&mut self, weights: &[f32]) -> Result<()> {
-        self.halves.iter_mut().try_for_each(|half| half.network.set_weights(weights))
+        self.copies().try_for_each(|network| network.set_weights(weights))
+    }
+
+    pub fn copies(&mut self) -> impl Iterator<Item = &mut dyn Network> {
+        self.halves.iter_mut().map(|half| &mut *half.network)
     }
 
     /// The outputs for the first `rows` of `values`.

@@ -8,13 +8,13 @@ use super::{Rule, Update, if_diverged, learning, method, stored};
 use crate::algorithm::metrics::{Metric, Metrics};
 use crate::algorithm::post_mortem::PostMortem;
 use crate::config::Config;
-use crate::math::moments::Moments;
 use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::{Adam, Placement};
-use crate::policy::normalizer::{Frozen, RewardScale};
+use crate::policy::normalizer::Frozen;
 use crate::policy::{Normalizer, Policy, all_finite};
 use crate::replay::{Batch, Replay, Returns, Segment, Shape};
 use crate::terminal::grouped;
+use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{Failure, Plan};
 use crate::{Error, Result};
 
@@ -22,6 +22,11 @@ const ADAM_EPSILON: f32 = 1e-8;
 /// What normalised rewards give the discounted return. At 1, the jitter that Adam's steps leave in Q
 /// would drown the differences between actions.
 const RETURN_DEVIATION: f32 = 10.0;
+/// At first, values within so many usual errors count as alike. Ending returns at every near tie would
+/// leave them one step long, with which DQN learns far worse.
+const LEEWAY: f64 = 3.0;
+/// The usual error follows about this many updates.
+const REMEMBERED_UPDATES: f32 = 100.0;
 
 pub(super) struct Learner {
     plan: Arc<Plan>,
@@ -31,27 +36,33 @@ pub(super) struct Learner {
     pub replay: Replay,
     rule: Box<dyn Rule>,
     normalizer: Option<Normalizer>,
-    /// The same, ready for one window, until new steps change it.
-    frozen: Option<Frozen>,
-    /// Of the discounted return.
-    pub returns: Moments,
+    /// What [`Networks::standardise`] has made of it, until new steps change it.
+    frozen: Option<Option<Frozen>>,
+    pub returns: DiscountedReturns,
     random: Stream,
     batch: Batch,
     errors: Vec<f32>,
     report: Vec<(&'static str, f32)>,
 }
 
+/// What rewards are multiplied by.
+pub(super) fn reward_factor(config: &Config, returns: &DiscountedReturns) -> f32 {
+    let factor = if config.normalize.rewards { returns.factor() * RETURN_DEVIATION } else { 1.0 };
+    factor / config.model.value_scale as f32
+}
+
 /// Makes the chosen steps of `batch` what the networks see.
 pub(super) fn fill(
     replay: &Replay,
     config: &Config,
-    (normalizer, scale): (Option<&Frozen>, RewardScale),
+    (normalizer, factor): (Option<&Frozen>, f32),
     batch: &mut Batch,
 ) {
     let (n_step, gamma) = (config.replay.n_step, learning(config).gamma as f32);
-    replay.fill(&Returns { n_step, gamma, scale: |reward| scale.apply(reward) }, batch);
+    replay.fill(&Returns { n_step, gamma, factor, with_stops: method(config).needs_stops }, batch);
     if let Some(normalizer) = normalizer {
-        for all in [&mut batch.observations, &mut batch.next_observations] {
+        let Batch { observations, next_observations, stop_observations, .. } = batch;
+        for all in [observations, next_observations, stop_observations] {
             normalizer.apply(all, 0);
         }
     }
@@ -71,23 +82,13 @@ impl Learner {
             rule: (method(config).rule)(config, model)?,
             normalizer: Normalizer::of(config, &model.spec),
             frozen: None,
-            returns: Moments::new(1),
+            returns: DiscountedReturns::default(),
             random: stream(config.seed, 0, Purpose::Replay),
             batch: Batch::new(model.spec.observation),
             errors: vec![],
             report: vec![],
             plan,
         })
-    }
-
-    fn scale(&self) -> RewardScale {
-        let config = &self.plan.config;
-        let scale = if config.normalize.rewards {
-            RewardScale::of(&self.returns).times(RETURN_DEVIATION)
-        } else {
-            RewardScale::NONE
-        };
-        scale.times(config.model.value_scale.recip() as f32)
     }
 
     pub fn policy(&mut self) -> Result<Policy> {
@@ -100,7 +101,8 @@ impl Learner {
         let Policy { weights, normalizer, .. } = self.policy()?;
         let judges =
             self.plan.config.replay.prioritized.then(|| self.networks.judges()).transpose()?;
-        Ok(Arc::new(Shared { step: self.step, weights, normalizer, scale: self.scale(), judges }))
+        let (step, returns, leeway) = (self.step, self.returns.clone(), self.leeway());
+        Ok(Arc::new(Shared { step, weights, normalizer, returns, leeway, judges }))
     }
 
     pub fn append(&mut self, worker: usize, report: &Report) {
@@ -119,10 +121,10 @@ impl Learner {
             self.frozen = None;
         }
         report.returns.iter().for_each(|new| self.returns.merge(new));
-        let (config, steps) = (&self.plan.config, report.steps);
-        self.step += steps;
+        let config = &self.plan.config;
+        self.step += report.steps;
         let warm = (self.step - self.counts.filled_from).saturating_sub(config.replay.warmup);
-        self.counts.owed += warm.min(steps) as f64 * learning(config).updates_per_step;
+        self.counts.owed += warm.min(report.samples) as f64 * learning(config).updates_per_step;
     }
 
     pub fn owes_an_update(&self) -> bool {
@@ -135,29 +137,34 @@ impl Learner {
         config.scheduled(own.lr, own.schedule, self.step.saturating_sub(self.plan.round() as u64))
     }
 
+    /// For [`Rule::correct`]. It falls with the learning rate, so that what is learnt last has no bias.
+    fn leeway(&self) -> f32 {
+        let share = self.lr() / learning(&self.plan.config).lr;
+        (LEEWAY * share) as f32 * self.counts.usual_error
+    }
+
     /// Draws a batch, learns from it, and gives its steps their new priorities.
     pub fn update(&mut self, metrics: &mut Metrics) -> Result<(), Failure> {
         self.plan.halt.check()?;
-        let (scale, lr) = (self.scale(), self.lr() as f32);
+        let (factor, lr) = (reward_factor(&self.plan.config, &self.returns), self.lr() as f32);
+        let leeway = self.leeway();
         let Self { plan, counts, replay, batch, random, errors, report, frozen, .. } = self;
         let config = &plan.config;
-        if frozen.is_none() {
-            *frozen = self
-                .normalizer
-                .as_ref()
-                .map(|own| own.freeze(plan.model.spec.observation, config.env.context));
-        }
+        let frozen = match frozen {
+            Some(frozen) => frozen,
+            none => none.insert(self.networks.standardise(self.normalizer.as_ref(), &plan.model)?),
+        };
         self.networks.catch_up_during(|| {
             replay.choose(learning(config).batch, config.replay.beta as f32, random, batch);
-            fill(replay, config, (frozen.as_ref(), scale), batch);
+            fill(replay, config, (frozen.as_ref(), factor), batch);
         })?;
+        self.rule.correct(&mut self.networks, batch, leeway, random)?;
 
         (counts.updates, counts.owed) = (counts.updates + 1, counts.owed - 1.0);
         report.clear();
         let (number, adam) =
             (counts.updates, Adam { lr, epsilon: ADAM_EPSILON, max_grad_norm: None });
-        let mut update =
-            Update { number, adam, reward_factor: scale.factor, random, errors, report };
+        let mut update = Update { number, adam, reward_factor: factor, random, errors, report };
         self.rule.update(&mut self.networks, batch, &mut update)?;
         if let Some((name, value)) = self.report.iter().find(|(_, value)| !value.is_finite()) {
             return Err(self.diverged(&format!("{name} is {value}")));
@@ -165,6 +172,9 @@ impl Learner {
         for &(name, value) in &self.report {
             metrics.add(name, Metric::Mean { sum: value.into(), count: 1 });
         }
+        let (weights, usual) = (&self.batch.weights, &mut self.counts.usual_error);
+        let sum: f32 = weights.iter().zip(&self.errors).map(|(weight, error)| weight * error).sum();
+        *usual += (sum / weights.iter().sum::<f32>() - *usual) / REMEMBERED_UPDATES;
         for (&step, &error) in self.batch.steps.iter().zip(&self.errors) {
             self.replay.set_error(step, error);
         }
@@ -200,9 +210,12 @@ impl Learner {
             return Err(self.diverged("a weight or a gradient is NaN or infinite"));
         }
         let (replay, segments) = self.replay.save();
-        let (counts, returns, random) =
-            (self.counts, self.returns.clone().into(), (&self.random).into());
-        Ok((stored::Learner { networks, replay, counts, returns, random }, segments))
+        let (counts, random) = (self.counts, (&self.random).into());
+        let (returns, largest_return) = (self.returns.moments.clone().into(), self.returns.largest);
+        Ok((
+            stored::Learner { networks, replay, counts, returns, largest_return, random },
+            segments,
+        ))
     }
 
     /// Gives a warning if there are no `segments`, so that the buffer has to fill again.
@@ -213,10 +226,10 @@ impl Learner {
         saved: stored::Learner,
         segments: &[Segment],
     ) -> Result<Option<String>> {
+        (self.returns, self.random) = (saved.returns(), (&saved.random).into());
         self.networks.restore(&policy.weights, saved.networks)?;
         (self.step, self.counts) = (step, saved.counts);
         (self.normalizer, self.frozen) = (policy.normalizer.clone(), None);
-        (self.returns, self.random) = (saved.returns.into(), (&saved.random).into());
         let (shape, config) = (self.replay.shape(), &self.plan.config.replay);
         self.replay = Replay::new(shape);
         if !segments.is_empty() {

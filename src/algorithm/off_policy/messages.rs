@@ -10,10 +10,10 @@ use crate::env::batch::NewActions;
 use crate::math::moments::Moments;
 use crate::math::packed;
 use crate::policy::Normalizer;
-use crate::policy::normalizer::RewardScale;
 use crate::rope::Rope;
 use crate::run::checkpoint::stored::Collector;
 use crate::workers::episodes::Finished;
+use crate::workers::rewards::DiscountedReturns;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Command {
@@ -31,7 +31,8 @@ pub(super) struct Shared {
     #[serde(with = "packed")]
     pub weights: Vec<f32>,
     pub normalizer: Option<Normalizer>,
-    pub scale: RewardScale,
+    pub returns: DiscountedReturns,
+    pub leeway: f32,
     /// Only where steps need a first priority.
     pub judges: Option<Judges>,
 }
@@ -45,16 +46,18 @@ pub(super) enum Reply {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
+    /// How many it has taken, and how many have ended. Only an agent's may be held.
     pub steps: u64,
+    pub samples: u64,
     /// For each agent of each environment, its rows for the buffer.
     pub rows: Vec<ByteBuf>,
-    /// With priorities, the error of each step in them.
+    /// With priorities, the error of each step in them, in their order.
     #[serde(with = "packed")]
     pub errors: Vec<f32>,
     pub state: Option<(Collector, Vec<NewActions>)>,
     /// Of its raw observations and its discounted returns, where those are normalised.
     pub observations: Option<Moments>,
-    pub returns: Option<Moments>,
+    pub returns: Option<DiscountedReturns>,
     pub episodes: Finished,
     /// How long it took.
     pub seconds: f64,

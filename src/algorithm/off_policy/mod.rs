@@ -59,6 +59,8 @@ struct Method {
     continuous: bool,
     critics: usize,
     has_target_policy: bool,
+    /// Whether its rule [corrects](Rule::correct) returns.
+    needs_stops: bool,
     model: fn(&Config, &Spec) -> Model,
     rule: fn(&Config, &Model) -> Result<Box<dyn Rule>>,
     /// How much an environment explores at a step, if that is set rather than learnt. The last
@@ -93,6 +95,18 @@ fn if_diverged(config: &Config) -> String {
 
 /// How the networks learn from a batch.
 trait Rule: Send {
+    /// Makes returns of several steps those of the policy that is learnt. It comes before the others.
+    /// Actions whose values are within `leeway` of each other cannot be told apart yet.
+    fn correct(
+        &mut self,
+        _: &mut Networks,
+        _: &mut Batch,
+        _leeway: f32,
+        _: &mut Stream,
+    ) -> Result<()> {
+        Ok(())
+    }
+
     fn update(&mut self, networks: &mut Networks, batch: &Batch, update: &mut Update)
     -> Result<()>;
 
@@ -243,7 +257,7 @@ impl Algorithm for OffPolicy {
     /// The critics, the temperature and the scale of rewards that those go with.
     fn inherit(&mut self, policy: &Policy, parent: &Snapshot) -> Result<()> {
         let stored::State { learner, .. } = parent.decode()?;
-        self.learner.returns = learner.returns.into();
+        self.learner.returns = learner.returns();
         self.learner.networks.adopt(&policy.weights, &learner.networks.judges)
     }
 }

@@ -11,7 +11,8 @@ use crate::config::{Config, Device};
 use crate::math::random::{Purpose, stream};
 use crate::nn::{self, Adam, Architecture, Network, Placement, initial_weights};
 use crate::pair::Pair;
-use crate::policy::{Model, all_finite};
+use crate::policy::normalizer::Frozen;
+use crate::policy::{Model, Normalizer, all_finite};
 use crate::{Result, parallel};
 
 /// A smaller batch is not worth halving.
@@ -114,6 +115,24 @@ impl Networks {
         }
         self.temperature.0.log = judges.temperature.log;
         Ok(())
+    }
+
+    /// Has them all read pixels as `normalizer` says, and gives it ready for a window's numbers.
+    pub fn standardise(
+        &mut self,
+        normalizer: Option<&Normalizer>,
+        model: &Model,
+    ) -> Result<Option<Frozen>> {
+        if let Some(readings) = normalizer.and_then(|own| own.readings(&model.spec)) {
+            let policies = [&mut self.policy].into_iter().chain(&mut self.target_policy);
+            let critics =
+                self.critics.all.iter_mut().flat_map(|own| [&mut *own.network, &mut *own.target]);
+            policies
+                .flat_map(Halves::copies)
+                .chain(critics)
+                .try_for_each(|own| own.set_readings(&readings))?;
+        }
+        Ok(normalizer.and_then(|own| own.freeze(model.spec.observation, model.architecture.frames)))
     }
 
     fn optimised(&mut self) -> impl Iterator<Item = &mut dyn Network> {

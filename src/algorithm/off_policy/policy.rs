@@ -40,7 +40,7 @@ pub(super) fn model(
         let head = Operation::Head { width, shared: index > 0 };
         architecture.push(&format!("policy.{name}"), top, head, 0.01);
     }
-    let rule = ActionRule { squash: squash(&spec.action, true), deviation };
+    let rule = ActionRule { squash: squash(&spec.action, true), deviation, units: vec![] };
     Model { architecture, spec: spec.clone(), rule }
 }
 

@@ -63,7 +63,7 @@ impl Steps {
     }
 
     /// Adds what each environment shows now, with the rest of its window.
-    pub fn begin(&mut self, ActorState { context, starts, masks }: &ActorState) {
+    pub fn begin(&mut self, ActorState { context, starts, masks, .. }: &ActorState) {
         for (env, &is_start) in starts.iter().enumerate() {
             let first = if is_start { context.length - 1 } else { 0 };
             for frame in first..context.length {

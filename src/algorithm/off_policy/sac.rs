@@ -19,6 +19,7 @@ pub(super) const METHOD: Method = Method {
     continuous: true,
     critics: 2,
     has_target_policy: false,
+    needs_stops: true,
     model,
     rule: |config, model| Ok(Box::new(Sac::new(config, model)?)),
     rate: |_, _, _| None,
@@ -45,6 +46,25 @@ struct Sac {
 }
 
 impl Rule for Sac {
+    /// Each step after the first also earns `-α ln π(a)`, for an action that the policy draws there now.
+    fn correct(
+        &mut self,
+        networks: &mut Networks,
+        batch: &mut Batch,
+        _: f32,
+        random: &mut Stream,
+    ) -> Result<()> {
+        let (rows, alpha) = (batch.stops.len(), networks.temperature.value());
+        if rows > 0 {
+            let outputs = networks.policy.estimate(&batch.stop_observations, rows)?;
+            self.squash.draw(outputs, rows, LOG_MAX, random);
+            for (stop, log_prob) in batch.stops.iter().zip(&*self.squash.log_probs) {
+                batch.rewards[stop.sample] -= stop.discount * alpha * log_prob;
+            }
+        }
+        Ok(())
+    }
+
     fn update(
         &mut self,
         networks: &mut Networks,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::math::packed;
 use crate::replay::Position;
 use crate::run::checkpoint::stored::{Collector, Moments, Network, Stream};
+use crate::workers::rewards::DiscountedReturns;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
@@ -22,7 +23,15 @@ pub(super) struct Learner {
     pub counts: Counts,
     /// Of the discounted return.
     pub returns: Moments,
+    #[serde(default)]
+    pub largest_return: f64,
     pub random: Stream,
+}
+
+impl Learner {
+    pub fn returns(&self) -> DiscountedReturns {
+        DiscountedReturns { moments: self.returns.clone().into(), largest: self.largest_return }
+    }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -32,6 +41,9 @@ pub(super) struct Counts {
     pub updates: u64,
     /// Updates that the steps so far have earned, and that are yet to be made.
     pub owed: f64,
+    /// The mean size of Q's errors in the last updates.
+    #[serde(default)]
+    pub usual_error: f32,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -22,6 +22,7 @@ pub(super) const METHOD: Method = Method {
     continuous: true,
     critics: 2,
     has_target_policy: true,
+    needs_stops: false,
     model,
     rule: |config, model| Ok(Box::new(Td3::new(config, model)?)),
     rate: |Config { td3, .. }, _, rung| match td3.exploration {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_bytes::ByteBuf;
 
-use super::learner::fill;
+use super::learner::{fill, reward_factor};
 use super::messages::{Command, Reply, Report, Shared};
 use super::networks::Networks;
 use super::recorder::Steps;
@@ -20,7 +20,7 @@ use crate::policy::{Model, Runner, all_finite};
 use crate::replay::{self, Replay, Shape};
 use crate::rope::Rope;
 use crate::run::checkpoint::stored;
-use crate::workers::episodes::discounted_returns;
+use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{self, Claim, Collector, Failure, Plan, open_environments, unless_it_panics};
 use crate::{Error, Result};
 
@@ -131,9 +131,10 @@ impl Worker {
     }
 
     fn collect(&mut self, shared: &Shared, with_state: bool) -> Result<Report, Fault> {
-        let (began, Self { index, config, collector, steps, runner, .. }) =
+        let (began, Self { index, config, model, collector, steps, runner, .. }) =
             (Instant::now(), &mut *self);
         runner.network.set_weights(&shared.weights)?;
+        shared.normalizer.iter().try_for_each(|own| own.tell(&model.spec, &mut *runner.network))?;
         collector.begin_round(shared.step, shared.normalizer.as_ref());
         let explorer = collector.actor.explorer.as_mut().expect("its model has one");
         explorer.at_random = shared.step < config.replay.warmup && config.init_from.is_none();
@@ -145,18 +146,15 @@ impl Worker {
             steps.take()
         });
         collector.collect(runner, steps, config.workers.rollout)?;
-        // The scale comes from the rounds before, of which the first has none.
-        if config.normalize.rewards && shared.step > 0 {
-            collector.watch_rewards(&steps.rewards, shared.scale, shared.step, config);
-        }
 
         let gamma = learning(config).gamma;
         let mut report = Report {
-            steps: steps.count() as u64,
+            steps: collector.steps as u64,
+            samples: steps.count() as u64,
             rows: steps.take()?,
             observations: shared.normalizer.is_some().then(|| collector.end_round()),
             returns: config.normalize.rewards.then(|| {
-                discounted_returns(
+                DiscountedReturns::of(
                     &mut collector.episodes,
                     &steps.rewards,
                     (&steps.outcomes, &steps.idle),
@@ -169,14 +167,19 @@ impl Worker {
             ..Report::default()
         };
         if let Some(windows) = windows.transpose()? {
-            report.errors = self.first_errors(shared, [&windows, &report.rows])?;
+            report.errors = self.first_errors(shared, &windows, &report)?;
         }
         report.seconds = began.elapsed().as_secs_f64();
         Ok(report)
     }
 
-    /// The error of each step in `rows`: the windows that it began with, and what came after.
-    fn first_errors(&mut self, shared: &Shared, rows: [&[ByteBuf]; 2]) -> Result<Vec<f32>> {
+    /// The error of each step in `report`, whose environments began with these `windows`.
+    fn first_errors(
+        &mut self,
+        shared: &Shared,
+        windows: &[ByteBuf],
+        report: &Report,
+    ) -> Result<Vec<f32>> {
         let Self { config, model, .. } = self;
         let judges = shared.judges.as_ref().expect("the caller has looked");
         let (networks, rule) = match &mut self.judge {
@@ -188,20 +191,28 @@ impl Worker {
         };
         networks.adopt(&shared.weights, judges)?;
 
-        let (envs, context) = (rows[0].len(), config.env.context);
+        let (envs, context) = (windows.len(), config.env.context);
         let capacity = (envs * (context + 2 * config.workers.rollout)) as u64;
         let mut own =
             Replay::new(Shape { layout: self.steps.layout, capacity, envs, context, alpha: None });
-        for (env, rows) in rows.into_iter().flat_map(|all| all.iter().enumerate()) {
+        for (env, (window, rows)) in windows.iter().zip(&report.rows).enumerate() {
+            own.append(env, window, &mut std::iter::empty());
             own.append(env, rows, &mut std::iter::empty());
         }
         let (mut batch, mut errors) = (replay::Batch::new(model.spec.observation), vec![]);
         own.choose_all(&mut batch);
-        let normalizer =
-            shared.normalizer.as_ref().map(|own| own.freeze(model.spec.observation, context));
-        fill(&own, config, (normalizer.as_ref(), shared.scale), &mut batch);
+        if batch.len() == 0 {
+            return Ok(errors);
+        }
+        // With these steps counted in, so that those of the first round have a scale too.
+        let (mut returns, seen) = (shared.returns.clone(), report.observations.as_ref());
+        report.returns.iter().for_each(|new| returns.merge(new));
+        let normalizer = shared.normalizer.as_ref().zip(seen).map(|(own, new)| own.after(new));
+        let frozen = networks.standardise(normalizer.as_ref(), model)?;
+        fill(&own, config, (frozen.as_ref(), reward_factor(config, &returns)), &mut batch);
         let mut random =
             stream(config.seed.wrapping_add(shared.step), self.index + 1, Purpose::Replay);
+        rule.correct(networks, &mut batch, shared.leeway, &mut random)?;
         rule.judge(networks, &batch, &mut random, &mut errors)?;
         match all_finite(&errors) {
             true => Ok(errors),

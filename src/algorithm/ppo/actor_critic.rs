@@ -19,8 +19,6 @@ use crate::policy::{Act, Model, Runner};
 const ABREAST: usize = 24;
 
 pub(super) trait ActorCritic: Act + Send {
-    fn network(&mut self) -> &mut dyn Network;
-
     /// Announces that the `act` calls from here to `load` make up a rollout, with the weights as
     /// they are now. What those compute may be kept, such as recurrent states and values.
     fn begin_rollout(&mut self);
@@ -178,13 +176,13 @@ impl<I> Act for OnHost<I> {
             }
         })
     }
+
+    fn network(&mut self) -> &mut dyn Network {
+        self.runner.network()
+    }
 }
 
 impl<I: Isa> ActorCritic for OnHost<I> {
-    fn network(&mut self) -> &mut dyn Network {
-        &mut *self.runner.network
-    }
-
     fn begin_rollout(&mut self) {
         self.seen_values.clear();
         self.recording.iter_mut().for_each(Recording::clear);
@@ -214,7 +212,7 @@ impl<I: Isa> ActorCritic for OnHost<I> {
         let (network, share) = (&mut self.runner.network, 1.0 / minibatch.len() as f32);
         network.clear_gradient()?;
         if self.recording.is_some() {
-            let runs = Sequences::runs(&rollout.order[minibatch], rollout.envs);
+            let runs = rollout.runs(minibatch);
             let groups = runs.len().div_ceil(ABREAST.max(TILE / runs[0].len()));
             return runs.chunks(runs.len().div_ceil(groups)).try_for_each(|runs| {
                 self.through_time((rollout, objective), &Sequences::new(runs), share)

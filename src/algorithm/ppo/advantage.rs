@@ -1,12 +1,20 @@
-//! Generalised advantage estimation.
+//! Generalised advantage estimation, and the scale of its results.
+
+use serde::{Deserialize, Serialize};
 
 use crate::env::Outcome;
+use crate::math::moments::Moments;
+
+/// The scale of advantages follows about this many rounds.
+const REMEMBERED_ROUNDS: u64 = 16;
 
 /// Steps of `envs` environments, interleaved: sample `t * envs + e` is step `t` of environment `e`.
 pub(super) struct Trajectories<'a> {
     pub envs: usize,
     pub rewards: &'a [f32],
     pub outcomes: &'a [Outcome],
+    /// As in [`Stepped`](crate::env::batch::Stepped).
+    pub idle: &'a [bool],
     pub values: &'a [f32],
     /// In sample order, the value of the observation after each sample that has no successor here
     /// but did not terminate: the truncated ones, and those still running at the last step.
@@ -14,7 +22,8 @@ pub(super) struct Trajectories<'a> {
 }
 
 /// `δ_t = r_t + γ V(s_t+1) - V(s_t)` and `A_t = δ_t + γ λ A_t+1`, within each episode.
-/// `V(s_t+1)` is 0 after a termination.
+/// `V(s_t+1)` is 0 after a termination. A sample that is idle but running shows the observation of the
+/// one after it, and has its advantage.
 pub(super) fn estimate(steps: &Trajectories, gamma: f32, lambda: f32, advantages: &mut [f32]) {
     let mut bootstraps = steps.bootstrap_values.iter().rev();
     for i in (0..advantages.len()).rev() {
@@ -26,37 +35,50 @@ pub(super) fn estimate(steps: &Trajectories, gamma: f32, lambda: f32, advantages
             }
             _ => *bootstraps.next().expect("a bootstrap value for each open end"),
         };
-        advantages[i] = steps.rewards[i] - steps.values[i] + gamma * future;
+        advantages[i] = match steps.idle.get(i) == Some(&true) {
+            true => advantages.get(next).copied().unwrap_or(0.0),
+            false => steps.rewards[i] - steps.values[i] + gamma * future,
+        };
     }
 }
 
-/// Sums from which a minibatch's advantages are standardised, on one worker or across all.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+/// The variance of advantages over the last rounds. Against its own spread, a minibatch or a round
+/// with a rare, large advantage would count for no more than one without, and the rare one would be lost.
+/// The names of its fields are the checkpoint's format.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Spread {
-    pub count: usize,
-    sum: f64,
-    squares: f64,
+    variance: f64,
+    rounds: u64,
+}
+
+/// A round's advantages count as `(advantage - mean) * scale`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Standard {
+    pub mean: f32,
+    pub scale: f32,
+}
+
+/// A lone advantage is not centred.
+fn centre(round: &Moments) -> f64 {
+    if round.count > 1 { round.mean[0] } else { 0.0 }
 }
 
 impl Spread {
-    pub fn of(advantages: impl Iterator<Item = f32>) -> Self {
-        let one = |x: f64| Self { count: 1, sum: x, squares: x * x };
-        advantages.map(|x| one(x.into())).fold(Self::default(), Self::plus)
-    }
-
-    pub fn plus(self, other: Self) -> Self {
-        let (sum, squares) = (self.sum + other.sum, self.squares + other.squares);
-        Self { count: self.count + other.count, sum, squares }
-    }
-
-    /// `(mean, 1 / (sample deviation + 1e-8))`. A lone advantage is left as it is.
-    pub fn mean_and_scale(self) -> (f32, f32) {
-        if self.count < 2 {
-            return (0.0, 1.0);
+    /// With a round that has these advantages counted in.
+    pub fn after(self, round: &Moments) -> Self {
+        if round.count == 0 {
+            return self;
         }
-        let mean = self.sum / self.count as f64;
-        let variance = (self.squares - mean * self.sum).max(0.0) / (self.count - 1) as f64;
-        (mean as f32, (variance.sqrt() + 1e-8).recip() as f32)
+        let (rounds, new) =
+            (self.rounds + 1, round.variance(0) + (round.mean[0] - centre(round)).powi(2));
+        let share = 1.0 / rounds.min(REMEMBERED_ROUNDS) as f64;
+        Self { variance: self.variance + share * (new - self.variance), rounds }
+    }
+
+    /// For the round that follows those it knows.
+    pub fn standard(self, round: &Moments) -> Standard {
+        let scale = self.after(round).variance.sqrt().recip() as f32;
+        Standard { mean: centre(round) as f32, scale: if scale.is_finite() { scale } else { 0.0 } }
     }
 }
 
@@ -75,6 +97,7 @@ mod tests {
             envs: 2,
             rewards: &[1.0, 1.0, 2.0, 0.0, 3.0, 1.0],
             outcomes: &[Running, Truncated, Terminated, Running, Running, Terminated],
+            idle: &[],
             values: &[2.0, 2.0, 4.0, 1.0, 2.0, 3.0],
             bootstrap_values: &[10.0, 8.0],
         };
@@ -84,8 +107,26 @@ mod tests {
     }
 
     #[test]
-    fn spreads_add_up_to_the_sample_deviation() {
-        let spread = Spread::of([1.0].into_iter()).plus(Spread::of([3.0, 5.0].into_iter()));
-        assert_eq!(spread.mean_and_scale(), (3.0, 0.5));
+    fn a_wait_between_two_steps_changes_nothing() {
+        // A1 = 3 + 0.5·8 - 4 = 3,  A0 = (1 + 0.5·4 - 2) + 0.25·3 = 1.75
+        let steps = Trajectories {
+            envs: 1,
+            rewards: &[1.0, 0.0, 0.0, 3.0, 0.0],
+            outcomes: &[Running; 5],
+            idle: &[false, true, true, false, true],
+            values: &[2.0, 4.0, 4.0, 4.0, 8.0],
+            bootstrap_values: &[8.0],
+        };
+        let mut advantages = [f32::NAN; 5];
+        estimate(&steps, 0.5, 0.5, &mut advantages);
+        assert_eq!([advantages[0], advantages[3]], [1.75, 3.0]);
+    }
+
+    #[test]
+    fn a_calm_round_is_measured_against_the_wild_one_before() {
+        let [wild, calm] = [[-4.0, 10.0], [1.0, 3.0]].map(|round: [f32; 2]| Moments::of(&round, 1));
+        assert_eq!(Spread::default().standard(&calm), Standard { mean: 2.0, scale: 1.0 });
+        let before = Spread::default().after(&wild).after(&Moments::new(1));
+        assert_eq!(before.standard(&calm), Standard { mean: 2.0, scale: 0.2 });
     }
 }

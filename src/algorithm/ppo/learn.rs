@@ -5,8 +5,8 @@ use std::ops::Range;
 use rand::seq::SliceRandom;
 
 use super::actor_critic::ActorCritic;
-use super::advantage::{self, Spread, Trajectories};
-use super::epochs::Minibatches;
+use super::advantage::{self, Trajectories};
+use super::epochs::{Minibatch, Minibatches};
 use super::loss::{Losses, Objective};
 use super::messages::Update;
 use super::rollout::Rollout;
@@ -26,8 +26,6 @@ pub(super) struct Learner {
     pub kl_coef: f32,
     /// This round's so far.
     pub losses: Losses,
-    /// How many each epoch of this round has.
-    pub minibatches: usize,
     ppo: PpoConfig,
     /// Consecutive steps that are shuffled as one.
     sequence: usize,
@@ -48,7 +46,6 @@ impl Learner {
             kl_coef: 0.0,
             losses: Losses::default(),
             ppo: config.ppo.clone(),
-            minibatches: 0,
             sequence: if config.model.lstm > 0 { config.ppo.sequence } else { 1 },
             halt: plan.halt.clone(),
         }
@@ -60,9 +57,17 @@ impl Learner {
         self.model.load(rollout)?;
         rollout.advantages.resize(rollout.samples(), 0.0);
         let Rollout {
-            envs, rewards, outcomes, values, bootstrap_values, advantages, returns, ..
+            envs,
+            rewards,
+            outcomes,
+            idle,
+            values,
+            bootstrap_values,
+            advantages,
+            returns,
+            ..
         } = rollout;
-        let steps = Trajectories { envs: *envs, rewards, outcomes, values, bootstrap_values };
+        let steps = Trajectories { envs: *envs, rewards, outcomes, idle, values, bootstrap_values };
         advantage::estimate(&steps, self.ppo.gamma as f32, self.ppo.lambda as f32, advantages);
         returns.clear();
         returns.extend(advantages.iter().zip(&*values).map(|(advantage, value)| advantage + value));
@@ -75,12 +80,8 @@ impl Learner {
         self.model.network().set_gradient(gradient)?;
         self.step(*lr)
     }
-}
 
-impl Minibatches for Learner {
-    type Error = Error;
-
-    fn shuffle(&mut self) -> Result<Vec<Spread>> {
+    fn shuffle(&mut self) -> Result<()> {
         let (samples, envs) = (self.rollout.samples() as u32, self.rollout.envs as u32);
         let Rollout { order, idle, .. } = &mut self.rollout;
         order.clear();
@@ -101,25 +102,29 @@ impl Minibatches for Learner {
         if !idle.is_empty() {
             order.retain(|&sample| !idle[sample as usize]);
         }
-        self.model.begin_epoch(&self.rollout)?;
-        let (Rollout { order, advantages, .. }, count) = (&self.rollout, self.minibatches);
-        let samples = (0..count).map(|minibatch| &order[part(order.len(), count, minibatch)]);
-        Ok(samples.map(|own| Spread::of(own.iter().map(|&i| advantages[i as usize]))).collect())
+        self.model.begin_epoch(&self.rollout)
     }
+}
 
-    fn differentiate(&mut self, minibatch: usize, advantages: Spread) -> Result<()> {
+impl Minibatches for Learner {
+    type Error = Error;
+
+    fn differentiate(&mut self, Minibatch { index, count, advantages }: Minibatch) -> Result<()> {
         self.halt.check()?;
-        let (ppo, (advantage_mean, advantage_scale)) = (&self.ppo, advantages.mean_and_scale());
+        if index == 0 && self.rollout.steps() > 0 {
+            self.shuffle()?;
+        }
+        let ppo = &self.ppo;
         let objective = Objective {
             clip: ppo.clip as f32,
             value_clip: ppo.value_clip.map(|clip| clip as f32),
             value_coef: ppo.value_coef as f32,
             entropy_coef: ppo.entropy as f32,
             kl_coef: ppo.target_kl_by(KlMode::Penalty).map_or(0.0, |_| self.kl_coef),
-            advantage_mean,
-            advantage_scale,
+            advantage_mean: advantages.mean,
+            advantage_scale: advantages.scale,
         };
-        let range = part(self.rollout.order.len(), self.minibatches, minibatch);
+        let range = part(self.rollout.order.len(), count, index);
         if range.is_empty() {
             // Other workers have this minibatch's samples, and its gradient counts by those.
             return Ok(());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::advantage::Spread;
+use super::epochs::Minibatch;
 use super::loss::Losses;
 use super::stored;
 use crate::env::batch::NewActions;
@@ -13,6 +14,7 @@ use crate::math::packed;
 use crate::policy::Normalizer;
 use crate::rope::Rope;
 use crate::workers::episodes::Finished;
+use crate::workers::rewards::DiscountedReturns;
 
 /// One fork-join. Each has exactly one kind of [`Reply`].
 #[derive(Serialize, Deserialize)]
@@ -23,10 +25,8 @@ pub(super) enum Command {
     Round(Arc<Shared>, f32),
     /// The start of a round under `merge: gradients`. Gives `Collected`.
     Collect(Arc<Shared>),
-    /// Begin the next epoch, with so many minibatches. Gives `Spreads`.
-    Shuffle(usize),
-    /// Apply `update`, then differentiate this minibatch. Gives `Gradient`.
-    Differentiate { update: Option<Arc<Update>>, minibatch: usize, advantages: Spread },
+    /// Apply this update, then differentiate this minibatch. Gives `Gradient`.
+    Differentiate(Option<Arc<Update>>, Minibatch),
     /// Apply this update and end the round. Gives `Report`.
     Finish(Option<Arc<Update>>),
 }
@@ -49,8 +49,8 @@ pub(super) struct Shared {
     #[serde(with = "packed")]
     pub weights: Vec<f32>,
     pub normalizer: Option<Normalizer>,
-    /// Of the discounted return.
-    pub returns: Moments,
+    pub returns: DiscountedReturns,
+    pub spread: Spread,
     pub kl_coef: f32,
 }
 
@@ -66,10 +66,8 @@ pub(super) struct Update {
 pub(super) enum Reply {
     /// With a warning if the environments could not be restored.
     Ready(Option<String>),
-    /// So many samples.
-    Collected(usize),
-    /// Of the advantages in each of this epoch's minibatches.
-    Spreads(Vec<Spread>),
+    /// Of its samples' advantages.
+    Collected(Moments),
     Gradient(#[serde(with = "packed")] Vec<f32>, Losses),
     Report(Box<Report>),
 }
@@ -87,10 +85,11 @@ pub(super) struct Report {
 /// What a worker's round adds to the normalisers and the log.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Totals {
+    pub steps: usize,
     pub samples: usize,
-    /// Of its raw observations and its discounted returns.
+    /// Of its raw observations.
     pub observations: Moments,
-    pub returns: Moments,
+    pub returns: DiscountedReturns,
     /// Of its advantages and its value targets, for the explained variance.
     pub advantages: Moments,
     pub targets: Moments,

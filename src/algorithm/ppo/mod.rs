@@ -26,11 +26,11 @@ use super::{Algorithm, Definition, Metrics, Started};
 use crate::Result;
 use crate::config::Merge;
 use crate::env::batch::NewActions;
-use crate::math::moments::Moments;
 use crate::policy::Policy;
 use crate::rope::Rope;
 use crate::run::checkpoint::Snapshot;
 use crate::workers::ray::node::Node;
+use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{self, Order, Plan, Setback, Transport};
 use messages::{Command, Reply, Report, Shared, each};
 use worker::Worker;
@@ -59,8 +59,8 @@ fn start(order: Order) -> Result<Started> {
     let (plan, transport, pool) = workers::assemble(order)?;
     let (plan, mut warnings) = (Arc::new(plan), vec![]);
     let Policy { weights, normalizer, .. } = Policy::initial(plan.model.clone(), &plan.config);
-    let shared =
-        Arc::new(Shared { step: 0, weights, normalizer, returns: Moments::new(1), kl_coef: 1.0 });
+    let (returns, spread) = Default::default();
+    let shared = Arc::new(Shared { step: 0, weights, normalizer, returns, spread, kl_coef: 1.0 });
     let workers = &plan.config.workers;
     if workers.merge == Merge::Weights && workers.count >= CROWD {
         warnings.push(format!(
@@ -94,9 +94,14 @@ impl Algorithm for Ppo {
     }
 
     fn snapshot(&mut self) -> Result<Snapshot> {
-        let Shared { step, ref returns, kl_coef, .. } = *self.shared;
-        let (returns, workers) = (returns.clone().into(), self.workers.clone());
-        let state = Arc::new(stored::State { returns, kl_coef, workers });
+        let Shared { step, ref returns, spread, kl_coef, .. } = *self.shared;
+        let state = Arc::new(stored::State {
+            returns: returns.moments.clone().into(),
+            largest_return: returns.largest,
+            advantages: spread,
+            kl_coef,
+            workers: self.workers.clone(),
+        });
         Ok(Snapshot {
             step,
             state,
@@ -107,9 +112,11 @@ impl Algorithm for Ppo {
     }
 
     fn restore(&mut self, policy: &Policy, from: &Snapshot) -> Result<Option<String>, Setback> {
-        let stored::State { returns, kl_coef, workers } = from.decode()?;
-        let (Policy { weights, normalizer, .. }, returns) = (policy.clone(), returns.into());
-        self.shared = Arc::new(Shared { step: from.step, weights, normalizer, returns, kl_coef });
+        let stored::State { returns, largest_return, advantages: spread, kl_coef, workers } =
+            from.decode()?;
+        let (Policy { weights, normalizer, .. }, step) = (policy.clone(), from.step);
+        let returns = DiscountedReturns { moments: returns.into(), largest: largest_return };
+        self.shared = Arc::new(Shared { step, weights, normalizer, returns, spread, kl_coef });
         let replies = self.transport.call(&|worker| {
             let actions = from.actions.get(worker).cloned().unwrap_or_default();
             Command::Restore(from.step, workers.get(worker).cloned().map(Box::new), actions)

@@ -1,7 +1,10 @@
 //! One worker's samples of one round.
 
+use std::ops::Range;
+
 use crate::env::batch::Stepped;
 use crate::env::{ObservationSpace, Observations, Outcome};
+use crate::nn::Sequences;
 use crate::policy::Actor;
 use crate::workers::Recorder;
 
@@ -69,6 +72,16 @@ impl Rollout {
     /// The samples that are not idle.
     pub fn steps(&self) -> usize {
         self.samples() - self.idle.iter().filter(|idle| **idle).count()
+    }
+
+    /// This part of `order`, cut into the sequences that an LSTM goes through.
+    pub fn runs(&self, minibatch: Range<usize>) -> Vec<&[u32]> {
+        let is_held =
+            |&at: &usize| self.idle.get(at) == Some(&true) && self.outcomes[at] == Outcome::Running;
+        Sequences::runs(&self.order[minibatch], |sample| {
+            let mut later = (sample + self.envs..).step_by(self.envs);
+            later.find(|at| !is_held(at)).expect("the rollout has an end")
+        })
     }
 
     /// Adds the observations that follow the last step.

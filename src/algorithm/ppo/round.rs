@@ -9,6 +9,7 @@ use super::{Ppo, epochs, metrics};
 use crate::algorithm::Metrics;
 use crate::config::{KlMode, Merge, PpoConfig};
 use crate::math::average;
+use crate::math::moments::Moments;
 use crate::workers::Setback;
 
 impl Ppo {
@@ -20,7 +21,9 @@ impl Ppo {
         // Each worker collects, and then learns by itself or with all the others.
         let replies = match config.workers.merge {
             Merge::Weights => workers.call(&|_| Command::Round(before.clone(), lr as f32))?,
-            Merge::Gradients => epochs::together(workers, &config.ppo, &before, lr as f32)?,
+            Merge::Gradients => {
+                epochs::together(workers, (&config.ppo, &self.plan.model), &before, lr as f32)?
+            }
         };
         let reports: Vec<Report> = each!(replies, Reply::Report(report) => *report).collect();
         self.shared = Arc::new(merge(&config.ppo, &before, &reports));
@@ -35,7 +38,9 @@ impl Ppo {
 /// Averages the weights by samples, and merges the new moments in worker order.
 fn merge(ppo: &PpoConfig, before: &Shared, reports: &[Report]) -> Shared {
     let (mut normalizer, mut returns) = (before.normalizer.clone(), before.returns.clone());
+    let mut advantages = Moments::new(1);
     for Report { totals, .. } in reports {
+        advantages.merge(&totals.advantages);
         if let Some(normalizer) = &mut normalizer {
             normalizer.moments.merge(&totals.observations);
         }
@@ -44,12 +49,17 @@ fn merge(ppo: &PpoConfig, before: &Shared, reports: &[Report]) -> Shared {
     let losses: Losses = reports.iter().map(|report| report.totals.losses).sum();
     let adapt = |target| adapt_kl_coef(before.kl_coef, losses.mean_kl(), target);
     Shared {
-        step: before.step + reports.iter().map(|own| own.totals.samples as u64).sum::<u64>(),
-        weights: average::weighted(
-            reports.iter().map(|own| (&own.weights[..], own.totals.samples)),
-        ),
+        step: before.step + reports.iter().map(|own| own.totals.steps as u64).sum::<u64>(),
+        // Every agent may have spent a short round waiting.
+        weights: match advantages.count {
+            0 => before.weights.clone(),
+            _ => {
+                average::weighted(reports.iter().map(|own| (&own.weights[..], own.totals.samples)))
+            }
+        },
         normalizer,
         returns,
+        spread: before.spread.after(&advantages),
         kl_coef: ppo.target_kl_by(KlMode::Penalty).map_or(before.kl_coef, adapt),
     }
 }

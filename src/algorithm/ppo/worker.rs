@@ -1,5 +1,6 @@
 //! One worker: its environments, its copy of the network, and the commands that it obeys.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::epochs::{self, Minibatches};
@@ -12,9 +13,8 @@ use crate::env::Spec;
 use crate::env::batch::{Batch, Fault, taken};
 use crate::math::moments::Moments;
 use crate::nn::Placement;
-use crate::policy::normalizer::RewardScale;
 use crate::policy::{Model, all_finite};
-use crate::workers::episodes::discounted_returns;
+use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{self, Claim, Collector, Failure, Plan, unless_it_panics};
 use crate::{Error, Result};
 
@@ -24,6 +24,7 @@ const IF_DIVERGED: &str = "try a lower `ppo.lr`, a `ppo.max_grad_norm`, or the `
 pub(super) struct Worker {
     index: usize,
     config: Config,
+    model: Arc<Model>,
     collector: Collector,
     learner: Learner,
     /// Of the round in progress: when it was called for, at which step, and how it has gone.
@@ -53,6 +54,7 @@ impl workers::Worker for Worker {
         Ok(Self {
             index,
             config: config.clone(),
+            model: plan.model.clone(),
             collector,
             learner,
             began,
@@ -92,24 +94,18 @@ impl Worker {
                 // One with more or fewer samples than the others takes more or fewer minibatches of
                 // the same size.
                 let Config { workers, ppo, .. } = &self.config;
-                self.learner.minibatches =
-                    (self.totals.samples * workers.count).div_ceil(ppo.minibatch);
-                if self.totals.samples > 0 {
-                    epochs::run(&mut self.learner, ppo, lr)?;
-                }
+                let count = (self.totals.samples * workers.count).div_ceil(ppo.minibatch);
+                let advantages = shared.spread.standard(&self.totals.advantages);
+                epochs::run(&mut self.learner, (ppo, &self.model), (count, advantages), lr)?;
                 self.report()?
             }
             Command::Collect(shared) => {
                 self.collect(&shared, claim)?;
-                Reply::Collected(self.totals.samples)
+                Reply::Collected(self.totals.advantages.clone())
             }
-            Command::Shuffle(minibatches) => {
-                learner.minibatches = minibatches;
-                Reply::Spreads(learner.shuffle()?)
-            }
-            Command::Differentiate { update, minibatch, advantages } => {
+            Command::Differentiate(update, minibatch) => {
                 learner.apply(update.as_deref())?;
-                learner.differentiate(minibatch, advantages)?;
+                learner.differentiate(minibatch)?;
                 Reply::Gradient(learner.model.network().gradient()?, learner.losses()?)
             }
             Command::Finish(update) => {
@@ -121,12 +117,14 @@ impl Worker {
 
     /// Gathers the round's samples and estimates their advantages.
     fn collect(&mut self, shared: &Shared, claim: Claim) -> Result<(), Fault> {
-        let Self { config, collector, learner, totals, began: (began, _), .. } = self;
+        let Self { config, model: policy, collector, learner, totals, began: (began, _), .. } =
+            self;
         totals.times[0] = began.elapsed().as_secs_f64();
         let Learner { model, rollout, kl_coef, .. } = learner;
         *kl_coef = shared.kl_coef;
         rollout.clear();
         model.network().set_weights(&shared.weights)?;
+        shared.normalizer.iter().try_for_each(|own| own.tell(&policy.spec, model.network()))?;
         model.begin_rollout();
         collector.begin_round(shared.step, shared.normalizer.as_ref());
         match config.workers.sync {
@@ -141,30 +139,33 @@ impl Worker {
         }
         rollout.finish(&collector.actor);
         (totals.observations, totals.samples) = (collector.end_round(), rollout.steps());
+        totals.steps = collector.steps;
         totals.times[1] = began.elapsed().as_secs_f64();
         if totals.samples == 0 {
             return Ok(());
         }
 
         if shared.step == 0 && config.init_from.is_none() {
-            let warning =
-                clipping::warning(&rollout.actions, &collector.batch.spec().action, config);
+            let warning = clipping::warning(&rollout.actions, policy, config);
             collector
                 .finished
                 .warnings
                 .extend(warning.map(|text| ("clipped actions".into(), text)));
         }
+        // A new policy acts much the same whatever it sees, so its first round can be read anew.
+        if let Some(new) = shared.normalizer.as_ref().filter(|own| own.moments.count == 0) {
+            new.after(&totals.observations).tell(&policy.spec, model.network())?;
+        }
         if config.normalize.rewards {
             let Rollout { rewards, outcomes, idle, returns: scratch, .. } = rollout;
             let (episodes, gamma) = (&mut collector.episodes, config.ppo.gamma);
             totals.returns =
-                discounted_returns(episodes, rewards, (outcomes, idle), gamma, scratch);
+                DiscountedReturns::of(episodes, rewards, (outcomes, idle), gamma, scratch);
             // With this round's own returns counted in, so that the first round has a scale too.
             let mut known = shared.returns.clone();
             known.merge(&totals.returns);
-            let scale = RewardScale::of(&known);
-            collector.watch_rewards(rewards, scale, shared.step, config);
-            rewards.iter_mut().for_each(|reward| *reward = scale.apply(*reward));
+            let factor = known.factor();
+            rewards.iter_mut().for_each(|reward| *reward *= factor);
         }
         learner.estimate()?;
         let Rollout { advantages, returns, idle, .. } = &learner.rollout;

@@ -186,8 +186,8 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
 }
 
 fn policy_input(spec: &Spec) -> String {
-    let image = |Image { height, width, channels, .. }| {
-        format!("an image, {height} high, {width} wide and {channels} deep")
+    let image = |Image { frames, height, width, channels, .. }| {
+        format!("an image, {height} high, {width} wide and {} deep", frames * channels)
     };
     let numbers = Some(spec.observation.numbers()).filter(|&size| size > 0);
     let parts = spec.images().into_iter().map(image);

@@ -83,7 +83,7 @@ impl Player {
             }
             actions.extend(action);
         }
-        space.clip(&actions.clone(), &mut actions);
+        space.clip(&mut actions);
         if let Some(reminder) = self.reminder.as_mut().filter(|_| self.batch.runs_in_python()) {
             reminder.offer(format_args!("playing at random: {} steps of this copy", self.steps));
         }

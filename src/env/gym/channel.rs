@@ -44,6 +44,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "normalizers",
     "pinned",
     "plain",
+    "precision",
     "problems",
     "registry",
     "replay",

@@ -16,6 +16,7 @@ use crate::{Error, Result};
 const RUNNING: u8 = 0;
 const TRUNCATED: u8 = 2;
 const IDLE: u8 = 3;
+const HELD: u8 = 4;
 
 pub(super) struct Child {
     pub channel: Channel,
@@ -113,12 +114,12 @@ impl Child {
         self.memory.read(at.outcomes, 0, &mut self.bytes[..rows.len()]);
         for (own, (row, &byte)) in rows.zip(&self.bytes).enumerate() {
             out.outcomes[row] = match byte {
-                RUNNING => Outcome::Running,
+                RUNNING | HELD => Outcome::Running,
                 TRUNCATED => Outcome::Truncated,
                 _ => Outcome::Terminated,
             };
-            out.idle.get_mut(row).into_iter().for_each(|idle| *idle = byte == IDLE);
-            if byte != RUNNING && byte != IDLE {
+            out.idle.get_mut(row).into_iter().for_each(|idle| *idle = byte >= IDLE);
+            if byte != RUNNING && byte < IDLE {
                 each_type!((all = &mut out.finals) => {
                     self.memory.read(at.finals, own * size, &mut all[row * size..][..size]);
                 });

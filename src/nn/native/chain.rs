@@ -11,6 +11,7 @@ use super::layout::Layout;
 use super::linear::Linear;
 use super::lstm::Lstm;
 use super::narrow::project;
+use super::pixels::Reader;
 use super::product::{Finish, Strided};
 use super::simd::Isa;
 use crate::nn::{Architecture, Columns, Layer, Operation};
@@ -23,6 +24,7 @@ pub(super) struct Samples<'a> {
     pub numbers: Strided<'a>,
     /// The rows as they were given, if they have images.
     pub bytes: &'a [u8],
+    pub readers: &'a [Reader],
     /// For an LSTM: as [`Memory`](crate::nn::Memory) has them, with this trunk's state alone.
     pub widths: &'a [usize],
     pub starts: &'a [bool],

@@ -27,11 +27,11 @@ pub(super) struct Convolution {
     /// Where in a sample's input each output's window starts, and each tap lies from there.
     windows: Vec<usize>,
     taps: Vec<usize>,
-    /// For the first layer: where each frame of its image is in a sample's bytes, and room for floats.
+    /// For the first layer: its image, where each frame of that is in a sample's bytes, and room for
+    /// floats.
+    image: usize,
     frames: Vec<std::ops::Range<usize>>,
     pixels: Buffer,
-    /// As [`Architecture::pixels`](crate::nn::Architecture::pixels).
-    reading: (f32, f32),
     outputs: Buffer,
     /// In panels: a row for each filter, with a column for each float of a window. With its version.
     transposed: (Buffer, u64),
@@ -46,10 +46,12 @@ impl Convolution {
         // An input is some planes, each with some channels side by side.
         let (mut planes, mut pixel, mut frames) = (1, padded(channels), vec![]);
         if layer.source.is_none() {
-            let (image, count) = (architecture.images[image], architecture.frames);
-            let starts = (0..count).map(|frame| frame * architecture.input.size() + image.start);
-            frames = starts.map(|start| start..start + image.size()).collect();
-            planes = if image.channels_first { channels } else { count };
+            let (image, step) = (architecture.images[image], architecture.input.size());
+            let size = image.size() / image.frames;
+            let starts = (0..architecture.frames * image.frames)
+                .map(|at| at / image.frames * step + image.start + at % image.frames * size);
+            frames = starts.map(|start| start..start + size).collect();
+            planes = if image.channels_first { channels } else { frames.len() };
             pixel = channels / planes;
         }
         let (side_by_side, area) = (channels / planes, kernel * kernel);
@@ -75,9 +77,9 @@ impl Convolution {
             steps: [planes * height * width * pixel, width * pixel, pixel],
             windows: (0..rows * columns).map(window).collect(),
             taps: (0..channels * area).map(tap).collect(),
+            image,
             frames,
             pixels: Buffer::default(),
-            reading: architecture.pixels,
             outputs: Buffer::default(),
             transposed: Default::default(),
         }
@@ -103,13 +105,11 @@ impl Convolution {
         let Some(size) = self.frames.first().map(ExactSizeIterator::len) else { return };
         let mut to = self.pixels.grow(count * self.steps[0]).chunks_exact_mut(size);
         let (rows, frames) = (samples.bytes_from(first).take(count), &self.frames);
-        let (mean, scale) = (self.reading.0, self.reading.1.recip());
+        let reader = &samples.readers[self.image];
         vectorized!(isa, {
             for row in rows {
                 for (frame, to) in frames.iter().zip(&mut to) {
-                    for (to, &byte) in to.iter_mut().zip(&row[frame.clone()]) {
-                        *to = (f32::from(byte) - mean) * scale;
-                    }
+                    reader.read(&row[frame.clone()], to);
                 }
             }
         });

@@ -17,6 +17,7 @@ mod lstm;
 pub(crate) mod math;
 mod narrow;
 mod norm;
+mod pixels;
 mod product;
 pub(crate) mod simd;
 mod staging;
@@ -33,13 +34,15 @@ pub(crate) use buffer::LINE;
 pub(crate) use engines::Engines;
 
 use super::{
-    Adam, Architecture, Columns, Input, Layer, Network, NetworkState, Pass, Placement, TILE, Wanted,
+    Adam, Architecture, Columns, Input, Layer, Network, NetworkState, Pass, Placement, Reading,
+    TILE, Wanted,
 };
 use crate::Result;
 use adam::AdamState;
 use buffer::{Buffer, Parameters, stride};
 use chain::{Builder, Deltas, Samples};
 use layout::Layout;
+use pixels::Reader;
 use product::Strided;
 use simd::{InstructionSet, Isa, WithIsa, vectorized};
 use staging::Staging;
@@ -112,7 +115,7 @@ impl WithIsa for Build<'_> {
             memory: vec![0.0; trunks.len() * 2 * envs * architecture.memory().unwrap_or(0)],
             trunks,
             constants,
-            staging: Staging::default(),
+            staging: Staging::new(Reader::each(&architecture.images, &architecture.readings())),
             deltas: Deltas::default(),
             outputs: Columns::zeros(architecture.outputs(), TILE),
             input_slopes: Columns::zeros(0, TILE),
@@ -273,6 +276,11 @@ impl<I: Isa> Network for Native<I> {
         Ok(())
     }
 
+    fn set_readings(&mut self, readings: &[Reading]) -> Result<()> {
+        self.staging.readers = Reader::each(&self.architecture.images, readings);
+        Ok(())
+    }
+
     fn gradient(&mut self) -> Result<Vec<f32>> {
         Ok(self.layout.export(&self.gradient))
     }
@@ -284,6 +292,11 @@ impl<I: Isa> Network for Native<I> {
 
     fn memory(&mut self) -> Result<Vec<f32>> {
         Ok(self.memory.clone())
+    }
+
+    fn set_memory(&mut self, memory: &[f32]) -> Result<()> {
+        self.memory.copy_from_slice(memory);
+        Ok(())
     }
 
     fn state(&mut self) -> Result<NetworkState> {

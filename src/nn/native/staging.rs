@@ -2,6 +2,7 @@
 
 use super::buffer::{Buffer, LINE, stride};
 use super::chain::Samples;
+use super::pixels::Reader;
 use super::product::Strided;
 use crate::env::Observations;
 use crate::nn::{Architecture, Input, Memory, Rows};
@@ -14,11 +15,17 @@ pub(super) struct Staging {
     numbers: Buffer,
     step: usize,
     bytes: Vec<u8>,
+    /// One for each image.
+    pub readers: Vec<Reader>,
     widths: Vec<usize>,
     starts: Vec<bool>,
 }
 
 impl Staging {
+    pub fn new(readers: Vec<Reader>) -> Self {
+        Self { readers, ..Self::default() }
+    }
+
     /// A row's numbers are left where they are if they lie in order and `may_stay`; then it gives them.
     #[inline(always)]
     pub fn fill<'a>(
@@ -94,9 +101,9 @@ impl Staging {
     /// Without a state, which only a forward pass needs.
     #[inline]
     pub fn samples(&self) -> Samples<'_> {
-        let Self { rows, numbers, step, bytes, widths, starts } = self;
+        let Self { rows, numbers, step, bytes, readers, widths, starts } = self;
         let numbers = Strided::rows(numbers, *step);
-        Samples { rows: *rows, numbers, bytes, widths, starts, state: &[] }
+        Samples { rows: *rows, numbers, bytes, readers, widths, starts, state: &[] }
     }
 }
 

@@ -1,13 +1,14 @@
 //! The forward pass, as [`Architecture`] describes it.
 
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use super::Result;
 use super::timeline::Timeline;
+use super::transfer::upload;
 use crate::config::Activation;
 use crate::env::Image;
 use crate::nn::architecture::LAYER_NORM_EPSILON;
-use crate::nn::{Architecture, Layer, Operation};
+use crate::nn::{Architecture, Layer, Operation, Reading};
 
 /// A layer, and where its tensors start among the parameters.
 type Placed = (Layer, usize);
@@ -21,6 +22,8 @@ pub(crate) struct Graph {
     /// For each layer, those that lead up to it.
     chains: Vec<Vec<Placed>>,
     constants: Vec<Placed>,
+    /// For each image: each channel's mean and scale, and the clip.
+    readings: Vec<(Tensor, Tensor, f64)>,
 }
 
 /// Rows of input, as the first layers read them.
@@ -45,13 +48,25 @@ impl Graph {
         let trunks = architecture.trunks().into_iter();
         let trunks =
             trunks.map(|t| [t.layers, t.heads].map(|all| all.into_iter().map(place).collect()));
-        Ok(Self {
+        let mut graph = Self {
             architecture: architecture.clone(),
             parameters,
             trunks: trunks.collect(),
             chains: (0..architecture.layers.len()).map(chain).collect(),
             constants: architecture.constants().map(place).collect(),
-        })
+            readings: vec![],
+        };
+        graph.set_readings(&architecture.readings(), flat.device())?;
+        Ok(graph)
+    }
+
+    pub fn set_readings(&mut self, readings: &[Reading], device: Device) -> Result<()> {
+        let place = |Reading { channels, clip }: &Reading| {
+            let (means, scales): (Vec<f32>, Vec<f32>) = channels.iter().copied().unzip();
+            Ok((upload(&means, &[-1], device)?, upload(&scales, &[-1], device)?, f64::from(*clip)))
+        };
+        self.readings = readings.iter().map(place).collect::<Result<_>>()?;
+        Ok(())
     }
 
     pub fn trunks(&self) -> usize {
@@ -60,36 +75,28 @@ impl Graph {
 
     /// Takes apart rows of floats or of bytes.
     pub fn inputs(&self, rows: &Tensor) -> Result<Inputs> {
-        let Architecture { input, frames, extra, images, pixels: (mean, std), .. } =
-            &self.architecture;
+        let Architecture { input, frames, extra, images, .. } = &self.architecture;
         if !input.has_pixels() {
             return Ok(Inputs { numbers: rows.shallow_clone(), images: vec![] });
         }
         let [frames, size, numbers, extra] =
             [*frames, input.size(), 4 * input.numbers(), 4 * extra].map(|n| n as i64);
         let window = rows.f_narrow(1, 0, frames * size)?.f_unflatten(1, [frames, size])?;
-        let pixels = |image: &Image| {
+        let pixels = |(image, (mean, scale, clip)): (&Image, &(Tensor, Tensor, f64))| {
             let own = window.f_narrow(2, image.start as i64, image.size() as i64)?;
-            let [height, width, channels] =
-                [image.height, image.width, image.channels].map(|n| n as i64);
+            let [stacked, height, width, channels] =
+                [image.frames, image.height, image.width, image.channels].map(|n| n as i64);
             // Convolutions are quickest with the channels last in memory.
-            let channels_last = match image.channels_first {
-                true => {
-                    own.f_unflatten(2, [channels, height, width])?.f_permute([0, 3, 4, 1, 2])?
-                }
-                false => {
-                    own.f_unflatten(2, [height, width, channels])?.f_permute([0, 2, 3, 1, 4])?
-                }
+            let (shape, order) = match image.channels_first {
+                true => ([stacked, channels, height, width], [0, 4, 5, 1, 2, 3]),
+                false => ([stacked, height, width, channels], [0, 3, 4, 1, 2, 5]),
             };
-            let bytes =
-                channels_last.f_contiguous()?.f_view([-1, height, width, frames * channels])?;
-            let mut floats = bytes.f_to_kind(Kind::Float)?;
-            if *mean != 0.0 {
-                floats = floats.f_sub_scalar_(f64::from(*mean))?;
-            }
-            floats.f_div_scalar_(f64::from(*std))?.f_permute([0, 3, 1, 2])
+            let bytes = own.f_unflatten(2, shape)?.f_permute(order)?.f_contiguous()?;
+            let mut floats = bytes.f_to_kind(Kind::Float)?.f_sub_(mean)?.f_mul_(scale)?;
+            let all = [-1, height, width, frames * stacked * channels];
+            floats.f_clamp_(-clip, *clip)?.f_view(all)?.f_permute([0, 3, 1, 2])
         };
-        let images = images.iter().map(pixels).collect::<Result<_>>()?;
+        let images = images.iter().zip(&self.readings).map(pixels).collect::<Result<_>>()?;
         if numbers + extra == 0 {
             return Ok(Inputs { numbers: rows.shallow_clone(), images });
         }

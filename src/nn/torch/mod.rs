@@ -19,8 +19,8 @@ pub(crate) use graph::{Graph, Inputs};
 pub(crate) use library::{Site, prepare, survey};
 
 use super::{
-    Adam, Architecture, Columns, Input, Memory, Network, NetworkState, Pass, Placement, Rows,
-    Wanted,
+    Adam, Architecture, Columns, Input, Memory, Network, NetworkState, Pass, Placement, Reading,
+    Rows, Wanted,
 };
 use crate::env::Observations;
 use adam::AdamState;
@@ -229,6 +229,10 @@ impl Network for Torch {
         self.site.enter(|| overwrite(&mut self.weights, weights))
     }
 
+    fn set_readings(&mut self, readings: &[Reading]) -> crate::Result<()> {
+        self.site.enter(|| self.graph.set_readings(readings, self.site.target()))
+    }
+
     fn gradient(&mut self) -> crate::Result<Vec<f32>> {
         self.site.enter(|| download(&self.gradient))
     }
@@ -239,6 +243,15 @@ impl Network for Torch {
 
     fn memory(&mut self) -> crate::Result<Vec<f32>> {
         self.site.enter(|| self.memory.as_ref().map_or(Ok(vec![]), download))
+    }
+
+    fn set_memory(&mut self, memory: &[f32]) -> crate::Result<()> {
+        // A rollout may have recorded the tensor that is there.
+        self.site.enter(|| {
+            let new = |old: &Tensor| upload(memory, &old.size(), self.site.target());
+            self.memory = self.memory.as_ref().map(new).transpose()?;
+            Ok(())
+        })
     }
 
     fn state(&mut self) -> crate::Result<NetworkState> {

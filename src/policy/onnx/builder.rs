@@ -58,6 +58,10 @@ impl Builder {
         self.tensor(&self.fresh_name("floats"), &[values.len()], values)
     }
 
+    pub fn column(&mut self, values: &[f32]) -> Value {
+        self.tensor(&self.fresh_name("floats"), &[values.len(), 1], values)
+    }
+
     pub fn ints(&mut self, values: &[i64]) -> Value {
         let bytes = values.iter().flat_map(|value| value.to_le_bytes()).collect();
         self.constant(self.fresh_name("ints"), DataType::Int64, &[values.len()], bytes)

@@ -175,6 +175,11 @@ impl Export<'_> {
             let squashed = self.builder.combine("Add", scaled, &centres);
             means = self.builder.apply("Where", &[chosen, squashed, means]);
         }
+        if !rule.units.is_empty() {
+            let (centres, radii): (Vec<f32>, Vec<f32>) = rule.units.iter().copied().unzip();
+            means = self.builder.combine("Mul", means, &radii);
+            means = self.builder.combine("Add", means, &centres);
+        }
         if let ActionSpace::Continuous { low, high } = &spec.action {
             means = self.builder.clip(means, low, high);
         }
@@ -190,14 +195,29 @@ impl Export<'_> {
 
     fn choices(&mut self, mut logits: Value, counts: &[usize]) -> Value {
         let (spec, builder) = (&self.policy.model.spec, &mut self.builder);
+        let (unmasked, mut masks) = (logits, None);
         if spec.masked {
             let allowed = builder.input("action_mask", DataType::Bool, &[spec.mask_width()]);
             let forbidden = builder.floats(&[MASKED_LOGIT]);
             logits = builder.apply("Where", &[allowed, logits, forbidden]);
+            masks = Some(builder.apply_with(
+                "Cast",
+                &[allowed],
+                [Attribute::of_int("to", DataType::Float as i64)],
+            ));
         }
         let (mut likeliest, mut first) = (vec![], 0);
         for &count in counts {
-            let options = builder.columns(logits, first, count);
+            let mut options = builder.columns(logits, first, count);
+            if let Some(masks) = masks {
+                // A mask that allows nothing rules out nothing.
+                let own = builder.columns(masks, first, count);
+                let most =
+                    builder.apply_with("ReduceMax", &[own], [Attribute::of_ints("axes", &[1])]);
+                let allows_any = builder.combine("Greater", most, &[0.0]);
+                let all = builder.columns(unmasked, first, count);
+                options = builder.apply("Where", &[allows_any, options, all]);
+            }
             likeliest.push(builder.apply_with(
                 "ArgMax",
                 &[options],

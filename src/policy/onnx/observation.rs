@@ -7,7 +7,7 @@ use serde_json::json;
 use super::builder::{Builder, Value};
 use super::proto::{Attribute, DataType};
 use crate::env::{Entry, Image};
-use crate::nn::Operation;
+use crate::nn::Reading;
 use crate::policy::{Model, Policy, Sight};
 
 /// An entry that the policy sees, where it is among the numbers of an observation, and where it
@@ -25,29 +25,9 @@ pub(super) struct Observation<'a> {
 impl<'a> Observation<'a> {
     pub fn new(policy: &'a Policy, builder: &mut Builder) -> Self {
         let Model { architecture, spec, .. } = &*policy.model;
-        let image_of = |top| match architecture.chain(Some(top))[0].operation {
-            Operation::Convolution { image, .. } => image,
-            _ => unreachable!("only CNNs are joined"),
-        };
-        let sight = match architecture.trunks()[0].layers.first().map(|first| &first.operation) {
-            Some(Operation::Convolution { image, .. }) => {
-                Sight { images: vec![*image], numbers: vec![] }
-            }
-            Some(Operation::Join { tops, numbers }) => Sight {
-                images: tops.iter().copied().map(image_of).collect(),
-                numbers: numbers.clone(),
-            },
-            _ => Sight { images: vec![], ..Sight::whole(architecture) },
-        };
-        let (mut entries, mut width) = (vec![], 0);
+        let (sight, mut entries, mut width) = (Sight::of_first_trunk(architecture), vec![], 0);
         for (entry, numbers) in spec.placed_entries() {
-            let is_seen = match entry.image {
-                Some(image) => {
-                    sight.images.iter().any(|&index| architecture.images[index] == image)
-                }
-                None => sight.numbers.iter().any(|seen| seen.contains(&numbers.start)),
-            };
-            if is_seen {
+            if sight.has(architecture, entry, &numbers) {
                 entries.push((entry, numbers, width));
                 width += entry.size();
             }
@@ -79,8 +59,9 @@ impl<'a> Observation<'a> {
             let columns = builder.ints(&Vec::from_iter(wanted.iter().map(column)));
             x = builder.apply_with("Gather", &[x, columns], [Attribute::of_int("axis", 1)]);
         }
-        let Some(normalizer) = &self.policy.normalizer else { return x };
-        let frozen = normalizer.freeze(spec.observation, architecture.frames);
+        let normalizer = self.policy.normalizer.as_ref();
+        let frozen = normalizer.and_then(|own| own.freeze(spec.observation, architecture.frames));
+        let Some(frozen) = frozen else { return x };
         for (operator, all) in [("Sub", &frozen.mean), ("Mul", &frozen.scale)] {
             x = builder.combine(operator, x, &Vec::from_iter(wanted.iter().map(|&at| all[at])));
         }
@@ -89,7 +70,7 @@ impl<'a> Observation<'a> {
 
     /// One of the architecture's images, as channels.
     pub fn pixels(&self, builder: &mut Builder, index: usize) -> Value {
-        let (architecture, mut x) = (&self.policy.model.architecture, self.raw);
+        let (Model { architecture, spec, .. }, mut x) = (&*self.policy.model, self.raw);
         let image @ Image { height, width, channels, channels_first, .. } =
             architecture.images[index];
         if let Some((.., start)) =
@@ -98,12 +79,22 @@ impl<'a> Observation<'a> {
             x = builder.reshape(x, &[architecture.frames, self.width]);
             x = builder.slice(x, 2, *start, image.size());
         }
-        x = builder.combine("Sub", x, &[architecture.pixels.0]);
-        x = builder.combine("Div", x, &[architecture.pixels.1]);
-        if !channels_first {
-            x = builder.reshape(x, &[architecture.frames, height * width, channels]);
+        let frames = architecture.frames * image.frames;
+        if channels_first {
+            x = builder.reshape(x, &[frames, channels, height * width]);
+        } else {
+            x = builder.reshape(x, &[frames, height * width, channels]);
             x = builder.apply_with("Transpose", &[x], [Attribute::of_ints("perm", &[0, 1, 3, 2])]);
         }
-        builder.reshape(x, &[architecture.frames * channels, height, width])
+        let learnt = self.policy.normalizer.as_ref().and_then(|own| own.readings(spec));
+        let Reading { channels: each, clip } =
+            learnt.unwrap_or_else(|| architecture.readings()).swap_remove(index);
+        let (means, scales): (Vec<f32>, Vec<f32>) = each.into_iter().unzip();
+        for (operator, all) in [("Sub", means), ("Mul", scales)] {
+            let column = builder.column(&all);
+            x = builder.apply(operator, &[x, column]);
+        }
+        x = builder.clip(x, &[-clip], &[clip]);
+        builder.reshape(x, &[frames * channels, height, width])
     }
 }

@@ -112,6 +112,7 @@ stored! {
     enum ObservationSpace {
         Vector(usize),
         Image { height: usize, width: usize, channels: usize, channels_first: bool },
+        Stack { frames: usize, height: usize, width: usize, channels: usize, channels_first: bool },
         Mixed { numbers: usize, pixels: usize },
     }
 
@@ -130,6 +131,8 @@ stored! {
 
     struct Image {
         start: usize,
+        #[serde(default = "one", skip_serializing_if = "is_one")]
+        frames: usize,
         height: usize,
         width: usize,
         channels: usize,
@@ -150,6 +153,8 @@ stored! {
         layers: Vec<Layer>,
         squash: Vec<Option<(f32, f32)>>,
         deviation: Deviation,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        units: Vec<(f32, f32)>,
     }
 
     struct Layer {
@@ -216,6 +221,14 @@ stored! {
         context: Context,
         starts: Vec<bool>,
         masks: Vec<bool>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        held: Vec<Held>,
+    }
+
+    struct Held {
+        row: usize,
+        action: Vec<f32>,
+        log_prob: f32,
     }
 
     struct Context {
@@ -294,16 +307,18 @@ fields!(Spaces, env::Spec: observation = observation, action = action, action_sh
     agents = agents; entries by each; forms by each);
 fields!(Form, env::Form: path = path, shape = shape, counts = counts, starts = starts);
 fields!(Entry, env::Entry: name = name, shape = shape; image by any);
-fields!(Image, env::Image: start = start, height = height, width = width, channels = channels,
+fields!(Image, env::Image: start = start, frames = frames, height = height, width = width, channels = channels,
     channels_first = channels_first);
 fields!(Network, nn::NetworkState: adam_steps = adam_steps, first_moments = first_moments,
     second_moments = second_moments, recurrent = recurrent);
-fields!(Actor, policy::ActorState: context = context, starts = starts, masks = masks);
+fields!(Actor, policy::ActorState: context = context, starts = starts, masks = masks; held by each);
+fields!(Held, policy::Held: row = row, action = action, log_prob = log_prob);
 fields!(Context, env::context::Context: windows = windows, size = size, length = length);
 fields!(Moments, moments::Moments: count = count, mean = mean, m2 = m2);
 mirror! { ObservationSpace, env::ObservationSpace:
     (Vector(size)) = (Vector(size)),
     (Image { height, width, channels, channels_first }) = (Image { height, width, channels, channels_first }),
+    (Stack { frames, height, width, channels, channels_first }) = (Stack { frames, height, width, channels, channels_first }),
     (Mixed { numbers, pixels }) = (Mixed { numbers, pixels }),
 }
 mirror! { ActionSpace, env::ActionSpace:
@@ -363,6 +378,7 @@ impl Model {
             layers,
             squash: rule.squash.clone(),
             deviation: rule.deviation.into(),
+            units: rule.units.clone(),
         }
     }
 
@@ -372,7 +388,8 @@ impl Model {
         for Layer { name, source, operation } in self.layers {
             architecture.push(&name, source, operation.into(), 1.0);
         }
-        let rule = policy::ActionRule { squash: self.squash, deviation: self.deviation.into() };
+        let Self { squash, units, .. } = self;
+        let rule = policy::ActionRule { squash, deviation: self.deviation.into(), units };
         policy::Model { architecture, spec, rule }
     }
 }

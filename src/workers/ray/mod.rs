@@ -5,6 +5,7 @@ mod relay;
 
 use std::collections::HashSet;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -13,7 +14,7 @@ use super::plan::{self, EnvInfo, Plan, device_of, open_environments};
 use super::transport::{Budget, Commands};
 use super::{Assembled, Failure, Setback, Transport, Worker, threads};
 use crate::config::{Config, Device};
-use crate::env::Source;
+use crate::env::{Source, Spec};
 use crate::halt::Halt;
 use crate::{Error, Result};
 use relay::{Frame, Kind, Relay};
@@ -25,6 +26,8 @@ const MAX_FALSE_STARTS: usize = 3;
 struct Opening {
     index: usize,
     config: Value,
+    /// As the config's origin has it.
+    layout: Option<Arc<Spec>>,
     device: Device,
 }
 
@@ -192,7 +195,7 @@ impl<W: Worker> Cluster<W> {
     fn replace_the_lost(&mut self) -> Result<EnvInfo> {
         let binary = std::env::current_exe().map_err(Error::failed)?;
         let (config, devices) = (self.travelling_config.clone(), self.devices.clone());
-        let mut false_starts = 0;
+        let (layout, mut false_starts) = (self.config.origin.layout.clone(), 0);
         let responses = loop {
             let with_share =
                 |worker| (worker, gpu_share(worker, self.config.workers.count, &devices));
@@ -207,7 +210,12 @@ impl<W: Worker> Cluster<W> {
                 } else {
                     Device::Cuda(0)
                 };
-                Request::Open(Opening { index, config: config.clone(), device })
+                Request::Open(Opening {
+                    index,
+                    config: config.clone(),
+                    layout: layout.clone(),
+                    device,
+                })
             };
             match self.exchange(open)? {
                 Ok(responses) => break responses,

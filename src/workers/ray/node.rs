@@ -73,7 +73,8 @@ impl Node {
     pub fn connect() -> Result<Self> {
         let link = Link::connect()?;
         let Request::<()>::Open(first) = link.receive()? else { return Err(out_of_turn()) };
-        let config = Draft::from_json(&first.config, "the config")?.resolve(&[""; 0])?;
+        let mut config = Draft::from_json(&first.config, "the config")?.resolve(&[""; 0])?;
+        config.origin.layout = first.layout.clone();
         Ok(Self { config, link, first })
     }
 

@@ -171,7 +171,7 @@ fn dqn_makes_pytorchs_update() {
                 &t.actions.narrow(1, 0, 1).to_kind(Kind::Int64),
                 false,
             );
-            (&t.weights * taken.smooth_l1_loss(&targets, Reduction::None, 1.0)).mean(None)
+            (&t.weights * taken.mse_loss(&targets, Reduction::None) / 2.0).mean(None)
         }));
     }
 }

@@ -3,6 +3,7 @@
 
 #[cfg(feature = "torch")]
 mod autograd;
+mod returns;
 
 use rand::RngExt;
 use rand_distr::StandardNormal;
@@ -74,6 +75,7 @@ fn made_up_batch(rows: usize, discrete: bool, random: &mut Stream) -> Batch {
         next_observations: Observations::Floats(numbers(rows * WINDOW, -2.0..2.0)),
         next_masks: (0..rows * CHOICES).map(|at| !forbidden(at)).filter(|_| discrete).collect(),
         weights: numbers(rows, 0.2..1.0),
+        ..Batch::new(ObservationSpace::Vector(WINDOW))
     }
 }
 
@@ -174,14 +176,12 @@ impl Case {
     }
 
     fn outputs(&self, weights: &[f64], window: &[f64]) -> Vec<f64> {
-        Reference { architecture: &self.policy, weights: weights.into() }
-            .outputs(&[], window, &[], 1)
-            .remove(0)
+        Reference::new(&self.policy, weights.into()).outputs(&[], window, &[], 1).remove(0)
     }
 
     fn q(&self, weights: &[f64], window: &[f64], action: &[f64]) -> f64 {
         let scaled: Vec<f64> = action.iter().map(|x| ACTION_SCALE * x).collect();
-        Reference { architecture: &self.critic, weights: weights.into() }.outputs(
+        Reference::new(&self.critic, weights.into()).outputs(
             &[],
             &[window, &scaled].concat(),
             &[],
@@ -366,9 +366,8 @@ fn dqn_goes_down_its_loss() {
                 - targets[row])
                 .abs()
         };
-        let huber = |error: f64| if error < 1.0 { error * error / 2.0 } else { error - 0.5 };
         let loss = |weights: &[f64]| {
-            case.mean(|row| f64::from(case.batch.weights[row]) * huber(error(weights, row)))
+            case.mean(|row| f64::from(case.batch.weights[row]) * error(weights, row).powi(2) / 2.0)
         };
         case.assert_descends(0, loss);
         case.assert_reports("q_loss", loss(online));

@@ -83,10 +83,8 @@ pub fn cases() -> Vec<Case> {
 
 impl Case {
     pub fn reference(&self) -> Reference<'_> {
-        let network = nn::reference::Reference {
-            architecture: &self.model.architecture,
-            weights: nn::reference::widened(&self.weights),
-        };
+        let weights = nn::reference::widened(&self.weights);
+        let network = nn::reference::Reference::new(&self.model.architecture, weights);
         Reference { network, model: &self.model, keys: &self.config.model }
     }
 

@@ -88,13 +88,13 @@ impl Act for OnDevice {
     fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> crate::Result<()> {
         self.network.site.enter(|| tch::no_grad(|| self.choose(seen, starts, out)))
     }
-}
 
-impl ActorCritic for OnDevice {
     fn network(&mut self) -> &mut dyn Network {
         &mut self.network
     }
+}
 
+impl ActorCritic for OnDevice {
     fn begin_rollout(&mut self) {
         let Torch { graph, memory, .. } = &self.network;
         let records =
@@ -239,8 +239,7 @@ impl OnDevice {
                 (samples.order.f_narrow(0, minibatch.start as i64, minibatch.len() as i64)?, None)
             }
             Some(states) => {
-                let packed =
-                    Sequences::new(&Sequences::runs(&rollout.order[minibatch], rollout.envs));
+                let packed = Sequences::new(&rollout.runs(minibatch));
                 let samples = packed.samples.iter().map(|&sample| sample as usize);
                 let starts: Vec<bool> = samples.clone().map(|i| rollout.starts[i]).collect();
                 let indices = upload_indices(samples, *device)?;
