@@ -3,8 +3,9 @@
 use super::Config;
 use super::check::MILLION;
 use crate::Result;
-use crate::nn::architecture::PLAIN_PIXELS;
 
+/// `(mean, std)` for reading pixels from 0 to 1.
+pub(crate) const PLAIN_PIXELS: (f32, f32) = (0.0, 255.0);
 /// Of `init_std`, in half the distance between the bounds. More is surely meant in another unit.
 const MOST_DEVIATION: f64 = 10.0;
 

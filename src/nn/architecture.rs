@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use crate::config::Activation;
+use crate::config::{Activation, PLAIN_PIXELS};
 use crate::env::{Image, ObservationSpace, Spec, le_floats};
 
 pub(crate) const LEAKY_SLOPE: f32 = 0.01;
-/// From 0 to 1.
-pub(crate) const PLAIN_PIXELS: (f32, f32) = (0.0, 255.0);
 pub(crate) const LAYER_NORM_EPSILON: f32 = 1e-5;
 
 /// What a layer computes, and its tensors in their order.

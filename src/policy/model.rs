@@ -3,10 +3,9 @@
 use std::f32::consts::SQRT_2;
 
 use super::{ActionRule, Deviation, Sight};
-use crate::config::{Activation, CnnConfig, Config, ModelConfig, StdKind};
+use crate::config::{Activation, CnnConfig, Config, ModelConfig, PLAIN_PIXELS, StdKind};
 use crate::env::{ActionSpace, Spec};
 use crate::math::distribution::Distribution;
-use crate::nn::architecture::PLAIN_PIXELS;
 use crate::nn::{Architecture, Operation};
 
 #[derive(Clone, Debug)]

@@ -36,7 +36,7 @@ fn ppo_shuns_a_shortcut_with_a_rare_crash() {
         let (mut sums, mut counts) = ([0.0; 2], [0.0; 2]);
         for line in progress(sandbox, "run") {
             let half = usize::from(line["step"].as_u64().unwrap() > 250_000);
-            sums[half] += line["risked"].as_f64().or(line["info"]["risked"].as_f64()).unwrap();
+            sums[half] += line["info/risked"].as_f64().unwrap();
             counts[half] += 1.0;
         }
         let [early, late] = [0, 1].map(|half| sums[half] / counts[half]);

@@ -40,6 +40,18 @@ class Agents(Copies):
     def count_agents(self) -> int:
         return len(self.places)
 
+    def held_places(self, index: int) -> list[int]:
+        return [place for place in range(self.agents) if index * self.agents + place in self.held]
+
+    def hold_only(self, index: int, places: list[int]) -> float:
+        total = 0.0
+        for row in (
+            index * self.agents + own for own in self.held_places(index) if own not in places
+        ):
+            del self.held[row]
+            total, self.owed[row] = total + self.owed[row], 0.0
+        return total
+
     def seen(self, observation: Any) -> Any:
         return self.team.seen(observation)
 

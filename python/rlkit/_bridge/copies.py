@@ -72,6 +72,14 @@ class Copies(Rows):
     def count_agents(self) -> int:
         return 1
 
+    def held_places(self, index: int) -> list[int]:
+        """Those of this copy's agents whose steps are held."""
+        return []
+
+    def hold_only(self, index: int, places: list[int]) -> float:
+        """After a replay: the other steps have been learnt from. Gives the rewards that they had."""
+        return 0.0
+
     def seen(self, observation: Any) -> Any:
         return observation
 

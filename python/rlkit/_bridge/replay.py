@@ -23,7 +23,10 @@ class Replayer:
     def marks(self) -> list[dict[str, Any]]:
         """For each environment, what its seed and actions leave out: `Marks` in journal.rs."""
         batch = self.batch
-        marks: list[dict[str, Any]] = [{"bookmark": bookmark} for bookmark in batch.bookmarks]
+        marks: list[dict[str, Any]] = [
+            {"bookmark": bookmark, "held": batch.held_places(index)}
+            for index, bookmark in enumerate(batch.bookmarks)
+        ]
         for mark, generators in zip(marks, batch.generators):
             mark["generators_at_start"] = encode(generators.at_start)
             mark["generators"] = encode(generators.states())
@@ -62,6 +65,7 @@ class Replayer:
         batch.begin_episode(index, seed, bookmark is None, self.restore(index, marks["hooks"]))
         before = self.shared_generators(index)
         self.repeat(index, np.frombuffer(actions, "<f4").reshape(-1, batch.action.width))
+        batch.rewards[index * batch.agents] += batch.hold_only(index, marks["held"])
         if batch.taps:
             batch.taps[index].take()
         after = self.shared_generators(index)

@@ -52,6 +52,9 @@ pub(super) struct Marks {
     pub attributes: Option<String>,
     /// The whole state of an environment that is a batch; see python/rlkit/_bridge/vector.py.
     pub batch: Option<String>,
+    /// The places of the agents whose steps are held; see python/rlkit/_bridge/agents.py.
+    #[serde(default)]
+    held: Vec<usize>,
 }
 
 /// A journal as checkpoints hold it. The names of its fields are the format.
@@ -78,6 +81,8 @@ struct Stored {
     shared: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     statistics: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    held: Vec<usize>,
 }
 
 impl From<Journal> for Stored {
@@ -98,6 +103,7 @@ impl From<Journal> for Stored {
             carried: marks.carried,
             shared: marks.shared,
             statistics: marks.statistics,
+            held: marks.held,
         }
     }
 }
@@ -116,6 +122,7 @@ impl From<Stored> for Journal {
             statistics: stored.statistics,
             attributes: stored.attributes,
             batch: stored.batch,
+            held: stored.held,
         };
         Self { episodes, actions, taken: 0, too_long, reward, observation, marks }
     }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
+use crate::config::PLAIN_PIXELS;
 use crate::math::{moments, packed, random};
-use crate::nn::architecture::PLAIN_PIXELS;
 use crate::{config, env, nn, policy};
 
 /// Declares stored types.
