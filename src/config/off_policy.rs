@@ -69,7 +69,7 @@ learning_section! {
     /// The `dqn` keys.
     DqnConfig {
         /// Updates between two copies to the target network.
-        target_every: usize = 50,
+        target_every: usize = 250,
         /// The learning network chooses the action that the target network values.
         double: bool = true,
         /// Q is a state's value plus an action's advantage.

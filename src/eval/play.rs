@@ -136,6 +136,9 @@ pub(crate) fn play(
     let mut batch =
         source.open(&Request { processes, render, halt, waiting, layout, ..request })?;
     check_fit(&policy.model, batch.spec())?;
+    if policy.model.spec.masked && !batch.spec().masked {
+        warn("the policy was trained with action masks, but this environment gives none");
+    }
 
     let (model, beside_python) = (&policy.model, batch.runs_in_python());
     let rows = envs * batch.spec().agents;

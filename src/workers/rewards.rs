@@ -59,7 +59,7 @@ pub(super) fn lost_in_f32((least, most): (f64, f64)) -> Option<String> {
     (most - least > 16.0 * f64::EPSILON * most.abs() && least as f32 == most as f32).then(|| {
         format!(
             "the rewards so far are from {least:e} to {most:e}, which are all the same in the float32 \
-             that rlkit learns in; take away what they have in common"
+             that rlkit learns in; take away what they have in common, or scale them up"
         )
     })
 }

@@ -102,7 +102,9 @@ fn an_agent_that_waits_or_has_left_is_paid_and_remembers() {
         );
     }
     let data = ["eval", "run", "--stochastic", "--episodes=100", "--dataset=data.npz"];
-    sandbox.json(&small("run", &["env.id=teams.py:Turns"]));
+    let [left, stayed] = [("run", "env.kwargs.stay=false"), ("stay", "env.kwargs.stay=true")]
+        .map(|(id, stay)| sandbox.json(&small(id, &["env.id=teams.py:Turns", stay])));
+    assert_eq!(left["weights_sha256"], stayed["weights_sha256"]);
     sandbox.json(&data);
     check_dataset(
         &sandbox,

@@ -231,12 +231,12 @@ fn any_other_batch_resumes_with_new_episodes_and_says_so() {
 fn gymnasiums_batch_and_envpools_learn_cartpole() {
     for id in ["--env=CartPole-v1", "--env=envpool:CartPole-v1"] {
         let sandbox = Sandbox::new();
-        let cartpole = ["train", "--config=cartpole", id, VECTOR, "steps=40000", "log.curve=false"];
+        let cartpole = ["train", "--config=cartpole", id, VECTOR, "log.curve=false"];
         let said = stderr(&sandbox.exits(0, &cartpole));
         assert!(!said.contains("\nwarning"), "{said}");
         let played = sandbox.json(&["eval", "latest", "--env=CartPole-v1", "env.vector=false"]);
         // A random policy lasts 22 steps.
-        assert!(played["return_mean"].as_f64().unwrap() > 200.0, "{id}: {played}");
+        assert!(played["return_mean"].as_f64().unwrap() > 400.0, "{id}: {played}");
     }
 }
 

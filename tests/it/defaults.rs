@@ -19,8 +19,8 @@ fn config_of(sandbox: &Sandbox, id: &str) -> Value {
 /// Has a stored file say that the default of `ppo.epochs` was 3 when it was written.
 fn with_other_defaults(sandbox: &Sandbox, file: &str) {
     let text = sandbox.read(file);
-    assert!(text.contains(" ppo.epochs: 10\n"), "{text}");
-    sandbox.write(file, text.replace(" ppo.epochs: 10\n", " ppo.epochs: 3\n"));
+    assert!(text.contains(" ppo.epochs: null\n"), "{text}");
+    sandbox.write(file, text.replace(" ppo.epochs: null\n", " ppo.epochs: 3\n"));
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_requeued_job_goes_on_under_the_defaults_that_it_began_with() {
     let first = sandbox.json(&brief("train", &["--id=job", "ppo.epochs=3"]));
     // It was asked for three, so a job that does not say so is another.
     let job = brief("train", &["--id=job"]);
-    assert_says(&sandbox.refusal(&job), &["would change `ppo.epochs` from 3 to 10\n"]);
+    assert_says(&sandbox.refusal(&job), &["would change `ppo.epochs` from 3 to null\n"]);
     with_other_defaults(&sandbox, "runs/job/log.yaml");
     assert_eq!(sandbox.json(&job)["weights_sha256"], first["weights_sha256"]);
     assert_says(&stderr(&sandbox.exits(0, &job)), &["keeps the settings that it began with"]);

@@ -82,6 +82,14 @@ fn a_mask_in_the_observation_holds_for_copies_and_batches() {
 }
 
 #[test]
+fn an_evaluation_that_has_lost_the_mask_says_so() {
+    let sandbox = project();
+    sandbox.json(&small("run", &["env.id=by_default.py:Cornered"]));
+    let said = stderr(&sandbox.exits(0, &["eval", "run", "--env=by_default.py:Bit"]));
+    assert_says(&said, &["warning: the policy was trained with action masks"]);
+}
+
+#[test]
 fn under_a_mask_that_allows_nothing_all_is_learnt_and_exported() {
     let sandbox = project();
     let cornered = ["env.id=layouts.py:AlwaysCornered", "steps=3000", "ppo={lr: 0.01, gamma: 0.5}"];

@@ -106,8 +106,9 @@ class Turns(ParallelEnv):
 
     CASH = 2
 
-    def __init__(self):
-        self.possible_agents, self.metadata = [0, 1], {}
+    def __init__(self, stay=False):
+        """Those that `stay` are in `agents` while they wait."""
+        self.possible_agents, self.metadata, self.stay = [0, 1], {}, stay
 
     def observation_space(self, agent):
         return spaces.Box(-1, 3, (2,))
@@ -120,11 +121,12 @@ class Turns(ParallelEnv):
 
     def reset(self, seed=None, options=None):
         self.bits, self.t = np.random.default_rng(seed).integers(2, size=2), 0
-        self.agents, self.owed = [0], {}
+        self.agents, self.owed = [0, 1] if self.stay else [0], {}
         return {0: self.see(0)}, {0: {}}
 
     def step(self, actions):
-        ((mover, action),) = actions.items()
+        mover = self.t % 2
+        action = actions[mover]
         rewards, out = {}, {}
         if self.t < 2 and action == self.CASH:
             rewards[mover], out[mover], self.owed[mover] = 0.3, True, -1.0
@@ -137,4 +139,7 @@ class Turns(ParallelEnv):
         if not self.agents:
             rewards = {agent: rewards.get(agent, 0) + owed for agent, owed in self.owed.items()}
             out = dict.fromkeys(self.owed, True)
-        return {agent: self.see(agent) for agent in self.agents}, rewards, out, {}, {}
+        seen = {agent: self.see(agent) for agent in self.agents}
+        if self.stay and seen:
+            self.agents = [agent for agent in (0, 1) if agent not in self.owed]
+        return seen, rewards, out, {}, {}

@@ -94,6 +94,11 @@ class Agents(Copies):
             and not (self.absent[row] and observations.get(agent) is None)
             for row, (agent, flag) in enumerate(zip(team.names, flagged), first)
         ]
+        seeing = [
+            goes and observations.get(own) is not None for own, goes in zip(team.names, going)
+        ]
+        # One that is listed but sees nothing waits too. If none does, `write_agent` says so.
+        going = seeing if any(seeing) else going
         is_over, is_cut = not any(going), is_late or TRUNCATED in flagged
         total = 0.0
         for row, (agent, flag, goes_on) in enumerate(zip(team.names, flagged, going), first):

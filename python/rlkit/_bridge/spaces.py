@@ -11,6 +11,9 @@ from gymnasium import spaces
 from .problems import OLD_GYM, Problem, is_from_old_gym
 from .values import MATCH_SPACE, Array, allowed_options, shaped
 
+# Of float32, between the bounds of a float64 action.
+FEWEST_STEPS = 64
+
 # Writes a value into the row with this index.
 Writer = Callable[[int, Any], None]
 
@@ -166,10 +169,13 @@ class Actions:
 
     def check_room(self, low: list[float | None], high: list[float | None]) -> None:
         for index, (least, most, pinned) in enumerate(zip(low, high, self.pinned())):
-            if least is not None and most is not None and least >= most and not pinned:
+            if least is None or most is None or pinned:
+                continue
+            step = float(np.spacing(np.float32(max(abs(least), abs(most)))))
+            if most - least <= (FEWEST_STEPS * step if self.space.dtype == np.float64 else 0):
                 exact = [float(bound.ravel()[index]) for bound in (self.space.low, self.space.high)]
                 raise Problem(
-                    f"action[{index}] is from {exact[0]!r} to {exact[1]!r}, which are the same in the "
+                    f"action[{index}] is from {exact[0]!r} to {exact[1]!r}, which are too close for the "
                     "float32 that rlkit acts in",
                     "add {RescaleAction: {min_action: -1, max_action: 1}} to `env.wrappers`",
                 )

@@ -12,8 +12,8 @@ from .problems import Problem
 from .values import MASK
 
 TURN_BASED = (
-    "name its `parallel_env`, or return pettingzoo.utils.aec_to_parallel(env) from a function; a "
-    "game of real turns needs a gymnasium.Env around it that plays the other side"
+    "name its `parallel_env`; or write one whose `agents` has only those on turn; or return "
+    "pettingzoo.utils.turn_based_aec_to_parallel(env) from a function"
 )
 PADDING = {
     "observation": "pad them, with supersuit.pad_observations_v0 in `env.wrappers` for one",
@@ -34,7 +34,9 @@ class Team:
     def __init__(self, env: Any, max_episode_steps: int | None) -> None:
         name = type(getattr(env, "unwrapped", env)).__name__
         if hasattr(env, "agent_iter"):
-            raise Problem(f"{name} is turn-based, but rlkit's agents all act at once", TURN_BASED)
+            raise Problem(
+                f"{name} has the turn-based API, but rlkit takes the parallel one", TURN_BASED
+            )
         self.env, self._max_episode_steps = env, max_episode_steps
         self.unwrapped, self.metadata = getattr(env, "unwrapped", env), getattr(env, "metadata", {})
         self.names = list(getattr(env, "possible_agents", ()))

@@ -22,9 +22,9 @@ const ADAM_EPSILON: f32 = 1e-8;
 /// What normalised rewards give the discounted return. At 1, the jitter that Adam's steps leave in Q
 /// would drown the differences between actions.
 const RETURN_DEVIATION: f32 = 10.0;
-/// At first, values within so many usual errors count as alike. Ending returns at every near tie would
+/// Values within so many usual errors count as alike. Ending returns at every near tie would
 /// leave them one step long, with which DQN learns far worse.
-const LEEWAY: f64 = 3.0;
+const LEEWAY: f32 = 2.0;
 /// The usual error follows about this many updates.
 const REMEMBERED_UPDATES: f32 = 100.0;
 
@@ -137,10 +137,9 @@ impl Learner {
         config.scheduled(own.lr, own.schedule, self.step.saturating_sub(self.plan.round() as u64))
     }
 
-    /// For [`Rule::correct`]. It falls with the learning rate, so that what is learnt last has no bias.
+    /// For [`Rule::correct`].
     fn leeway(&self) -> f32 {
-        let share = self.lr() / learning(&self.plan.config).lr;
-        (LEEWAY * share) as f32 * self.counts.usual_error
+        LEEWAY * self.counts.usual_error
     }
 
     /// Draws a batch, learns from it, and gives its steps their new priorities.
