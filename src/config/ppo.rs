@@ -14,7 +14,7 @@ section! {
         lambda: f64 = 0.95,
         /// How far the probability ratio may move from 1.
         clip: f64 = 0.2,
-        /// Passes over each round's samples. `None` is 10, or 3 with a CNN.
+        /// Passes over each round's samples. `None` is 10, or 2 with a CNN.
         epochs: Option<usize> = None,
         /// Samples per update, across all workers.
         minibatch: usize = 128,
@@ -52,7 +52,7 @@ choice! {
 impl PpoConfig {
     /// `epochs`. A CNN soon learns a round's samples by heart, noise and all.
     pub(crate) fn passes(&self, has_cnn: bool) -> usize {
-        self.epochs.unwrap_or(if has_cnn { 3 } else { 10 })
+        self.epochs.unwrap_or(if has_cnn { 2 } else { 10 })
     }
 
     /// `target_kl`, if it is kept in this way.
