@@ -24,6 +24,19 @@ fn each_copy_gets_its_own_arguments() {
 }
 
 #[test]
+fn a_type_without_a_module_is_passed_over() {
+    // As `from Box2D import *` brings.
+    let source = "from as_written import Cue
+class Meta(type):
+    __module__ = property(lambda kind: getattr(object, 'missing'))
+Link = Meta('Link', (), {})
+cvar = Link()";
+    let sandbox = project();
+    sandbox.write("swig.py", source);
+    assert_eq!(sandbox.json(&small("run", &["env.id=swig.py:Cue"]))["status"], "finished");
+}
+
+#[test]
 fn evaluation_puts_no_more_copies_in_a_process_than_training_did() {
     let sandbox = project();
     let apart = ["env.id=as_written.py:SharedWorld", "workers={count: 3, envs: 1}"];

@@ -26,7 +26,12 @@ def is_stock(creator: object) -> bool:
 
 
 def package_of(creator: object) -> str:
-    return str(getattr(creator, "__module__", "")).partition(".")[0]
+    return module_of(creator).partition(".")[0]
+
+
+def module_of(creator: object) -> str:
+    """Some of SWIG's types have none."""
+    return str(getattr(creator, "__module__", ""))
 
 
 def gymnasium_names(value: object) -> set[str]:

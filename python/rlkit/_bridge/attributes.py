@@ -16,7 +16,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from .arguments import is_stock
+from .arguments import is_stock, module_of
 from .hooks import layers
 
 MAX_ATTRIBUTES, MAX_ITEMS, MAX_NUMBERS, MAX_DEPTH = 200, 6, 4096, 2
@@ -48,7 +48,7 @@ def summary(value: Any, depth: int = 0) -> Any:
 def is_users(value: Any, modules: Mapping[str, ModuleType]) -> bool:
     """Whether it is an object of theirs, other than an environment."""
     kind = type(value)
-    is_theirs = kind.__module__ in modules and bool(kind.__dictoffset__)
+    is_theirs = module_of(kind) in modules and bool(kind.__dictoffset__)
     return kind is SimpleNamespace or is_theirs and not issubclass(kind, (type, gymnasium.Env))
 
 
@@ -58,7 +58,7 @@ def find_globals(modules: Mapping[str, ModuleType]) -> Iterator[tuple[str, Any, 
         owners: dict[str, Any] = {module_name: module}
         for name, value in vars(module).items():
             if type(value) is not ModuleType and issubclass(type(value), type):
-                owners |= {name: value} if value.__module__ == module_name else {}
+                owners |= {name: value} if module_of(value) == module_name else {}
         for owner_name, owner in owners.items():
             for name, value in vars(owner).items():
                 is_data = issubclass(type(value), DATA) or is_users(value, modules)

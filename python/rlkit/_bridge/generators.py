@@ -17,7 +17,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from .arguments import package_of
+from .arguments import module_of, package_of
 
 # How many of an environment's values are looked at, nearest first, and of one list or dict.
 MAX_VALUES, MAX_ITEMS = 5000, 64
@@ -126,9 +126,9 @@ class Search:
             if value.__name__ in self.modules:
                 yield from (item for item in vars(value).items() if not item[0].startswith("__"))
         elif issubclass(kind, type):
-            if value.__module__ in self.modules:
+            if module_of(value) in self.modules:
                 yield from vars(value).items()
-        elif kind.__module__ in self.modules or issubclass(kind, OPEN) or package_of(kind) in TEAMS:
+        elif module_of(kind) in self.modules or issubclass(kind, OPEN) or package_of(kind) in TEAMS:
             attributes = dict(vars(value)) if kind.__dictoffset__ else {}
             if self.seed is not None and attributes.get("_np_random_seed") == self.seed:
                 # Each reset makes this one anew.
