@@ -89,8 +89,8 @@ pub struct Origin {
     pub(crate) evaluation_code: Option<Arc<serde_json::Value>>,
     /// While it trains: the text of its environment's files as the workers read them, by name.
     pub(crate) pinned: Option<Arc<serde_json::Value>>,
-    /// For a run that goes on with a trained policy: that policy's spaces.
-    pub(crate) layout: Option<Arc<crate::env::Spec>>,
+    /// For a run that goes on with a trained policy: how that policy's observations are laid out.
+    pub(crate) layout: Option<Arc<serde_json::Value>>,
 }
 
 impl fmt::Debug for Origin {

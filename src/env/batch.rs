@@ -36,8 +36,8 @@ pub(crate) struct Request<'a> {
     pub processes: usize,
     /// Until [`Batch::set_step`].
     pub progress: Progress,
-    /// The spaces that a policy has been trained on. Observations are laid out as they were there.
-    pub layout: Option<&'a Spec>,
+    /// The [layout](Spec::layout) that a policy has been trained on, which observations are to have.
+    pub layout: Option<&'a serde_json::Value>,
     /// Whether [`Batch::save`] will be called.
     pub training: bool,
     /// Whether [`Batch::render`] will be called.

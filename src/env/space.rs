@@ -302,6 +302,12 @@ impl Spec {
         })
     }
 
+    /// What python/rlkit/_bridge/entries.py needs to lay observations out in this way again.
+    pub fn layout(&self) -> serde_json::Value {
+        let Self { observation, entries, masked, .. } = self;
+        serde_json::json!({"observation": observation, "entries": entries, "masked": masked})
+    }
+
     /// Entries in one environment's mask.
     pub fn mask_width(&self) -> usize {
         if self.masked { self.action.distribution().outputs() } else { 0 }

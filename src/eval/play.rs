@@ -132,7 +132,7 @@ pub(crate) fn play(
     let (halt, waiting) = (game.halt.clone(), game.waiting);
     let (processes, request) =
         (envs.div_ceil(in_one_process), request(config, &seeds, game.snapshot.step));
-    let layout = Some(&policy.model.spec);
+    let layout = Some(&policy.model.spec.layout());
     let mut batch =
         source.open(&Request { processes, render, halt, waiting, layout, ..request })?;
     check_fit(&policy.model, batch.spec())?;

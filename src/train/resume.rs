@@ -86,7 +86,7 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     let parent = config.init_from.as_ref().filter(|_| last.is_none());
     let parent = parent.map(|_| Parent::of(&options.runs_dir, &overview.run)).transpose()?;
     let trained = last.as_ref().or(parent.as_ref().map(|parent| &parent.checkpoint));
-    config.origin.layout = trained.map(|own| own.policy.model.spec.clone().into());
+    config.origin.layout = trained.map(|own| own.policy.model.spec.layout().into());
     let mut started = prepare(options, config)?;
     let plan = started.plan.clone();
     let mut state = match last {

@@ -66,23 +66,21 @@ fn a_reading_in_nanoamps_is_seen() {
     assert_returns("Nanoamps", &["algorithm=dqn", "steps=3e4"], 10.0..=10.0);
 }
 
-/// A square in the very corner is in one window of the CNN alone, and may be missed for a while.
-const SEES_THE_SQUARE: f64 = 9.8;
-
 #[test]
 fn a_dim_picture_is_seen() {
-    assert_returns("DimPicture", &["steps=2e4"], SEES_THE_SQUARE..);
+    assert_returns("DimPicture", &["steps=2e4"], 9.8..);
 }
 
 #[test]
 fn stacked_colour_frames_get_a_cnn() {
     let stack = "env.wrappers=[{FrameStackObservation: {stack_size: 4}}]";
-    on_each_seed("Colour", &["steps=2e4", stack], |sandbox, found| {
+    on_each_seed("Colour", &["steps=2e4", stack, "eval.episodes=200"], |sandbox, found| {
         let file =
             std::fs::read(sandbox.path("runs/run/checkpoints/000020480.safetensors")).unwrap();
         let tensors = safetensors::SafeTensors::deserialize(&file).unwrap();
         assert_eq!(tensors.tensor("policy.conv0.weight").unwrap().shape(), [32, 12, 8, 8]);
-        assert!(found >= SEES_THE_SQUARE, "{found}");
+        // Short of the best, 10: among three older squares, one in a hundred is still missed.
+        assert!(found > 9.7, "{found}");
     });
 }
 

@@ -95,7 +95,7 @@ const LEARNERS: [(&str, &str, bool); 6] = [
     ),
     ("sac", REPLAY, true),
     ("td3", REPLAY, true),
-    ("dqn", REPLAY, false),
+    ("dqn", "steps: 10000, replay: {warmup: 500, prioritized: true}", false),
 ];
 
 /// Gives the weights' hash, and the return in plain units.

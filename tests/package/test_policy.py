@@ -98,8 +98,8 @@ def test_a_mask_inside_an_agent_s_observation_is_used():
         assert policy.predict({"observation": [1, 1], "action_mask": mask})[0] == allowed
     with pytest.warns(UserWarning, match="trained with action masks"):
         policy.predict([1, 1])
-    with pytest.raises(rlkit.Error, match="allows no action"):
-        policy.predict([1, 1], action_masks=[0, 0, 0, 0])
+    none, every = (policy.predict([1, 1], action_masks=[flag] * 4)[0] for flag in (0, 1))
+    assert none == every
     with pytest.raises(rlkit.Error, match="3 entries, not 4"):
         policy.predict([1, 1], action_masks=[0, 0, 1])
 

@@ -178,9 +178,7 @@ impl<'a> Starter<'a> {
             "env": config.env,
             "info": config.log.info,
             "images": config.model.images,
-            "layout": request.layout.map(|spec| {
-                json!({"observation": spec.observation, "entries": spec.entries, "masked": spec.masked})
-            }),
+            "layout": request.layout,
             // A picture that is too small for a larger CNN than the usual one is refused, not flattened.
             "least_side": config.model.cnn.least_side().min(CnnConfig::default().least_side()),
             "folders": folders(config),

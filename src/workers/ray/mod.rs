@@ -14,7 +14,7 @@ use super::plan::{self, EnvInfo, Plan, device_of, open_environments};
 use super::transport::{Budget, Commands};
 use super::{Assembled, Failure, Setback, Transport, Worker, threads};
 use crate::config::{Config, Device};
-use crate::env::{Source, Spec};
+use crate::env::Source;
 use crate::halt::Halt;
 use crate::{Error, Result};
 use relay::{Frame, Kind, Relay};
@@ -27,7 +27,7 @@ struct Opening {
     index: usize,
     config: Value,
     /// As the config's origin has it.
-    layout: Option<Arc<Spec>>,
+    layout: Option<Arc<Value>>,
     device: Device,
 }
 
