@@ -14,11 +14,10 @@ import numpy as np
 
 from . import _native
 from ._bridge.problems import Problem
-from ._bridge.values import Array, allowed_options, as_array
+from ._bridge.values import MASK, Array, allowed_options, as_array
 from ._native import Error
 from ._observations import Layout
 
-MASK = "action_mask"
 NO_MASK = (
     "this policy was trained with action masks, and without one it may choose what they forbid; "
     "give `action_masks=`"

@@ -13,7 +13,7 @@ use crate::env::Source;
 use crate::env::check::{Report, check};
 use crate::env::gym::Session;
 use crate::eval::try_environment;
-use crate::terminal::{grouped, one_line, warn};
+use crate::terminal::{figure, grouped, one_line, warn};
 use crate::{Error, Result};
 
 #[derive(Args)]
@@ -63,20 +63,20 @@ fn describe(report: &Report) -> String {
     };
     let random = match (report.return_mean, report.length_mean) {
         (Some(mean), Some(length)) => {
-            format!("{mean:.2} over {} episodes of {length:.1} steps", report.episodes)
+            let [mean, length] = [mean, length].map(figure);
+            format!("{mean} over {} episodes of {length} steps", report.episodes)
         }
         _ => "unknown: no episode ended; `env.kwargs.max_episode_steps` sets a limit".into(),
     };
-    let answer =
-        |holds: Option<bool>| holds.map_or("unknown", |yes| if yes { "yes" } else { "no" }).into();
+    let answer = |holds: bool| if holds { "yes" } else { "no" }.into();
     let mut rows = vec![
         ("environment", report.id.clone()),
         ("runs in", report.runs_in.clone()),
         ("observations", report.observation_space.clone()),
         ("policy input", report.policy_input.clone()),
         ("actions", report.action_space.clone()),
-        ("action mask", answer(Some(report.masked))),
-        ("within space", answer(Some(report.within_space))),
+        ("action mask", answer(report.masked)),
+        ("within space", answer(report.within_space)),
         ("seed repeats", repeats.into()),
         (
             "copies",
@@ -87,7 +87,15 @@ fn describe(report: &Report) -> String {
             }
             .into(),
         ),
-        ("carried state", answer(report.carries_state)),
+        (
+            "a resume",
+            match report.carries_state {
+                Some(true) => "would lose state that outlasts an episode",
+                Some(false) => "loses nothing",
+                None => "unknown",
+            }
+            .into(),
+        ),
         ("speed", format!("{} steps/s", grouped(report.steps_per_second as u64))),
         ("random return", random),
     ];
@@ -106,7 +114,11 @@ fn describe(report: &Report) -> String {
     rows.extend(report.info.iter().map(|(key, mean)| match mean {
         Some(mean) => (
             "info",
-            format!("{key}: {mean:.4}{}", coverage(report.info_episodes[key], report.episodes)),
+            format!(
+                "{key}: {}{}",
+                figure(*mean),
+                coverage(report.info_episodes[key], report.episodes)
+            ),
         ),
         None => ("info", format!("{key}: never reported")),
     }));

@@ -279,8 +279,10 @@ pub(super) fn coverage(reported: usize, episodes: usize) -> String {
 }
 
 pub(super) fn describe(evaluation: &Evaluation) -> String {
-    let [mean, deviation, length] =
-        [evaluation.return_mean, evaluation.return_std, evaluation.length_mean].map(figure);
+    let Evaluation { return_mean, return_std, length_mean, .. } = *evaluation;
+    // Equal returns can differ by the order of their sums.
+    let deviation = if return_std < 1e-12 * return_mean.abs() { 0.0 } else { return_std };
+    let [mean, deviation, length] = [return_mean, deviation, length_mean].map(figure);
     let mut text = format!(
         "return {mean} ± {deviation} over {} episode{} of mean length {length}",
         evaluation.episodes,

@@ -177,6 +177,11 @@ fn describe_gain(Gain { first, last, margin }: Gain) -> String {
             "\nit ended no better than it began, as far as those show: chance can make a difference of {}",
             figure(margin)
         ),
+        Some(0.0) if [first.return_mean, gain] == [0.0; 2] => {
+            "\nit ended no better than it began: either no reward was found, or they cancel out, \
+             as between the two sides of a game"
+                .into()
+        }
         Some(_) => "\nit ended no better than it began".into(),
     };
     format!("{began} and ended with {}{verdict}", spell("last", last))

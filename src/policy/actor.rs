@@ -219,7 +219,8 @@ fn inspect(stepped: &Stepped, space: ObservationSpace) -> Result<(), Fault> {
     let (envs, size) = (stepped.rewards.len(), space.numbers());
     let [observations, finals] =
         [&stepped.observations, &stepped.finals].map(|all| all.numbers(space));
-    let name = |x: f32| if x.is_nan() { "a NaN" } else { "an infinity" };
+    let name =
+        |x: f32| if x.is_nan() { "a NaN" } else { "an infinity, or more than float32 holds," };
     for index in 0..envs {
         let flaw = |rows: &[f32]| {
             let mut row = rows[index * size..][..size].iter().enumerate();

@@ -74,7 +74,7 @@ impl Sight {
 }
 
 /// Unless the key says, this is Isaac Lab's and mjlab's convention: `critic`, beside `policy` or `actor`.
-fn critic_only(model: &ModelConfig, spec: &Spec) -> Vec<String> {
+pub(crate) fn critic_only(model: &ModelConfig, spec: &Spec) -> Vec<String> {
     let has = |name: &str| spec.entries.iter().any(|entry| entry.is_among(&[name.into()]));
     let is_conventional = has("critic") && (has("policy") || has("actor"));
     model.critic_only.clone().unwrap_or(Vec::from_iter(is_conventional.then(|| "critic".into())))

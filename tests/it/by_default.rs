@@ -121,6 +121,8 @@ fn the_critics_entry_does_not_reach_the_policy() {
     });
     for keys in [["algorithm=dqn", "replay.warmup=500"], ["model.shared=true", "ppo.lr=0.01"]] {
         let sandbox = project();
+        let checked = sandbox.json(&["env", "check", "--env=by_default.py:Privileged"]);
+        assert_eq!(checked["policy_input"], "a vector of 2");
         let train = ["train", "--id=run", "--env=by_default.py:Privileged", "steps=6000"];
         sandbox.json(&[&train[..], &keys].concat());
         assert_eq!(sandbox.json(&["eval", "run", "env.kwargs.lie=true"])["return_mean"], 10.0);

@@ -178,7 +178,7 @@ fn an_algorithm_that_does_not_fit_names_one_that_does() {
     for (algorithm, env, says) in [
         ("dqn", &["env.id=Pendulum-v1"][..], ["continuous actions", "algorithm=sac"]),
         ("sac", &["env.id=CartPole-v1"], ["discrete actions", "algorithm=dqn"]),
-        ("td3", &["env.id=known_values.py:Unbounded"], ["without bounds", "algorithm=ppo"]),
+        ("td3", &["env.id=known_values.py:Unbounded"], ["lack a bound", "algorithm=ppo"]),
         (
             "dqn",
             &["env.id=environments.py:Nested", "env.kwargs.actions=multi"],

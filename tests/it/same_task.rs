@@ -116,6 +116,24 @@ fn a_level_is_taken_over_wherever_it_is_kept_unless_another_task_is_asked_for() 
 }
 
 #[test]
+fn the_copies_of_gymnasiums_batches_keep_their_level_in_any_process() {
+    for kwargs in [
+        "env.kwargs={kind: Climbing}",
+        "env.kwargs={kind: Climbing, context: spawn}",
+        "env.kwargs={kind: SavedClimbing, context: fork}",
+    ] {
+        let sandbox = project();
+        let settings = ["--env=scored.py:climbing", VECTOR, kwargs, "workers.count=1"];
+        let run = sandbox.json(&small("run", &[&settings[..], &["eval.episodes=1"]].concat()));
+        assert_returns(&run["evaluation"], 4.0);
+        sandbox.json(&["train", "--resume=run", "steps=288", "eval.episodes=0"]);
+        let lines = sandbox.json(&["logs", "export", "run"]);
+        let last = lines.as_array().unwrap().last().unwrap()["return"].as_f64().unwrap();
+        assert!((last - 4.0).abs() < 1e-9, "{kwargs}: {last}");
+    }
+}
+
+#[test]
 fn normalising_wrappers_are_frozen_at_trainings_statistics() {
     let both = "[NormalizeObservation, NormalizeReward]";
     let (around, inside) = (format!("env.wrappers={both}"), format!("env.kwargs.inside={both}"));
@@ -125,7 +143,7 @@ fn normalising_wrappers_are_frozen_at_trainings_statistics() {
         &["--env=scored.py:Far", &around, "eval.env.kwargs.max_episode_steps=99"],
         &[batch, VECTOR, &around],
         &[batch, VECTOR, &inside],
-        &[batch, VECTOR, &inside, "env.kwargs.forked=true"],
+        &[batch, VECTOR, &inside, "env.kwargs.context=fork"],
     ] {
         let sandbox = project();
         sandbox.json(&small("run", &[settings, &["steps=2048"]].concat()));

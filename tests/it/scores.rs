@@ -35,6 +35,8 @@ fn rewards_that_a_wrapper_clips_or_normalises_are_reported_whole() {
         &[batch, VECTOR, "env.wrappers=[{ClipReward: {max_reward: 1}}]"],
         &[batch, VECTOR, "env.wrappers=[NormalizeReward]"],
         &[batch, VECTOR, "env.kwargs.inside=[NormalizeReward]"],
+        &[batch, VECTOR, "env.kwargs={inside: [NormalizeReward], context: fork}"],
+        &[batch, VECTOR, "env.kwargs={inside: [NormalizeReward], context: spawn}"],
     ] {
         let sandbox = project();
         assert_eq!(trained(&sandbox, "run", settings)["return"], 70.0, "{settings:?}");
@@ -78,6 +80,7 @@ fn every_other_way_to_clip_atari_and_count_its_lives_reports_whole_games() {
         (&[own, score][..], "score"),
         (&[own, score, "env.kwargs.preprocessed=true"], "score"),
         (&[own, score, VECTOR], "score"),
+        (&[own, score, VECTOR, "env.kwargs.context=fork"], "score"),
         (&["--env=envpool:SpaceInvaders-v5", VECTOR, pool, "log.info={reward: sum}"], "reward"),
     ] {
         let sandbox = project();

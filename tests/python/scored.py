@@ -1,5 +1,6 @@
 """Environments whose wrappers change what is learnt from, and that keep the true figures in `info`."""
 
+import changing
 import gymnasium as gym
 import numpy as np
 from as_written import Cue
@@ -19,14 +20,24 @@ class Far(Cue):
         return 7.0
 
 
-def far(num_envs, inside=(), forked=False):
+def batch_of(make, count, context):
+    """In processes that are started in this way, if one is given."""
+    makers = [make] * count
+    return AsyncVectorEnv(makers, context=context) if context else SyncVectorEnv(makers)
+
+
+def climbing(num_envs, kind, context=None):
+    return batch_of(getattr(changing, kind), num_envs, context)
+
+
+def far(num_envs, inside=(), context=None):
     def make():
         env = Far()
         for name in inside:
             env = getattr(wrappers, name)(env)
         return env
 
-    return (AsyncVectorEnv if forked else SyncVectorEnv)([make] * num_envs)
+    return batch_of(make, num_envs, context)
 
 
 def recorded():
@@ -61,9 +72,9 @@ class Lives(gym.Wrapper):
         return seen, np.sign(reward), has_ended, truncated, info
 
 
-def invaders(preprocessed=False, num_envs=None):
+def invaders(preprocessed=False, num_envs=None, context=None):
     if num_envs:
-        return SyncVectorEnv([lambda: invaders(preprocessed)] * num_envs)
+        return batch_of(lambda: invaders(preprocessed), num_envs, context)
     if not preprocessed:
         return Lives(Score(gym.make("ale_py:ALE/SpaceInvaders-v5", obs_type="ram")))
     game = Score(gym.make("ale_py:ALE/SpaceInvaders-v5", frameskip=1))

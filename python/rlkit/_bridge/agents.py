@@ -11,7 +11,7 @@ from .problems import Problem, malformed_step
 from .streams import Switch
 from .suspects import LATE_MASK
 from .team import Team
-from .values import HELD, IDLE, RUNNING, TERMINATED, TRUNCATED, Array, as_reward, outcome_of
+from .values import HELD, IDLE, MASK, RUNNING, TERMINATED, TRUNCATED, Array, as_reward, outcome_of
 
 BY_AGENT = "return a dict with an entry for each agent, as PettingZoo's parallel API does"
 
@@ -57,7 +57,7 @@ class Agents(Copies):
 
     def offers_mask(self, observation: Any, info: Mapping[str, Any]) -> bool:
         infos = [own for own in info.values() if isinstance(own, Mapping)]
-        return self.team.observes_mask or any("action_mask" in own for own in infos)
+        return self.team.observes_mask or any(MASK in own for own in infos)
 
     def step(self) -> dict[str, str] | None:
         actions, ends = self.action.convert(self.actions), self.arrays["ends"]

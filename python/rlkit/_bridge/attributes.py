@@ -22,7 +22,7 @@ from .hooks import layers
 MAX_ATTRIBUTES, MAX_ITEMS, MAX_NUMBERS, MAX_DEPTH = 200, 6, 4096, 2
 SCALARS: frozenset[type] = frozenset((bool, int, float, type(None)))
 COLLECTIONS = (list, tuple, deque, dict, set, frozenset)
-DATA: tuple[type, ...] = (*SCALARS, *COLLECTIONS, str, bytes, np.ndarray, np.generic)
+DATA: tuple[type, ...] = (*SCALARS, *COLLECTIONS, str, bytes, np.ndarray, np.generic, itertools.count)
 # Gymnasium keeps these on every environment, and each reset sets them.
 GYMNASIUMS = ("_np_random", "_np_random_seed")
 
@@ -31,6 +31,8 @@ def summary(value: Any, depth: int = 0) -> Any:
     """Plain data that is the same, in any process, for the same value."""
     if type(value) in SCALARS:
         return value
+    if type(value) is itertools.count:
+        return repr(value)
     if isinstance(value, (np.ndarray, np.generic)) and not value.dtype.hasobject:
         array = np.asarray(value)
         sample = array if array.size <= MAX_NUMBERS else array.flat[:: array.size // 64]

@@ -24,7 +24,8 @@ LIBRARIES = {
 KEY = "env.autoreset"
 CHOICES = (
     "set env.autoreset=same_step if the step that ends an episode returns the next one's first "
-    "observation, next_step if the step after it does, or disabled if it waits for a `reset_mask`"
+    "observation, next_step if the step after it does, or disabled if it waits for a `reset_mask`; "
+    "`--resume` and `eval` take that key too"
 )
 
 

@@ -188,16 +188,16 @@ def saves_itself(layer: Any) -> bool:
     return hasattr(type(layer), "rlkit_save")
 
 
-def in_modules(env: Any, modules: Mapping[str, ModuleType]) -> Kept:
+def in_modules(env: Any, modules: Mapping[str, ModuleType], is_asked: bool = True) -> Kept:
     """What the user's modules and classes hold, which the copies of a process share."""
     owners: dict[str, tuple[Any, Any]] = {}
-    if not any(map(saves_itself, layers(env))):
+    if not (is_asked and any(map(saves_itself, layers(env)))):
         for label, owner, name in itertools.islice(find_globals(modules), MAX_ATTRIBUTES):
             owners.setdefault(label, (owner, []))[1].append(name)
     return Kept(with_their_objects(owners, modules))
 
 
-def kept_layers(env: Any) -> Iterator[tuple[str, Any]]:
+def kept_layers(env: Any, is_asked: bool) -> Iterator[tuple[str, Any]]:
     """Counted from the innermost, so that a label survives one more wrapper of Gymnasium's."""
     # What an Atari game's wrappers hold is of no use without that game, which a batch cannot replay.
     copies = itertools.filterfalse(is_atari, inner_copies(env))
@@ -205,16 +205,18 @@ def kept_layers(env: Any) -> Iterator[tuple[str, Any]]:
         found = [own for own in reversed(layers(one)) if hasattr(own, "__dict__")]
         found = [own for own in found if not is_stock(type(own)) or attribute_of(own)]
         for depth, layer in enumerate(found):
-            # The copies inside a batch are never asked to save themselves.
-            if index or not saves_itself(layer):
+            if index or not (is_asked and saves_itself(layer)):
                 yield f"{index}/{depth}", layer
 
 
 class Carried:
     """Those of one copy or one batch."""
 
-    def __init__(self, env: Any, modules: Mapping[str, ModuleType], shared: Kept) -> None:
-        self.layers: Owners = {label: (layer, None) for label, layer in kept_layers(env)}
+    def __init__(
+        self, env: Any, modules: Mapping[str, ModuleType], shared: Kept, is_asked: bool = True
+    ) -> None:
+        """`env` `is_asked` to save itself, as the copies inside a batch never are."""
+        self.layers: Owners = {label: (own, None) for label, own in kept_layers(env, is_asked)}
         self.modules, self.shared = modules, shared
         self.exist = bool(self.layers or shared.owners)
         # As it was made, and as its first reset left it, which had this seed.
@@ -241,6 +243,10 @@ class Carried:
         (seed, own, shared), self.unsent = self.unsent, None
         changes = self.begun.changes(own) if self.begun else []
         return json.dumps({"seed": seed, "own": changes, "shared": self.shared.changes(shared)})
+
+    def mark_now(self) -> str | None:
+        self.read()
+        return self.take_mark()
 
     def prepare(self, mark: str, reset: Callable[[int], object]) -> None:
         """Repeats the marked copy's first reset, for whatever only that one sets up."""

@@ -162,7 +162,7 @@ class Copies(Rows):
                 write(index, observation)
                 if masked:
                     self.write_mask(index, observation, info)
-                elif self.expects_no_mask and isinstance(info, dict) and "action_mask" in info:
+                elif self.expects_no_mask and isinstance(info, dict) and MASK in info:
                     self.expects_no_mask = False
                     self.warnings["late mask"] = LATE_MASK
         for index, tap in enumerate(self.taps):

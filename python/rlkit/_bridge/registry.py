@@ -44,7 +44,7 @@ def registered(name: str, folders: list[str]) -> str:
         "install the package that has it; or write your own as my_env.py:Class, or as "
         "my_module:ID if a module registers it"
     )
-    reason = "it is neither built in, nor in Gymnasium, nor in an installed package"
+    reason = f"it is neither built in, nor in Gymnasium, nor in a package of {sys.executable}"
     raise Unknown(reason, list(gymnasium.registry), hint)
 
 

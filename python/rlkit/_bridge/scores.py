@@ -85,6 +85,9 @@ def tap_copies(envs: list[Any]) -> list[Tap]:
 class BatchTap:
     """Listens to the steps of one layer of a batch."""
 
+    # Whether asking it takes as long as a step does.
+    is_dear = False
+
     def __init__(self, layer: Any, count: int) -> None:
         self.count, self.totals = count, np.zeros(count)
         self.plain_step, layer.step = layer.step, self.step

@@ -175,11 +175,13 @@ class Server:
         from .atari import take_over_batches
         from .imports import Imports
         from .loading import Maker
+        from .remote import send_envoys
         from .streams import Switch, after_import
 
         self.switch, folders = Switch(request["seed"]), request["folders"]
         pinned = Pinned(request["pinned"] or {}, folders)
         after_import("ale_py.vector_env", take_over_batches)
+        after_import("gymnasium.vector.async_vector_env", send_envoys)
         with Imports(self.switch, request["import_seed"], request["seed"]).alike():
             self.maker = Maker(request["env"], folders, pinned, request["sent"])
 

@@ -27,11 +27,12 @@ from .normalizers import Normalizers
 from .plain import Packer, unpack
 from .precision import Precision
 from .problems import Problem, malformed_step
+from .remote import RemoteTap, envoys_of
 from .rows import Rows
 from .scores import tap_batch
 from .streams import Switch
 from .suspects import LATE_MASK, NO_FINAL, is_envpool
-from .values import IDLE, TERMINATED, TRUNCATED, Array, as_array, observation_and_info
+from .values import IDLE, MASK, TERMINATED, TRUNCATED, Array, as_array, observation_and_info
 
 
 def single_spaces(env: Any, observation: Any, count: int) -> tuple[Any, Any]:
@@ -60,6 +61,12 @@ class Vector(Rows):
         self.generators: Generators | None = None
         self.carried: Carried | None = None
         self.normalizers, self.tap = Normalizers(env), tap_batch(env, self.count)
+        self.envoys, self.copies_carry = envoys_of(env), False
+        if self.envoys and any(self.envoys("hides_score")):
+            self.tap = RemoteTap(self.envoys, self.count)
+        # Only an evaluation and a save have a use for the score of half an episode.
+        self.scores_wait = self.tap and self.tap.is_dear and request["training"]
+        self.scores_wait = self.scores_wait and not self.hooks.save
         self.is_scored, self.trial_seed = self.tap is not None, request["seed"]
         # EnvPool takes its seed when it is made, and warns of any other.
         self.takes_seed = not is_envpool(env)
@@ -68,7 +75,7 @@ class Vector(Rows):
 
         observation, info = self.begin(request["seed"], tuple(request["run"]))
         super().__init__(env, single_spaces(env, observation, self.count), request)
-        has_mask = offered(info, "action_mask", self.count)[1].any()
+        has_mask = offered(info, MASK, self.count)[1].any()
         self.share(request, memory, bool(self.mask_methods or has_mask or self.observed.has_mask))
         self.progress[0] = -1
         seen = self.observed.space
@@ -89,10 +96,12 @@ class Vector(Rows):
         if carried.exist:
             self.carried = carried
             carried.after_reset(self.trial_seed)
+        if self.envoys:
+            self.copies_carry = any(self.envoys("carry", list(modules), self.trial_seed))
 
     def describe(self) -> dict[str, Any]:
-        has_marks = bool(self.hooks.save or self.carried or self.normalizers.exist)
-        return super().describe() | {"bookmarks": has_marks}
+        has_state = self.hooks.save or self.carried or self.copies_carry
+        return super().describe() | {"bookmarks": bool(has_state or self.normalizers.exist)}
 
     def begin(self, seed: int, run: tuple[int, ...]) -> tuple[Any, Any]:
         self.told = ()
@@ -134,7 +143,9 @@ class Vector(Rows):
             self.mode = shown_mode(info, ended)
 
         are_over, lost_lives = ended, None
-        if self.tap:
+        if self.scores_wait and not ended.any():
+            arrays["ends"][:], arrays["scores"][:] = False, 0
+        elif self.tap:
             are_over = arrays["ends"][:] = ended & ~(terminated & self.tap.going_on())
             lost_lives = self.tap.lost_lives() & ~(ended | idle)
             arrays["scores"][:] = self.tap.take(~idle)
@@ -225,12 +236,12 @@ class Vector(Rows):
             self.masks[rows] = self.read_masks(
                 observation if self.observed.has_mask else info, True, rows
             )
-        elif self.expects_no_mask and isinstance(info, dict) and "action_mask" in info:
+        elif self.expects_no_mask and isinstance(info, dict) and MASK in info:
             self.expects_no_mask, self.warnings["late mask"] = False, LATE_MASK
 
     def read_masks(self, info: Any, may_call: bool, rows: Any) -> Array:
         """Those of `rows`. An environment that gives none allows everything."""
-        found, has = offered(info, "action_mask", self.count)
+        found, has = offered(info, MASK, self.count)
         if self.mask_methods:
             found, has = self.mask_methods[0](), np.full(self.count, may_call)
         masks, array = np.ones(self.masks.shape, bool), as_array(found)
@@ -254,8 +265,9 @@ class Vector(Rows):
         """What `rlkit_save` gives now, and all that is kept here beside it."""
         state: dict[str, Any] = {}
         if self.carried:
-            self.carried.read()
-            state["carried"] = self.carried.take_mark()
+            state["carried"] = self.carried.mark_now()
+        if self.envoys and self.copies_carry:
+            state["copies"] = self.envoys("mark")
         if self.hooks.save:
             metrics = self.metrics and (list(self.metrics.reductions.items()), self.metrics.totals)
             counts = self.metrics and self.metrics.counts
@@ -293,6 +305,8 @@ class Vector(Rows):
     def carry_over(self, state: dict[str, Any]) -> None:
         if self.carried and "carried" in state:
             self.carried.go_back(state["carried"])
+        if self.envoys and "copies" in state:
+            self.envoys("go_back", state["copies"])
 
     def inherit(self, statistics: list[str], levels: list[Any], places: list[int]) -> None:
         """For an evaluation, which goes on from the first worker's batch."""

@@ -49,7 +49,7 @@ pub(super) fn admit(config: &Config, spec: &Spec) -> Result<()> {
     let bounded = !squash(&spec.action, true).contains(&None);
     let (has, continuous, fitting) = match spec.action {
         ActionSpace::Discrete(_) => ("discrete actions", Some(false), "dqn or algorithm=ppo"),
-        ActionSpace::Continuous { .. } if !bounded => ("actions without bounds", None, "ppo"),
+        ActionSpace::Continuous { .. } if !bounded => ("actions that lack a bound", None, "ppo"),
         ActionSpace::Continuous { .. } => {
             ("continuous actions", Some(true), "sac, algorithm=td3 or algorithm=ppo")
         }

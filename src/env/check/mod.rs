@@ -12,6 +12,7 @@ use super::gym::{OUTSIDE_SPACE, Session};
 use super::{ActionSpace, Image, Spec};
 use crate::Result;
 use crate::config::Config;
+use crate::policy::critic_only;
 use player::{Episode, PATIENCE, Player, Trajectory};
 
 /// The steps that are played again, to see whether they repeat.
@@ -65,7 +66,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         fault.error.at(format_args!("{}, step {}", config.env.id, player.steps))
     })?;
     let (spec, warnings) = (player.batch.spec().clone(), player.batch.take_warnings());
-    let built_in = || [policy_input(&spec), actions(&spec.action)];
+    let built_in = || [input(&spec, &[]), actions(&spec.action)];
     let [observation_space, action_space] = player.spaces.take().unwrap_or_else(built_in);
     let values = |figure: &dyn Fn(&Episode) -> f64| -> Vec<f64> {
         episodes.iter().map(figure).filter(|x| !x.is_nan()).collect()
@@ -80,7 +81,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         agents: spec.agents,
         autoreset: player.batch.autoreset().map_err(|fault| fault.error)?,
         observation_space,
-        policy_input: policy_input(&spec),
+        policy_input: input(&spec, &critic_only(&config.model, &spec)),
         action_space,
         masked: spec.masked,
         within_space: !warnings.contains_key(OUTSIDE_SPACE),
@@ -185,12 +186,17 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
     Ok(())
 }
 
-fn policy_input(spec: &Spec) -> String {
+/// What a network gets of an observation, without the `hidden` entries.
+fn input(spec: &Spec, hidden: &[String]) -> String {
     let image = |Image { frames, height, width, channels, .. }| {
         format!("an image, {height} high, {width} wide and {} deep", frames * channels)
     };
-    let numbers = Some(spec.observation.numbers()).filter(|&size| size > 0);
-    let parts = spec.images().into_iter().map(image);
+    let (mut images, mut numbers) = (spec.images(), spec.observation.numbers());
+    for (entry, own) in spec.placed_entries().filter(|(entry, _)| entry.is_among(hidden)) {
+        images.retain(|&image| entry.image != Some(image));
+        numbers -= own.len();
+    }
+    let (parts, numbers) = (images.into_iter().map(image), Some(numbers).filter(|&size| size > 0));
     Vec::from_iter(parts.chain(numbers.map(|size| format!("a vector of {size}")))).join("; ")
 }
 

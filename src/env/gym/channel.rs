@@ -47,6 +47,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "precision",
     "problems",
     "registry",
+    "remote",
     "replay",
     "rows",
     "scores",
