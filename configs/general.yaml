@@ -2,4 +2,4 @@
 steps: 1_000_000
 env: {id: CartPole-v1}
 workers: {count: 2, envs: 8, rollout: 128, merge: gradients}
-ppo: {minibatch: 128, lr: 6.0e-4, value_coef: 0.25}
+ppo: {minibatch: 128, value_coef: 0.25}

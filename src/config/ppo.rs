@@ -18,8 +18,8 @@ section! {
         epochs: Option<usize> = None,
         /// Samples per update, across all workers.
         minibatch: usize = 128,
-        /// Adam's learning rate.
-        lr: f64 = 6e-4,
+        /// Adam's learning rate. `None` is 6e-4, or 1.2e-3 with a CNN.
+        lr: Option<f64> = None,
         /// How the learning rate changes.
         schedule: Schedule = Schedule::Linear,
         /// The weight of the entropy bonus.
@@ -53,6 +53,16 @@ impl PpoConfig {
     /// `epochs`. A CNN soon learns a round's samples by heart, noise and all.
     pub(crate) fn passes(&self, has_cnn: bool) -> usize {
         self.epochs.unwrap_or(if has_cnn { 2 } else { 10 })
+    }
+
+    /// `lr`. A CNN makes up for its fewer passes with longer steps.
+    pub(crate) fn rate(&self, has_cnn: bool) -> f64 {
+        self.lr.unwrap_or(if has_cnn { 1.2e-3 } else { 6e-4 })
+    }
+
+    /// With the numbers that a null `epochs` and `lr` stand for.
+    pub(crate) fn spelt_out(&self, has_cnn: bool) -> Self {
+        Self { epochs: Some(self.passes(has_cnn)), lr: Some(self.rate(has_cnn)), ..self.clone() }
     }
 
     /// `target_kl`, if it is kept in this way.

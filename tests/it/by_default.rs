@@ -79,8 +79,7 @@ fn stacked_colour_frames_get_a_cnn() {
             std::fs::read(sandbox.path("runs/run/checkpoints/000020480.safetensors")).unwrap();
         let tensors = safetensors::SafeTensors::deserialize(&file).unwrap();
         assert_eq!(tensors.tensor("policy.conv0.weight").unwrap().shape(), [32, 12, 8, 8]);
-        // Short of the best, 10: among three older squares, one in a hundred is still missed.
-        assert!(found > 9.7, "{found}");
+        assert!(found >= 9.95, "{found}");
     });
 }
 

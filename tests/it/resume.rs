@@ -190,7 +190,7 @@ fn a_named_run_is_safe_to_start_again() {
     assert!(
         sandbox
             .refusal(&[&job[..], &["ppo.lr=0.5"]].concat())
-            .contains("`ppo.lr` from 0.0006 to 0.5")
+            .contains("`ppo.lr` from null to 0.5")
     );
     assert_eq!(sandbox.read("runs/job/log.yaml"), log);
 }

@@ -17,7 +17,8 @@ impl Ppo {
     pub(super) fn round(&mut self, metrics: &mut Metrics) -> Result<u64, Setback> {
         let (started, before) = (Instant::now(), self.shared.clone());
         let (config, workers) = (&self.plan.config, &mut *self.transport);
-        let lr = config.scheduled(config.ppo.lr, config.ppo.schedule, before.step);
+        let lr = config.ppo.rate(self.plan.model.spec.observation.has_pixels());
+        let lr = config.scheduled(lr, config.ppo.schedule, before.step);
         // Each worker collects, and then learns by itself or with all the others.
         let replies = match config.workers.merge {
             Merge::Weights => workers.call(&|_| Command::Round(before.clone(), lr as f32))?,

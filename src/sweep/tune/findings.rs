@@ -115,7 +115,9 @@ impl Search {
 
     /// The keys that `tested` changes, each with the user's own value and its new one.
     pub fn changes<'a>(&self, tested: &'a Tested) -> Vec<(&'a str, Value, &'a Value)> {
-        let own = self.own.to_json();
+        let mut own = self.own.clone();
+        own.ppo = own.ppo.spelt_out(self.plan.has_cnn);
+        let own = own.to_json();
         let before = |key| value_at(&own, key).cloned().unwrap_or_default();
         let all = tested.overrides.iter().map(|(key, after)| (key.as_str(), before(key), after));
         all.filter(|(_, before, after)| before != *after).collect()

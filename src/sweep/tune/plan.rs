@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::space::Dimension;
 use super::{defaults, sampler};
 use crate::config::Config;
-use crate::env::{ActionSpace, Source, batch};
+use crate::env::{ActionSpace, Source, Spec, batch};
 use crate::math::random::{Purpose, stream};
 use crate::run::{self, SEARCH_FILE};
 use crate::sweep::base::Base;
@@ -63,6 +63,9 @@ pub(crate) struct Plan {
     /// How many of those, from the first, `--search` gave. The rest were the algorithm's own.
     #[serde(default)]
     named: Option<usize>,
+    /// Whether the policy has a CNN, on which some defaults depend.
+    #[serde(default)]
+    pub has_cnn: bool,
     pub budget: Budget,
     /// How many seeds the reported figures come from.
     pub seeds: usize,
@@ -111,7 +114,8 @@ impl Plan {
             Parent::named(runs_dir, name.as_ref())
                 .map_err(|error| own.locate(&["init_from"], error))?;
         }
-        let is_continuous = matches!(try_environment(&own)?, ActionSpace::Continuous { .. });
+        let spec = try_environment(&own)?;
+        let is_continuous = matches!(spec.action, ActionSpace::Continuous { .. });
         for argument in defaults::space(&own, is_continuous).iter().filter(|_| !only) {
             let dimension = Dimension::parse(argument, &own)?;
             if !base.holds(&dimension.key) && space.iter().all(|asked| asked.key != dimension.key) {
@@ -138,6 +142,7 @@ impl Plan {
             base,
             space,
             named: Some(search.len()),
+            has_cnn: spec.observation.has_pixels(),
             budget,
             seeds,
             output: None,
@@ -209,8 +214,8 @@ impl Plan {
 }
 
 /// Gives its actions.
-pub(super) fn try_environment(config: &Config) -> Result<ActionSpace> {
-    Ok(Source::default().open(&batch::Request::new(config, &[0]))?.spec().action.clone())
+pub(super) fn try_environment(config: &Config) -> Result<Spec> {
+    Ok(Source::default().open(&batch::Request::new(config, &[0]))?.spec().clone())
 }
 
 /// A large minibatch may fit only with a long rollout, so a value is also tried among other settings.
