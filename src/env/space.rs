@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::ModelConfig;
 use crate::math::distribution::Distribution;
 
 /// The shape of one observation.
@@ -300,6 +301,15 @@ impl Spec {
             *end += if entry.image.is_some() { 0 } else { entry.size() };
             Some((entry, start..*end))
         })
+    }
+
+    /// The entries that the policy does not see. Unless `model.critic_only` says, this is Isaac Lab's and
+    /// mjlab's convention: `critic`, beside `policy` or `actor`.
+    pub fn critic_only(&self, model: &ModelConfig) -> Vec<String> {
+        let has = |name: &str| self.entries.iter().any(|entry| entry.is_among(&[name.into()]));
+        let is_conventional = has("critic") && (has("policy") || has("actor"));
+        let convention = Vec::from_iter(is_conventional.then(|| "critic".into()));
+        model.critic_only.clone().unwrap_or(convention)
     }
 
     /// What python/rlkit/_bridge/entries.py needs to lay observations out in this way again.

@@ -21,7 +21,7 @@ pub(crate) use model::{Model, add_trunk, squash};
 pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};
 pub(crate) use runner::Runner;
-pub(crate) use sight::{Sight, check_sight, critic_only};
+pub(crate) use sight::{Sight, check_sight};
 
 use crate::Result;
 use crate::config::Config;

@@ -25,7 +25,7 @@ impl Sight {
 
     /// All but `model.critic_only`.
     pub fn of_policy(architecture: &Architecture, spec: &Spec, model: &ModelConfig) -> Self {
-        let hidden = critic_only(model, spec);
+        let hidden = spec.critic_only(model);
         let is_seen = |entry: &Entry| !entry.is_among(&hidden);
         if spec.entries.iter().all(is_seen) {
             return Self::whole(architecture);
@@ -73,13 +73,6 @@ impl Sight {
     }
 }
 
-/// Unless the key says, this is Isaac Lab's and mjlab's convention: `critic`, beside `policy` or `actor`.
-pub(crate) fn critic_only(model: &ModelConfig, spec: &Spec) -> Vec<String> {
-    let has = |name: &str| spec.entries.iter().any(|entry| entry.is_among(&[name.into()]));
-    let is_conventional = has("critic") && (has("policy") || has("actor"));
-    model.critic_only.clone().unwrap_or(Vec::from_iter(is_conventional.then(|| "critic".into())))
-}
-
 /// Refuses `model` keys that do not fit the observation.
 pub(crate) fn check_sight(config: &Config, spec: &Spec) -> Result<()> {
     let (model, id) = (&config.model, one_line(&config.env.id));
@@ -100,7 +93,7 @@ pub(crate) fn check_sight(config: &Config, spec: &Spec) -> Result<()> {
             format!("`{key}` names `{}`, but {id} observes no such entry", one_line(unknown));
         return Err(config.refuse(&[key], problem).hint(hint));
     }
-    let hidden = critic_only(model, spec);
+    let hidden = spec.critic_only(model);
     let mut seen = spec.entries.iter().filter(|entry| !entry.is_among(&hidden));
     if !hidden.is_empty() && seen.all(|entry| entry.size() == 0) {
         let problem = "`model.critic_only` leaves the policy nothing to see";

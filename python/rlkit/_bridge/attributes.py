@@ -22,7 +22,15 @@ from .hooks import layers
 MAX_ATTRIBUTES, MAX_ITEMS, MAX_NUMBERS, MAX_DEPTH = 200, 6, 4096, 2
 SCALARS: frozenset[type] = frozenset((bool, int, float, type(None)))
 COLLECTIONS = (list, tuple, deque, dict, set, frozenset)
-DATA: tuple[type, ...] = (*SCALARS, *COLLECTIONS, str, bytes, np.ndarray, np.generic, itertools.count)
+DATA: tuple[type, ...] = (
+    *SCALARS,
+    *COLLECTIONS,
+    str,
+    bytes,
+    np.ndarray,
+    np.generic,
+    itertools.count,
+)
 # Gymnasium keeps these on every environment, and each reset sets them.
 GYMNASIUMS = ("_np_random", "_np_random_seed")
 

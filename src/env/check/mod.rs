@@ -12,7 +12,6 @@ use super::gym::{OUTSIDE_SPACE, Session};
 use super::{ActionSpace, Image, Spec};
 use crate::Result;
 use crate::config::Config;
-use crate::policy::critic_only;
 use player::{Episode, PATIENCE, Player, Trajectory};
 
 /// The steps that are played again, to see whether they repeat.
@@ -81,7 +80,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         agents: spec.agents,
         autoreset: player.batch.autoreset().map_err(|fault| fault.error)?,
         observation_space,
-        policy_input: input(&spec, &critic_only(&config.model, &spec)),
+        policy_input: input(&spec, &spec.critic_only(&config.model)),
         action_space,
         masked: spec.masked,
         within_space: !warnings.contains_key(OUTSIDE_SPACE),
