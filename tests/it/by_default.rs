@@ -68,7 +68,7 @@ fn a_reading_in_nanoamps_is_seen() {
 
 #[test]
 fn a_dim_picture_is_seen() {
-    assert_returns("DimPicture", &["steps=2e4"], 9.8..);
+    assert_returns("DimPicture", &["steps=2e4"], 10.0..=10.0);
 }
 
 #[test]
@@ -92,6 +92,20 @@ fn a_reward_that_comes_at_the_next_turn_counts() {
 fn ppo_acts_within_bounds_far_from_one() {
     assert_returns("Orders", &["steps=1e5"], 8.0..);
     assert_returns("as_written.py:Setpoint", &["steps=1e5"], 9.0..);
+}
+
+#[test]
+fn environments_as_people_write_them_get_their_best_return() {
+    for (task, keys, best) in [
+        ("NoneAtEnd", &[][..], 10.0),
+        ("RowObservation", &[], 10.0),
+        ("NoneInfo", &[], 10.0),
+        ("PopsConfig", &["env.kwargs.config.prize=5"], 50.0),
+        ("Slot", &["env.index_kwarg=index", "eval.every=1e4"], 10.0),
+    ] {
+        let keys = [&["steps=2e4"], keys].concat();
+        assert_returns(&format!("as_written.py:{task}"), &keys, best..=best);
+    }
 }
 
 #[test]
