@@ -9,6 +9,5 @@ ppo:
   epochs: 8
   minibatch: 256
   lr: 1.0e-3
-  entropy: 0.01
   value_coef: 0.5
   max_grad_norm: 0.5
