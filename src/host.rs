@@ -1,13 +1,14 @@
 //! The program that runs this binary as its child: a sweep, or Python's `rlkit.train`.
 //!
-//! It holds the child's stdin. Closing that asks the child to save and stop, and the kernel closes it
-//! however the program ends, so no child trains on without it.
+//! It holds the child's stdin, and closing that asks the child to save and stop. So does the program's
+//! end, however it comes, so no child trains on without it.
 //!
 //! Python first writes one line of JSON there, a [`Host`]. Each line on stdout is then JSON too: any
 //! `began` and `bar` messages, and last an `error` or what `--json` prints.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -18,6 +19,9 @@ use crate::{Error, Result};
 
 /// What the `env.id` starts with of a class or function that has no name to be imported by.
 pub(crate) const PREFIX: &str = "python::";
+
+/// How often to look whether the parent is still there.
+const PARENT_MILLISECONDS: i32 = 200;
 
 static HOST: OnceLock<Host> = OnceLock::new();
 
@@ -54,10 +58,19 @@ pub(crate) fn tell(message: Value) {
     }
 }
 
-/// Turns the end of stdin into SIGTERM.
+/// Turns the end of stdin, or of the parent process, into SIGTERM. A process that the parent has
+/// forked may hold stdin open after it.
 pub(crate) fn stop_with_input() -> Result<()> {
-    let wait = || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    let parent = parent_id();
+    let wait = move || {
+        let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
+        while parent_id() == parent {
+            // SAFETY: `input` is one valid entry.
+            let is_ready = unsafe { libc::poll(&mut input, 1, PARENT_MILLISECONDS) } > 0;
+            if is_ready && !io::stdin().read(&mut [0; 256]).is_ok_and(|count| count > 0) {
+                break;
+            }
+        }
         let _ = signal_hook::low_level::raise(libc::SIGTERM);
     };
     let started = std::thread::Builder::new().spawn(wait);

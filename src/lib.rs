@@ -25,6 +25,7 @@ mod python;
 mod replay;
 mod rope;
 mod run;
+mod secret;
 mod self_check;
 mod sweep;
 mod terminal;

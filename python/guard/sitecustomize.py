@@ -22,6 +22,22 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 with open(os.path.join(HERE, "rlkit-path"), "rb") as file:
     RLKIT = file.read()
 
+# The files that `tempfile` has made, here or in a parent, and the variable that tells children of them.
+INHERITED = "_RLKIT_TEMPORARY_FILES"
+TEMPORARY = dict.fromkeys(os.environ.get(INHERITED, "").split(os.pathsep))
+MOST_INHERITED = 100
+INSTALLED = ("site-packages", "dist-packages", "__pycache__", ".dist-info", ".egg-info")
+PIPS = ("pip-build-", "pip-install-", "pip-req-", "pip-wheel-", "pip-target-", "pip-unpack-")
+
+
+def is_no_result(real: str) -> bool:
+    """Whether it is Python's, pip's or the kernel's, where a version would be in the way."""
+    folder = os.path.dirname(real)
+    if any(part.endswith(INSTALLED) or part.startswith(PIPS) for part in folder.split(os.sep)):
+        return True
+    is_command = os.path.basename(folder) == "bin" and os.path.exists(f"{folder}/../pyvenv.cfg")
+    return is_command or real in TEMPORARY or real.startswith(("/proc/", "/sys/"))
+
 
 def keep(path: Any) -> None:
     """Raises if the content cannot be kept, which stops the write that would have destroyed it."""
@@ -30,9 +46,7 @@ def keep(path: Any) -> None:
         found = os.stat(real)
     except (OSError, TypeError, ValueError):
         return
-    is_bytecode = os.path.basename(os.path.dirname(real)) == "__pycache__"
-    is_kernel = real.startswith(("/proc/", "/sys/"))
-    if not stat.S_ISREG(found.st_mode) or found.st_size == 0 or is_bytecode or is_kernel:
+    if not stat.S_ISREG(found.st_mode) or found.st_size == 0 or is_no_result(real):
         return
     # The answer comes by pipe, since a script that ignores SIGCHLD gets no exit status.
     reader, writer = os.pipe()
@@ -88,6 +102,13 @@ def before_rename(source: str, target: str) -> None:
         keep(target)
 
 
+def is_editing_in_place() -> bool:
+    """`fileinput` moves the file aside, writes a new one, and deletes the old."""
+    caller = sys._getframe(1).f_back
+    is_fileinput = caller is not None and caller.f_globals.get("__name__") == "fileinput"
+    return is_fileinput and caller is not None and caller.f_code.co_name == "_readline"
+
+
 def audit(event: str, arguments: tuple[Any, ...]) -> None:
     """pathlib, shutil, NumPy, Pillow and matplotlib all come down to these events."""
     if event == "open":
@@ -98,6 +119,18 @@ def audit(event: str, arguments: tuple[Any, ...]) -> None:
     elif event == "os.rename":
         source, target, source_folder, target_folder = arguments
         before_rename(locate(source, source_folder), locate(target, target_folder))
+        if is_editing_in_place():
+            keep(source)
+    elif event == "os.remove":
+        # That is a backup of the user's own, which has the name that `fileinput` is about to use.
+        if is_editing_in_place():
+            keep(arguments[0])
+        if not os.path.islink(path := locate(*arguments)):
+            TEMPORARY.pop(os.path.realpath(path), None)
+    elif event == "tempfile.mkstemp":
+        # Any file that has this name already is another's, and a new name will be tried.
+        if not os.path.lexists(path := os.fsdecode(arguments[0])):
+            TEMPORARY[os.path.realpath(path)] = None
     elif event == "os.truncate":
         path = path_of(arguments[0]) if isinstance(arguments[0], int) else arguments[0]
         if os.path.isfile(path) and arguments[1] < os.path.getsize(path):
@@ -116,20 +149,97 @@ class GuardedOpen:
         return GuardedOpen.original(path, flags, mode, dir_fd=dir_fd)
 
 
-def guard_torch(serialization: Any) -> None:
-    """`torch.save` opens its file from C++, where Python's audit events do not reach."""
-    import functools
+class Writer:
+    """A function or a class that opens its file from native code, where no audit event reaches."""
 
-    original = serialization.save
+    def __init__(
+        self, name: str, place: int, keyword: str, mode: str = "", default: str = ""
+    ) -> None:
+        """The path is the argument at `place`, or by `keyword`. If there is a `mode`, that follows."""
+        self.name, self.place, self.keyword, self.mode, self.default = (
+            name,
+            place,
+            keyword,
+            mode,
+            default,
+        )
 
-    @functools.wraps(original)
-    def save(obj: Any, f: Any, *arguments: Any, **options: Any) -> Any:
-        keep(f)
-        return original(obj, f, *arguments, **options)
+    def before(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+        path, mode = (*arguments[self.place :], None, None)[:2]
+        mode = options.get(self.mode, mode or self.default) if self.mode else "w"
+        if mode in ("w", "wb", "ws"):
+            keep(options.get(self.keyword, path))
 
-    serialization.save = save
-    if vars(sys.modules["torch"]).get("save") is original:
-        vars(sys.modules["torch"])["save"] = save
+    def guard(self, module: Any) -> None:
+        import functools
+
+        *path, name = self.name.split(".")
+        owner = functools.reduce(lambda at, key: getattr(at, key, None), path, module)
+        original: Any = getattr(owner, name, None)
+        if not callable(original):
+            return
+
+        def guarded(*arguments: Any, **options: Any) -> Any:
+            self.before(arguments, options)
+            return original(*arguments, **options)
+
+        if not issubclass(type(original), type):
+            return setattr(owner, name, functools.wraps(original)(guarded))
+
+        class Guarded(type):
+            """A native class cannot be changed, so a subclass stands in for it."""
+
+            def __call__(cls, *arguments: Any, **options: Any) -> Any:
+                if cls.__base__ is original:
+                    return guarded(*arguments, **options)
+                return super().__call__(*arguments, **options)
+
+            def __instancecheck__(cls, value: Any) -> bool:
+                return (
+                    isinstance(value, cls.__bases__)
+                    if cls.__base__ is original
+                    else super().__instancecheck__(value)
+                )
+
+        setattr(owner, name, Guarded(name, (original,), {"__module__": original.__module__}))
+
+
+SERIALIZE = Writer("serialize_file", 1, "filename")
+# By the module that has them.
+WRITERS = {
+    "cv2": [Writer(name, 0, "filename") for name in ("imwrite", "imwritemulti", "VideoWriter")],
+    "h5py": [Writer("File.__init__", 1, "name", "mode", "r")],
+    "polars": [
+        Writer(f"DataFrame.write_{kind}", 1, "file")
+        for kind in ("csv", "ipc", "json", "ndjson", "parquet")
+    ],
+    "pyarrow": [
+        Writer("OSFile", 0, "path", "mode", "r"),
+        Writer("output_stream", 0, "source"),
+        Writer("create_memory_map", 0, "path"),
+        Writer("RecordBatchFileWriter.__init__", 1, "sink"),
+        Writer("RecordBatchStreamWriter.__init__", 1, "sink"),
+    ],
+    "pyarrow.csv": [Writer("write_csv", 1, "output_file"), Writer("CSVWriter", 0, "sink")],
+    "pyarrow.feather": [Writer("write_feather", 1, "dest")],
+    "pyarrow.orc": [Writer("ORCWriter.__init__", 1, "where")],
+    "pyarrow.parquet": [Writer("ParquetWriter.__init__", 1, "where")],
+    "safetensors": [SERIALIZE],
+    # Each has bound the name by itself, if it was imported before the guard.
+    "safetensors.numpy": [SERIALIZE],
+    "safetensors.torch": [SERIALIZE],
+    "tables": [Writer("File.__init__", 1, "filename", "mode", "r")],
+    "torch": [
+        Writer("_C.PyTorchFileWriter.__init__", 1, ""),
+        Writer("_C.ScriptModule.save", 1, "filename"),
+        Writer("_C.ScriptFunction.save", 1, "filename"),
+    ],
+}
+
+
+def guard_writers(module: ModuleType) -> None:
+    for writer in WRITERS[module.__name__]:
+        writer.guard(module)
 
 
 def guard_subprocess(subprocess: Any) -> None:
@@ -143,8 +253,14 @@ def guard_subprocess(subprocess: Any) -> None:
         env: Any = os.environ if options.get("env") is None else options["env"]
         key = b"PYTHONPATH" if b"PYTHONPATH" in list(env) else "PYTHONPATH"
         folders = os.fsdecode(env.get(key, "")).split(os.pathsep)
-        if folders[0] != HERE and len(arguments) < 12:
-            options["env"] = {**env, key: os.pathsep.join([HERE, *filter(None, folders)])}
+        if len(arguments) < 12:
+            folders = (
+                [HERE, *(own for own in folders if own not in ("", HERE))]
+                if folders[0] != HERE
+                else folders
+            )
+            temporary = os.pathsep.join(list(TEMPORARY)[-MOST_INHERITED:])
+            options["env"] = {**env, key: os.pathsep.join(folders), INHERITED: temporary}
         original(*arguments, **options)
 
     subprocess.Popen.__init__ = start
@@ -172,7 +288,7 @@ class AfterImport:
             def execute_and_patch(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:
-                    self.patches[name](module)
+                    self.patches[name](sys.modules.get(name, module))
 
             loader.exec_module = execute_and_patch
         return spec
@@ -197,7 +313,7 @@ if os.open in os.supports_dir_fd:
     os.supports_dir_fd.add(guarded_open)
 os.open = guarded_open
 sys.meta_path.insert(
-    0, AfterImport({"torch.serialization": guard_torch, "subprocess": guard_subprocess})
+    0, AfterImport(dict.fromkeys(WRITERS, guard_writers) | {"subprocess": guard_subprocess})
 )
 if __name__ == "sitecustomize":
     run_hidden_sitecustomize()

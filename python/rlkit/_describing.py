@@ -1,5 +1,5 @@
-"""What a log records of an environment that has no file: its source, and a digest that also covers
-the values that it uses. Runs with different digests are never seeds of one experiment.
+"""What a log records of an environment that is not just its files: its source, and a digest that also
+covers the values that it uses. Runs with different digests are never seeds of one experiment.
 """
 
 from __future__ import annotations
@@ -7,61 +7,26 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-import hashlib
-import json
-import random
-from types import CodeType, FunctionType, ModuleType
+import keyword
+import sys
+from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ._packing import Packer, Route, Unstorable
-from ._sources import Sources, methods
-
-# Their states come and go, as seeds do.
-GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+from ._changes import Change
+from ._fingerprints import Fingerprints
+from ._listing import Listing
+from ._native import Error
+from ._packing import Unstorable
+from ._sources import find_class, find_function
 
 
 def innermost(creator: Any) -> Any:
     while isinstance(creator, functools.partial):
         creator = creator.func
     return creator if hasattr(creator, "__name__") else type(creator)
-
-
-class Fingerprints(Packer):
-    """Takes any object by the parts that a pickle would have, but in a form that does not vary."""
-
-    def __init__(self, sources: Sources) -> None:
-        super().__init__()
-        self.sources = sources
-
-    def other(self, value: Any, route: Route) -> Any:
-        if isinstance(value, (FunctionType, type, ModuleType)):
-            if getattr(value, "__module__", None) == self.sources.home:
-                name = value.__name__ if value.__name__.isidentifier() else None
-                self.sources.add(name or "_".join(filter(str.isidentifier, map(str, route))), value)
-            return value.__name__
-        if isinstance(value, CodeType):
-            return self.each([value.co_code, value.co_names, value.co_consts], route)
-        try:
-            parts = () if isinstance(value, GENERATORS) else value.__reduce_ex__(4)
-        except Exception:  # noqa: BLE001 - the pickle that is sent has its own way, or says why not
-            parts = ()
-        return [type(value).__name__, self.each(parts[1:3], route)]
-
-    def of(self, name: str, value: Any) -> Any:
-        try:
-            return self.value(value, (name,))
-        except Unstorable:
-            return None
-
-    def of_code(self, thing: FunctionType | type) -> Any:
-        """What its source may not show: a class's values can be set later, and a source be missing."""
-        functions = methods(thing) if isinstance(thing, type) else [thing]
-        code = [own.__code__ for own in functions] if self.sources.missing else []
-        own = {key: value for key, value in vars(thing).items() if not key.startswith("_")}
-        data = {key: value for key, value in own.items() if not hasattr(value, "__get__")}
-        return self.of(thing.__name__, [code, data])
 
 
 def is_shown(value: Any, depth: int = 0) -> bool:
@@ -73,29 +38,70 @@ def is_shown(value: Any, depth: int = 0) -> bool:
     return value is None or isinstance(value, (int, float, np.number, enum.Enum))
 
 
-def describe(creators: list[Any]) -> dict[str, Any]:
-    if not creators:
-        return {"source": None, "digest": "", "texts": {}}
-    sources = Sources(innermost(creators[0]).__module__)
-    for creator in creators:
-        inner = innermost(creator)
-        sources.add(inner.__name__ if inner.__name__.isidentifier() else "env", inner)
-        if isinstance(creator, functools.partial):
-            sources.values |= creator.keywords | {f"_{at}": x for at, x in enumerate(creator.args)}
-        elif creator is not inner:
-            sources.values |= getattr(creator, "__dict__", {})
+def line_for(name: str, value: Any) -> str:
+    return f"{name} = {value}" if is_shown(value) else f"# {name}: {type(value).__name__}"
 
-    # A value may lead to more code, and that to more values.
-    packer, values, code = Fingerprints(sources), dict[str, Any](), list[Any]()
-    while len(values) + len(code) < len(sources.values) + len(sources.defined):
-        code += [packer.of_code(thing) for thing in sources.defined[len(code) :]]
-        new = sorted(sources.values.keys() - values.keys())
-        values |= {name: packer.of(name, sources.values[name]) for name in new}
-    source = sources.text()
-    for name, value in sorted(sources.values.items()):
-        source += (
-            f"{name} = {value}\n" if is_shown(value) else f"# {name}: {type(value).__name__}\n"
-        )
-    parts = [json.dumps([source, values, code]).encode(), *packer.files.values()]
-    digest = hashlib.sha256(b"".join(parts)).hexdigest()
-    return {"source": source, "digest": digest, "texts": sources.texts}
+
+def describe(
+    creators: list[Any],
+    settings: dict[str, Any],
+    changes: list[Change],
+    is_imported: Callable[[str], bool],
+) -> dict[str, Any]:
+    """`settings` are what their ids were registered with."""
+    if not (creators or settings or changes):
+        return {"source": None, "digest": "", "texts": {}}
+    prints = Fingerprints(is_imported)
+    given = dict(settings)
+    for change in changes:
+        given[change.label] = change.value[0] if change.value else "<deleted>"
+    try:
+        digests = [prints.digest(own, "env") for own in creators] + [prints.digest(given)]
+    except (Unstorable, RecursionError) as error:
+        raise Error(f"cannot tell this environment from others: {error}") from None
+    for creator in creators:
+        if isinstance(creator, functools.partial):
+            given |= creator.keywords | {f"_{at}": own for at, own in enumerate(creator.args)}
+        elif creator is not innermost(creator):
+            given |= getattr(creator, "__dict__", {})
+    listing, texts = list_code(prints)
+    source = listing.text() + "".join(f"{line}\n" for line in list_values(prints, given))
+    return {"source": source, "digest": prints.digest(digests), "texts": texts}
+
+
+def list_code(prints: Fingerprints) -> tuple[Listing, dict[str, str]]:
+    """Also gives the texts that it is from, by file."""
+    listing, texts = Listing(), {}
+    for thing, name in sorted(
+        list(prints.met.items())[::-1], key=lambda own: not isinstance(own[0], type)
+    ):
+        if isinstance(thing, ModuleType):
+            continue
+        module = getattr(thing, "__globals__", {}).get("__name__", thing.__module__)
+        if prints.is_imported(module):
+            continue
+        found = find_class(thing) if isinstance(thing, type) else find_function(thing.__code__)
+        if found is None:
+            listing.parts.append(f"# Python had no source for {thing.__qualname__}.")
+            continue
+        texts[found.file] = found.text
+        if isinstance(thing, type):
+            listing.add_class(
+                found, getattr(sys.modules.get(module), "__dict__", {}), lambda _: True
+            )
+        else:
+            name = name if name.isidentifier() and not keyword.iskeyword(name) else "env"
+            listing.add_function(name, found, thing.__globals__)
+    return listing, texts
+
+
+def list_values(prints: Fingerprints, given: dict[str, Any]) -> list[str]:
+    """Closures may have different values under one name, and then each says whose it is."""
+    lines = {name: line_for(name, value) for name, value in given.items()}
+    for name, value, owner in prints.values:
+        if isinstance(value, (FunctionType, type, ModuleType)) or hasattr(type(value), "__get__"):
+            continue
+        name = name if isinstance(owner, FunctionType) else f"{owner.__name__}.{name}"
+        if lines.setdefault(name, line := line_for(name, value)) != line:
+            lines[f"{name} {len(lines)}"] = f"{line}  # in {prints.met.get(owner, owner.__name__)}"
+    return [lines[name] for name in sorted(lines)]

@@ -7,22 +7,28 @@ import inspect
 import json
 import linecache
 import os
+import pickle
+import random
 import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
-from . import _native
-from ._bridge.snapshot import short_name, source_of
-from ._child import AnyPath, run_command
-from ._native import Error
-from ._packing import Packer, Unstorable
-from ._sources import PACKS, Sources, is_users
-from ._unpacking import GLOBALS, STYLE, decode, read_array
+import numpy as np
 
-SOURCE, ARGUMENTS = "source.py", "arguments.json"
+from . import _native
+from ._capture import Capture
+from ._child import AnyPath, run_command
+from ._listing import PACKS
+from ._native import Error
+from ._objects import PACKING, Made
+from ._packing import Unstorable, to_json
+from ._reads import Reads
+from ._redrawing import GLOBALS, OBJECTS, STYLE
+from ._unpacking import Decoder, read_array
+
+ARGUMENTS = "arguments.json"
 # matplotlib's settings that are about this machine, and not about the picture.
 NO_STYLE = ("animation.", "backend", "interactive", "keymap.", "savefig.directory", "webagg.")
 
@@ -36,9 +42,9 @@ def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
         @rlkit.packplot
         def draw(x, y, filename): ...
 
-    The function saves its picture as `filename`. What was there before is kept as a version. The
-    helpers, imports and globals that it uses are packed too. An argument that only a pickle could
-    store raises `rlkit.Error`, after the picture has been saved.
+    The function saves its picture as `filename`. What was there before is kept as a version. What it
+    reads of helpers, classes, modules and globals is packed too, as it is at the call. Whatever cannot
+    be stored faithfully, or looks like a secret, raises `rlkit.Error` after the picture has been saved.
     """
     signature, name = inspect.signature(function), function.__name__
     kinds = {parameter.kind: key for key, parameter in signature.parameters.items()}
@@ -67,17 +73,18 @@ def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             # Before the call, which may change them.
             last = Path(path).name
             arguments["filename"] = last if isinstance(path, str) else Path(last)
-            call = Call(function, arguments, defaults)
+            call = Call(function, positional, named, arguments, defaults)
         except Unstorable as unstorable:
             call = unstorable
         pictures = [Picture(own) for own in places(path)]
+        earlier = drawn_so_far()
         result = function(*positional, **named)
         saved = next((picture for picture in pictures if picture.has_changed()), None)
         if isinstance(call, Unstorable):
             outcome = (
                 f"{saved.path} is saved, but carries nothing" if saved else "nothing is packed"
             )
-            raise Error(f"the argument {call}; {outcome}")
+            raise Error(f"{call}; {outcome}")
         if saved is None:
             raise Error(
                 f"`{name}` did not save a picture as {path}\n  give its whole path as `filename`"
@@ -86,8 +93,12 @@ def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             call.pack_into(saved)
         except Error as error:
             raise Error(f"{saved.path} is saved, but carries nothing: {error}") from None
+        if earlier & drawn_so_far():
+            problem = "has what was in pyplot's figure before the call, which a redraw will not"
+            warnings.warn(f"{saved.path} {problem}; begin with `plt.figure()`", stacklevel=2)
         return result
 
+    PACKING[draw] = function
     return draw
 
 
@@ -118,38 +129,67 @@ class Picture:
         return self.stamp() not in (None, self.before)
 
 
+def drawn_so_far() -> set[Any]:
+    """The axes of pyplot's current figure."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    return set(pyplot.gcf().axes) if pyplot and pyplot.get_fignums() else set()
+
+
+def random_states() -> dict[Any, Any]:
+    """Those of the global generators, by the function that sets each."""
+    states = {random.setstate: random.getstate(), np.random.set_state: np.random.get_state()}
+    if torch := sys.modules.get("torch"):
+        states[torch.set_rng_state] = torch.get_rng_state()
+    return states
+
+
+def is_same_state(a: Any, b: Any) -> bool:
+    return bool(a.equal(b)) if hasattr(a, "equal") else pickle.dumps(a) == pickle.dumps(b)
+
+
 class Call:
     """All that it takes to make a call again."""
 
-    def __init__(self, function: Any, arguments: dict[str, Any], defaults: set[str]) -> None:
+    def __init__(
+        self,
+        function: Any,
+        positional: tuple[Any, ...],
+        named: dict[str, Any],
+        arguments: dict[str, Any],
+        defaults: set[str],
+    ) -> None:
         self.name = function.__name__ if function.__name__.isidentifier() else "draw"
-        self.packer, self.sources = Packer(), Sources(function.__module__)
-        self.sources.add(self.name, function)
-        self.lost = [f"Python has no source for `{name}`" for name in self.sources.missing]
-        stored = {}
+        _native.learn_secrets()
+        reads = Reads()
+        reads.of_call(function, positional, named)
+        self.packer = Capture(reads, getattr(inspect.unwrap(function), "__globals__", {}))
+        self.json: dict[str, dict[str, Any]] = {}
+        self.store_arguments(arguments, defaults)
+        plan = self.json[OBJECTS] = {"function": self.packer.value(function, (self.name,))}
+        plan |= {"positional": len(positional), "keywords": list(named)}
+        plan["imports"] = sorted(reads.libraries)
+        plan["calls"] = [
+            self.packer.value(Made(setattr, module, name, value), (f"{module.__name__}.{name}",))
+            for (module, name), value in reads.settings.items()
+        ]
+        for name, module in reads.imported.items():
+            self.packer.value(module, (name,))
+        self.store_style()
+        self.packer.describe_objects()
+        self.sources, plan["objects"] = self.packer.sources(), self.packer.objects
+        self.json[GLOBALS], plan["objects"][0]["attributes"] = plan["objects"][0]["attributes"], {}
+        self.random = random_states()
+
+    def store_arguments(self, arguments: dict[str, Any], defaults: set[str]) -> None:
+        stored = self.json[ARGUMENTS] = {}
         for name, value in arguments.items():
             try:
-                stored[name] = self.packer.value(value, (name,))
-            except Unstorable:
-                # The source has a default too.
-                if name not in defaults:
-                    raise
-        self.packer.write(ARGUMENTS, stored)
-        self.store_globals()
-        self.store_style()
-
-    def store_globals(self) -> None:
-        stored = {}
-        for name, value in self.sources.values.items():
-            try:
-                stored[name] = self.packer.value(value, (name,))
+                stored[name] = self.packer.argument(name, value)
             except Unstorable as unstorable:
-                if module := exporter_of(name, value):
-                    self.sources.add_import(module, name, name)
-                else:
-                    self.lost.append(f"the global {unstorable}")
-        if stored:
-            self.packer.write(GLOBALS, stored)
+                # The function has its defaults.
+                if name not in defaults:
+                    unstorable.args = (f"the argument {unstorable}",)
+                    raise
 
     def store_style(self) -> None:
         if (matplotlib := sys.modules.get("matplotlib")) is None:
@@ -161,47 +201,27 @@ class Call:
                     # It may be one that seaborn or the script has registered.
                     setting = matplotlib.colormaps.get_cmap(setting)
                 try:
-                    stored[key] = self.packer.value(setting, (key,))
+                    stored[key] = self.packer.argument(key, setting)
                 except Unstorable:
                     # A cycle of colours and the like, which matplotlib also takes as text.
                     stored[key] = str(getattr(setting, "value", setting))
-        if stored:
-            self.packer.write(STYLE, stored)
+        self.json[STYLE] = stored
 
     def pack_into(self, picture: Picture) -> None:
-        sources = {**own_files(self.sources.modules), SOURCE: self.sources.text().encode()}
-        ordered = sorted(sources.items(), key=lambda file: (file[0] != SOURCE, file[0]))
-        data = list(self.packer.files.items())
-        _native.pack_call(picture.path, picture.kept, self.name, ordered, data)
-        for problem in self.lost:
-            warnings.warn(f"{picture.path} may not redraw: {problem}", stacklevel=3)
+        for restore, now in random_states().items():
+            if restore in self.random and not is_same_state(before := self.random[restore], now):
+                self.json[OBJECTS]["calls"].append(
+                    self.packer.value(Made(restore, before), ("random",))
+                )
+        data = [(file, lines_of(values)) for file, values in self.json.items() if values]
+        data += self.packer.files.items()
+        _native.pack_call(picture.path, picture.kept, self.name, list(self.sources.items()), data)
 
 
-def exporter_of(name: str, value: Any) -> str | None:
-    """The module that `value` was likely imported from, as a colour map is."""
-    modules = sorted(sys.modules.copy().items(), key=lambda item: len(item[0]))
-    has_it = (key for key, own in modules if getattr(own, "__dict__", {}).get(name) is value)
-    return next(
-        (key for key in has_it if key != "__main__" and not is_users(sys.modules[key])), None
-    )
-
-
-def own_files(imported: set[str]) -> dict[str, bytes]:
-    """The user's modules among these, and those that they use in turn."""
-    waiting, seen, files = sorted(imported), {"__main__"}, {}
-    while waiting:
-        name = waiting.pop()
-        module = sys.modules.get(name)
-        if name in seen or not is_users(module) or not (path := source_of(module)):
-            continue
-        seen.add(name)
-        files[short_name(path, name, [])] = path.read_bytes()
-        waiting.append(name.rpartition(".")[0])
-        for value in vars(module).values():
-            is_code = inspect.isfunction(value) or inspect.isclass(value)
-            waiting += [value.__module__] if is_code else []
-            waiting += [value.__name__] if isinstance(value, ModuleType) else []
-    return files
+def lines_of(encoded: dict[str, Any]) -> bytes:
+    """JSON with a line for each value."""
+    lines = [f"\n  {json.dumps(key)}: {to_json(value)}" for key, value in encoded.items()]
+    return ("{" + ",".join(lines) + "\n}\n").encode()
 
 
 def retrieve_data(picture: AnyPath) -> dict[str, Any]:
@@ -213,7 +233,7 @@ def retrieve_data(picture: AnyPath) -> dict[str, Any]:
     files = {path.as_posix(): content for path, content in data}
     try:
         if kind == "function":
-            return decode(ARGUMENTS, files.__getitem__)
+            return Decoder(files.__getitem__).file(ARGUMENTS)
         if kind != "packplot":
             return files
         # From the earlier decorator's pickle, with its arrays written out as lists too.

@@ -10,6 +10,7 @@ import operator
 import os
 import sys
 import traceback
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace, TracebackType
@@ -19,10 +20,14 @@ from . import _native
 from ._bridge.snapshot import is_own, snapshot
 from ._native import Error
 from ._plain import plain, to_json
+from ._program import Program
 from ._sources import text_without_file
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+# What marks a NaN or an infinity, as in src/yaml/non_finite.rs.
+NUMBER = "\0number"
 
 
 class Logger:
@@ -53,7 +58,8 @@ class Logger:
         names = [env_vars] if isinstance(env_vars, str) else list(env_vars)
         self._log = _native.Logger((name, id, runs_dir), settings, code, names, tensorboard)
         self._step = 0
-        self._earlier_error = uncaught_error()
+        self._program = Program()
+        OPEN.add(self)
         atexit.register(self._end_with_program)
 
     @property
@@ -97,7 +103,9 @@ class Logger:
         else:
             data = {str(key): value for key, value in fields.items()}
             data |= {key: number for key, number in numbers if type(data[key]) is not int}
-            self._log.event(name, at, to_json(plain(data, loggable)))
+            self._log.event(
+                name, at, to_json(plain(data, loggable, spell=lambda word: {NUMBER: word}))
+            )
         self._step = at
 
     def close(self, error: BaseException | None = None) -> None:
@@ -112,8 +120,10 @@ class Logger:
             self._log.failed(self._step, text.encode(errors="backslashreplace").decode())
 
     def _end_with_program(self) -> None:
-        error = uncaught_error()
-        self.close(None if error is self._earlier_error else error)
+        if (error := self._program.uncaught_error()) or not self._program.has_exited_early():
+            self.close(error)
+        else:
+            self._log.end_with_process(self._step, self._program.exit_message())
 
     def __enter__(self) -> Self:
         return self
@@ -127,9 +137,15 @@ class Logger:
         self.close(error)
 
 
-def uncaught_error() -> BaseException | None:
-    """The one that is ending the program. At a prompt or in a notebook, none does."""
-    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+OPEN: weakref.WeakSet[Logger] = weakref.WeakSet()
+
+
+def leave_locks_to_parent() -> None:
+    for logger in OPEN:
+        logger._log.leave_lock_to_parent()
+
+
+os.register_at_fork(after_in_child=leave_locks_to_parent)
 
 
 def loggable(value: Any) -> Any:
@@ -178,5 +194,6 @@ def script_snapshot() -> dict[str, Any]:
     is_listed = any(Path(name).name == script.name for name in code["files"])
     if not is_listed and is_own(script.absolute()) and script.is_file():
         code["files"][script.name] = script.read_text("utf-8", "replace")
+        code["paths"][script.name] = str(script.resolve())
     code["files"] |= text_without_file()
     return code

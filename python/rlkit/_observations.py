@@ -55,7 +55,8 @@ class Part:
         if shape[1:] == self.shape:
             return shape[:1]
         measure = squeezed if self.is_exact else math.prod
-        for batch in (), shape[:1]:
+        # A first axis of length 1 fits both, and is a batch's if there is one axis too many.
+        for batch in (shape[:1], ()) if len(shape) > len(self.shape) else ((), shape[:1]):
             if measure(shape[len(batch) :]) == measure(self.shape):
                 return batch
         problem = f"`{self.name}` has the shape {shape}, but the policy takes {self.shape}"

@@ -24,6 +24,9 @@ MAX_DEPTH = 100
 # Those of a payload, in src/plot/payload.rs. Checking them here can name the value at fault.
 MAX_BYTES, MAX_FILES = 256 << 20, 10_000
 
+NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
+SCALARS = frozenset({type(None), bool, int, float, str})
+
 Route = tuple[Any, ...]
 
 
@@ -37,9 +40,23 @@ def tagged(kind: str, /, **fields: Any) -> dict[str, Any]:
     return {TAG: kind, **fields}
 
 
+def as_dict(items: list[list[Any]]) -> Any:
+    is_json = all(type(key) is str and key != TAG for key, _ in items)
+    return {key: item for key, item in items} if is_json else tagged("dict", items=items)
+
+
+def is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_asdict")
+
+
 def is_of(value: Any, package: str, kind: str) -> bool:
     """Without importing that package."""
     return isinstance(value, getattr(sys.modules.get(package), kind, ()))
+
+
+def to_json(encoded: Any) -> str:
+    """What is encoded may have parts that are only settled now, and are called for that."""
+    return json.dumps(encoded, default=lambda part: part())
 
 
 class Packer:
@@ -48,11 +65,6 @@ class Packer:
         # In lower case, since not every file system tells cases apart.
         self.names: set[str] = set()
         self.size = 0
-
-    def write(self, file: str, encoded: dict[str, Any]) -> None:
-        """With a line for each value."""
-        lines = [f"\n  {json.dumps(key)}: {json.dumps(value)}" for key, value in encoded.items()]
-        self.files[file] = ("{" + ",".join(lines) + "\n}\n").encode()
 
     def value(self, value: Any, route: Route) -> Any:
         """`route` is its name, and then the keys that lead to it."""
@@ -95,24 +107,33 @@ class Packer:
         if kind is tuple:
             return tagged("tuple", items=self.each(value, route))
         if kind in (set, frozenset):
-            return tagged(kind.__name__, items=sorted(self.each(value, route), key=json.dumps))
+            return tagged(kind.__name__, items=sorted(self.each(value, route), key=to_json))
         if kind is collections.deque:
             return tagged("deque", items=self.each(value, route), maxlen=value.maxlen)
-        if isinstance(value, tuple) and hasattr(value, "_asdict"):
-            fields = self.value(value._asdict(), route)
-            return tagged("namedtuple", name=kind.__name__, fields=fields)
-        if kind in (argparse.Namespace, types.SimpleNamespace):
-            return tagged(kind.__name__, fields=self.value(vars(value), route))
+        if is_named_tuple(value):
+            return tagged(
+                "namedtuple", name=kind.__name__, fields=self.value(value._asdict(), route)
+            )
+        if kind in NAMESPACES:
+            fields = self.entries(value, vars(value), route)
+            return tagged(kind.__name__, fields=as_dict(fields))
         if not isinstance(value, dict):
             return None
-        self.spend(len(value), route)
-        items = []
-        for key, item in value.items():
-            items.append([self.value(key, (*route, "key")), self.value(item, (*route, key))])
+        items = self.entries(value, value, route)
         if kind in (collections.OrderedDict, collections.Counter):
             return tagged(kind.__name__, items=items)
-        is_json = all(type(key) is str and key != TAG for key in value)
-        return dict(items) if is_json else tagged("dict", items=items)
+        return as_dict(items)
+
+    def entries(self, owner: Any, entries: dict[Any, Any], route: Route) -> list[list[Any]]:
+        """Those of a dict, or the attributes of an object, as pairs."""
+        self.spend(len(entries), route)
+        return [self.entry(key, item, route) for key, item in entries.items()]
+
+    def entry(self, key: Any, item: Any, route: Route) -> list[Any]:
+        return [self.key(key, route), self.value(item, (*route, key))]
+
+    def key(self, key: Any, route: Route) -> Any:
+        return self.value(key, (*route, "index"))
 
     def standard(self, value: Any, route: Route) -> Any:
         kind = type(value)

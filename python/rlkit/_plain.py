@@ -19,27 +19,29 @@ USERS_KEYS = ("env.kwargs", "eval.env.kwargs", "log.info")
 NOT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
-def plain(value: Any, otherwise: Callable[[Any], Any], depth: int = 0) -> Any:
+def plain(
+    value: Any, otherwise: Callable[[Any], Any], depth: int = 0, spell: Callable[[str], Any] = str
+) -> Any:
     """What JSON can hold. `otherwise` gives something simpler for anything else, or raises.
 
-    As in a config, infinity and NaN are the text that YAML has for them.
+    As in a config, infinity and NaN are the text that YAML has for them, or what `spell` makes of that.
     """
     if depth > MAX_DEPTH:
         raise Error(f"a value is nested more than {MAX_DEPTH} levels deep, or holds itself")
     if isinstance(value, (enum.Enum, type)):
-        return plain(otherwise(value), otherwise, depth + 1)
+        return plain(otherwise(value), otherwise, depth + 1, spell)
     if isinstance(value, float) and not math.isfinite(value):
-        return ".nan" if math.isnan(value) else ".inf" if value > 0 else "-.inf"
+        return spell(".nan" if math.isnan(value) else ".inf" if value > 0 else "-.inf")
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: plain(item, otherwise, depth + 1) for key, item in value.items()}
+        return {key: plain(item, otherwise, depth + 1, spell) for key, item in value.items()}
     if isinstance(value, (list, tuple, range)):
-        return [plain(item, otherwise, depth + 1) for item in value]
+        return [plain(item, otherwise, depth + 1, spell) for item in value]
     simpler = value.tolist() if hasattr(value, "tolist") else otherwise(value)
-    return plain(simpler, otherwise, depth + 1)
+    return plain(simpler, otherwise, depth + 1, spell)
 
 
 def to_json(data: Any) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 import os
@@ -41,7 +40,6 @@ class Policy:
         self.step: int = facts["step"]
         self.weights_sha256: str = facts["weights_sha256"]
         self._env: str = facts["env"]
-        self._file = os.path.abspath(facts["file"])
         self._layout = Layout(facts)
         self._frames, self._units = facts["frames"], facts["units"]
         self._is_masked, self._choices = facts["masked"], facts["choices"]
@@ -57,8 +55,8 @@ class Policy:
         return f"<rlkit.Policy for {self._env}, of step {self.step:,}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For another process, which loads the same checkpoint."""
-        return functools.partial(load, seed=self._seed), (self._file,)
+        """With the weights themselves, since a run deletes its older checkpoints."""
+        return unpickle, (self._predictor.to_bytes(), self._seed)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """For `deterministic=False`. With None, the system gives one."""
@@ -143,6 +141,11 @@ class Policy:
             )
         except Problem as problem:
             raise Error(f"{problem}\n  {problem.hint}") from None
+
+
+def unpickle(checkpoint: bytes, seed: int | None) -> Policy:
+    """Stored pickles name this function."""
+    return Policy(_native.Predictor.from_bytes(checkpoint), seed)
 
 
 def without_mask(observation: Mapping[Any, Any], masks: Any, layout: Layout) -> tuple[Any, Any]:

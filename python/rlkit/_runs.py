@@ -15,7 +15,8 @@ from . import _native
 from ._child import AnyPath, Child, OnProgress, run_command
 from ._native import Error
 from ._plain import dotted, override, plain
-from ._sending import PREFIX, Environments, import_name
+from ._sending import PREFIX, Environments, changes_to, import_name
+from ._sources import is_users_code
 
 if TYPE_CHECKING:
     import pandas
@@ -221,6 +222,9 @@ def overrides_of(
 
         def by_name(thing: Any, key: str = key) -> str:
             if key.endswith("wrappers") and (name := import_name(thing)):
+                if changes := changes_to([thing] if is_users_code(thing) else []):
+                    problem = f"`{changes[0].label}` has been set since it was imported"
+                    raise Error(f"{problem}\n  wrap the environment in a function given as env=")
                 return name
             problem = f"`{key}` holds {thing!r:.80}, but a config is plain data, with text as keys"
             hint = "\n  a function given as env= can use any object"

@@ -16,24 +16,27 @@ import pkgutil
 import random
 import sys
 from importlib.machinery import PathFinder
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from ._bridge.snapshot import source_of
+from ._changes import Change, find_changes
 from ._describing import describe, innermost
 from ._native import Error
-from ._sources import importable_as, is_users
+from ._objects import CACHED
+from ._sources import importable_as, is_users, is_users_code
 
 # As in src/host.rs.
 PREFIX = "python::"
-CACHED = type(functools.cache(abs))
 
 
 def can_be_imported(module: str) -> bool:
     """By the bridge, which looks in the working folder first. A file may also be on no path."""
     top = sys.modules.get(name := module.partition(".")[0])
+    if name == "__main__":
+        return False
     if not is_users(top):
         return getattr(top, "__spec__", None) is not None
     spec = PathFinder.find_spec(name, [os.getcwd(), *sys.path])
@@ -43,7 +46,11 @@ def can_be_imported(module: str) -> bool:
 def import_name(thing: Any) -> str | None:
     """`module:Name`, if that finds it."""
     place = importable_as(thing)
-    return ":".join(place) if place and can_be_imported(place[0]) else None
+    return ":".join(place) if place and "." not in place[1] and can_be_imported(place[0]) else None
+
+
+def changes_to(creators: list[Any]) -> list[Change]:
+    return find_changes(creators, functools.cache(can_be_imported))
 
 
 class Environments:
@@ -65,7 +72,7 @@ class Environments:
             raise Error(f"{problem}\n  give an id, a class, or a function that returns a new one")
         if logged.startswith(PREFIX):
             name = logged
-        elif found := import_name(env):
+        elif (found := import_name(env)) and not changes_to([env]):
             name, env = found, None
         else:
             name = PREFIX + innermost(env).__name__
@@ -89,17 +96,31 @@ def registered(is_wanted: Any) -> list[Any]:
 
 def pack(creator: Any, id: str) -> dict[str, Any]:
     """A class or function, or else a registered `id`."""
-    mentions = dumps(creator, [creator])
+    mentions = dumps(creator, [creator], [])
     specs = registered(lambda known: known == id or known.encode() in mentions)
-    creators = [creator, *(spec.entry_point for spec in specs)]
-    creators = [own for own in creators if callable(own) and not import_name(own)]
+    every = [own for own in [creator, *map(entry_point, specs)] if callable(own)]
+    # An installed package's id means the same in every program.
+    users = [spec for spec in specs if is_users_code(innermost(entry_point(spec)))]
+    settings = {spec.id: [spec.kwargs, spec.max_episode_steps] for spec in users}
+    changes = changes_to([own for own in [creator, *map(entry_point, users)] if callable(own)])
+    creators = [own for own in every if not import_name(own)]
     # Functions that share their globals here also do there, so this one leads to them.
     in_main = eval("lambda: None", vars(sys.modules["__main__"]))
-    pickled = dumps((creator, specs, in_main), creators)
-    return {"pickle": base64.b64encode(pickled).decode(), **describe(creators)}
+    assignments = [(own.owner, own.name, own.value) for own in changes]
+    pickled = dumps((creator, specs, in_main, assignments), creators, changes)
+    described = describe(creators, settings, changes, functools.cache(can_be_imported))
+    return {"pickle": base64.b64encode(pickled).decode(), **described}
 
 
-def dumps(thing: Any, creators: list[Any]) -> bytes:
+def entry_point(spec: Any) -> Any:
+    """None for one that this program has not imported."""
+    if not isinstance(spec.entry_point, str):
+        return spec.entry_point
+    module, _, name = spec.entry_point.partition(":")
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
+def dumps(thing: Any, creators: list[Any], changes: list[Change]) -> bytes:
     try:
         # Gymnasium brings it.
         cloudpickle: Any = importlib.import_module("cloudpickle")
@@ -109,12 +130,27 @@ def dumps(thing: Any, creators: list[Any]) -> bytes:
             f"a Python environment needs Gymnasium\n  install it with `{install}`"
         ) from None
     shared = {"random": random.random, "numpy.random": np.random.random}
+    # By their names, the bridge would find what they have replaced.
+    values = (getattr(own, "__func__", own) for change in changes for own in change.value)
+    replacements = [own for own in values if isinstance(own, FunctionType) and importable_as(own)]
+
+    def rebuild(code: CodeType, module: Any, closure: Any, attributes: dict[str, Any]) -> Any:
+        function = FunctionType(code, vars(module), closure=closure)
+        for name, value in attributes.items():
+            setattr(function, name, value)
+        return function
 
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, CodeType):
                 # Whole, since cloudpickle leaves out the file that a traceback would name.
                 return marshal.loads, (marshal.dumps(value),)
+            if any(value is own for own in replacements):
+                names = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__")
+                attributes = vars(value) | {name: getattr(value, name) for name in names}
+                if not can_be_imported(home := value.__globals__.get("__name__", "__main__")):
+                    return self._dynamic_function_reduce(value)
+                return rebuild, (value.__code__, sys.modules[home], value.__closure__, attributes)
             if type(value) is CACHED and not import_name(value):
                 cache = lambda function, sizes: functools.lru_cache(**sizes)(function)
                 return cache, (value.__wrapped__, value.cache_parameters())

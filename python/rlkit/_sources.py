@@ -1,30 +1,39 @@
-"""The source of a function or class, with all that it needs to run by itself.
+"""Where a function or class is defined, and whose it is.
 
-`inspect` finds no class in a notebook, and gives a lambda with whatever shares its lines.
+`inspect` finds no class in a notebook, gives a lambda with whatever shares its lines, and does not
+notice that a file has been edited.
 """
 
 from __future__ import annotations
 
 import ast
-import builtins
 import contextlib
+import dis
 import functools
 import inspect
 import linecache
-import re
-import symtable
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ._bridge.snapshot import is_own, source_of
+from ._redrawing import LAZY_ANNOTATIONS, Function, compile_function, inner_code
 from ._screen import ipython_shell
 
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
-# Marks a decorator that is left out of the source, with those above it.
-PACKS = "_rlkit_packs"
-LAZY_ANNOTATIONS = "from __future__ import annotations"
+# These vary with what surrounds a function in its file.
+NO_MEANING = {"NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL"}
+
+
+@dataclass(frozen=True)
+class Definition:
+    file: str
+    text: str
+    node: Any
+    # The class whose private names it has, or `_`.
+    within: str
 
 
 def text_without_file() -> dict[str, str]:
@@ -43,39 +52,75 @@ def text_of(file: str) -> str:
 
 
 @functools.lru_cache(16)
-def definitions_in(text: str) -> list[Definition]:
+def definitions_in(file: str, text: str) -> list[Definition]:
     try:
-        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, Definition)]
+        waiting: list[tuple[ast.AST, str]] = [(ast.parse(text), "_")]
     except (SyntaxError, ValueError):
         return []
+    for node, within in waiting:
+        inner = node.name if isinstance(node, ast.ClassDef) else within
+        waiting += [(child, inner) for child in ast.iter_child_nodes(node)]
+    found = (pair for pair in waiting if isinstance(pair[0], Function | ast.ClassDef))
+    return [Definition(file, text, node, within) for node, within in found]
 
 
-def first_line(node: Definition) -> int:
-    return min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+def first_line(node: Any) -> int:
+    return int(min(part.lineno for part in [node, *getattr(node, "decorator_list", [])]))
 
 
-def signature_of(code: CodeType) -> tuple[Any, ...]:
-    """What tells the lambdas of one line apart."""
-    constants = [own for own in code.co_consts if not isinstance(own, CodeType)]
-    return code.co_varnames, {*code.co_names, *code.co_freevars}, constants
+def with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in inner_code(code):
+        yield from with_inner(inner)
 
 
-def find_function(code: CodeType) -> tuple[str, Definition] | None:
-    nodes = [
-        node
-        for node in definitions_in(text_of(code.co_filename))
-        if getattr(node, "name", "<lambda>") == code.co_name
-        and first_line(node) == code.co_firstlineno
+def global_names(code: CodeType) -> list[str]:
+    steps = (step for part in with_inner(code) for step in dis.get_instructions(part))
+    return sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+
+
+def behaviour(code: CodeType) -> list[Any]:
+    """What it does, without its lines, its docstring and its place."""
+    steps: list[Any] = [code.co_varnames]
+    for step in dis.get_instructions(code):
+        value = step.argval
+        if isinstance(value, CodeType):
+            steps.append(behaviour(value))
+        elif step.opcode in dis.hasjrel or isinstance(value, str) and "<locals>" in value:
+            steps.append(step.opname)
+        elif step.opname not in NO_MEANING:
+            shown = sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
+            steps.append(
+                (step.opname.replace("METHOD", "ATTR").replace("CALL_ATTR", "CALL"), shown)
+            )
+    return steps
+
+
+def find_function(code: CodeType) -> Definition | None:
+    """The source that compiles to this very code."""
+    return find_code(code, code.co_filename, text_of(code.co_filename))
+
+
+@functools.lru_cache(1024)
+def find_code(code: CodeType, file: str, text: str) -> Definition | None:
+    # pytest rewrites assertions, with names that no source can have.
+    is_rewritten = any(name[0] == "@" for part in with_inner(code) for name in part.co_names)
+    is_lazy = bool(code.co_flags & LAZY_ANNOTATIONS)
+    named = [
+        found
+        for found in definitions_in(file, text)
+        if isinstance(found.node, Function)
+        and getattr(found.node, "name", "<lambda>") == code.co_name
     ]
-
-    def differs(node: Definition) -> bool:
-        compiled = compile(f"({ast.unparse(node)})", "", "eval").co_consts
-        own = [constant for constant in compiled if isinstance(constant, CodeType)]
-        return signature_of(own[-1]) != signature_of(code)
-
-    if len(nodes) > 1:
-        nodes.sort(key=differs)
-    return (code.co_filename, nodes[0]) if nodes else None
+    # Any that does the same will do, as after an edit further up in the file.
+    for found in sorted(named, key=lambda own: abs(first_line(own.node) - code.co_firstlineno)):
+        try:
+            again = compile_function(found.node, file, code.co_freevars, found.within, is_lazy)
+        except SyntaxError:
+            continue
+        if is_rewritten or behaviour(again) == behaviour(code):
+            return found
+    return None
 
 
 def methods(kind: type) -> list[FunctionType]:
@@ -83,7 +128,7 @@ def methods(kind: type) -> list[FunctionType]:
     return [inspect.unwrap(own) for own in inner if isinstance(own, FunctionType)]
 
 
-def find_class(kind: type) -> tuple[str, Definition] | None:
+def find_class(kind: type) -> Definition | None:
     """By where its methods are, or else the latest of its name."""
     places = [(own.__code__.co_filename, own.__code__.co_firstlineno) for own in methods(kind)]
     file = source_of(sys.modules.get(kind.__module__))
@@ -91,160 +136,56 @@ def find_class(kind: type) -> tuple[str, Definition] | None:
     cells = [name for name, entry in linecache.cache.items() if entry[1:2] == (None,)]
     places += [(name, 0) for name in ([str(file)] if file else ["<string>", *reversed(cells)])]
     for name, line in places:
-        for node in reversed(definitions_in(text_of(name))):
+        for found in reversed(definitions_in(name, text_of(name))):
+            node = found.node
             is_there = not line or node.lineno <= line <= (node.end_lineno or 0)
             if isinstance(node, ast.ClassDef) and node.name == kind.__name__ and is_there:
-                return name, node
+                return found
     return None
 
 
-def patches(thing: FunctionType | type) -> Iterator[tuple[str, FunctionType]]:
-    """The methods that its module has given a class since its definition."""
-    for key, own in vars(thing).items() if isinstance(thing, type) else ():
-        if isinstance(own, FunctionType) and own.__module__ == thing.__module__:
-            inner = inspect.unwrap(own)
-            if thing.__name__ not in inner.__qualname__.split(".") and find_function(
-                inner.__code__
-            ):
-                yield key, own
-
-
-def scope_of(thing: Any) -> dict[str, Any]:
-    """The names that its code sees."""
-    functions = methods(thing) if isinstance(thing, type) else [thing]
-    home = vars(sys.modules.get(thing.__module__, ModuleType("")))
-    scope = dict(home if isinstance(thing, type) else thing.__globals__)
-    for function in functions:
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            # It may not have been assigned yet.
-            with contextlib.suppress(ValueError):
-                scope[name] = cell.cell_contents
-    # A notebook may have defined another of that name since.
-    bases = getattr(thing, "__bases__", ())
-    return scope | {base.__name__: base for base in bases if base.__module__ == thing.__module__}
-
-
-def cut_out(text: str, node: Definition, scope: dict[str, Any]) -> str:
-    if isinstance(node, ast.Lambda):
-        segment = ast.get_source_segment(text, node) or ""
-        return f"({segment})" if "\n" in segment else segment
-    start = node.lineno
-    for decorator in reversed(node.decorator_list):
-        first, *rest = ast.unparse(decorator).split(".")
-        found = functools.reduce(lambda at, name: getattr(at, name, None), rest, scope.get(first))
-        if getattr(found, PACKS, False) or [first, *rest][-1] == "packplot":
-            break
-        start = decorator.lineno
-    lines = text.split("\n")[start - 1 : node.end_lineno]
-    # Not `dedent`, since a string or a comment inside may begin further left.
-    margin = lines[0][: node.col_offset]
-    return "\n".join(line.removeprefix(margin) for line in lines)
-
-
-def outer_names(source: str) -> Iterator[str]:
-    """Those that it takes from outside itself, also for its defaults and annotations."""
-    # Cut out of its function, it has nothing to be `nonlocal` in.
-    source = re.sub(r"(?m)^(\s*)nonlocal\b", r"\1global", source)
-    tables = [symtable.symtable(source, "source", "exec")]
-    for table in tables:
-        tables += table.get_children()
-        yield from (own.get_name() for own in table.get_symbols() if own.is_global())
-
-
 def is_users(module: object) -> bool:
-    return (path := source_of(module)) is not None and is_own(path)
+    name = getattr(module, "__dict__", {}).get("__name__", "")
+    is_ours = name.partition(".")[0] == __package__
+    return (path := source_of(module)) is not None and is_own(path) and not is_ours
+
+
+def is_users_code(thing: Any) -> bool:
+    """Whether it is a module, function or class that no installed package has."""
+    if isinstance(thing, FunctionType):
+        module = sys.modules.get(thing.__globals__.get("__name__", ""))
+        # One that `exec` or `runpy` has made belongs to no module.
+        if module is None or vars(module) is not thing.__globals__:
+            return "__name__" in thing.__globals__ or find_function(thing.__code__) is not None
+    elif isinstance(thing, type):
+        module = sys.modules.get(thing.__module__)
+        if module is None or not importable_as(thing) and thing.__module__ in ("types", "abc"):
+            return True
+    elif isinstance(thing, ModuleType):
+        module = thing
+    else:
+        return False
+    folders = vars(module).get("__path__", ()) if source_of(module) is None else ()
+    is_folder = any(is_own(Path(folder, "module.py")) for folder in folders)
+    return is_users(module) or module is sys.modules["__main__"] or is_folder
 
 
 def importable_as(thing: Any) -> tuple[str, str] | None:
-    """The module that has it, and its name there, unless that is the running script."""
-    module, name = getattr(thing, "__module__", None), getattr(thing, "__name__", None)
+    """The module that has it, and its dotted name there, unless that is the running script."""
+    module = getattr(thing, "__module__", None)
+    name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
     if not isinstance(module, str) or not isinstance(name, str) or module == "__main__":
         return None
-    return (module, name) if getattr(sys.modules.get(module), name, None) is thing else None
+    found = functools.reduce(
+        lambda at, key: getattr(at, key, None), name.split("."), sys.modules.get(module)
+    )
+    return (module, name) if found is thing else None
 
 
-class Sources:
-    """Follows the names that some code uses, as far as they lead within its own module."""
-
-    def __init__(self, home: str) -> None:
-        self.home = home
-        self.imports: set[str] = set()
-        # Each comes after those that it needs.
-        self.definitions: list[str] = []
-        self.defined: list[FunctionType | type] = []
-        # What is neither code nor imported.
-        self.values: dict[str, Any] = {}
-        # The functions and classes whose source is nowhere.
-        self.missing: list[str] = []
-        # What the definitions were cut from, by file name; and the modules that are imported.
-        self.texts: dict[str, str] = {}
-        self.modules: set[str] = set()
-        self.seen: set[str] = set()
-
-    def text(self) -> str:
-        imports = sorted(
-            self.imports, key=lambda line: (line != LAZY_ANNOTATIONS, line[0] == "f", line)
-        )
-        parts = ["\n".join(imports), *self.definitions]
-        parts += [f"# Python had no source for {name}." for name in self.missing]
-        return "\n\n\n".join(filter(None, parts)) + "\n"
-
-    def is_imported(self, thing: Any) -> bool:
-        place = importable_as(thing)
-        return isinstance(thing, ModuleType) or place is not None and place[0] != self.home
-
-    def add(self, name: str, thing: Any) -> None:
-        if name in self.seen:
-            return
-        self.seen.add(name)
-        place = importable_as(thing)
-        inner = inspect.unwrap(thing) if callable(thing) and not isinstance(thing, type) else thing
-        if isinstance(thing, ModuleType):
-            self.add_import(thing.__name__, None, name)
-        elif place and self.is_imported(thing):
-            self.add_import(*place, name)
-        elif isinstance(inner, (FunctionType, type)):
-            self.define(name, inner)
-        else:
-            self.values[name] = thing
-
-    def add_import(self, module: str, member: str | None, name: str) -> None:
-        statement = f"from {module} import {member}" if member else f"import {module}"
-        self.imports.add(statement + ("" if name == (member or module) else f" as {name}"))
-        self.modules.add(module)
-
-    def define(self, name: str, thing: FunctionType | type) -> None:
-        self.defined.append(thing)
-        found = find_class(thing) if isinstance(thing, type) else find_function(thing.__code__)
-        if found is None:
-            self.missing.append(name)
-            return
-        (file, node), scope = found, scope_of(thing)
-        self.texts[file] = text_of(file)
-        source = cut_out(self.texts[file], node, scope)
-        if isinstance(node, ast.Lambda):
-            source = f"{name} = {source}"
-        elif node.name != name:
-            source += f"\n\n\n{name} = {node.name}"
-        self.seen.add(getattr(node, "name", name))
-        needed = set(outer_names(f"{LAZY_ANNOTATIONS}\n{source}"))
-        for used in outer_names(source):
-            found_as = scope.get(used, getattr(builtins, used, None))
-            if used not in needed and not self.is_imported(found_as):
-                # A type that only annotates may be an alias, or be there only for a type checker.
-                self.imports.add(LAZY_ANNOTATIONS)
-            elif used in scope and not used.startswith("__"):
-                self.add(used, scope[used])
-                self.add_submodules(used, scope[used], source)
-        self.definitions.append(source)
-        for key, method in patches(thing):
-            self.add(alias := f"{name}_{key}", method)
-            self.definitions.append(f"{name}.{key} = {alias}")
-
-    def add_submodules(self, name: str, module: Any, source: str) -> None:
-        """`import matplotlib.pyplot` binds only `matplotlib`."""
-        if isinstance(module, ModuleType) and module.__name__ == name:
-            for dotted in re.findall(rf"\b{name}(?:\.\w+)+", source):
-                while dotted not in sys.modules and "." in dotted:
-                    dotted = dotted.rpartition(".")[0]
-                self.add_import(dotted, None, dotted)
+def cells_of(function: FunctionType) -> dict[str, Any]:
+    """What its closure holds, without the names that have not been assigned yet."""
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with contextlib.suppress(ValueError):
+            values[name] = cell.cell_contents
+    return values

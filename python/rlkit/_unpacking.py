@@ -1,7 +1,7 @@
-"""Reads the values that `@packplot` stored, and draws its figure again. docs/plots.md has the format.
+"""Reads the values that `@packplot` stored. docs/plots.md has the format.
 
 Reading builds only the types that are named here, and executes nothing. The binary carries this file
-for `plot redraw --run`, so it stands alone: `_unpacking.py SOURCE ARGUMENTS FUNCTION OUTPUT`.
+for `plot redraw --run`, so it stands alone.
 """
 
 from __future__ import annotations
@@ -9,13 +9,12 @@ from __future__ import annotations
 import argparse
 import base64
 import collections
-import contextlib
+import dataclasses
 import datetime
+import enum
 import importlib
-import inspect
 import io
 import json
-import sys
 import types
 import zoneinfo
 from collections.abc import Callable
@@ -25,7 +24,6 @@ from typing import Any
 import numpy as np
 
 TAG = "$type"
-GLOBALS, STYLE = "globals.json", "style.json"
 
 
 def pandas() -> Any:
@@ -56,9 +54,32 @@ def zone(key: str | None, offset: datetime.timedelta | None) -> datetime.tzinfo:
     return zoneinfo.ZoneInfo(key) if key else datetime.timezone(offset or datetime.timedelta())
 
 
-def named_tuple(name: str, fields: dict[str, Any]) -> Any:
+# These three get their real class, `of`, only where the figure's code is run.
+def named_tuple(name: str, fields: dict[str, Any], of: Any = None) -> Any:
     make: Any = collections.namedtuple
-    return make(name, list(fields), rename=True)(*fields.values())
+    return tuple.__new__(of or make(name, list(fields), rename=True), fields.values())
+
+
+def instance(name: str, fields: dict[str, Any], of: Any = None, frozen: bool = False) -> Any:
+    # `make_dataclass` refuses any field whose name is not an identifier.
+    names = [key for key in fields if key.isidentifier()]
+    kind = of if of is not None else dataclasses.make_dataclass(name, names, frozen=frozen)
+    made = object.__new__(kind) if not issubclass(kind, types.SimpleNamespace) else kind()
+    for key, value in fields.items():
+        object.__setattr__(made, key, value)
+    return made
+
+
+def member(name: str, key: str | None, value: Any, of: Any = None) -> Any:
+    if of is not None:
+        # Flags that are combined have no name of their own.
+        return of[key] if key in of.__members__ else of(value)
+    make: Any = enum.Enum
+    return next(iter(make(name, [(key or "unnamed", value)])))
+
+
+def dictionary(items: list[Any], default: Any = None) -> Any:
+    return dict(items) if default is None else collections.defaultdict(default, items)
 
 
 def index(values: Any, name: Any, frequency: str | None) -> Any:
@@ -89,10 +110,15 @@ BUILDERS: dict[str, Callable[..., Any]] = {
     "deque": lambda items, maxlen: collections.deque(items, maxlen),
     "range": lambda start, stop, step: range(start, stop, step),
     "slice": lambda start, stop, step: slice(start, stop, step),
-    "dict": lambda items: dict(items),
+    "dict": dictionary,
     "OrderedDict": lambda items: collections.OrderedDict(items),
     "Counter": lambda items: collections.Counter(dict(items)),
     "namedtuple": named_tuple,
+    "instance": instance,
+    "enum": member,
+    # Code, which only _redrawing.py builds.
+    "object": lambda index: None,
+    "import": lambda module, name=None: None,
     "Namespace": lambda fields: argparse.Namespace(**fields),
     "SimpleNamespace": lambda fields: types.SimpleNamespace(**fields),
     "date": lambda text: datetime.date.fromisoformat(text),
@@ -128,54 +154,24 @@ def read_array(content: bytes) -> Any:
     return np.load(io.BytesIO(content), allow_pickle=False)
 
 
-def decode(name: str, read: Callable[[str], bytes]) -> dict[str, Any]:
-    """The values in the JSON file of this name. `read` gives a packed file's content."""
+class Decoder:
+    def __init__(self, read: Callable[[str], bytes], **builders: Callable[..., Any]) -> None:
+        """`read` gives a packed file's content."""
+        shared: dict[int, Any] = {}
+        self.read, self.builders = read, BUILDERS | builders
+        self.builders["array"] = lambda file: read_array(read(file))
+        self.builders["shared"] = lambda id, value: shared.setdefault(id, value)
 
-    def build(fields: dict[str, Any]) -> Any:
+    def build(self, fields: dict[str, Any]) -> Any:
         if TAG not in fields:
             return fields
-        if (kind := fields.pop(TAG)) == "array":
-            return read_array(read(fields["file"]))
-        if kind not in BUILDERS:
+        if (kind := fields.pop(TAG)) not in self.builders:
             raise ValueError(f"a value of the type {kind!r:.40} needs a newer rlkit")
-        return BUILDERS[kind](**fields)
+        return self.builders[kind](**fields)
 
-    return dict(json.loads(read(name), object_hook=build))
+    def file(self, name: str) -> dict[str, Any]:
+        """The values in the JSON file of this name."""
+        return dict(json.loads(self.read(name), object_hook=self.build))
 
-
-def apply_style(style: dict[str, Any]) -> None:
-    matplotlib = importlib.import_module("matplotlib")
-    for key, setting in style.items():
-        # Another version of matplotlib may not have it.
-        with contextlib.suppress(KeyError, ValueError):
-            if key == "image.cmap" and not isinstance(setting, str):
-                if setting.name not in matplotlib.colormaps:
-                    matplotlib.colormaps.register(setting)
-                setting = setting.name
-            matplotlib.rcParams[key] = setting
-
-
-def redraw(source: str, arguments: str, name: str, output: str) -> None:
-    def values(file: str) -> dict[str, Any]:
-        return decode(file, lambda own: Path(own).read_bytes()) if Path(file).exists() else {}
-
-    module = sys.modules["figure_source"] = types.ModuleType("figure_source")
-    vars(module).update(values(GLOBALS))
-    code = compile(Path(source).read_bytes(), source, "exec", dont_inherit=True)
-    exec(code, vars(module))  # noqa: S102
-    # After the source's imports, which may register the same colour map.
-    if style := values(STYLE):
-        apply_style(style)
-    if name not in vars(module):
-        sys.exit(f"{source} lacks the source of `{name}`")
-    function, given = vars(module)[name], values(arguments)
-    given["filename"] = type(given["filename"])(output)
-    signature = inspect.signature(function)
-    bound = signature.bind_partial()
-    bound.arguments.update({key: given.pop(key) for key in signature.parameters if key in given})
-    bound.apply_defaults()
-    function(*bound.args, **bound.kwargs, **given)
-
-
-if __name__ == "__main__":
-    redraw(*sys.argv[1:])
+    def value(self, encoded: Any) -> Any:
+        return json.loads(json.dumps(encoded), object_hook=self.build)

@@ -34,7 +34,7 @@ pub fn pack_call(
     files::complete(path, &packed)?;
     match kept {
         // Drawing the same figure again changes nothing, as any other write of the same content.
-        Some(kept) if std::fs::read(&kept).is_ok_and(|old| old == packed) => files::prune(&[kept])?,
+        Some(kept) if std::fs::read(&kept).is_ok_and(|old| old == packed) => files::discard(&kept)?,
         Some(kept) => note(format_args!("kept the old {} as {}", path.display(), kept.display())),
         None => {}
     }

@@ -8,28 +8,47 @@ use super::Predictor;
 use crate::env::{ActionSpace, Form, is_built_in};
 use crate::math::distribution::Distribution;
 use crate::policy::{Model, Sight};
-use crate::run::checkpoint::{Checkpoint, Checkpoints, Which, store};
+use crate::run::checkpoint::{Checkpoint, Which, store};
 use crate::{Error, Result};
 
-/// A run's policy, and how its environment's values lie in the rows that it takes and gives.
-pub fn load(runs_dir: &Path, run: &Path, checkpoint: &str) -> Result<(Predictor, Value)> {
-    let which: Which =
-        checkpoint.parse().map_err(|why| Error::input(why).at(format!("`{checkpoint}`")))?;
-    let (found, Checkpoint { label, config, policy, .. }) = store::find(runs_dir, run, which)?;
-    let file = match store::is_file_name(run) {
-        true => run.into(),
-        false => Checkpoints::of(found.dir()).path(label.step),
-    };
+/// A policy, with all that it takes to make it again in another process.
+pub struct Loaded(Checkpoint);
+
+impl Loaded {
+    /// One of a run's.
+    pub fn find(runs_dir: &Path, run: &Path, checkpoint: &str) -> Result<Self> {
+        let which: Which =
+            checkpoint.parse().map_err(|why| Error::input(why).at(format!("`{checkpoint}`")))?;
+        Ok(Self(store::find(runs_dir, run, which)?.1.for_acting()))
+    }
+
+    /// From [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        let name = Path::new("the pickled policy");
+        Checkpoint::from_bytes(bytes, name).map(Self).map_err(|why| why.into_error(name))
+    }
+
+    /// A checkpoint that cannot be resumed.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.0.to_bytes()
+    }
+
+    /// Also says how its environment's values lie in the rows that it takes and gives.
+    pub fn predictor(&self) -> (Predictor, Value) {
+        predictor(&self.0)
+    }
+}
+
+fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predictor, Value) {
     let (spec, architecture) = (&policy.model.spec, &policy.model.architecture);
     let is_continuous = matches!(spec.action, ActionSpace::Continuous { .. });
     let usual_type = if is_continuous && !spec.action_whole { "float32" } else { "int64" };
     let description = json!({
         "env": config.env.id,
-        "file": file.to_string_lossy(),
         "step": label.step,
         "weights_sha256": policy.weights_sha256(),
         "parts": parts(&policy.model),
-        "has_forms": !spec.forms.is_empty() || is_built_in(&config),
+        "has_forms": !spec.forms.is_empty() || is_built_in(config),
         "has_pixels": spec.observation.has_pixels(),
         "width": spec.observation.size(),
         "frames": architecture.frames,
@@ -45,7 +64,7 @@ pub fn load(runs_dir: &Path, run: &Path, checkpoint: &str) -> Result<(Predictor,
         "action_type": spec.action_type.as_deref().unwrap_or(usual_type),
     });
     let beside_python = !is_built_in(&config.for_evaluation());
-    Ok((Predictor::new(policy, beside_python), description))
+    (Predictor::new(policy.clone(), beside_python), description)
 }
 
 /// Each array of an observation: its [`Form`], the byte of a row that it starts at, and whether the

@@ -28,7 +28,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let (_, Checkpoint { label, config, policy, .. }) =
         store::find(&global.runs_dir, &arguments.run, arguments.checkpoint)?;
     let metadata = [
-        ("env_id", config.env.id),
+        ("env_id", crate::secret::redact_text(&config.env.id, crate::secret::Syntax::Text)),
         ("context", config.env.context.to_string()),
         ("step", label.step.to_string()),
         ("weights_sha256", policy.weights_sha256()),

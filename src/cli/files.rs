@@ -24,7 +24,7 @@ pub(super) struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Write stdin to a file, keeping its old content beside it
+    /// Write stdin to a file, keeping its old content as a version
     Write {
         /// The file to write
         path: PathBuf,

@@ -50,7 +50,7 @@ pub use workers::*;
 
 use crate::terminal::closest;
 use crate::yaml::{self, Limits, Node, Place};
-use crate::{Error, Result};
+use crate::{Error, Result, secret};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -114,6 +114,7 @@ impl Draft {
     }
 
     pub fn from_text(text: &str, source: &str) -> Result<Self> {
+        let text: &str = &secret::reveal_text(text);
         let tree = yaml::parse(text, source, Limits::CONFIG)?;
         Ok(Self { tree, origin: Origin { text: Some(text.into()), ..Origin::default() } })
     }
@@ -206,7 +207,8 @@ impl Draft {
 
     /// For a config whose unwritten keys may yet get other values, from a parent or an earlier run.
     pub fn unchecked(self) -> Result<Config> {
-        let Self { tree, origin } = self;
+        let Self { mut tree, origin } = self;
+        overrides::reveal(&mut tree)?;
         let mut config = with_defaults(&tree)?;
         config.origin = Origin { tree: Some(Arc::new(tree)), ..origin };
         Ok(config)

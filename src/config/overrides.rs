@@ -1,7 +1,7 @@
 //! `KEY=VALUE` arguments, laid over a config's tree.
 
 use crate::yaml::{self, Limits, Node, Place, Value};
-use crate::{Error, Result};
+use crate::{Error, Result, secret};
 
 /// Keys whose value is the user's text as typed, even where it looks like YAML (`name=a: b`).
 const TEXT_KEYS: [&str; 2] = ["name", "env.id"];
@@ -52,6 +52,20 @@ pub(super) fn tree_of(value: &serde_json::Value, source: &str) -> Result<Node> {
     let mut tree = yaml::parse(&yaml::flow(value), source, Limits::CONFIG)?;
     relocate(&mut tree, &Place::whole(source));
     Ok(tree)
+}
+
+/// Puts back the secrets that were concealed in a log or in a search's best config.
+pub(super) fn reveal(node: &mut Node) -> Result<()> {
+    if let Some(original) = node.text().and_then(secret::original) {
+        node.value = tree_of(&original, &node.place.source)?.value;
+    }
+    match &mut node.value {
+        Value::List(items) => items.iter_mut().try_for_each(reveal),
+        Value::Map(entries) => {
+            entries.iter_mut().try_for_each(|(key, value)| reveal(key).and_then(|()| reveal(value)))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Lines and columns mean nothing inside one argument.

@@ -6,7 +6,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::replace::{Turn, draft_beside};
+use super::draft::draft_beside;
+use super::replace::Turn;
 use super::{flush, folder_of};
 use crate::{Error, Result};
 
@@ -55,17 +56,21 @@ impl Appender {
 
     /// Where the open file is now, unless it has been deleted or the system cannot tell.
     pub(crate) fn whereabouts(&self) -> Option<PathBuf> {
-        let path: PathBuf = cfg_select! {
+        // It may be moved between being named and being looked for.
+        (0..3).filter_map(|_| self.present_name()).find(|path| path.exists())
+    }
+
+    fn present_name(&self) -> Option<PathBuf> {
+        cfg_select! {
             target_os = "macos" => {{
                 use std::os::unix::ffi::OsStrExt;
                 let mut name = [0u8; libc::PATH_MAX as usize];
                 // SAFETY: F_GETPATH writes at most PATH_MAX bytes, or none if it fails.
                 unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_GETPATH, name.as_mut_ptr()) };
-                std::ffi::OsStr::from_bytes(name.split(|&byte| byte == 0).next()?).into()
+                Some(std::ffi::OsStr::from_bytes(name.split(|&byte| byte == 0).next()?).into())
             }}
-            _ => std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok()?,
-        };
-        path.exists().then_some(path)
+            _ => std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok(),
+        }
     }
 
     pub(crate) fn is_at(&self, path: &Path) -> bool {

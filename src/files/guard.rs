@@ -33,8 +33,7 @@ pub(crate) fn install(rlkit: &Path) -> Result<PathBuf> {
         super::write(folder.join("sitecustomize.py"), SITECUSTOMIZE)?;
         Ok(folder)
     };
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+    let cache = super::user_folder("XDG_CACHE_HOME", ".cache");
     let name =
         format!("rlkit/guard-{:08x}", crc32fast::hash(&[rlkit, SITECUSTOMIZE.as_bytes()].concat()));
     cache.and_then(|cache| fill(cache.join(name)).ok()).map(Ok).unwrap_or_else(|| {

@@ -1,5 +1,6 @@
 //! Finding a file's earlier versions, and bringing one back.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -26,15 +27,14 @@ pub struct Version {
 /// The versions of `path`, oldest first, with the file itself last if it still exists.
 pub fn versions(path: impl AsRef<Path>) -> Result<Vec<Version>> {
     let Target::File(path) = Target::of(path.as_ref())? else { return Ok(Vec::new()) };
-    let (folder, file_name) = (folder_of(&path), path.file_name().unwrap_or_default());
-    let entries = match fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.map_err(|error| Error::reading(folder, error))?,
-    };
-    let earlier = entries.flatten().filter_map(|entry| {
-        // The time in the name outlives copies that reset the file's own.
-        let modified = name::version_time(file_name, &entry.file_name())?;
-        let path = path.with_file_name(entry.file_name());
+    let (own_folder, file_name) = (name::folder_for(&path), path.file_name().unwrap_or_default());
+    let within = names_in(&own_folder)?
+        .filter_map(|entry| Some((name::own_time(entry.to_str()?)?, own_folder.join(entry))));
+    let beside = names_in(folder_of(&path))?.filter_map(|entry| {
+        Some((name::time_beside(file_name, &entry)?, path.with_file_name(entry)))
+    });
+    // The time in the name outlives copies that reset the file's own.
+    let earlier = within.chain(beside).filter_map(|(modified, path)| {
         let bytes = fs::metadata(&path).ok().filter(|found| found.is_file())?.len();
         Some(Version { path, bytes, modified, current: false })
     });
@@ -45,6 +45,14 @@ pub fn versions(path: impl AsRef<Path>) -> Result<Vec<Version>> {
         found.push(Version { path, bytes: file.len(), modified, current: true });
     }
     Ok(found)
+}
+
+fn names_in(folder: &Path) -> Result<impl Iterator<Item = OsString> + use<>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        entries => Some(entries.map_err(|error| Error::reading(folder, error))?),
+    };
+    Ok(entries.into_iter().flatten().flatten().map(|entry| entry.file_name()))
 }
 
 /// Brings back an earlier version of `path`, and keeps the content that this replaces.

@@ -1,8 +1,7 @@
 //! Writing files without ever losing what they held.
 //!
-//! [`write()`] replaces a file in one step and keeps its old content beside it, under a name such
-//! as `results_20260301T100000.123456Z_3fa9c2d1.csv`. [`versions`] lists those, and [`restore`]
-//! brings one back.
+//! [`write()`] replaces a file in one step and keeps its old content as a version, in the hidden
+//! folder `.rlkit-versions` beside it. [`versions`] lists those, and [`restore`] brings one back.
 //!
 //! ```
 //! # let folder = tempfile::tempdir().unwrap();
@@ -16,21 +15,26 @@
 //! ```
 
 mod append;
+mod draft;
 pub(crate) mod guard;
 mod history;
+mod keep;
 mod name;
 mod replace;
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub(crate) use append::Appender;
+pub(crate) use draft::remove_dead_drafts;
 pub use history::{Version, restore, versions};
+pub(crate) use keep::{discard, keep_copy, set_aside};
 pub(crate) use name::random_id;
 pub use replace::{Written, write, write_with};
-pub(crate) use replace::{complete, keep_copy, set_aside};
+pub(crate) use replace::{complete, write_in_folder};
 
 use crate::{Error, Result};
 
@@ -57,6 +61,40 @@ pub(crate) fn prune(paths: &[PathBuf]) -> Result<()> {
 /// Makes a folder and any missing parents.
 pub(crate) fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|error| Error::writing(path, error))
+}
+
+/// Makes a folder inside one that is there.
+pub(crate) fn create_subfolder(path: &Path) -> Result<()> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(Error::writing(path, error)),
+        _ => Ok(()),
+    }
+}
+
+/// Makes a file that only its owner can read, unless it is there.
+pub(crate) fn create_private(path: &Path, content: &[u8]) -> Result<()> {
+    let create = || {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder_of(path))?;
+        let mut draft = draft::draft_in(folder_of(path), 0o600)?;
+        draft.write_all(content)?;
+        flush(draft.as_file())?;
+        draft.persist_noclobber(path)?;
+        sync_folder(folder_of(path));
+        io::Result::Ok(())
+    };
+    match path.exists() {
+        true => Ok(()),
+        // Another process may have come first.
+        false => {
+            create().or_else(|error| path.exists().then_some(()).ok_or(Error::writing(path, error)))
+        }
+    }
+}
+
+/// The folder that an XDG `variable` names, or else the `usual` one under the home folder.
+pub(crate) fn user_folder(variable: &str, usual: &str) -> Option<PathBuf> {
+    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|own| own.is_absolute());
+    absolute(variable).or_else(|| Some(absolute("HOME")?.join(usual)))
 }
 
 /// The folder that holds `path`, which is `.` for a bare name.

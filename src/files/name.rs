@@ -1,11 +1,16 @@
 //! The names of earlier versions.
+//!
+//! Those of `res/a.csv` are `res/.rlkit-versions/a.csv~/TIME_ID`. Neither they nor their folder end as
+//! the file does, so no pattern that is meant for results finds them.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 
+const VERSIONS: &str = ".rlkit-versions";
 const TIME: &str = "%Y%m%dT%H%M%S%.6fZ";
 /// The longest file name that common file systems take, in bytes.
 const NAME_MAX: usize = 255;
@@ -17,15 +22,20 @@ pub(crate) fn random_id() -> String {
     format!("{:08x}", uuid::Uuid::new_v4().as_fields().0)
 }
 
-/// A fresh name for the content that `name` had at `modified`.
-pub(super) fn for_version(name: &OsStr, modified: SystemTime) -> OsString {
-    let (stem, extension) = around_tag(name.as_bytes());
-    let tag = format!("_{}_{}", utc(modified).format(TIME), random_id());
-    OsString::from_vec([&stem, tag.as_bytes(), extension].concat())
+/// The folder of the versions of `path`.
+pub(super) fn folder_for(path: &Path) -> PathBuf {
+    let (stem, extension) = around_tag(path.file_name().unwrap_or_default().as_bytes());
+    path.with_file_name(VERSIONS).join(OsString::from_vec([&stem, extension, b"~"].concat()))
 }
 
-/// If `candidate` names a version of `name`, when that version was written.
-pub(super) fn version_time(name: &OsStr, candidate: &OsStr) -> Option<SystemTime> {
+/// A fresh name, in that folder, for the content that a file had at `modified`.
+pub(super) fn for_version(modified: SystemTime) -> String {
+    format!("{}_{}", utc(modified).format(TIME), random_id())
+}
+
+/// If `candidate` names a version that lies beside the file `name`, when that version was written.
+/// rlkit once kept them there, as the Python tool did.
+pub(super) fn time_beside(name: &OsStr, candidate: &OsStr) -> Option<SystemTime> {
     let tag = |stem: &[u8], extension: &[u8]| {
         let rest = candidate.as_bytes().strip_prefix(stem)?.strip_prefix(b"_")?;
         str::from_utf8(rest.strip_suffix(extension)?).ok()
@@ -48,7 +58,7 @@ fn utc(time: SystemTime) -> DateTime<Utc> {
 }
 
 /// Reads `<time>_<8 hex>`.
-fn own_time(tag: &str) -> Option<SystemTime> {
+pub(super) fn own_time(tag: &str) -> Option<SystemTime> {
     let (time, id) = tag.split_once('_')?;
     let time = NaiveDateTime::parse_from_str(time, TIME).ok().filter(|_| is_hex(id, 8))?;
     Some(time.and_utc().into())
@@ -102,27 +112,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_tag_goes_before_the_extension() {
+    fn a_version_s_name_gives_its_time() {
         let time = UNIX_EPOCH + Duration::from_micros(1_772_359_200_123_456);
+        assert!(for_version(time).starts_with("20260301T100000.123456Z_"));
+        assert_eq!(own_time(&for_version(time)), Some(time));
         for (name, stem, extension) in [
             ("results.tar.gz", "results", ".tar.gz"),
             ("model.v2.pt", "model.v2", ".pt"),
             ("Makefile", "Makefile", ""),
             (".bashrc", ".bashrc", ""),
         ] {
-            let version = for_version(name.as_ref(), time).into_string().unwrap();
-            let rest = version.strip_prefix(&format!("{stem}_20260301T100000.123456Z_")).unwrap();
-            assert_eq!(&rest[8..], extension);
-            assert_eq!(version_time(name.as_ref(), version.as_ref()), Some(time));
+            let version = format!("{stem}_20260301T100000.123456Z_3fa9c2d1{extension}");
+            assert_eq!(time_beside(name.as_ref(), version.as_ref()), Some(time));
         }
     }
 
     #[test]
     fn long_names_fit_and_stay_apart() {
-        let [a, b] = ["a", "b"].map(|last| format!("{}{last}.csv", "中".repeat(83)));
-        let version = for_version(a.as_ref(), UNIX_EPOCH);
-        assert!(version.to_str().unwrap().len() <= NAME_MAX);
-        assert!(version_time(a.as_ref(), &version).is_some());
-        assert!(version_time(b.as_ref(), &version).is_none());
+        let [a, b] =
+            ["a", "bc"].map(|last| folder_for(format!("{}{last}.csv", "中".repeat(83)).as_ref()));
+        assert!(b.file_name().unwrap().to_str().unwrap().len() <= NAME_MAX && a != b);
     }
 }

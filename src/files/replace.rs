@@ -1,15 +1,15 @@
 //! Replacing a file in one step, with its old content kept.
 
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use tempfile::NamedTempFile;
-
-use super::{create_folder, flush, folder_of, name, sync_folder, versions};
+use super::draft::draft_beside;
+use super::keep::{discard, keep};
+use super::{create_folder, flush, folder_of};
 use crate::{Error, Result};
 
 /// What a write did to its path.
@@ -26,7 +26,7 @@ pub enum Written {
     Streamed,
 }
 
-/// Writes `content` to `path`, keeping any different content that it had as a version beside it.
+/// Writes `content` to `path`, keeping any different content that it had as a version.
 ///
 /// At no instant is the path missing or half-written, also with many writers at once. Permissions
 /// carry over, a symlink is followed, and missing folders are made. If anything fails, a full disk
@@ -40,13 +40,20 @@ pub fn write_with(
     path: impl AsRef<Path>,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<Written> {
-    let path = path.as_ref();
+    if let Target::File(target) = Target::of(path.as_ref())? {
+        create_folder(folder_of(&target))?;
+    }
+    write_in_folder(path.as_ref(), fill)
+}
+
+/// Like [`write_with`], but makes no folder: one that has just been moved must not come back.
+pub(crate) fn write_in_folder(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<Written> {
     let written = match Target::of(path)? {
         Target::Stream => stream(path, fill),
-        Target::File(target) => {
-            create_folder(folder_of(&target))?;
-            replace(&target, fill)
-        }
+        Target::File(target) => replace(&target, fill),
     };
     written.map_err(|cause| match cause.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
@@ -129,35 +136,11 @@ fn replace(
     // The kernel's own stamps are too coarse to order writes that follow each other closely.
     let _ = draft.as_file().set_modified(SystemTime::now());
     let version = keep(path, &old)?;
-    sync_folder(folder_of(path));
     if let Err(refused) = draft.persist(path) {
-        let _ = fs::remove_file(&version);
+        let _ = discard(&version);
         return Err(refused.error);
     }
     Ok(Written::Replaced(version))
-}
-
-/// Copies `path` to a version, for a writer that is about to change the file in place. Returns
-/// `None` if its newest version has that content already.
-pub(crate) fn keep_copy(path: &Path) -> Result<Option<PathBuf>> {
-    let _turn = Turn::wait(folder_of(path));
-    let newest = versions(path)?.into_iter().rfind(|version| !version.current);
-    let keep = || {
-        let old = fs::metadata(path)?;
-        // A version that is only another name for the file would change with it.
-        let is_copy =
-            |version: &Path| fs::metadata(version).is_ok_and(|found| found.ino() != old.ino());
-        if newest.is_some_and(|newest| is_copy(&newest.path) && same_content(path, &newest.path)) {
-            return Ok(None);
-        }
-        let version = version_path(path, &old)?;
-        copy(path, &old, &version)?;
-        sync_folder(folder_of(path));
-        io::Result::Ok(Some(version))
-    };
-    keep().map_err(|error| {
-        Error::failed(format!("cannot keep a copy of {}: {error}", path.display()))
-    })
 }
 
 /// Replaces a file that was written a moment ago with `content` that holds all of it, and so keeps
@@ -175,53 +158,8 @@ pub(crate) fn complete(path: &Path, content: &[u8]) -> Result<()> {
     replace().map_err(|error| Error::writing(path, error))
 }
 
-/// Moves `path` to a version's name, and gives that.
-pub(crate) fn set_aside(path: &Path) -> Result<PathBuf> {
-    let rename = || {
-        let version = version_path(path, &fs::metadata(path)?)?;
-        fs::rename(path, &version).map(|()| version)
-    };
-    rename().map_err(|error| Error::writing(path, error))
-}
-
-/// Gives the content of `path` a version's name too.
-fn keep(path: &Path, old: &Metadata) -> io::Result<PathBuf> {
-    let version = version_path(path, old)?;
-    // A file with other names could still be changed through them, and some file systems have no
-    // hard links.
-    if old.nlink() > 1 || fs::hard_link(path, &version).is_err() {
-        copy(path, old, &version)?;
-    }
-    Ok(version)
-}
-
-fn version_path(path: &Path, old: &Metadata) -> io::Result<PathBuf> {
-    let name = path.file_name().unwrap_or_default();
-    Ok(path.with_file_name(name::for_version(name, old.modified()?)))
-}
-
-fn copy(path: &Path, old: &Metadata, version: &Path) -> io::Result<()> {
-    let mut draft = draft_beside(path, Some(old))?;
-    io::copy(&mut File::open(path)?, draft.as_file_mut())?;
-    inherit(draft.as_file(), old);
-    let _ = draft.as_file().set_modified(old.modified()?);
-    flush(draft.as_file())?;
-    draft.persist(version)?;
-    Ok(())
-}
-
-/// A hidden file that is deleted unless it is persisted. It is never more open than the old file.
-pub(super) fn draft_beside(path: &Path, old: Option<&Metadata>) -> io::Result<NamedTempFile> {
-    let mode = old.map_or(0o666, |old| old.mode() & 0o777 | 0o600);
-    tempfile::Builder::new()
-        .prefix(".rlkit-")
-        .suffix(".tmp")
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(folder_of(path))
-}
-
 /// Only root may give a file away, and some file systems have no permissions, so each may fail.
-fn inherit(file: &File, old: &Metadata) {
+pub(super) fn inherit(file: &File, old: &Metadata) {
     let _ = fchown(file, Some(old.uid()), Some(old.gid()))
         .or_else(|_| fchown(file, None, Some(old.gid())));
     let _ = file.set_permissions(old.permissions());
@@ -234,7 +172,7 @@ fn buffered(file: &File, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) ->
 }
 
 /// A file that cannot be read counts as different, so it is kept.
-fn same_content(a: &Path, b: &Path) -> bool {
+pub(super) fn same_content(a: &Path, b: &Path) -> bool {
     let compare = || -> io::Result<bool> {
         let (a, b) = (File::open(a)?, File::open(b)?);
         if a.metadata()?.len() != b.metadata()?.len() {

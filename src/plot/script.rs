@@ -11,8 +11,13 @@ use crate::terminal::shell_word;
 use crate::{Error, Result, files};
 
 const PACKPLOT_DRIVER: &str = include_str!("../../python/redraw_packplot.py");
-/// The package's own reader of arguments, so that the Python that redraws need not have rlkit.
-const FUNCTION_DRIVER: &str = include_str!("../../python/rlkit/_unpacking.py");
+/// The package's own two modules, so that the Python that redraws need not have rlkit, after what
+/// loads them.
+const FUNCTION_DRIVER: [&str; 3] = [
+    include_str!("../../python/redraw_function.py"),
+    include_str!("../../python/rlkit/_unpacking.py"),
+    include_str!("../../python/rlkit/_redrawing.py"),
+];
 /// The stem of the `filename` that a function is called with.
 const REDRAWN: &str = "redrawn";
 
@@ -29,13 +34,14 @@ pub(crate) struct Script<'a> {
 impl<'a> Script<'a> {
     pub fn of(payload: &'a Payload, extension: &'a OsStr) -> Result<Self> {
         let call = match &payload.recipe {
-            Recipe::Packplot { function } => Some((PACKPLOT_DRIVER, PICKLE_FILE, function)),
-            Recipe::Function { function } => Some((FUNCTION_DRIVER, ARGUMENTS_FILE, function)),
+            Recipe::Packplot { function } => Some((&[PACKPLOT_DRIVER][..], PICKLE_FILE, function)),
+            Recipe::Function { function } => Some((&FUNCTION_DRIVER[..], ARGUMENTS_FILE, function)),
             _ => None,
         };
         if let Some((driver, data, function)) = call {
             let output = Path::new(REDRAWN).with_extension(extension);
-            let arguments = ["-c", driver, SOURCE_FILE, data, function].map(OsString::from);
+            let arguments = [&["-c"], driver, &[SOURCE_FILE, data, function]].concat();
+            let arguments = arguments.into_iter().map(OsString::from);
             let words = [python()].into_iter().chain(arguments).chain([output.into()]).collect();
             let description = format!(
                 "the Python function `{function}` of {SOURCE_FILE}, on the objects in {data}"

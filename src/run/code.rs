@@ -1,69 +1,76 @@
-//! The code that a run ran.
+//! The code that a run ran, as its log has it.
 
-use std::io::Read;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
-use std::time::Duration;
+use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
-const MAX_DIFF_BYTES: usize = 256 << 10;
-/// A vast repository on a slow disk must not hold a run up.
-const PATIENCE: Duration = Duration::from_secs(5);
+use super::git;
+use crate::secret::{self, Syntax};
 
 /// rlkit's version and commit, then `extra`, then the state of the working folder's repository.
 pub(super) fn take(extra: Map<String, Value>) -> Value {
     let commit = Some(env!("RLKIT_COMMIT")).filter(|commit| !commit.is_empty());
     let rlkit = json!({"version": env!("CARGO_PKG_VERSION"), "commit": commit});
     let mut code = Map::from_iter([("rlkit".into(), rlkit)]);
-    code.extend(extra);
-    code.extend(repository().map(|state| ("git".into(), state)));
+    // A secret that one part names is to be known in all the others.
+    let extra = Vec::from_iter(extra.into_iter().map(|(name, part)| (name, without_private(part))));
+    code.extend(extra.into_iter().map(|(name, part)| (name, redacted(part))));
+    code.extend(git::state().map(|state| ("git".into(), state)));
     code.into()
 }
 
-fn repository() -> Option<Value> {
-    let here = std::env::current_dir().ok()?;
-    let root = here.ancestors().find(|folder| folder.join(".git").exists())?;
-    // `.env` files hold secrets, even where someone has checked them in.
-    let diff = "diff HEAD --no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/ \
-                -- . :(exclude,glob)**/*.env :(exclude,glob)**/.env.*";
-    let [commit, diff] = ["rev-parse --verify --quiet HEAD", diff].map(|words| git(root, words));
-    let [commit, diff] = [commit, diff].map(|child| child.and_then(output));
-    let commit = String::from_utf8(commit?).ok().filter(|commit| !commit.is_empty())?;
-    let mut state = json!({"commit": commit.trim(), "diff": null});
-    if let Some(diff) = diff {
-        state["diff"] = String::from_utf8_lossy(&diff[..diff.len().min(MAX_DIFF_BYTES)]).into();
-        if diff.len() > MAX_DIFF_BYTES {
-            state["diff_truncated"] = true.into();
-        }
-    }
-    Some(state)
+/// One environment's code, as the log may have it.
+pub(crate) fn for_log(snapshot: Value) -> Value {
+    redacted(without_private(snapshot))
 }
 
-fn git(root: &Path, words: &str) -> Option<Child> {
-    let mut git = Command::new("git");
-    // Refreshing the index would take a lock that the user's own git commands need.
-    git.args(["-c", "diff.autoRefreshIndex=false"])
-        .args(words.split_whitespace())
-        .current_dir(root);
-    git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
-}
-
-/// At most one byte more than the limit. `None` if git fails or takes too long.
-fn output(mut child: Child) -> Option<Vec<u8>> {
-    let mut stdout = child.stdout.take()?.take(MAX_DIFF_BYTES as u64 + 1);
-    let (sender, receiver) = mpsc::channel();
-    // Without a thread the sender is gone, which counts as git failing.
-    let _ = std::thread::Builder::new().spawn(move || {
-        let mut bytes = Vec::new();
-        let _ = sender.send(stdout.read_to_end(&mut bytes).map(|_| bytes));
+/// Moves the `files` of a snapshot to its `left_out` if git ignores them or they are named for
+/// secrets. Their `paths` serve only that.
+fn without_private(mut snapshot: Value) -> Value {
+    let Some(paths) = snapshot.as_object_mut().and_then(|keys| keys.shift_remove("paths")) else {
+        return snapshot;
+    };
+    let path_of = |name: &String| paths[name].as_str().map(PathBuf::from);
+    let mut left_out = snapshot["left_out"].as_array().cloned().unwrap_or_default();
+    let Some(files) = snapshot["files"].as_object_mut() else { return snapshot };
+    let ignored = git::ignored(&Vec::from_iter(files.keys().filter_map(path_of)));
+    files.retain(|name, text| {
+        let is_private = secret::is_secret_file(name.as_ref())
+            || path_of(name).is_some_and(|path| ignored.contains(&path));
+        secret::learn_source(text.as_str().unwrap_or_default(), is_private);
+        left_out.extend(is_private.then(|| name.as_str().into()));
+        !is_private
     });
-    let bytes = receiver.recv_timeout(PATIENCE).ok().and_then(Result::ok);
-    let unfinished = bytes.as_ref().is_none_or(|bytes| bytes.len() > MAX_DIFF_BYTES);
-    if unfinished {
-        let _ = child.kill();
+    if !left_out.is_empty() {
+        snapshot["left_out"] = left_out.into();
     }
-    let succeeded = child.wait().is_ok_and(|status| status.success());
-    bytes.filter(|_| succeeded || unfinished)
+    snapshot
+}
+
+fn redacted(part: Value) -> Value {
+    let source = |(name, text): (String, Value)| match text {
+        Value::String(text) => (name, secret::redact_text(&text, Syntax::Code).into()),
+        other => (name, secret::redact(&other)),
+    };
+    let entry = |(key, value): (String, Value)| match value {
+        Value::Object(files) if key == "files" => (key, files.into_iter().map(source).collect()),
+        Value::Object(_) if key == "packages" => (key, value),
+        _ => (key.clone(), secret::redact(&json!({&key: value}))[&key].take()),
+    };
+    match part {
+        Value::Object(entries) => entries.into_iter().map(entry).collect(),
+        other => secret::redact(&other),
+    }
+}
+
+/// Whether `now` is the environment's code that was `logged`, but for comments and docstrings.
+///
+/// A log without a `text_hash` has that as its `hash`.
+pub(crate) fn is_same(logged: &str, now: &Value) -> bool {
+    now["hash"] == logged || now["text_hash"] == logged
+}
+
+/// The hash of an environment that has no code of the user's, and so is as good as a built-in one.
+pub(crate) fn is_empty(hash: &str) -> bool {
+    hash.starts_with("e3b0c44298fc")
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::variables::{REDACTED, is_secret};
+use super::publish;
 use super::{Log, Overview, Run, group};
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
 use crate::terminal::{closest, one_line, warn};
@@ -55,7 +55,7 @@ pub(crate) fn write_or_warn(dir: &Path) {
         let curve = Curve::read(&Run::in_dir(dir), "return")?;
         let style = Style { size: [800, 500], ..Style::default() };
         let picture = figure(vec![curve], "return", style, &[])?.draw(Format::QuickPng)?;
-        files::write(dir.join(FILE), picture)
+        files::write_in_folder(&dir.join(FILE), |file| file.write_all(&picture))
     };
     if let Err(error) = write() {
         warn(format_args!("no {FILE}: {error}"));
@@ -137,11 +137,10 @@ pub(crate) fn figure(
             group.members.iter().filter_map(|&index| curves[index].take()).collect();
         let name = &members[0].overview.header.name;
         let (namesakes, varying) = &by_name[&group.differences.get("name")];
-        let spell =
-            |key: &String| format!("{key}={}", group::spell(&entry(key, &group.differences[key])));
+        let spell = |key: &String| publish::setting(key, &group.differences[key]);
         let settings = varying.iter().filter(|_| group.label.is_none()).map(spell);
         let name = (*namesakes == 1 || *namesakes < groups.len()).then(|| name.clone());
-        let label = without_paths(&name.into_iter().chain(settings).collect::<Vec<_>>().join(", "));
+        let label = publish::text(&name.into_iter().chain(settings).collect::<Vec<_>>().join(", "));
         let label = group.label.clone().unwrap_or(label);
         Line { label, dots: false, runs: members.into_iter().map(series).collect() }
     };
@@ -171,77 +170,13 @@ pub(crate) fn relabel(figure: &mut Figure, labels: &[String]) -> Result<()> {
 /// Only what may be published: no host, command, variables, diff, secret or absolute path.
 pub(crate) fn series(Curve { overview, points }: Curve) -> Series {
     let code = |pointer| overview.header.code.pointer(pointer).cloned().unwrap_or_default();
-    let mut config = publishable(&overview.header.config);
-    if let Some(names) = config.pointer_mut("/log/env_vars") {
-        *names = Value::Array(Vec::new());
-    }
+    let mut config = overview.header.config.clone();
     for (key, value) in overview.began_with() {
         if config.is_object() && config.get("began_with").is_none_or(Value::is_object) {
-            config["began_with"][key] = entry(key, value);
+            config["began_with"][key] = value.clone();
         }
     }
-    let (id, seed) = (overview.header.id.clone(), overview.seed().map(publishable).into());
+    let config = publish::config(&config, overview.is_of_training());
+    let (id, seed) = (overview.header.id.clone(), config["seed"].clone());
     Series { id, seed, config, rlkit: code("/rlkit"), git_commit: code("/git/commit"), points }
-}
-
-fn publishable(value: &Value) -> Value {
-    match value {
-        Value::String(text) => without_paths(text).into(),
-        Value::Array(items) => items.iter().map(publishable).collect(),
-        Value::Object(entries) => {
-            entries.iter().map(|(key, value)| (without_paths(key), entry(key, value))).collect()
-        }
-        other => other.clone(),
-    }
-}
-
-/// A key's value. Only text can be a secret: `num_keys: 3` is a setting.
-fn entry(key: &str, value: &Value) -> Value {
-    match value {
-        Value::String(text) if is_secret(key, text) => REDACTED.into(),
-        _ => publishable(value),
-    }
-}
-
-/// Cuts each absolute path or URL in `text` to its last part.
-fn without_paths(text: &str) -> String {
-    const SLASHES: [char; 2] = ['/', '\\'];
-    let is_boundary = |c: char| c.is_whitespace() || "=:,;'\"([{".contains(c);
-    let starts_path = |(at, _): &(usize, char)| {
-        let start = &text.as_bytes()[*at..];
-        matches!(start, [b'/', ..] | [b'~', b'/', ..] | [b'A'..=b'Z', b':', b'\\', ..])
-            && text[..*at].chars().next_back().is_none_or(is_boundary)
-            && !text[at + 1..].starts_with(' ')
-    };
-    let Some((start, _)) = text.char_indices().find(starts_path) else { return text.into() };
-    // Folders may have spaces and commas in their names, so a path lasts to the last slash.
-    let last = text.trim_end_matches(SLASHES).rfind(SLASHES).map_or(text.len(), |slash| slash + 1);
-    format!("{}…/{}", &text[..start], &text[last.max(start)..])
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    #[test]
-    fn secrets_in_a_config_are_not_published() {
-        let kwargs = json!({"api_key": "sk-1", "num_keys": 3, "map": "8x8"});
-        let expected = json!({"api_key": "<redacted>", "num_keys": 3, "map": "8x8"});
-        assert_eq!(super::publishable(&kwargs), expected);
-    }
-
-    #[test]
-    fn absolute_paths_lose_their_folders() {
-        for (text, expected) in [
-            ("/home/ada/My Work/maze.py:Maze", "…/maze.py:Maze"),
-            ("gym:~/envs/maze.py", "gym:…/maze.py"),
-            ("--data=/scratch/ada/set/", "--data=…/set/"),
-            ("https://node-17/bucket/a.npz", "https:…/a.npz"),
-            (r"C:\Users\ada\a.csv", "…/a.csv"),
-            ("ALE/Pong-v5", "ALE/Pong-v5"),
-            ("reward / step", "reward / step"),
-        ] {
-            assert_eq!(super::without_paths(text), expected);
-        }
-    }
 }

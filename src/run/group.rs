@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::{Overview, warn_once};
+use super::{Overview, code, warn_once};
 use crate::config::{Config, with_newer_keys};
 use crate::{Error, Result, yaml};
 
@@ -24,9 +24,6 @@ const IMMATERIAL: [&str; 12] = [
     "log.env_vars",
 ];
 
-/// The hash of an environment that has no code of the user's, and so is as good as a built-in one.
-const NO_CODE: &str = "e3b0c44298fc";
-
 /// The setting that stands for the weights that a fine-tuning run began with.
 const PARENT_WEIGHTS: &str = "parent_weights";
 
@@ -44,8 +41,9 @@ pub(crate) struct Group {
 pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     let (mut known, mut seeds) = (HashMap::new(), HashSet::new());
-    let (runs, mut all): (Vec<_>, Vec<_>) =
-        runs.into_iter().map(|run| (run, settings(run))).unzip();
+    let runs = Vec::from_iter(runs);
+    let aliases = runs.iter().flat_map(|run| hash_aliases(run)).collect();
+    let mut all = Vec::from_iter(runs.iter().map(|run| settings(run, &aliases)));
     drop_agreed_info(&mut all);
     for (index, (run, settings)) in runs.into_iter().zip(all).enumerate() {
         // What `init_from` names may have changed since, and one policy may go by several names.
@@ -159,7 +157,13 @@ pub(crate) fn is_material(key: &str) -> bool {
     !IMMATERIAL.contains(&key)
 }
 
-fn settings(run: &Overview) -> Map<String, Value> {
+/// The `hash` for each `text_hash`, since a log without the latter has it as its `hash`.
+fn hash_aliases(run: &Overview) -> impl Iterator<Item = (&str, &str)> {
+    let parts = run.header.code.as_object().into_iter().flat_map(Map::values);
+    parts.filter_map(|code| code["text_hash"].as_str().zip(code["hash"].as_str()))
+}
+
+fn settings(run: &Overview, aliases: &HashMap<&str, &str>) -> Map<String, Value> {
     let mut settings = dotted(run);
     settings.retain(|key, _| is_material(key));
     let retuned = run.began_with().filter(|(key, _)| !Config::is_adjustable(key));
@@ -167,9 +171,9 @@ fn settings(run: &Overview) -> Map<String, Value> {
     let evaluated = Vec::from_iter(run.header.code["eval_environment"]["hash"].as_str());
     let trained = run.environment_hashes().collect();
     for (key, hashes) in [("environment_hash", trained), ("eval_environment_hash", evaluated)] {
-        let short: Vec<String> =
-            hashes.iter().map(|hash| hash.chars().take(12).collect()).collect();
-        if short.iter().any(|hash| hash != NO_CODE) {
+        let hashes = hashes.iter().map(|hash| aliases.get(hash).unwrap_or(hash));
+        let short: Vec<String> = hashes.map(|hash| hash.chars().take(12).collect()).collect();
+        if short.iter().any(|hash| !code::is_empty(hash)) {
             settings.insert(key.into(), short.join("+").into());
         }
     }

@@ -6,7 +6,9 @@
 //! On an SMB share a lock also keeps readers out, so there it is on a file beside the log.
 
 use std::fs::{File, TryLockError};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
@@ -103,6 +105,8 @@ pub(super) fn is_alive(log: &File, lock: Lock, host: Option<&str>) -> bool {
 pub(super) struct Heartbeat {
     stop: mpsc::Sender<()>,
     thread: Option<JoinHandle<()>>,
+    /// Those that the thread holds.
+    descriptors: [RawFd; 2],
 }
 
 impl Heartbeat {
@@ -110,6 +114,7 @@ impl Heartbeat {
         let cannot = |error| Error::starting("the log's thread", &error);
         let log = log.try_clone().map_err(cannot)?;
         let (stop, stopped) = mpsc::channel();
+        let descriptors = [log.as_raw_fd(), locked.as_raw_fd()];
         let beat = move || {
             while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
                 let _ = log.set_modified(SystemTime::now());
@@ -119,7 +124,19 @@ impl Heartbeat {
             let _ = locked.unlock();
         };
         let thread = thread::Builder::new().name("heartbeat".into()).spawn(beat).map_err(cannot)?;
-        Ok(Self { stop, thread: Some(thread) })
+        Ok(Self { stop, thread: Some(thread), descriptors })
+    }
+
+    /// A lock belongs to an open file, which a fork shares. So the fork opens the `log` anew.
+    pub fn reopen_in_fork(&self, log: &File, path: &Path) {
+        let Ok(fresh) = File::options().read(true).append(true).open(path) else { return };
+        for descriptor in self.descriptors.into_iter().chain([log.as_raw_fd()]) {
+            // SAFETY: each descriptor is open, and stays so for its owner, on the same log.
+            unsafe {
+                libc::dup2(fresh.as_raw_fd(), descriptor);
+                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+        }
     }
 }
 

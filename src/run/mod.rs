@@ -1,12 +1,14 @@
 //! A run's folder: writing its log, and finding and reading runs.
 
 pub(crate) mod checkpoint;
-mod code;
+pub(crate) mod code;
 pub(crate) mod curve;
 mod find;
+mod git;
 pub(crate) mod group;
 mod liveness;
 pub(crate) mod log;
+mod publish;
 mod study;
 mod tensorboard;
 mod trace;

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-pub(super) const REDACTED: &str = "<redacted>";
+use crate::secret;
 
 const PREFIXES: [&str; 14] = [
     "CUBLAS_",
@@ -28,22 +28,6 @@ const NAMES: [&str; 6] = [
     "SLURM_ARRAY_TASK_ID",
     "SLURM_JOB_ID",
 ];
-const SECRET_WORDS: [&str; 14] = [
-    "AUTH",
-    "BEARER",
-    "COOKIE",
-    "CRED",
-    "DSN",
-    "JWT",
-    "KEY",
-    "PASS",
-    "PRIVATE",
-    "PWD",
-    "SECRET",
-    "SIGNATURE",
-    "TOKEN",
-    "WEBHOOK",
-];
 
 /// Of `all`, those that affect results and those named in `extra`, where `MY_*` is a prefix.
 pub(super) fn select(
@@ -58,7 +42,7 @@ pub(super) fn select(
             || extra.iter().any(asks)
     };
     let shown = |(name, value): (String, String)| {
-        let value = if is_secret(&name, &value) { REDACTED.into() } else { value };
+        let value = secret::redact_variable(&name, &value);
         (name, Value::String(value))
     };
     let mut selected: Map<_, _> =
@@ -71,14 +55,6 @@ pub(super) fn select(
 pub(super) fn current() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os()
         .map(|(name, value)| (name.display().to_string(), value.display().to_string()))
-}
-
-/// By its name, or by a value such as `https://user:password@host`.
-pub(super) fn is_secret(name: &str, value: &str) -> bool {
-    let name = name.to_uppercase();
-    SECRET_WORDS.iter().any(|word| name.contains(word))
-        || name.split('_').any(|word| word == "PAT" || word == "PW")
-        || value.split_once("://").is_some_and(|(_, address)| address.contains('@'))
 }
 
 #[cfg(test)]

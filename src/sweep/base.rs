@@ -10,8 +10,9 @@ use serde_json::{Map, Value};
 use crate::config::{AlgorithmChoice, Config, Defaults, Draft, Keys, presets, value_at};
 use crate::run::{self, Run};
 use crate::terminal::note;
+use crate::train::lineage;
 use crate::train::parent::{Parent, shaping_keys};
-use crate::{Result, files};
+use crate::{Error, Result, files, secret};
 
 const CONFIG_COPY: &str = "config.yaml";
 
@@ -76,7 +77,9 @@ impl Base {
     }
 
     pub(super) fn copy_config(&self, dir: &Path) -> Result<()> {
-        let copy = |(_, text): &(_, String)| files::write(dir.join(CONFIG_COPY), text).map(drop);
+        let copy = |(_, text): &(_, String)| {
+            files::write(dir.join(CONFIG_COPY), secret::conceal_text("", text)).map(drop)
+        };
         self.config.iter().try_for_each(copy)
     }
 
@@ -110,6 +113,8 @@ impl Base {
         let draft = self.config.as_ref().map_or(Ok(Draft::empty()), read)?;
         let draft = draft.with(&self.overrides)?.with(own)?;
         let today = draft.clone().unchecked()?;
+        // So that they are known in the config's text, too.
+        secret::learn(&serde_json::json!([today.env, today.eval.env]));
         let mut unwritten = self.defaults.superseded(&today);
         if let Some(Kept { keys, .. }) =
             today.init_from.as_ref().and_then(|name| self.parents.get(name))
@@ -131,6 +136,15 @@ impl Base {
         let mut config = self.resolve(own)?;
         config.origin.path = self.path();
         Ok(config)
+    }
+
+    /// Refuses to go on with a `study` whose `run`, with its `own` overrides, had other environment code.
+    pub(super) fn check_same_code(&self, run: &Run, own: &[String], study: &str) -> Result<()> {
+        match lineage::has_other_code(run, self.resolve_beside(own)?)? {
+            true => Err(Error::input(format!("{study} exists with other environment code"))
+                .hint("choose another --id, or go on under the new code with --resume")),
+            false => Ok(()),
+        }
     }
 
     /// Whether a `KEY=VALUE` for every run sets this key.

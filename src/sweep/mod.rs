@@ -13,13 +13,14 @@ mod pool;
 pub(crate) mod ranking;
 mod reduction;
 mod rescore;
-mod statistics;
 pub(crate) mod tune;
 
 use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 pub(crate) use child::stop_with_sweep;
 pub(crate) use launch::Failure;
@@ -27,12 +28,11 @@ pub(crate) use plan::Request;
 pub(crate) use pool::Resources;
 pub(crate) use reduction::Reduction;
 pub(crate) use rescore::Finished;
-pub(crate) use statistics::Estimate;
 
 use crate::files::{self, Appender};
 use crate::plot::curve::{Format, Style};
 use crate::run::{self, LOG_FILE, Overview, Run, SWEEP_FILE, Status};
-use crate::{Error, Result};
+use crate::{Error, Result, secret};
 use plan::Plan;
 use ranking::{Ranking, Score};
 
@@ -69,6 +69,7 @@ impl Sweep {
             let earlier = Plan::read(&dir)?;
             if has_begun(&earlier) {
                 earlier.check_same(&plan)?;
+                earlier.check_same_code(runs_dir)?;
                 plan = Plan { metric: plan.metric, minimize: plan.minimize, ..earlier };
             }
         }
@@ -160,13 +161,18 @@ impl Sweep {
 
 /// The plan of a `kind` of study, unless its format is past `newest`.
 fn read_plan<T: DeserializeOwned>(path: &Path, kind: &str, newest: u64) -> Result<T> {
-    let plan = run::read_plan(path)?.to_json();
+    let plan = secret::reveal(&run::read_plan(path)?.to_json());
     if let Some(format) = plan["format"].as_u64().filter(|format| *format > newest) {
         let problem =
             format!("{kind} format {format} needs a newer rlkit; this one reads {newest}");
         return Err(Error::input(problem).at(path.display()));
     }
     serde_json::from_value(plan).map_err(|error| Error::reading(path, error))
+}
+
+/// What a study stores is shared with its runs, and so holds no secret either.
+fn to_stored(data: &impl Serialize) -> Result<Value> {
+    Ok(secret::conceal(&serde_json::to_value(data).map_err(Error::failed)?))
 }
 
 fn lock(dir: &Path, kind: &str) -> Result<Appender> {
@@ -176,6 +182,9 @@ fn lock(dir: &Path, kind: &str) -> Result<Appender> {
             Err(Error::input(format!("the {kind} in {} is still running", dir.display())))
         }
         // Without locks, each run still refuses to be trained twice at once.
-        _ => Ok(lock),
+        _ => {
+            files::remove_dead_drafts(dir);
+            Ok(lock)
+        }
     }
 }

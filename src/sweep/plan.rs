@@ -12,7 +12,7 @@ use super::pool;
 use super::ranking::{self, Group, Score};
 use crate::config::{Config, Draft};
 use crate::env::{Source, batch};
-use crate::run::{self, SWEEP_FILE};
+use crate::run::{self, Run, SWEEP_FILE};
 use crate::terminal::grouped;
 use crate::{Error, Result, files, yaml};
 
@@ -130,11 +130,7 @@ impl Plan {
 
     pub(super) fn write(&self, dir: &Path) -> Result<()> {
         self.base.copy_config(dir)?;
-        files::write(
-            dir.join(SWEEP_FILE),
-            yaml::block(&serde_json::to_value(self).map_err(Error::failed)?),
-        )
-        .map(drop)
+        files::write(dir.join(SWEEP_FILE), yaml::block(&super::to_stored(self)?)).map(drop)
     }
 
     /// `longest` is the most steps that any of its runs was given before.
@@ -187,6 +183,19 @@ impl Plan {
                     "`{}` is {}, not {}",
                     change.key, change.before, change.after
                 ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The same for its environments' code, by one run of each point of the grid that has another.
+    pub(super) fn check_same_code(&self, runs_dir: &Path) -> Result<()> {
+        let mut checked = HashSet::new();
+        for (id, member) in &self.runs {
+            let (run, config) = (Run::in_dir(&runs_dir.join(id)), self.config_of(member)?);
+            let whole = config.to_json();
+            if run.log.exists() && checked.insert([whole["env"].clone(), whole["eval"].clone()]) {
+                self.base.check_same_code(&run, &member.own(), &format!("sweep {}", self.id))?;
             }
         }
         Ok(())

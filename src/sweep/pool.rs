@@ -69,6 +69,12 @@ impl<'a, Job> Pool<'a, Job> {
         self.running.is_empty() && (self.waiting.is_empty() || self.signal().is_some())
     }
 
+    /// Has every job save and stop, and waits for that.
+    pub fn stop(mut self) {
+        self.running.values_mut().for_each(|(_, child)| child.ask_to_stop());
+        self.running.into_values().for_each(|(_, child)| drop(child.wait()));
+    }
+
     /// Starts what there is room for, and waits a moment for a job to end. One that a signal has
     /// stopped is not given back.
     pub fn turn(

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::metric::{EVALUATION, is_loss};
 use super::reduction::Reduction;
-use super::statistics::{self, Estimate};
+use crate::math::interval::{self, Estimate};
 use crate::run::curve::{self, Curve};
 use crate::run::{Overview, Run, Status, group};
 use crate::terminal::warn;
@@ -89,7 +89,7 @@ pub(super) fn groups(scores: &[Score], labels: &[String]) -> Result<Vec<Group>> 
             label: group.label.clone(),
             overrides: group.differences.clone(),
             runs,
-            estimate: statistics::estimate(&values),
+            estimate: interval::estimate(&values),
             values,
         }
     };

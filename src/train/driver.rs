@@ -63,18 +63,17 @@ impl Driver {
             if self.mailbox.is_stopping() || self.is_last(&self.state) {
                 return Ok(End::Stopped);
             }
-            let (start, episodes) = (clock(), self.pending.metrics.episodes.returns.len());
+            let start = clock();
             let (mut state, steps) = self.advance(&mut restored)?;
-            state.record.seconds = clock();
-            let returns = &self.pending.metrics.episodes.returns[episodes..];
+            (state.record.seconds, state.record.unlogged) = (clock(), None);
+            let returns = &self.pending.metrics.episodes.returns;
             gain::count(&mut state.record, returns, state.before as f64 / total as f64);
             best::remember(&mut state.record, returns);
             let found = std::mem::take(&mut self.pending.metrics.episodes.warnings);
             for warning in self.warned.news(found, &plan, &state) {
                 self.mailbox.post(|mail| mail.warnings.push(warning));
             }
-            let spans =
-                self.pending.end_round(steps, state.record.seconds - start, config.workers.count);
+            let spans = self.pending.end_round(steps, state.record.seconds - start, config);
             if self.trace {
                 let placed =
                     spans.into_iter().map(|span| Span { start: start + span.start, ..span });
@@ -132,6 +131,7 @@ impl Driver {
         let progress = self.pending.is_due(config).then(|| self.pending.take(config, &state));
         let unlogged = evaluation.filter(|_| self.logged_evaluation != Some(step));
         let lines = [progress.flatten(), unlogged.map(|e| metrics::of_evaluation(e, &state))];
+        state.record.unlogged = Some(self.pending.sums.clone()).filter(|sums| sums.steps > 0);
         let state = Arc::new(state);
         self.mailbox.post(|mail| {
             mail.lines.extend(lines.into_iter().flatten());

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::math::interval::student_t_975;
 use crate::math::moments::Moments;
 use crate::run::checkpoint::Record;
 
@@ -60,9 +61,7 @@ impl Gain {
 /// By Welch's test, with the degrees of freedom of the smaller sample, which errs on the wide side.
 fn margin(samples: [Sample; 2]) -> Option<f64> {
     let fewest = samples[0].episodes.min(samples[1].episodes);
-    let x = 1.0 / (Some(fewest).filter(|&fewest| fewest >= ENOUGH)? - 1) as f64;
-    // Student's 97.5% quantile, as its series in 1 / degrees.
-    let quantile = 1.96 + x * (2.372 + x * (2.823 + x * (2.556 + x * 1.59)));
+    let quantile = student_t_975(Some(fewest).filter(|&fewest| fewest >= ENOUGH)? as usize - 1);
     let of_mean = |own: &Sample| own.m2 / (own.episodes - 1) as f64 / own.episodes as f64;
     Some(quantile * samples.iter().map(of_mean).sum::<f64>().sqrt())
 }

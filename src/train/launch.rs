@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::driver::Driver;
 use super::mailbox::Mailbox;
+use super::metrics::Pending;
 use super::signals::Listener;
 use super::state::State;
 use super::writer::Writer;
@@ -47,7 +48,7 @@ pub(super) fn launch(
         algorithm: Some(algorithm),
         mailbox: mailbox.clone(),
         state: state.clone(),
-        pending: Default::default(),
+        pending: Pending::after(&state),
         warned: Default::default(),
         trace: options.trace,
         pause: options.pause,

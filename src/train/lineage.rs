@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::config::{Config, Draft};
-use crate::run::{self, Log, Run};
-use crate::{Error, Result};
+use crate::env::{Source, batch};
+use crate::eval::try_environment;
+use crate::math::random::{Purpose, environment_seeds};
+use crate::run::{self, Log, Run, code};
+use crate::{Error, Result, secret};
 
 /// A run's config as of its last resume, before any overrides.
 pub(crate) fn logged_config(overview: &run::Overview) -> Result<Draft> {
     let source = overview.run.log.display().to_string();
-    if overview.header.config.pointer("/env/id").is_none() || overview.header.format == 0 {
+    if !overview.is_of_training() {
         return Err(Error::input(format!("{source} is not the log of `rlkit train`")));
     }
     Draft::from_json(&overview.header.config, &source)
@@ -27,13 +30,14 @@ pub(crate) fn find_environment(run: &Run, config: &mut Config) {
     let code = if code.is_null() { &header.code["eval_environment"] } else { code };
     let folders: Vec<PathBuf> = serde_json::from_value(code["folders"].clone()).unwrap_or_default();
     let theirs = code["working_folder"].as_str().map(PathBuf::from).or(folders.first().cloned());
-    let mut files = code["files"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
-    let (logged, mut named) = (header.config.to_string(), vec![]);
+    let files = code["files"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+    let left_out = code["left_out"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let (logged, mut named) = (secret::reveal(&header.config).to_string(), vec![]);
     let given = config.to_json();
     [&given["env"], &given["eval"]].into_iter().for_each(|section| texts(section, &mut named));
     named.retain(|text| !logged.contains(&Value::from(*text).to_string()));
     let is_file = |text: &&str| is_here(text.rsplit_once(':').map_or(text, |(file, _)| file));
-    let stays = files.any(is_here) || named.iter().any(is_file);
+    let stays = files.chain(left_out).any(is_here) || named.iter().any(is_file);
     let is_other = |theirs: &PathBuf| {
         theirs.is_dir() && Path::new(".").canonicalize().ok().as_ref() != Some(theirs)
     };
@@ -60,8 +64,8 @@ pub(crate) fn code_change(run: &Run, now: Option<&Value>) -> Option<String> {
 }
 
 pub(super) fn code_warning(now: &Value, Log { overview, .. }: &Log) -> Option<String> {
-    let (now, id) = (now.get("hash")?, &overview.header.id);
-    overview.environment_hashes().any(|hash| hash != now).then(|| code_has_changed(id))
+    let is_other = |hash: &str| now.get("hash").is_some() && !code::is_same(hash, now);
+    overview.environment_hashes().any(is_other).then(|| code_has_changed(&overview.header.id))
 }
 
 /// The same without starting the environment, if Python has sent it: a notebook's cell is soon
@@ -70,6 +74,42 @@ pub(super) fn sent_code_warning(overview: &run::Overview, config: &Config) -> Op
     let now = &crate::host::get()?.environments.get(&config.env.id)?["digest"];
     let header = overview.run.first_header().ok()?;
     (header.code["environment"].get("digest")? != now).then(|| code_has_changed(&header.id))
+}
+
+/// Whether the environments of `config` have other code now than `run` last trained on. It starts
+/// them to find out, unless the run has no code of the user's.
+pub(crate) fn has_other_code(run: &Run, mut config: Config) -> Result<bool> {
+    let Some(Log { overview, .. }) = Log::read(run).ok().filter(|log| log.overview.steps > 0)
+    else {
+        return Ok(false);
+    };
+    let logged = &overview.header.code;
+    // How a sent environment's digest was made is known only beside a `text_hash`.
+    let is_known = |code: &Value| code["digest"].is_null() || !code["text_hash"].is_null();
+    let hashes = Vec::from_iter(overview.environment_hashes());
+    let trained = hashes.last().copied().filter(|_| is_known(&logged["environment"]));
+    // Only its first code is logged, so it counts only until a resume brings any other.
+    let is_first = hashes.len() < 2 && !overview.changes.contains_key("eval.env");
+    let evaluated = Some(&logged["eval_environment"]).filter(|code| is_first && is_known(code));
+    let evaluated = evaluated.and_then(|code| code["hash"].as_str());
+    let differs =
+        |hash: &str, now: Option<&Value>| now.is_some_and(|now| !code::is_same(hash, now));
+
+    find_environment(run, &mut config);
+    let mut source = Source::default();
+    source.quiet = true;
+    if let Some(hash) = evaluated.filter(|hash| !code::is_empty(hash)) {
+        try_environment(&mut config, &source)?;
+        if differs(hash, config.origin.evaluation_code.as_deref()) {
+            return Ok(true);
+        }
+    }
+    let Some(hash) = trained.filter(|hash| !code::is_empty(hash)) else { return Ok(false) };
+    // The first worker's own, since what has been imported by their first reset may depend on them.
+    let seeds = environment_seeds(config.seed, 0, Purpose::Environments, config.workers.envs);
+    let processes = config.workers.processes;
+    let request = batch::Request { processes, ..batch::Request::new(&config, &seeds) };
+    Ok(differs(hash, source.open(&request)?.code().as_ref()))
 }
 
 fn code_has_changed(id: &str) -> String {

@@ -4,6 +4,7 @@ use super::state::State;
 use crate::algorithm::metrics::{Metrics, Span};
 use crate::config::Config;
 use crate::eval::Evaluation;
+use crate::run::checkpoint::Unlogged;
 
 /// What every run logs, apart from `info/NAME` and its algorithm's metrics.
 pub(crate) const PROGRESS_KEYS: [&str; 5] =
@@ -25,8 +26,7 @@ pub(super) struct MetricsEvent {
 #[derive(Default)]
 pub(super) struct Pending {
     pub metrics: Metrics,
-    steps: u64,
-    seconds: f64,
+    pub sums: Unlogged,
     /// The time in each phase; for the workers' phases, that of an average worker.
     phases: Vec<(&'static str, f64)>,
 }
@@ -43,9 +43,23 @@ fn info_columns(key: &str, mean: f64, count: f64, episodes: f64) -> Vec<(String,
 }
 
 impl Pending {
+    /// Goes on from the rounds that a checkpoint has, and no line of the log.
+    pub fn after(state: &State) -> Self {
+        Self { sums: state.record.unlogged.clone().unwrap_or_default(), ..Self::default() }
+    }
+
     /// Counts the round that has just been added to `metrics`, and gives its spans.
-    pub fn end_round(&mut self, steps: u64, seconds: f64, workers: usize) -> Vec<Span> {
-        (self.steps, self.seconds) = (self.steps + steps, self.seconds + seconds);
+    pub fn end_round(&mut self, steps: u64, seconds: f64, config: &Config) -> Vec<Span> {
+        let (sums, finished) = (&mut self.sums, std::mem::take(&mut self.metrics.episodes));
+        (sums.steps, sums.seconds) = (sums.steps + steps, sums.seconds + seconds);
+        sums.episodes += finished.returns.len() as u64;
+        sums.returns = finished.returns.iter().fold(sums.returns, |sum, x| sum + x);
+        sums.lengths += finished.steps;
+        for (key, (sum, count)) in config.log.info.keys().zip(finished.info) {
+            let total = sums.info.entry(key.clone()).or_default();
+            *total = (total.0 + sum, total.1 + count);
+        }
+        let workers = config.workers.count;
         for span in &self.metrics.spans {
             let seconds = span.seconds / span.worker.map_or(1.0, |_| workers as f64);
             match self.phases.iter_mut().find(|(name, _)| *name == span.name) {
@@ -57,29 +71,30 @@ impl Pending {
     }
 
     pub fn is_due(&self, config: &Config) -> bool {
-        self.steps as f64 >= LINE_SHARE * config.total_steps() as f64
-            || self.seconds >= LINE_SECONDS
+        self.sums.steps as f64 >= LINE_SHARE * config.total_steps() as f64
+            || self.sums.seconds >= LINE_SECONDS
     }
 
     /// Empties it into a line, unless it is empty already.
     pub fn take(&mut self, config: &Config, state: &State) -> Option<MetricsEvent> {
-        let Self { metrics, steps, seconds, phases } = std::mem::take(self);
-        let (finished, episodes) = (&metrics.episodes, metrics.episodes.returns.len() as f64);
+        let Self { metrics, sums, phases } = std::mem::take(self);
+        let (Unlogged { steps, seconds, .. }, episodes) = (&sums, sums.episodes as f64);
+        let (steps, seconds) = (*steps, *seconds);
         let per_episode = |total: f64| (episodes > 0.0).then_some(total / episodes);
         let [clock, mean_return, count, length, speed] = PROGRESS_KEYS;
         let exact = [
             (clock, Some(state.record.seconds)),
-            (mean_return, per_episode(finished.returns.iter().sum())),
+            (mean_return, per_episode(sums.returns)),
             (count, Some(episodes)),
-            (length, per_episode(finished.steps)),
+            (length, per_episode(sums.lengths)),
         ];
         let exact = exact.into_iter().filter_map(|(name, x)| Some((name.to_owned(), x?)));
         let own = metrics.columns().chain([(speed, (steps as f64 / seconds).round())]);
         let rounded = (own.map(|(name, x)| (name.to_owned(), x)))
             .chain(phases.into_iter().map(|(name, x)| (format!("{name}_seconds"), x)))
             .map(|(name, x)| (name, six_digits(x)));
-        let info = config.log.info.keys().zip(&finished.info).filter(|(_, (_, count))| *count > 0);
-        let info = info.flat_map(|(key, &(sum, count))| {
+        let info = config.log.info.keys().filter_map(|key| sums.info.get_key_value(key));
+        let info = info.filter(|(_, (_, count))| *count > 0).flat_map(|(key, &(sum, count))| {
             info_columns(key, sum / count as f64, count as f64, episodes)
         });
         let values = exact.chain(rounded).chain(info).collect();

@@ -4,16 +4,16 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::lineage::logged_config;
+use super::lineage::{has_other_code, logged_config};
 use super::parent::shaping_keys;
 use super::resume::resume;
 use super::resume_checks::{describe, may_change};
 use super::{Options, Summary};
-use crate::config::{Config, Defaults, Draft, presets};
+use crate::config::{Config, Defaults, Difference, Draft, presets};
 use crate::run::checkpoint::Checkpoints;
-use crate::run::{LOG_FILE, Overview, Run};
+use crate::run::{LOG_FILE, Overview, Run, Status};
 use crate::terminal::note;
-use crate::{Error, Result};
+use crate::{Error, Result, secret, yaml};
 
 /// Refuses a run that is not the one asked for. What resumes have changed on purpose since then does
 /// not count, nor does what has become of the defaults and the presets.
@@ -22,27 +22,41 @@ pub(super) fn with_log(options: &Options, dir: &Path, asked: &Config) -> Result<
     let (overview, header) = (Overview::read(&run)?, run.first_header()?);
     let current = logged_config(&overview)?.resolve(&[""; 0])?;
     let original = Draft::from_json(&header.config, "the log")?.resolve(&[""; 0])?;
+    let id = &overview.header.id;
     let is_it =
-        |asked: &Config| [&current, &original].iter().any(|own| own.differences(asked).is_empty());
-    if is_it(asked) {
-        return resume(options, dir, &[]);
+        |asked: &Config| [&current, &original].into_iter().find_map(|own| secrets(own, asked));
+    let go_on = |secrets: Vec<String>| {
+        let mut config = logged_config(&overview)?.resolve(&secrets)?;
+        config.origin.path.clone_from(&asked.origin.path);
+        // A live run is refused as such, and may hold what its environment has only one of.
+        let is_live = overview.status == Status::Running && !options.force;
+        if !is_live && !options.source.is_own() && has_other_code(&run, config)? {
+            let problem =
+                format!("run {id} exists with another config: its environment's code has changed");
+            return Err(Error::input(problem)
+                .hint("choose another --id, or go on under the new code with --resume")
+                .hint(format!("`rlkit logs show {id} --code` has it as it was")));
+        }
+        resume(options, dir, &secrets)
+    };
+    if let Some(secrets) = is_it(asked) {
+        return go_on(secrets);
     }
 
     let defaults = serde_json::from_value(header.code["defaults"].clone()).unwrap_or_default();
     let draft = with_its_preset(asked, &header.command, &header.code["config"]);
     let then = as_begun(draft.map_or_else(|| asked.draft(), Ok)?, &defaults, &original)?;
-    let id = &overview.header.id;
-    if is_it(&then) {
+    if let Some(secrets) = is_it(&then) {
         if !options.quiet {
             note(format_args!("run {id} keeps the settings that it began with"));
         }
-        return resume(options, dir, &[]);
+        return go_on(secrets);
     }
     then.check()?;
     let differences = current.differences(&then);
     let listed = Vec::from_iter(differences.iter().map(describe)).join(", ");
     let problem = format!("run {id} exists with another config; this one would change {listed}");
-    let can_resume = differences.iter().all(|own| may_change(&current, &then, &own.key));
+    let can_resume = differences.iter().all(|own| may_change(&current, &then, own));
     let other_way = if can_resume { ", or change that run with --resume" } else { "" };
     Err(Error::input(problem).hint(format!("choose another --id{other_way}")))
 }
@@ -52,13 +66,21 @@ pub(super) fn without_log(options: &Options, dir: &Path, asked: &Config) -> Resu
     if let Some(saved) = Checkpoints::of(dir).last()? {
         for defaults in [Defaults::now(&[asked.algorithm]), Defaults::default()] {
             let then = as_begun(asked.draft()?, &defaults, &saved.config)?;
-            if saved.config.differences(&then).is_empty() {
-                return resume(options, dir, &[]);
+            if let Some(secrets) = secrets(&saved.config, &then) {
+                return resume(options, dir, &secrets);
             }
         }
     }
     let problem = format!("{} has checkpoints of another config, but no {LOG_FILE}", dir.display());
     Err(Error::input(problem).hint("choose another --id, or go on with that run by --resume"))
+}
+
+/// If `asked` is the `logged` config: `KEY=VALUE` for the secrets that it brings and this user lacks.
+fn secrets(logged: &Config, asked: &Config) -> Option<Vec<String>> {
+    let given = |Difference { key, before, after }| {
+        secret::fills_in(&before, &after).then(|| format!("{key}={}", yaml::flow(&after)))
+    };
+    logged.differences(asked).into_iter().map(given).collect()
 }
 
 /// If `asked` is a preset that the run's `command` named too: its overrides on the `text` that the

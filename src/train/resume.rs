@@ -36,6 +36,7 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     let mut config = logged_config(&overview)?.resolve(overrides)?;
     find_environment(&overview.run, &mut config);
     let checkpoints = Checkpoints::of(dir);
+    checkpoints.remove_dead_drafts();
     let last = checkpoints.last_with_segments()?;
     let step = last.as_ref().map_or(0, |checkpoint| checkpoint.label.step);
     last.iter().try_for_each(|last| resume_checks::check_checkpoint(&overview, &logged, last))?;
@@ -113,12 +114,20 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
 
     let code = plan.env_info.code.as_ref();
     let is_due = evaluation::is_due(&plan.config, &state, options.pause);
-    let log = (code.is_some() || is_due).then(|| Log::read(&overview.run)).transpose()?;
+    let needs_log = code.is_some() || is_due || state.record.unlogged.is_some();
+    let log = needs_log.then(|| Log::read(&overview.run)).transpose()?;
+    // A run that was stopped in good order, unlike one that was killed, logged them as it ended.
+    if let Some(log) = log.as_ref().filter(|_| state.record.unlogged.is_some()) {
+        log.events_named("progress", |event| {
+            state.record.unlogged.take_if(|_| event.step() == Some(step));
+            Ok(())
+        })?;
+    }
     let mut unlogged = None;
     if let Some((code, log)) = code.zip(log.as_ref()) {
         started.warnings.extend(code_warning(code, log));
         let latest = log.overview.environment_hashes().last();
-        unlogged = latest.is_none_or(|hash| code["hash"] != hash).then_some(code);
+        unlogged = latest.is_none_or(|hash| !run::code::is_same(hash, code)).then_some(code);
     }
     // A kill can come between logging an evaluation and saving the state that has had it.
     let mut logged_evaluation = None;
@@ -132,7 +141,7 @@ pub(super) fn resume(options: &Options, dir: &Path, overrides: &[String]) -> Res
     }
     launch(options, started, (state, logged_evaluation), || {
         logger.resumed(step, changes)?;
-        unlogged.iter().try_for_each(|code| logger.event(run::NEW_CODE, step, code))?;
+        unlogged.into_iter().try_for_each(|code| logger.new_code(step, code.clone()))?;
         Ok(logger)
     })
 }

@@ -8,29 +8,32 @@ use crate::env::{Spec, is_built_in};
 use crate::policy::{Model, check_fit};
 use crate::run::checkpoint::{Checkpoint, Checkpoints};
 use crate::yaml::flow;
-use crate::{Error, Result, algorithm, run};
+use crate::{Error, Result, algorithm, run, secret};
 
 /// The keys that may be edited in a log, since no checkpoint depends on them.
 const LABELS: [&str; 4] = ["name", "log.curve", "log.tensorboard", "log.env_vars"];
 
 pub(super) fn describe(Difference { key, before, after }: &Difference) -> String {
-    format!("`{key}` from {} to {}", flow(before), flow(after))
+    format!("`{key}` from {} to {}", flow(&secret::redact(before)), flow(&secret::redact(after)))
 }
 
-pub(super) fn may_change(logged: &Config, wanted: &Config, key: &str) -> bool {
+pub(super) fn may_change(logged: &Config, wanted: &Config, change: &Difference) -> bool {
+    let key = change.key.as_str();
     let Definition { changeable, shaping, .. } = algorithm::of(logged);
     let is_own = changeable.iter().any(|own| key.starts_with(own)) && !shaping.contains(&key);
     // A built-in environment moves to Gymnasium for its `info`, and its episodes cannot follow.
     let moves = key == "log.info" && is_built_in(logged) != is_built_in(wanted);
     // What had no name may have got one since.
     let is_named = key == "env.id" && logged.env.id.starts_with(crate::host::PREFIX);
-    is_own || is_named || Config::is_adjustable(key) && !moves
+    // A secret may have been renewed, or be missing on this machine.
+    let is_secret = secret::fills_in(&secret::redact(&change.before), &change.after);
+    is_own || is_named || is_secret || Config::is_adjustable(key) && !moves
 }
 
 /// The changes that a resume from `step` makes, if all of them can apply.
 pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map<String, Value>> {
     let differences = logged.differences(wanted);
-    if let Some(fixed) = differences.iter().find(|own| !may_change(logged, wanted, &own.key)) {
+    if let Some(fixed) = differences.iter().find(|own| !may_change(logged, wanted, own)) {
         let problem = format!("a resumed run cannot change {}", describe(fixed));
         return Err(wanted
             .refuse(&[&fixed.key], problem)
@@ -55,6 +58,7 @@ pub(super) fn check_checkpoint(
     let mut differences = checkpoint.config.differences(logged);
     // A resume logs its changes before any checkpoint has them.
     differences.retain(|d| !LABELS.contains(&&*d.key) && !overview.changes.contains_key(&d.key));
+    differences.retain(|d| !secret::fills_in(&d.before, &d.after));
     let spell = |Difference { key, before, after }: &Difference| {
         format!("`{key}` is {} there, and {} in the log", flow(before), flow(after))
     };

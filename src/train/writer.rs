@@ -154,8 +154,7 @@ impl Writer {
         let (latest, deadline) = (self.latest.clone(), Instant::now() + time);
         for segment in latest.lasting_segments(&self.plan.config) {
             if self.keeper.lacks(segment) {
-                self.follow_folder()?;
-                self.keeper.save_early(segment)?;
+                self.in_folder(|keeper| keeper.save_early(segment))?;
                 if Instant::now() >= deadline {
                     break;
                 }
@@ -164,22 +163,34 @@ impl Writer {
         Ok(deadline.saturating_duration_since(Instant::now()))
     }
 
-    fn follow_folder(&mut self) -> Result<()> {
-        let Some(news) = self.logger.follow_folder()? else { return Ok(()) };
+    /// Says whether the run's folder had been moved or deleted.
+    fn follow_folder(&mut self) -> Result<bool> {
+        let Some(news) = self.logger.follow_folder()? else { return Ok(false) };
         self.keeper.move_to(self.logger.dir());
-        self.warn(&news)
+        self.warn(&news).map(|()| true)
+    }
+
+    /// Does `work` where the run's folder is now, and again if that is moved meanwhile.
+    fn in_folder(&mut self, work: impl Fn(&mut Keeper) -> Result<()>) -> Result<()> {
+        self.follow_folder()?;
+        loop {
+            let outcome = work(&mut self.keeper);
+            if outcome.is_ok() || !self.follow_folder()? {
+                return outcome;
+            }
+        }
     }
 
     /// Saves a state, after the best one that it names.
     fn save(&mut self, state: &Arc<State>) -> Result<()> {
-        self.follow_folder()?;
-        let (plan, step) = (&self.plan, state.step());
+        let (plan, owner, step) = (self.plan.clone(), self.logger.owner().clone(), state.step());
         let is_named =
-            |best: &&Arc<State>| state.record.best.is_some_and(|named| named.step == best.step());
-        let best = self.best.as_ref().filter(is_named).filter(|best| best.step() < step);
-        let checkpoint = |state: &State| state.to_checkpoint(&plan.config, self.logger.owner());
-        best.iter().try_for_each(|best| self.keeper.save(checkpoint(best).policy_only()))?;
-        self.keeper.save(checkpoint(state))?;
+            |best: &Arc<State>| state.record.best.is_some_and(|named| named.step == best.step());
+        let checkpoint = |state: &State| state.to_checkpoint(&plan.config, &owner);
+        if let Some(best) = self.best.clone().filter(is_named).filter(|best| best.step() < step) {
+            self.in_folder(|keeper| keeper.save(checkpoint(&best).policy_only()))?;
+        }
+        self.in_folder(|keeper| keeper.save(checkpoint(state)))?;
         self.saved = Some(state.clone());
         self.best.take_if(|best| best.step() <= step);
         self.logger.event(
@@ -187,14 +198,14 @@ impl Writer {
             step,
             &json!({"best": state.record.best.map(|best| best.step)}),
         )?;
-        self.keeper.prune()
+        self.in_folder(Keeper::prune)
     }
 
     /// `trouble` is a failure to write, which outranks how training ended.
     fn close(mut self, end: End, trouble: Option<Error>, signal: Option<i32>) -> Summary {
         let step = self.latest.step();
         let flushed = self.trace.as_mut().map_or(Ok(()), Trace::flush);
-        let trouble = trouble.or(self.save_latest().and(flushed).err());
+        let trouble = trouble.or(self.save_latest().and(flushed).and(self.follow_folder()).err());
         let (mut evaluation, mut batch) = (None, None);
         let (mut status, mut error) = match end {
             End::Finished(result) => {

@@ -3,6 +3,7 @@
 //! Scalars stay text until something asks for a type, so that `name: no` is a name and
 //! `steps: 1e6` a count.
 
+mod non_finite;
 mod read;
 mod write;
 
@@ -11,6 +12,9 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
+pub(crate) use non_finite::{
+    NON_FINITE, non_finite, replace_non_finite, to_value, with_non_finite_as_text,
+};
 pub(crate) use read::{Limits, decode, parse};
 pub(crate) use write::{block, flow, write_float, write_text};
 
@@ -94,6 +98,15 @@ impl Node {
     /// The tree with each plain scalar read as what it looks like. JSON has no NaN or infinity, so
     /// those stay text.
     pub fn to_json(&self) -> Json {
+        self.to_json_with(|_| None)
+    }
+
+    /// The same, where [`non_finite`] tells those from text.
+    pub fn to_exact_json(&self) -> Json {
+        self.to_json_with(non_finite::of_word)
+    }
+
+    fn to_json_with(&self, special: fn(&str) -> Option<Json>) -> Json {
         match &self.value {
             _ if self.is_null() => Json::Null,
             Value::Text(text) => text.as_str().into(),
@@ -101,11 +114,15 @@ impl Node {
                 .map(Json::from)
                 .or_else(|| integer(text))
                 .or_else(|| number(text).filter(|x| x.is_finite()).map(Json::from))
+                .or_else(|| special(text))
                 .unwrap_or_else(|| text.as_str().into()),
-            Value::List(items) => items.iter().map(Node::to_json).collect(),
+            Value::List(items) => items.iter().map(|item| item.to_json_with(special)).collect(),
             Value::Map(entries) => {
                 let name = |key: &Node| key.text().map_or_else(|| flow(&key.to_json()), Into::into);
-                entries.iter().map(|(key, value)| (name(key), value.to_json())).collect()
+                entries
+                    .iter()
+                    .map(|(key, value)| (name(key), value.to_json_with(special)))
+                    .collect()
             }
         }
     }

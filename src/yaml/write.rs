@@ -54,6 +54,7 @@ fn write_key(out: &mut String, key: &str) -> bool {
 
 fn write_flow(out: &mut String, value: &Value) {
     match value {
+        _ if let Some(which) = super::non_finite(value) => out.push_str(super::NON_FINITE[which]),
         Value::String(text) => write_text(out, text),
         Value::Number(number) if number.is_f64() => {
             write_float(out, number.as_f64().unwrap_or(f64::NAN));

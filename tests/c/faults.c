@@ -2,10 +2,13 @@
 //
 // FAULT_KILL=TEXT   SIGKILL in place of the first write that holds TEXT
 // FAULT_FULL=TEXT   the disk is full for each file whose path holds TEXT
+// FAULT_MOVE=TEXT   runs/a becomes runs/b at the first write to a file whose path holds TEXT
+// FAULT_LIST=1      SIGKILL in place of listing a folder
 // FAULT_THREADS=N   no more than N threads can be started
 // FAULT_SMB=1       as on an SMB share: fdatasync is not supported, and a locked file cannot be
 //                   read through another descriptor
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -21,8 +24,8 @@
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
-static int is_full(int fd) {
-    const char *text = getenv("FAULT_FULL");
+static int is_named(int fd, const char *variable) {
+    const char *text = getenv(variable);
     char link[64], path[4096] = "";
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
     return text && readlink(link, path, sizeof path - 1) > 0 && strstr(path, text);
@@ -31,7 +34,13 @@ static int is_full(int fd) {
 ssize_t write(int fd, const void *bytes, size_t count) {
     const char *text = getenv("FAULT_KILL");
     if (text && memmem(bytes, count, text, strlen(text))) raise(SIGKILL);
-    return is_full(fd) ? (errno = ENOSPC, -1) : REAL(write)(fd, bytes, count);
+    if (is_named(fd, "FAULT_MOVE")) rename("runs/a", "runs/b");
+    return is_named(fd, "FAULT_FULL") ? (errno = ENOSPC, -1) : REAL(write)(fd, bytes, count);
+}
+
+DIR *opendir(const char *path) {
+    if (getenv("FAULT_LIST")) raise(SIGKILL);
+    return REAL(opendir)(path);
 }
 
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),

@@ -53,7 +53,45 @@ fn fifty_writers_leave_fifty_contents() {
     writers.iter_mut().for_each(|writer| drop(writer.stdin.take()));
     assert!(writers.iter_mut().all(|writer| writer.wait().unwrap().success()));
     assert_eq!(contents(&sandbox, "a.txt").into_iter().collect::<BTreeSet<_>>(), expected);
-    assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 50);
+    assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 2);
+}
+
+#[test]
+fn no_pattern_for_results_finds_a_version_and_nor_does_git() {
+    let sandbox = Sandbox::new();
+    for (index, value) in ["10", "20"].iter().flat_map(|value| (0..3).zip([value; 3])) {
+        write(&sandbox, &format!("res/{index}.csv"), value);
+    }
+    let script = "
+import glob, pathlib, subprocess
+for found in glob.glob('res/*.csv'), glob.glob('**/*.*', recursive=True), pathlib.Path().rglob('*.csv'):
+    assert [open(path).read() for path in found] == ['20'] * 3
+subprocess.run(['git', 'init'], check=True)
+assert subprocess.check_output(['git', 'status', '-s', '-uall']).count(b'res/') == 3";
+    sandbox.python(&["-c", script]);
+    assert_eq!(contents(&sandbox, "res/1.csv"), ["10", "20"]);
+}
+
+#[test]
+fn versions_beside_their_file_are_still_listed_and_restored() {
+    let sandbox = Sandbox::new();
+    sandbox.write("r_20260301T100000.123456Z_3fa9c2d1.tar.gz", "first");
+    ["second", "third"].iter().for_each(|content| write(&sandbox, "r.tar.gz", content));
+    sandbox.exits(0, &["files", "restore", "r.tar.gz", "3fa9c2d1"]);
+    assert_eq!(contents(&sandbox, "r.tar.gz"), ["first", "second", "third", "first"]);
+}
+
+/// Listing them is what would take longer with every version.
+#[test]
+#[cfg(target_os = "linux")]
+fn keeping_a_version_lists_no_folder() {
+    let sandbox = Sandbox::new();
+    for content in ["one", "two", "two"] {
+        sandbox.write("a.txt", content);
+        let mut keep = crate::system::faulty(&sandbox, ("LIST", "1"), &["files", "keep", "a.txt"]);
+        assert!(keep.output().unwrap().status.success());
+    }
+    assert_eq!(contents(&sandbox, "a.txt"), ["one", "two", "two"]);
 }
 
 #[test]

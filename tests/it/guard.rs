@@ -43,6 +43,56 @@ fn every_way_to_overwrite_keeps_the_old_content() {
     ]);
 }
 
+#[test]
+fn libraries_that_open_files_by_themselves_keep_it_too() {
+    let arrow = "import pyarrow as pa, pyarrow.csv, pyarrow.feather, pyarrow.parquet; t = pa.table({'a': [1]})";
+    assert_kept(&[
+        ("w.safetensors", "import safetensors.numpy as s; s.save_file({'x': numpy.ones(1)}, path)"),
+        ("cv.png", "import cv2; cv2.imwrite(path, numpy.zeros((2, 2), 'u1'))"),
+        (
+            "cv.avi",
+            "v = cv2.VideoWriter(path, 0, 1, (2, 2)); assert isinstance(v, cv2.VideoWriter)",
+        ),
+        ("a.h5", "import h5py; h5py.File(pathlib.Path(path), mode='w').close()"),
+        ("a.parquet", &format!("{arrow}; pa.parquet.write_table(t, path)")),
+        ("frame.parquet", "t.to_pandas().to_parquet(path)"),
+        ("a.feather", "t.to_pandas().to_feather(path)"),
+        ("b.feather", "pa.feather.write_feather(t, dest=path)"),
+        ("a.csv", "pa.csv.write_csv(t, path)"),
+        ("a.arrow", "pa.ipc.new_file(path, t.schema).close()"),
+        ("b.arrow", "f = pa.OSFile(path, 'wb'); assert isinstance(f, pa.OSFile); f.close()"),
+        (
+            "edited.txt",
+            "import fileinput; [print('new') for _ in fileinput.input(path, inplace=True)]",
+        ),
+    ]);
+}
+
+#[test]
+fn pip_and_temporary_files_leave_no_versions() {
+    let sandbox = Sandbox::new();
+    let script = r#"
+import os, pathlib, subprocess, sys, tempfile, zipfile
+tempfile.tempdir = os.getcwd()
+with tempfile.NamedTemporaryFile() as file:
+    for text in "ab":
+        open(file.name, "w").write(text)
+    subprocess.run([sys.executable, "-c", f"open({file.name!r}, 'w')"], check=True)
+with zipfile.ZipFile("tiny-1-py3-none-any.whl", "w") as wheel:
+    wheel.writestr("tiny.py", "x = 1")
+    wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+    wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+    wheel.writestr("tiny-1.dist-info/RECORD", "tiny.py,,\n")
+pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-cache-dir", wheel.filename]
+subprocess.run([*pip, "--target", "packages"], check=True)
+assert sorted(os.listdir()) == ["cache", "packages", "script.py", wheel.filename]
+names = {own.name for own in pathlib.Path("packages/tiny-1.dist-info").iterdir()}
+assert names == {"INSTALLER", "METADATA", "RECORD", "REQUESTED", "WHEEL", "direct_url.json"}, names
+"#;
+    let said = stderr(&succeed(&mut guarded(&sandbox, script)));
+    assert!(!said.contains("kept the old"), "{said}");
+}
+
 /// Each way is a file, and a Python statement that overwrites it as `path`.
 pub fn assert_kept(ways: &[(&str, &str)]) {
     let sandbox = Sandbox::new();

@@ -98,7 +98,7 @@ fn another_runs_checkpoint_is_refused() {
 fn an_environment_whose_mask_or_actions_have_changed_is_refused() {
     let sandbox = project();
     let class = |body: &str| {
-        let source = format!("from environments import *\nclass World({body}\n    pass\n");
+        let source = format!("class World({body}\n    pass\n");
         sandbox.write("world.py", source);
     };
     let masked = "Masked):";
@@ -178,4 +178,41 @@ fn checkpoints_without_their_log_are_evaluated_exported_and_resumed() {
     let resumed = sandbox.json(&["train", "--resume", "base", "steps=2048"]);
     assert_eq!(resumed["weights_sha256"], whole["weights_sha256"]);
     assert_eq!(sandbox.json(&["logs", "show", "base"])["status"], "finished");
+}
+
+#[test]
+fn an_id_refuses_other_environment_code_but_not_other_comments() {
+    let sandbox = crate::gymnasium::project();
+    let source = "from environments import *\nimport gymnasium\nPAY = 1\n\
+                  def make():\n    return gymnasium.wrappers.TransformReward(gymnasium.make('CartPole-v1'), lambda r: PAY * r)\n";
+    sandbox.write("own.py", source);
+    let config = ["--config=small.yaml", "--env=own.py:make", "steps=64"];
+    let jobs = [
+        &["train", "--id=run"][..],
+        &["train", "--id=scored", "env.id=CartPole-v1", "eval.env.id=own.py:make"],
+        &["sweep", "--id=sweep", "--seeds=1"],
+        &["tune", "--id=search", "--trials=1", "--seeds=1"],
+    ]
+    .map(|words| [&words[..1], &config, &words[1..]].concat());
+    jobs.iter().for_each(|job| drop(sandbox.json(job)));
+
+    sandbox.write("own.py", source.replace("make():\n", "make():  # Why.\n\n    'What.'\n"));
+    jobs.iter().for_each(|job| drop(sandbox.json(job)));
+    sandbox.json(&["train", "--rerun=run", "seed=1", "--id=second"]);
+    // As in a log from before comments were left out of the hash.
+    sandbox.json(&["train", "--rerun=run", "seed=2", "--id=older"]);
+    let log = sandbox.read("runs/older/log.yaml");
+    let lines = log.split_inclusive('\n').filter(|line| !line.starts_with("    hash:"));
+    sandbox.write("runs/older/log.yaml", lines.collect::<String>().replace("text_hash:", "hash:"));
+    sandbox.json(&["train", "--rerun=run", "seed=2", "--id=older"]);
+    let groups = sandbox.json(&["logs", "compare", "run", "second", "older"])["groups"].take();
+    assert_eq!(groups[0]["runs"].as_array().unwrap().len(), 3);
+
+    sandbox.write("own.py", source.replace("PAY = 1", "PAY = 5"));
+    for job in &jobs {
+        crate::gymnasium::assert_says(
+            &sandbox.refusal(job),
+            &["exists with", "code", "another --id"],
+        );
+    }
 }

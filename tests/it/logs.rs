@@ -269,3 +269,21 @@ print([(tag, s.step, s.value) for tag in board.Tags()['scalars'] for s in board.
     let expected = "[('return', 10, 0.0), ('return', 20, -2.5), ('eval/return_mean', 20, 4.0)]\n";
     assert_eq!(sandbox.python(&["-c", script]), expected);
 }
+
+#[test]
+fn an_export_puts_each_of_many_keys_into_its_column_and_keeps_nan_a_number() {
+    let sandbox = Sandbox::new();
+    let mut log =
+        rlkit::Logger::builder("wide").runs_dir(sandbox.path("runs")).id("a").start().unwrap();
+    let keys = Vec::from_iter((0..20_000).map(|index| format!("k{index}")));
+    let mut figures = Vec::from_iter(keys.iter().map(String::as_str).zip((0..).map(f64::from)));
+    log.progress(1, &figures).unwrap();
+    figures.reverse();
+    log.progress(2, &figures).unwrap();
+    log.event("progress", 3, &std::collections::BTreeMap::from([("k1", f32::NAN)])).unwrap();
+    log.finished(3).unwrap();
+    let table = crate::sandbox::stdout(&sandbox.exits(0, &["logs", "export", "a"]));
+    let values = Vec::from_iter((0..20_000).map(|index| index.to_string())).join(",");
+    let last = format!("a,,3,,nan{}", ",".repeat(19_998));
+    assert!(table.lines().skip(1).eq([format!("a,,1,{values}"), format!("a,,2,{values}"), last]));
+}

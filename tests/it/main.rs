@@ -34,6 +34,7 @@ mod resume;
 mod same_task;
 mod sandbox;
 mod scores;
+mod secrets;
 mod sights;
 mod study;
 mod sweep;

@@ -55,6 +55,51 @@ fn a_kill_at_the_end_neither_repeats_an_evaluation_nor_loses_the_curve() {
 }
 
 #[test]
+fn after_kills_the_episodes_add_up_and_no_draft_is_left() {
+    let sandbox = Sandbox::new();
+    let job = |id| {
+        let sizes = ["workers={count: 1, envs: 2, rollout: 8}", "ppo={minibatch: 16, epochs: 1}"];
+        let more = ["steps=16000", "checkpoint.every=1008", "eval.episodes=0", "--id", id];
+        [&["train", "--env=CartPole-v1"], &sizes[..], &more].concat()
+    };
+    // A line covers five rounds, and these checkpoints lie between two.
+    kill_at(&sandbox, "event: checkpoint, step: 1008,", &job("killed"));
+    kill_at(&sandbox, "event: checkpoint, step: 4032,", &job("killed"));
+    kill_at(&sandbox, "__metadata__", &job("killed"));
+    let drafts = || {
+        let files = sandbox.path("runs/killed/checkpoints").read_dir().unwrap();
+        files.filter(|file| file.as_ref().unwrap().path().extension().unwrap() == "tmp").count()
+    };
+    assert_eq!(drafts(), 1);
+    let [killed, whole] = ["killed", "whole"].map(|id| {
+        sandbox.json(&job(id));
+        let lines = sandbox.json(&["logs", "export", id]);
+        let lines = lines.as_array().unwrap().iter();
+        lines.fold((0.0, 0.0), |(episodes, total), line| {
+            let [count, mean] = ["episodes", "return"].map(|key| line[key].as_f64().unwrap_or(0.0));
+            (episodes + count, total + (count * mean).round())
+        })
+    });
+    // Each step pays 1, and only the last two episodes are unfinished.
+    assert!(killed == whole && (15_000.0..=16_000.0).contains(&whole.1), "{killed:?} {whole:?}");
+    assert_eq!(drafts(), 0);
+}
+
+#[test]
+fn a_folder_that_is_moved_in_the_middle_of_a_save_takes_its_run_along() {
+    let job = ["train", "--env=CartPole-v1", "algorithm=dqn", "replay.warmup=128", "--id=a"];
+    let job = [&job[..], &["steps=512", "checkpoint.seconds=0", "eval.episodes=0"]].concat();
+    for moment in ["segments/.rlkit-", "checkpoints/.rlkit-"] {
+        let sandbox = Sandbox::new();
+        let output = faulty(&sandbox, ("MOVE", moment), &job).output().unwrap();
+        assert!(output.status.success(), "{}", stderr(&output));
+        assert!(!sandbox.path("runs/a").exists() && sandbox.path("runs/b/curve.png").exists());
+        let said = stderr(&sandbox.exits(0, &["train", "--resume=runs/b", "steps=1024"]));
+        assert!(!said.contains("warning"), "{said}");
+    }
+}
+
+#[test]
 fn on_an_smb_share_a_run_is_saved_and_its_live_log_can_be_read() {
     let sandbox = Sandbox::new();
     let on_share = |arguments: &[&str]| faulty(&sandbox, ("SMB", "1"), arguments);

@@ -122,8 +122,14 @@ mod with_libtorch {
 
     #[test]
     fn the_guard_keeps_what_torch_would_overwrite() {
-        let save = "import torch; torch.save(torch.zeros(2), pathlib.Path(path))";
-        crate::guard::assert_kept(&[("model.pt", save)]);
+        let linear = "import torch; linear, x = torch.nn.Linear(1, 1), torch.zeros(1)";
+        crate::guard::assert_kept(&[
+            ("model.pt", &format!("{linear}; torch.save(x, pathlib.Path(path))")),
+            ("script.pt", "torch.jit.save(torch.jit.trace(linear, x), path)"),
+            ("method.pt", "torch.jit.trace(linear, x).save(path)"),
+            ("function.pt", "torch.jit.trace(torch.sin, x).save(path)"),
+            ("w.safetensors", "import safetensors.torch as s; s.save_file({'x': x}, path)"),
+        ]);
     }
 
     #[test]

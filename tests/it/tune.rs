@@ -205,7 +205,20 @@ fn a_time_limit_ends_a_search_of_each_off_policy_algorithm() {
         assert!(
             journal.lines().find(|line| line.contains("scored")).unwrap().contains("steps: 256")
         );
+        let runs = sandbox.path(result["dir"].as_str().unwrap()).read_dir().unwrap();
+        let buffers =
+            runs.filter_map(|run| run.unwrap().path().join("checkpoints/segments").read_dir().ok());
+        assert_eq!(Vec::from_iter(buffers.map(Iterator::count)), [0, 0]);
     }
+}
+
+#[test]
+fn a_time_that_is_too_short_is_refused_before_any_trial_has_ended() {
+    let sandbox = Sandbox::new();
+    let said =
+        sandbox.refusal(&["tune", "--env=Pendulum-v1", "steps=1e12", "--time=80s", "--id=a"]);
+    assert!(said.contains("--time 1m20s is too short to search: a run takes about"), "{said}");
+    assert_eq!(sandbox.json(&["logs", "show", "a/trial-000"])["status"], "interrupted");
 }
 
 #[test]

@@ -16,6 +16,7 @@ os.environ["MPLBACKEND"] = "Agg"
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".state"))
     for name in ("RLKIT_RUNS_DIR", "RLKIT_PYTHON", "RLKIT_BINARY", "VIRTUAL_ENV", "CONDA_PREFIX"):
         monkeypatch.delenv(name, raising=False)
 

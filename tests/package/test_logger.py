@@ -2,6 +2,8 @@ import argparse
 import math
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rlkit
 import yaml
+
+CAUGHT = "import contextlib\ncaught = contextlib.suppress(SystemExit)\n"
 
 
 def logged(run="latest"):
@@ -76,13 +80,16 @@ def test_bad_input_names_its_cause_and_loses_nothing():
         ("pass", 0, "finished"),
         ("sys.exit(0)", 0, "finished"),
         ("helper.divide()", 1, "failed"),
+        ("sys.exit('diverged')", 1, "failed"),
+        ("raise SystemExit(3)", 3, "failed"),
+        ("with helper.caught: sys.exit(2)", 0, "finished"),
         ("signal.default_int_handler(2, None)", -signal.SIGINT, "interrupted"),
         ("os.kill(os.getpid(), 9)", -signal.SIGKILL, "killed"),
         ("os.fork() or sys.exit(0); os.wait(); os.kill(os.getpid(), 9)", -signal.SIGKILL, "killed"),
     ],
 )
 def test_it_ends_as_its_script_does_with_every_line(script, opening, end, code, status):
-    Path("helper.py").write_text("def divide():\n    1 / 0\n")
+    Path("helper.py").write_text("def divide():\n    1 / 0\n" + CAUGHT)
     loop = "for step in range(500): log.progress(step, loss=step / 2)"
     text = f"import os, signal, sys, helper, rlkit\n{opening}\n    {loop}\n    {end}\n"
     script(text, code)
@@ -91,6 +98,46 @@ def test_it_ends_as_its_script_does_with_every_line(script, opening, end, code, 
     assert [own["loss"] for own in run.progress] == [step / 2 for step in range(500)]
     files = logged()["code"]["script"]["files"]
     assert files == {"script.py": text, "helper.py": Path("helper.py").read_text()}
-    if status == "failed":
+    if "exit" in end.lower() and status == "failed":
+        assert run.events("failed")[0]["error"].endswith("diverged" if code == 1 else "Exit: 3")
+    elif status == "failed":
         error = run.events("failed")[0]["error"]
         assert 'helper.py", line 2, in divide' in error and error.endswith("division by zero")
+
+
+def test_nan_and_infinity_stay_numbers_beside_text(command):
+    with rlkit.Logger("fit") as log:
+        log.progress(1, loss=math.nan, phase="train", word=".nan")
+        log.event("note", 1, most=np.float32("inf"), each={"a": [1, -math.inf]})
+    (line,), (note,) = rlkit.open_run(log).progress, rlkit.open_run(log).events("note")
+    assert math.isnan(line["loss"]) and (line["phase"], line["word"]) == ("train", ".nan")
+    assert note == logged()["events"][2] and note["each"] == {"a": [1, -math.inf]}
+    assert note["most"] == math.inf and math.isnan(logged()["events"][1]["loss"])
+    assert command("logs", "show", log.id)["events"][1]["each"] == {"a": [1, None]}
+    assert math.isnan(EventAccumulator(str(log.dir)).Reload().Scalars("loss")[0].value)
+
+
+def test_no_secret_reaches_the_log_or_what_is_made_of_it(command, monkeypatch):
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    Path(".gitignore").write_text("local.py")
+    Path("local.py").write_text("ANY = 'MARK-ignored-1'")
+    Path("fit.py").write_text("""
+import argparse, os, local, rlkit
+parser = argparse.ArgumentParser()
+parser.add_argument("-p", "--password"), parser.add_argument("--name")
+parser.add_argument("--token", default="MARK-default-1")
+with rlkit.Logger("fit", parser.parse_known_args()[0], id="a") as log:
+    log.progress(1, loss=1, source="https://host/?access_token=MARK-event-1")
+    log.progress(2, {"loss": 0, "ftp://a:MARK-name-1@host": 1})
+    raise ConnectionError(os.environ["HF_TOKEN"])
+""")
+    monkeypatch.setenv("HF_TOKEN", "MARK-variable-1")
+    words = ["-p", "MARK-short-1", "--name", "first", "--api-key", "MARK-flag-1"]
+    assert subprocess.run([sys.executable, "fit.py", *words], check=False).returncode == 1
+    command("logs", "export", "a", "-o", "runs/a.csv")
+    command("plot", "curve", "a", "-o", "runs/a.png")
+    command("plot", "unpack", "runs/a.png", "-o", "runs/unpacked")
+    files = [own for own in Path("runs").rglob("*") if own.is_file()]
+    assert len(files) == 6 and [own for own in files if b"MARK-" in own.read_bytes()] == []
+    assert logged()["config"]["name"] == "first" and rlkit.open_run().status == "failed"
+    assert logged()["code"]["script"]["left_out"] == ["local.py"]

@@ -133,6 +133,8 @@ def test_each_format_unpacks_and_redraws(command, tmp_path, extension):
     command("plot", "unpack", name)
     assert sorted(own.name for own in Path("figure").iterdir()) == [
         "arguments.json",
+        "globals.json",
+        "objects.json",
         "source.py",
         "y.npy",
     ]
@@ -224,7 +226,7 @@ def test_what_cannot_be_stored_is_named_and_the_picture_is_saved():
     with pytest.raises(rlkit.Error, match="needs a parameter called `filename`"):
         rlkit.packplot(lambda x: None)
     lock = threading.Lock()
-    with pytest.warns(UserWarning, match="may not redraw: the global `lock`"):
+    with pytest.raises(rlkit.Error, match="`lock` is of the type lock.*a.png is saved"):
         rlkit.packplot(lambda filename: lock and Image.new("L", (1, 1)).save(filename))("a.png")
 
 

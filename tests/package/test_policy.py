@@ -137,6 +137,32 @@ def test_an_image_is_not_misread():
         policy.predict(image.transpose(2, 0, 1))
 
 
+def test_a_batch_of_one_stays_a_batch_wherever_its_one_channel_is():
+    policy = rlkit.load(trained("grey", **SMALL_CNN))
+    image = worlds.pixels(36, 40, 1).sample()
+    action, first = policy.predict(image)[0], image.transpose(2, 0, 1)
+    for given, batch in [
+        (first, ()),
+        (first[None], (1,)),
+        (image[None], (1,)),
+        ([first] * 2, (2,)),
+    ]:
+        np.testing.assert_array_equal(policy.predict(given)[0], np.full(batch, action), strict=True)
+
+
+def test_a_pickled_policy_outlives_its_checkpoint():
+    run = rlkit.train("pendulum.yaml", steps=2000, quiet=True)
+    policy, observations = rlkit.load(run, seed=3), np.eye(3)
+    pickled = pickle.dumps(policy)
+    shutil.rmtree(run.dir)
+    for exact in (True, False):
+        both = [
+            own.predict(observations, deterministic=exact)[0]
+            for own in (policy, pickle.loads(pickled))
+        ]
+        np.testing.assert_array_equal(*both)
+
+
 def test_a_run_of_the_first_release_loads():
     run = rlkit.open_run(shutil.copytree(FIXTURES / "run-format-1", "old"))
     run.evaluate(episodes=1, dataset="steps.npz")

@@ -196,7 +196,7 @@ Child.close = lambda self: print("patched")
 train("g", Child)
 train("e", Child)
 """
-    assert script(MAZE + rest).stderr.count("code has changed since run e began") == 1
+    assert "run e exists with another config" in script(MAZE + rest, code=1).stderr
     code = {id: header(rlkit.open_run(id))["code"]["environment"] for id in "abcdefg"}
     assert (
         code["a"]["hash"] == code["b"]["hash"] and len({own["hash"] for own in code.values()}) == 6
@@ -276,14 +276,22 @@ except KeyboardInterrupt:
     assert weights(run) == command("train", *words)["weights_sha256"]
 
 
-def test_a_run_saves_itself_when_its_python_is_killed():
-    code = (
-        f"import rlkit; rlkit.train(**{ENDLESS}, id='a', on_progress=lambda _: print(flush=True))"
-    )
-    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as python:
+def test_a_run_saves_itself_when_its_python_is_killed_though_a_fork_lives():
+    code = f"""
+import os, sys, rlkit
+def fork(_):
+    if os.fork() == 0:
+        sys.stdin.read(), os._exit(0)
+    print(flush=True), sys.stdin.read()
+with rlkit.Logger("own", id="b"):
+    rlkit.train(**{ENDLESS}, id="a", on_progress=fork)
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as python:
         python.stdout.readline()
+        assert rlkit.open_run("b").status == "running"
         python.kill()
-    wait_until(lambda: rlkit.open_run("a").status != "running")
+        wait_until(lambda: {rlkit.open_run(id).status for id in "ab"} == {"interrupted", "killed"})
     assert rlkit.open_run("a").status == "interrupted"
 
 

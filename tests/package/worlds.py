@@ -35,6 +35,7 @@ SPACES = {
     "whole": lambda: (box(3), box(2, dtype=np.int16, low=-900, high=900)),
     "nested": lambda: (nested(), spaces.Discrete(6)),
     "image": lambda: (pixels(36, 40, 3), box(2)),
+    "grey": lambda: (pixels(36, 40, 1), spaces.Discrete(3)),
     "mixed": lambda: (spaces.Dict(a=box(2), eye=pixels(2, 36, 36), k=spaces.Discrete(3)), box(2)),
 }
 LENGTH = 6

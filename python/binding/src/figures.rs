@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::PyBytes;
 use rlkit::binding;
 use rlkit::plot::{PackedFile, Payload};
@@ -49,4 +49,14 @@ pub fn unpack(py: Python<'_>, path: PathBuf) -> PyResult<Unpacked<'_>> {
     let [sources, data] =
         [payload.sources(), payload.data()].map(|files| files.iter().map(each).collect());
     Ok((kind, sources, data))
+}
+
+#[pyfunction]
+pub fn is_secret(names: Vec<PyBackedStr>, text: &[u8], is_code: bool) -> bool {
+    binding::is_secret(&names, &String::from_utf8_lossy(text), is_code)
+}
+
+#[pyfunction]
+pub fn learn_secrets() {
+    binding::learn_secrets();
 }

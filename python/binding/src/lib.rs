@@ -1,6 +1,7 @@
 //! `rlkit._native`. It converts and calls, and decides nothing. `_native.pyi` has its types.
 
 mod error;
+mod exit;
 mod figures;
 mod logger;
 mod policy;
@@ -11,7 +12,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         error::Error,
-        figures::{guard_folder, keep, pack_call, unpack},
+        figures::{guard_folder, is_secret, keep, learn_secrets, pack_call, unpack},
         logger::Logger,
         policy::Predictor,
         runs::{Events, describe_run},

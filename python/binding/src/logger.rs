@@ -79,6 +79,17 @@ impl Logger {
         self.take().map_or(Ok(()), |log| log.finished(step)).or_raise()
     }
 
+    /// As the process's exit status says, where that can be known; `error` is the likely cause of a
+    /// failure.
+    fn end_with_process(&self, step: u64, error: Option<String>) -> PyResult<()> {
+        self.take().map_or(Ok(()), |log| crate::exit::end_with_process(log, step, error)).or_raise()
+    }
+
+    fn leave_lock_to_parent(&self) {
+        let open = self.open.try_lock();
+        open.iter().flat_map(|log| log.iter()).for_each(rlkit::binding::leave_lock_to_parent);
+    }
+
     fn interrupted(&self, step: u64) -> PyResult<()> {
         self.take().map_or(Ok(()), |log| log.interrupted(step)).or_raise()
     }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use rlkit::binding::{self, Question};
+use rlkit::binding::{self, Loaded, Question};
 
 use crate::error::OrRaise;
 
@@ -17,9 +17,15 @@ pub struct Predictor {
     #[pyo3(get)]
     description: String,
     inner: Mutex<binding::Predictor>,
+    loaded: Loaded,
 }
 
 impl Predictor {
+    fn of(loaded: Loaded) -> Self {
+        let (predictor, description) = loaded.predictor();
+        Self { description: description.to_string(), inner: Mutex::new(predictor), loaded }
+    }
+
     fn lock(&self) -> MutexGuard<'_, binding::Predictor> {
         self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -29,9 +35,17 @@ impl Predictor {
 impl Predictor {
     #[new]
     fn new(py: Python, runs: Option<PathBuf>, run: PathBuf, checkpoint: &str) -> PyResult<Self> {
-        let loaded = py.detach(|| binding::load(&binding::runs_dir(runs), &run, checkpoint));
-        let (predictor, description) = loaded.or_raise()?;
-        Ok(Self { description: description.to_string(), inner: Mutex::new(predictor) })
+        let loaded = py.detach(|| Loaded::find(&binding::runs_dir(runs), &run, checkpoint));
+        loaded.map(Self::of).or_raise()
+    }
+
+    #[staticmethod]
+    fn from_bytes(bytes: &[u8]) -> PyResult<Self> {
+        Loaded::from_bytes(bytes.into()).map(Self::of).or_raise()
+    }
+
+    fn to_bytes(&self) -> PyResult<Vec<u8>> {
+        self.loaded.to_bytes().or_raise()
     }
 
     fn seed(&self, seed: u64) {

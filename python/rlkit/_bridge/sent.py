@@ -22,7 +22,9 @@ class Sent:
         for name, text in sent["texts"].items():
             linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
         self.target: Callable[..., Any] | None
-        self.target, specs, in_main = pickle.loads(base64.b64decode(sent["pickle"]))
+        self.target, specs, in_main, changes = pickle.loads(base64.b64decode(sent["pickle"]))
+        for owner, name, value in changes:
+            setattr(owner, name, value[0]) if value else delattr(owner, name)
         for spec in specs:
             # First, since that may well register the same id.
             if isinstance(spec.entry_point, str):
@@ -39,4 +41,5 @@ class Sent:
         """To a snapshot, which has only files."""
         if self.source is not None:
             code["files"][name], code["digest"] = self.source, self.digest
-            code["hash"] = hashlib.sha256((code["hash"] + self.digest).encode()).hexdigest()
+            for key in ("hash", "text_hash"):
+                code[key] = hashlib.sha256((code[key] + self.digest).encode()).hexdigest()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import os
 import platform
 import sys
+import warnings
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -49,15 +51,46 @@ def own_modules(ignored: set[str]) -> dict[str, ModuleType]:
     }
 
 
+def is_filler(node: object) -> bool:
+    """A docstring, or what stands in a body that has not even that."""
+    is_text = isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", None), str)
+    return is_text or isinstance(node, ast.Pass)
+
+
+def syntax_of(node: Any, has_docstrings: bool = False) -> str:
+    """A syntax tree as text that comments, layout and Python's version do not change."""
+    if isinstance(node, list):
+        kept = (own for own in node if has_docstrings or not is_filler(own))
+        return ",".join(syntax_of(own, has_docstrings) for own in kept)
+    if type(node) is ast.Constant or not isinstance(node, ast.AST):
+        return ascii(getattr(node, "value", node))
+    # A newer Python has more fields, which are empty in code that an older one can read.
+    fields = (
+        (name, own) for name, own in ast.iter_fields(node) if own is not None and name != "ctx"
+    )
+    parts = ((name, syntax_of(own, has_docstrings)) for name, own in fields)
+    return f"{type(node).__name__}({' '.join(f'{name}={text}' for name, text in parts if text)})"
+
+
+def meaning_of(content: bytes) -> bytes:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return syntax_of(ast.parse(content)).encode()
+    except (SyntaxError, ValueError, RecursionError):
+        return content
+
+
 def snapshot(ignored: set[str], folders: list[str]) -> dict[str, Any]:
     """Sorts the modules imported so far, apart from `ignored`, into the user's and packages."""
     own = own_modules(ignored)
     roots = [Path(folder).resolve() for folder in folders]
     packages = {"python": platform.python_version()}
     files: dict[str, str] = {}
+    paths: dict[str, str] = {}
     left_out: list[str] = []
-    # It covers module names rather than paths, so it does not depend on the working folder.
-    digest, room = hashlib.sha256(), MAX_TEXT_BYTES
+    # They cover module names rather than paths, so they do not depend on the working folder.
+    digest, text_digest, room = hashlib.sha256(), hashlib.sha256(), MAX_TEXT_BYTES
     for name, module in sorted(sys.modules.copy().items()):
         path = source_of(module)
         if name in ignored or path is None:
@@ -68,13 +101,16 @@ def snapshot(ignored: set[str], folders: list[str]) -> dict[str, Any]:
                 packages[name] = version
         elif name in own and path.is_file():
             content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-            digest.update(f"{name} {len(content)}\n".encode() + content)
+            for hashed, part in ((digest, meaning_of(content)), (text_digest, content)):
+                hashed.update(f"{name} {len(part)}\n".encode() + part)
             label = short_name(path.resolve(), name, roots)
+            paths[label] = str(path.resolve())
             if len(content) <= room:
                 files[label] = content.decode(errors="replace")
                 room -= len(content)
             else:
                 left_out.append(label)
-    code = {"hash": digest.hexdigest(), "python": sys.executable, "folders": folders}
+    hashes = {"hash": digest.hexdigest(), "text_hash": text_digest.hexdigest()}
+    code = {**hashes, "python": sys.executable, "folders": folders}
     omitted = {"left_out": left_out} if left_out else {}
-    return {**code, "packages": packages, "files": files, **omitted}
+    return {**code, "packages": packages, "files": files, "paths": paths, **omitted}

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::cli::table::{Align, Table};
 use crate::cli::{Global, output};
+use crate::math::interval::Estimate;
 use crate::run::{self, group};
 use crate::sweep::ranking::{Group, Ranking};
-use crate::sweep::{Estimate, Reduction, metric};
+use crate::sweep::{Reduction, metric};
 use crate::terminal::{figure, grouped, warn};
 use crate::{Result, config, yaml};
 

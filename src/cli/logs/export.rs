@@ -1,5 +1,6 @@
 //! `rlkit logs export`.
 
+use std::collections::{HashMap, HashSet};
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
@@ -87,10 +88,12 @@ fn records(logs: impl Iterator<Item = Result<Log>>, name: &str) -> Result<Vec<Ma
 /// Every key that the events have, in the order of first appearance.
 fn columns(logs: impl Iterator<Item = Result<Log>>, name: &str) -> Result<Vec<String>> {
     let mut columns = vec!["step".to_owned()];
+    let mut seen: HashSet<String> = ["event", "step"].map(String::from).into();
     for log in logs {
         log?.events_named(name, |event| {
-            for (key, _) in &event.fields {
-                if key != "event" && !columns.iter().any(|column| column == key) {
+            for (at, (key, _)) in event.fields.iter().enumerate() {
+                if !is_usual(&columns, at, key) && !seen.contains(&**key) {
+                    seen.insert(key.to_string());
                     columns.push(key.to_string());
                 }
             }
@@ -98,6 +101,11 @@ fn columns(logs: impl Iterator<Item = Result<Log>>, name: &str) -> Result<Vec<St
         })?;
     }
     Ok(columns)
+}
+
+/// Whether an event's field `at` is the column that it mostly is, which spares looking its key up.
+fn is_usual(columns: &[String], at: usize, key: &str) -> bool {
+    columns.get(at.wrapping_sub(1)).is_some_and(|column| column == key)
 }
 
 /// A logged figure must not be mistaken for the run's own columns.
@@ -116,13 +124,21 @@ fn write(
     let headings = columns.iter().map(|column| escape(&heading(column)).into_owned());
     csv.write_record(["run".into(), "seed".into()].into_iter().chain(headings))
         .map_err(Error::failed)?;
+    let places: HashMap<&str, usize> = columns.iter().map(String::as_str).zip(0..).collect();
     let mut rows = 0;
     for log in logs {
         let log = log?;
         let (id, seed) =
             (escape(&log.overview.header.id), log.overview.seed().map(of_json).unwrap_or_default());
         log.events_named(name, |event| {
-            let cells = columns.iter().map(|column| match event.get(column) {
+            let mut fields = vec![None; columns.len()];
+            for (at, (key, field)) in event.fields.iter().enumerate() {
+                let usual = is_usual(columns, at, key).then(|| at - 1);
+                if let Some(place) = usual.or_else(|| places.get(&**key).copied()) {
+                    fields[place].get_or_insert(field);
+                }
+            }
+            let cells = fields.into_iter().map(|field| match field {
                 None => "".as_bytes().into(),
                 Some(Field::Number(".nan")) => "nan".as_bytes().into(),
                 Some(Field::Number(".inf")) => "inf".as_bytes().into(),

@@ -57,6 +57,14 @@ pub(super) struct Marks {
     held: Vec<usize>,
 }
 
+impl Marks {
+    /// The JSON that has the values of an environment's own attributes and methods.
+    pub fn users_data(&mut self) -> impl Iterator<Item = &mut String> {
+        let Self { hooks, carried, shared, attributes, batch, .. } = self;
+        [hooks, carried, shared, attributes, batch].into_iter().flatten()
+    }
+}
+
 /// A journal as checkpoints hold it. The names of its fields are the format.
 #[derive(Serialize, Deserialize)]
 struct Stored {

@@ -8,6 +8,7 @@ mod journal;
 mod memory;
 mod process;
 mod replay;
+mod secrets;
 mod start;
 
 use serde_json::{Value, json};
@@ -21,6 +22,7 @@ use bounds::Limits;
 use child::Child;
 pub(crate) use inherit::has_batch_state;
 use journal::Journal;
+pub(crate) use secrets::{conceal, reveal};
 use start::Kind;
 
 /// The kind of warning for an observation beyond its bounds, as in python/rlkit/_bridge/suspects.py.
@@ -183,7 +185,7 @@ impl Batch for Bridge {
     /// `{hash, python, folders, working_folder, packages: {name: version}, files: {path: text}}`. `files` has the
     /// user's own modules, each under its path from the first of `folders` that holds it, else from
     /// where it was imported; no path is absolute or has `..`. `hash` covers those modules alone.
-    /// Past 4 MiB of text, the rest are hashed and named in `left_out`.
+    /// Past 4 MiB of text, the rest are hashed and named in `left_out`. `paths` says where each lies.
     fn code(&self) -> Option<Value> {
         Some(self.opened.code.clone())
     }

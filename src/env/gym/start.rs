@@ -24,7 +24,7 @@ use crate::env::{ActionSpace, Entry, Form, ObservationSpace, Spec, classic};
 use crate::math::random::{Purpose, environment_seeds};
 use crate::python::Interpreter;
 use crate::terminal::{closest, one_line};
-use crate::{Error, Result, host};
+use crate::{Error, Result, host, secret};
 
 /// The least time that imports and constructors get, however short `env.timeout` is.
 const STARTING_TIME: Duration = Duration::from_secs(600);
@@ -256,6 +256,7 @@ impl Bridge {
     pub fn start(request: &Request, session: Session) -> Result<Self> {
         let (config, python) = (request.config, Interpreter::find());
         check_is_here(config)?;
+        check_has_secrets(config)?;
         let (envs, processes) = (request.seeds.len(), request.processes);
         let share = |index: usize| envs * index / processes..envs * (index + 1) / processes;
         let starters = at_once(&mut Vec::from_iter((0..processes).map(share)), |envs| {
@@ -312,6 +313,15 @@ fn check_is_here(config: &Config) -> Result<()> {
         Some(_) => "give it again, as env=",
         None => "give it again: as env= in Python, or here as env.id=FILE.py:NAME",
     }))
+}
+
+/// A placeholder must not reach an environment as if it were the secret.
+fn check_has_secrets(config: &Config) -> Result<()> {
+    let settings = json!(config.env);
+    secret::learn(&settings);
+    let Some(key) = secret::first_concealed("env", &settings) else { return Ok(()) };
+    let problem = format!("`{key}` holds a secret, which is kept only for the user who gave it");
+    Err(config.refuse(&[&key], problem).hint(format!("give it again, as {key}=VALUE")))
 }
 
 fn describe_wait(config: &Config, seconds: u64, busy: Option<&Busy>) -> String {

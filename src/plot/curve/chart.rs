@@ -72,7 +72,7 @@ fn summarise(figure: &Figure, line: &Line) -> Aggregate {
 /// What the legend says after the lines' own entries.
 fn notes(figure: &Figure, aggregates: &[Aggregate], x: &Axis) -> Vec<(Sample, String)> {
     let band = match figure.style.band {
-        Band::Ci95 => "95% confidence interval of the mean",
+        Band::Ci95 => "interquartile mean and its 95% interval",
         Band::Std => "mean ± one standard deviation",
     };
     let smoothing = match figure.style.smooth {

@@ -27,7 +27,7 @@ const SIDES: std::ops::RangeInclusive<u32> = 200..=8000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Band {
-    /// The 95% confidence interval of the mean, by Student's t
+    /// The interquartile mean and its 95% interval, as in a sweep's table
     Ci95,
     /// The mean plus and minus one standard deviation
     Std,

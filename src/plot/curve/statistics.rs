@@ -1,8 +1,7 @@
 //! From runs' points to the lines and bands that are drawn.
 
-use std::f64::consts::FRAC_2_PI;
-
 use super::Band;
+use crate::math::interval::{Estimator, mean_and_deviation};
 
 pub(super) type Points = Vec<(f64, f64)>;
 
@@ -12,7 +11,7 @@ const MAX_GRID: usize = 20_000;
 /// What is drawn for one line of the legend.
 #[derive(Default)]
 pub(super) struct Aggregate {
-    /// Where all its runs have data.
+    /// Where all its runs have data. Under [`Band::Ci95`] it is the interquartile mean.
     pub mean: Points,
     /// The band's half-width at each point of the mean. Empty for a single run.
     pub spread: Vec<f64>,
@@ -58,19 +57,15 @@ pub(super) fn summarise(mut runs: Vec<Points>, band: Band) -> Aggregate {
         grid = (0..MAX_GRID).map(|index| grid[index * (grid.len() - 1) / (MAX_GRID - 1)]).collect();
     }
 
-    let count = runs.len() as f64;
-    let scale = match band {
-        Band::Std => 1.0,
-        Band::Ci95 => student_t_975(runs.len() - 1) / count.sqrt(),
-    };
-    let mut aggregate = Aggregate::default();
+    let (estimator, mut aggregate) = (Estimator::new(runs.len()), Aggregate::default());
     for x in grid {
-        let values: Vec<f64> = runs.iter().map(|run| interpolate(run, x)).collect();
-        let mean = values.iter().sum::<f64>() / count;
-        let variance =
-            values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        let mut values: Vec<f64> = runs.iter().map(|run| interpolate(run, x)).collect();
+        let (mean, spread) = match band {
+            Band::Std => mean_and_deviation(values.iter().copied()),
+            Band::Ci95 => estimator.iqm_and_margin(&mut values),
+        };
         aggregate.mean.push((x, mean));
-        aggregate.spread.push(scale * variance.sqrt());
+        aggregate.spread.push(spread);
     }
     if start > end {
         aggregate.overhangs = runs;
@@ -91,27 +86,6 @@ fn interpolate(run: &Points, x: f64) -> f64 {
     let next = run.partition_point(|point| point.0 < x);
     let ((x0, y0), (x1, y1)) = (run[next.saturating_sub(1)], run[next]);
     if x1 == x { y1 } else { y0 + (y1 - y0) * (x - x0) / (x1 - x0) }
-}
-
-/// The 97.5th percentile of Student's t, by bisecting its distribution function, which for whole
-/// degrees of freedom is a finite series in θ = atan(t / √ν).
-fn student_t_975(freedom: usize) -> f64 {
-    let mass_within = |theta: f64| {
-        let (sin, cos) = theta.sin_cos();
-        let odd = freedom % 2;
-        let (mut term, mut sum) = (if odd == 1 { cos } else { 1.0 }, 0.0);
-        for power in (odd..freedom - 1).step_by(2) {
-            sum += term;
-            term *= cos * cos * (power + 1) as f64 / (power + 2) as f64;
-        }
-        if odd == 1 { FRAC_2_PI * (theta + sin * sum) } else { sin * sum }
-    };
-    let (mut low, mut high) = (0.0, std::f64::consts::FRAC_PI_2);
-    for _ in 0..50 {
-        let middle = (low + high) / 2.0;
-        if mass_within(middle) < 0.95 { low = middle } else { high = middle }
-    }
-    (freedom as f64).sqrt() * low.tan()
 }
 
 /// Keeps the first, lowest, highest and last point in each of `columns` across the points' range.
@@ -138,15 +112,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn student_t_matches_the_tables() {
-        for (freedom, expected) in
-            [(1, 12.706), (2, 4.303), (3, 3.182), (4, 2.776), (9, 2.262), (100, 1.984)]
-        {
-            assert!((student_t_975(freedom) - expected).abs() < 1e-3, "{freedom}");
-        }
-    }
-
-    #[test]
     fn a_mean_covers_what_all_runs_cover() {
         let runs = vec![
             vec![(0.0, 0.0), (2.0, 4.0), (3.0, 9.0)],
@@ -157,6 +122,14 @@ mod tests {
         assert_eq!(std.spread, [2f64.sqrt(), 8f64.sqrt(), 0.0]);
         assert_eq!(std.overhangs, [[(2.0, 4.0), (3.0, 9.0)]]);
         assert!((summarise(runs, Band::Ci95).spread[0] - 12.706).abs() < 1e-3);
+    }
+
+    #[test]
+    fn a_band_is_the_interval_of_a_table() {
+        let values = [3.0, 100.0, 1.0, 4.0, 2.0];
+        let drawn = summarise(values.map(|value| vec![(0.0, value)]).into(), Band::Ci95);
+        let table = crate::math::interval::estimate(&values).unwrap();
+        assert_eq!((drawn.mean[0].1, 3.0 + drawn.spread[0]), (3.0, table.high));
     }
 
     #[test]

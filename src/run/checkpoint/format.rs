@@ -16,7 +16,7 @@ use crate::math::moments::Moments;
 use crate::math::packed;
 use crate::policy::{Model, Normalizer, Policy};
 use crate::rope::Rope;
-use crate::{Error, Result};
+use crate::{Error, Result, secret};
 
 const FORMAT: u64 = 1;
 const MAX_HEADER_BYTES: u64 = 16 << 20;
@@ -40,6 +40,15 @@ pub(crate) enum Unusable {
     Damaged(String),
     /// Going back to an earlier one would throw away good work.
     Refused(Error),
+}
+
+impl Unusable {
+    pub fn into_error(self, path: &Path) -> Error {
+        match self {
+            Self::Refused(error) => error,
+            Self::Damaged(why) => Error::input(format!("{} is damaged: {why}", path.display())),
+        }
+    }
 }
 
 impl<E: std::error::Error> From<E> for Unusable {
@@ -70,7 +79,28 @@ impl Checkpoint {
         self
     }
 
+    /// Without what only training needs.
+    pub fn for_acting(self) -> Self {
+        Self { snapshot: Snapshot::empty(self.label.step), record: Record::default(), ..self }
+    }
+
+    /// Into a folder that is there.
     pub fn write(self, path: &Path) -> Result<Written> {
+        self.with_pieces(|pieces| {
+            files::write_in_folder(path, |file| {
+                pieces.iter().try_for_each(|own| file.write_all(own))
+            })
+        })
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.with_pieces(|pieces| Ok(pieces.concat()))
+    }
+
+    /// Gives `take` the file's bytes, in pieces that are not copied together.
+    fn with_pieces<T>(&self, take: impl FnOnce(&[&[u8]]) -> Result<T>) -> Result<T> {
+        // First, so that its secrets are known wherever the environments have put them.
+        let config = secret::conceal(&self.config.to_json());
         let Policy { model, weights, normalizer } = &self.policy;
         let mut tensors: Vec<Tensor> = vec![];
         for tensor in model.architecture.tensors() {
@@ -105,7 +135,7 @@ impl Checkpoint {
             ("format", FORMAT.to_string()),
             ("label", serde_json::to_string(&self.label).map_err(Error::failed)?),
             ("run", serde_json::to_string(&self.owner).map_err(Error::failed)?),
-            ("config", self.config.to_json().to_string()),
+            ("config", config.to_string()),
             ("model", serde_json::to_string(&stored::Model::of(model)).map_err(Error::failed)?),
             ("sha256", UNSEALED.into()),
         ];
@@ -115,14 +145,17 @@ impl Checkpoint {
         let checksum = sha256_of([&[&header[..]], &body[..]].concat());
         let seal = seal_at(&header).expect("it was just written");
         header[seal].copy_from_slice(checksum.as_bytes());
-        files::write_with(path, |file| {
-            [&header[..]].into_iter().chain(body).try_for_each(|piece| file.write_all(piece))
-        })
+        take(&[&[&header[..]], &body[..]].concat())
     }
 
     pub fn read(path: &Path) -> Result<Self, Unusable> {
-        let mut file =
+        let file =
             std::fs::read(path).map_err(|error| Unusable::Refused(Error::reading(path, error)))?;
+        Self::from_bytes(file, path)
+    }
+
+    /// `path` is only for errors.
+    pub fn from_bytes(mut file: Vec<u8>, path: &Path) -> Result<Self, Unusable> {
         let damaged = |why: &str| Unusable::Damaged(why.into());
         let seal = seal_at(&file).ok_or_else(|| damaged("it has no checksum"))?;
         let stated = file[seal.clone()].to_vec();

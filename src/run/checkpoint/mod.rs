@@ -9,4 +9,4 @@ pub(crate) mod stored;
 pub(crate) use format::{Checkpoint, Tensor, safetensors};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use store::{Checkpoints, Keeper, Which};
-pub(crate) use stored::{Best, Label, Owner, Record};
+pub(crate) use stored::{Best, Label, Owner, Record, Unlogged};

@@ -25,6 +25,10 @@ impl Segments {
         }
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.0.join(name).exists()
     }
@@ -32,10 +36,11 @@ impl Segments {
     /// They are on the disk for good when this returns.
     pub fn write(&self, segments: &[&Segment]) -> Result<()> {
         if !segments.is_empty() {
-            files::create_folder(&self.0)?;
+            files::create_subfolder(files::folder_of(&self.0))?;
+            files::create_subfolder(&self.0)?;
             for segment in segments {
                 let path = self.0.join(segment.name());
-                files::write_with(&path, |file| {
+                files::write_in_folder(&path, |file| {
                     segment.bytes().pieces().try_for_each(|piece| file.write_all(piece))
                 })?;
                 files::uncache(&path);

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::format::Unusable;
 use super::stored::{Record, Trainer, Workers};
+use crate::env::gym;
 use crate::replay::Segment;
 use crate::rope::Rope;
 use crate::{Error, Result};
@@ -50,6 +52,11 @@ impl Encode for Encoded {
 }
 
 impl Snapshot {
+    pub(super) fn empty(step: u64) -> Self {
+        let state = Arc::new(serde_json::Map::new());
+        Self { step, state, actions: vec![], segments: [].into(), lasting: 0..0 }
+    }
+
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
         rmp_serde::from_slice(&self.state.encode()?).map_err(|why| {
             Error::input(format!("cannot read the checkpoint's training state: {why}"))
@@ -69,7 +76,7 @@ impl Snapshot {
             record: record.clone(),
             action_bytes: self.actions.iter().map(lengths).collect(),
         };
-        let maps = [self.state.encode()?, trainer.encode()?];
+        let maps = [with_environments(self.state.encode()?, gym::conceal)?, trainer.encode()?];
         merged(&[&maps[0], &maps[1]], &[])
             .map_err(|_| Error::failed("the training state is no map"))
     }
@@ -85,9 +92,23 @@ impl Snapshot {
         let actions = (action_bytes.iter().map(|own| own.iter().map(&mut take).collect()))
             .collect::<Option<_>>()
             .ok_or(Unusable::Damaged("it lacks some actions".into()))?;
-        let state = Arc::new(Encoded(merged(&[training], &Trainer::KEYS)?));
+        let state = with_environments(merged(&[training], &Trainer::KEYS)?, gym::reveal);
+        let state = Arc::new(Encoded(state.map_err(Unusable::Refused)?));
         Ok((Self { step, state, actions, segments: [].into(), lasting: 0..0 }, record))
     }
+}
+
+/// An encoded `state` in which each worker's environments are what `change` makes of them, if anything.
+fn with_environments(mut state: Vec<u8>, change: fn(&[u8]) -> Option<Vec<u8>>) -> Result<Vec<u8>> {
+    let Ok(Workers { workers }) = rmp_serde::from_slice(&state) else { return Ok(state) };
+    for old in workers.into_iter().map(|worker| worker.environments) {
+        let Some(new) = change(&old) else { continue };
+        // MessagePack counts the entries of a map and not its bytes, so a value can change in size.
+        let (old, new) = (ByteBuf::from(old).encode()?, ByteBuf::from(new).encode()?);
+        let start = memchr::memmem::find(&state, &old).expect("it was read from there");
+        state.splice(start..start + old.len(), new);
+    }
+    Ok(state)
 }
 
 /// One MessagePack map with the entries of all these, but for the keys in `without`.

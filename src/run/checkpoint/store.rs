@@ -99,6 +99,18 @@ impl Checkpoints {
         Ok(without)
     }
 
+    /// For a run that will not go on. Its policies stay.
+    pub fn remove_segments(&self) -> Result<()> {
+        self.segments().prune(|_| false)
+    }
+
+    /// Only for the process that holds the run's lock.
+    pub fn remove_dead_drafts(&self) {
+        let segments = self.segments();
+        let folders = [files::folder_of(&self.dir), &self.dir, segments.folder()];
+        folders.into_iter().for_each(files::remove_dead_drafts);
+    }
+
     fn segments(&self) -> Segments {
         Segments::beside(&self.dir)
     }
@@ -178,10 +190,7 @@ pub(crate) fn is_file_name(name: &Path) -> bool {
 }
 
 pub(crate) fn read(path: &Path) -> Result<Checkpoint> {
-    Checkpoint::read(path).map_err(|unusable| match unusable {
-        Unusable::Refused(error) => error,
-        Unusable::Damaged(why) => Error::input(format!("{} is damaged: {why}", path.display())),
-    })
+    Checkpoint::read(path).map_err(|unusable| unusable.into_error(path))
 }
 
 /// Writes a live run's checkpoints and prunes the routine ones.
@@ -207,6 +216,7 @@ impl Keeper {
 
     pub fn move_to(&mut self, run_dir: &Path) {
         self.folder = Checkpoints::of(run_dir);
+        self.folder.remove_dead_drafts();
     }
 
     pub fn newest(&self) -> Option<u64> {
@@ -235,13 +245,14 @@ impl Keeper {
         folder.write(&segments.iter().filter(is_new).collect::<Vec<_>>())?;
         checkpoint.label.segments = segments.iter().map(|segment| segment.name().clone()).collect();
         let label = checkpoint.label.clone();
+        files::create_subfolder(&self.folder.dir)?;
         let written = checkpoint.write(&self.folder.path(label.step))?;
         if !label.policy_only {
             self.trusted = label.segments.iter().cloned().collect();
         }
         match (self.labels.insert(label.step, label), written) {
             // The same policy, saved before its evaluation was known.
-            (Some(_), Written::Replaced(earlier)) => files::prune(&[earlier]),
+            (Some(_), Written::Replaced(earlier)) => files::discard(&earlier),
             _ => Ok(()),
         }
     }
@@ -253,9 +264,13 @@ impl Keeper {
         let wanted: Vec<u64> = newest
             .flat_map(|label| [label.step, label.best.map_or(label.step, |best| best.step)])
             .collect();
-        let routine =
-            self.labels.extract_if(.., |step, label| !label.milestone && !wanted.contains(step));
-        files::prune(&routine.map(|(step, _)| self.folder.path(step)).collect::<Vec<_>>())?;
+        let is_kept = |label: &Label| label.milestone || wanted.contains(&label.step);
+        let routine = self.labels.values().filter(|label| !is_kept(label));
+        files::prune(&routine.map(|label| self.folder.path(label.step)).collect::<Vec<_>>())?;
+        // In a folder that has just been moved, they are left for the next time.
+        if self.folder.dir.exists() {
+            self.labels.retain(|_, label| is_kept(label));
+        }
         let wanted = self.segments_of_newest(self.keep);
         self.folder.segments().prune(|name| wanted.contains(name))
     }

@@ -2,7 +2,7 @@
 //! format**: never change one, and give a new field a default. An algorithm's part is in its own
 //! `stored.rs`, and an environment's beside it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use rand::SeedableRng;
@@ -90,6 +90,21 @@ stored! {
         /// How many episodes have ended since those.
         #[serde(default)]
         pub later: u64,
+        #[serde(default)]
+        pub unlogged: Option<Unlogged>,
+    }
+
+    /// The rounds since the last progress line, which the next one has to cover.
+    #[derive(Default)]
+    pub struct Unlogged {
+        pub steps: u64,
+        pub seconds: f64,
+        /// How many episodes have ended, and the sums of their returns and of their lengths.
+        pub episodes: u64,
+        pub returns: f64,
+        pub lengths: f64,
+        /// For each key of `log.info`: its sum, and how many episodes had it.
+        pub info: BTreeMap<String, (f64, u64)>,
     }
 
     pub struct Spaces {

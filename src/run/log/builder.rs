@@ -12,7 +12,8 @@ use super::{Header, Logger};
 use crate::files::{self, Appender};
 use crate::run::checkpoint::Owner;
 use crate::run::{LOG_FILE, code, find, this_host, variables};
-use crate::{Error, Result};
+use crate::secret::{self, Syntax};
+use crate::{Error, Result, yaml};
 
 /// What a run's log starts with. Made by [`Logger::builder`].
 #[derive(Clone, Debug)]
@@ -57,9 +58,13 @@ impl LoggerBuilder {
         Self { parent: Some(run.into()), ..self }
     }
 
-    /// The run's settings. Runs whose settings differ only in `seed` are plotted as one.
+    /// The run's settings. Runs whose settings differ only in `seed` are plotted as one. Secrets among
+    /// them are left out of the log.
     pub fn config(self, config: &impl Serialize) -> Self {
-        Self { config: to_value(config), ..self }
+        Self {
+            config: to_value(config).map(|config| yaml::with_non_finite_as_text(&config)),
+            ..self
+        }
     }
 
     /// Adds to the code snapshot, which already has the working folder's git commit and diff.
@@ -92,7 +97,9 @@ impl LoggerBuilder {
     /// Like `start`, with `None` if a run has the id. Of many that try at once, one succeeds.
     pub(crate) fn start_if_new(mut self) -> Result<Option<Logger>> {
         let started = Some(crate::run::now());
-        self.config.as_ref().map_err(Error::clone)?;
+        secret::learn_variables();
+        secret::learn(self.config.as_ref().map_err(Error::clone)?);
+        secret::learn(&command());
         if let Some(id) = &self.id {
             find::check_id(id)?;
             crate::run::check_free(&self.runs_dir, id, LOG_FILE)?;
@@ -119,13 +126,13 @@ impl LoggerBuilder {
         let header = Header {
             format: FORMAT,
             id: owner.id.clone(),
-            name: self.name,
+            name: secret::redact_text(&self.name, Syntax::Text),
             started: owner.started.clone(),
             pid: Some(std::process::id()),
             host: Some(this_host()),
-            command: std::env::args_os().map(|word| word.display().to_string()).collect(),
+            command: serde_json::from_value(secret::redact(&command())).map_err(Error::failed)?,
             parent: self.parent,
-            config: self.config?,
+            config: secret::conceal(&self.config?),
             env_vars: variables::select(variables::current(), &self.env_vars),
             code,
         };
@@ -137,4 +144,8 @@ impl LoggerBuilder {
         };
         Logger::begin(owner, dir, log, self.tensorboard).map(Some)
     }
+}
+
+fn command() -> Value {
+    std::env::args_os().map(|word| word.display().to_string()).collect()
 }

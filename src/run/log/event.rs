@@ -8,11 +8,10 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value};
 
-use crate::yaml::{self, Limits};
+use crate::yaml::{self, Limits, NON_FINITE};
 
 /// How the logger starts every progress line.
 pub(super) const PROGRESS_PREFIX: &[u8] = b"- {event: progress, ";
-const NON_FINITE: [&str; 3] = [".nan", ".inf", "-.inf"];
 
 /// Whether a line is blank or a comment.
 pub(super) fn is_remark(line: &[u8]) -> bool {
@@ -50,7 +49,7 @@ impl Field<'_> {
         match self {
             Self::Number(text) => text.parse().map_or(Value::Null, Value::Number),
             Self::Text(text) => (*text).into(),
-            Self::Other(value) => (**value).clone(),
+            Self::Other(value) => yaml::replace_non_finite(value, &|_| Value::Null),
         }
     }
 }
@@ -121,7 +120,7 @@ impl<'a> Event<'a> {
                     out.extend_from_slice(special.map_or(*text, |at| non_finite[at]).as_bytes())
                 }
                 Field::Text(text) => quoted(out, text),
-                Field::Other(value) => out.extend(value.to_string().bytes()),
+                Field::Other(value) => write_nested(out, value, non_finite),
             }
         }
         out.push(b'}');
@@ -148,16 +147,33 @@ impl<'a> Event<'a> {
         };
         let yaml::Value::Map(entries) = &items.first()?.value else { return None };
         let field = |(key, node): &(yaml::Node, yaml::Node)| {
-            let non_finite = match &node.value {
-                yaml::Value::Plain(text) => NON_FINITE.into_iter().find(|known| known == text),
-                _ => None,
-            };
-            let field =
-                non_finite.map_or_else(|| Field::Other(node.to_json().into()), Field::Number);
+            let value = node.to_exact_json();
+            let number = yaml::non_finite(&value).map(|which| Field::Number(NON_FINITE[which]));
+            let field = number.unwrap_or(Field::Other(value.into()));
             Some((key.text()?.to_owned().into(), field))
         };
         Some(Self { fields: entries.iter().map(field).collect::<Option<_>>()? })
     }
+}
+
+fn write_nested(out: &mut Vec<u8>, value: &Value, non_finite: [&str; 3]) {
+    let (brackets, items): (_, Vec<_>) = match value {
+        _ if let Some(which) = yaml::non_finite(value) => {
+            return out.extend(non_finite[which].bytes());
+        }
+        Value::Array(items) => (b"[]", items.iter().map(|item| (None, item)).collect()),
+        Value::Object(entries) => (b"{}", entries.iter().map(|(key, x)| (Some(key), x)).collect()),
+        other => return out.extend(other.to_string().bytes()),
+    };
+    out.push(brackets[0]);
+    for (index, (key, item)) in items.into_iter().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        out.extend(
+            key.iter().flat_map(|key| format!("{}:", Value::from(key.as_str())).into_bytes()),
+        );
+        write_nested(out, item, non_finite);
+    }
+    out.push(brackets[1]);
 }
 
 fn value(text: &str, is_name: bool) -> Option<(Field<'_>, &str)> {

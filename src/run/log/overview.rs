@@ -129,6 +129,11 @@ impl Overview {
         }
     }
 
+    /// Whether `rlkit train` wrote it, and not a program's own loop.
+    pub fn is_of_training(&self) -> bool {
+        self.header.config.pointer("/env/id").is_some() && self.header.format > 0
+    }
+
     pub fn seed(&self) -> Option<&Value> {
         self.header.config.get("seed").filter(|seed| !seed.is_null())
     }

@@ -1,5 +1,6 @@
 //! Writing a run's log.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -14,9 +15,10 @@ use crate::files::{self, Appender};
 use crate::run::checkpoint::Owner;
 use crate::run::liveness::{self, Heartbeat, Lock};
 use crate::run::tensorboard::Board;
-use crate::run::{LOG_FILE, Run, this_host};
+use crate::run::{LOG_FILE, NEW_CODE, Run, code, this_host};
+use crate::secret::{self, Syntax};
 use crate::terminal::warn;
-use crate::{Error, Result};
+use crate::{Error, Result, yaml};
 
 /// The events that say how a run stands, which only the logger's own methods write.
 const LIFECYCLE: [&str; 6] =
@@ -82,6 +84,7 @@ impl Logger {
     ///
     /// A live run is refused. `force` overrides that where only a fresh log says that it is live.
     pub(crate) fn resume(dir: &Path, force: bool) -> Result<(Self, Overview)> {
+        secret::learn_variables();
         let run = Run::in_dir(dir);
         run.open()?;
         let mut log = Appender::open(&run.log)?;
@@ -121,7 +124,8 @@ impl Logger {
     /// Logs that the run goes on from `step`, with these dotted config keys changed. The event's
     /// `changes` include those of earlier resumes.
     pub(crate) fn resumed(&mut self, step: u64, changes: Map<String, Value>) -> Result<()> {
-        self.changes.extend(changes);
+        let concealed = secret::conceal(&changes.into());
+        self.changes.extend(concealed.as_object().cloned().unwrap_or_default());
         self.log_process("resumed", step)?;
         self.board =
             Board::is_in(&self.dir).then(|| Board::start(&self.dir, step + 1)).transpose()?;
@@ -163,6 +167,15 @@ impl Logger {
         })
     }
 
+    /// In a process that has just been forked: lets go of its share in the run's lock, which would
+    /// keep the run `running` after its own process has died. Lines can still be logged.
+    pub(crate) fn leave_lock_to_parent(&self) {
+        if let Some(heartbeat) = &self.heartbeat {
+            let path = self.log.whereabouts().unwrap_or(self.dir.join(LOG_FILE));
+            heartbeat.reopen_in_fork(self.log.file(), &path);
+        }
+    }
+
     /// What tells this run's checkpoints from any other's.
     pub(crate) fn owner(&self) -> &Owner {
         &self.owner
@@ -190,15 +203,26 @@ impl Logger {
     /// Like [`progress`](Self::progress), for an event of another name, such as `eval`.
     pub fn figures(&mut self, name: &str, step: u64, figures: &[(&str, f64)]) -> Result<()> {
         check_names(name, figures.iter().map(|(key, _)| *key))?;
+        let figures = Vec::from_iter(figures.iter().map(|&(key, number)| (shown(key), number)));
         let mut line = EventLine::new(name, step);
         figures.iter().for_each(|(key, number)| line.figure(key, *number));
         self.append(line, step)?;
-        self.chart(name, step, figures.iter().copied())
+        self.chart(name, step, figures.iter().map(|(key, number)| (&**key, *number)))
     }
 
-    /// Logs an event with any fields: a struct, a map, or `&()` for none.
+    /// Logs an event with any fields: a struct, a map, or `&()` for none. Secrets among them are
+    /// left out.
     pub fn event(&mut self, name: &str, step: u64, fields: &impl Serialize) -> Result<()> {
-        let fields = match to_value(fields)? {
+        self.write_event(name, step, secret::redact(&to_value(fields)?))
+    }
+
+    /// Logs that the run goes on under other environment code.
+    pub(crate) fn new_code(&mut self, step: u64, snapshot: Value) -> Result<()> {
+        self.write_event(NEW_CODE, step, code::for_log(snapshot))
+    }
+
+    fn write_event(&mut self, name: &str, step: u64, fields: Value) -> Result<()> {
+        let fields = match fields {
             Value::Object(fields) => fields,
             Value::Null => Map::new(),
             other => {
@@ -209,11 +233,9 @@ impl Logger {
         let mut line = EventLine::new(name, step);
         fields.iter().for_each(|(key, value)| line.field(key, value));
         self.append(line, step)?;
-        self.chart(
-            name,
-            step,
-            fields.iter().filter_map(|(key, value)| Some((&**key, value.as_f64()?))),
-        )
+        let special = |value| yaml::number(yaml::NON_FINITE[yaml::non_finite(value)?]);
+        let figures = fields.iter().map(|(key, value)| (key, value.as_f64().or(special(value))));
+        self.chart(name, step, figures.filter_map(|(key, number)| Some((&**key, number?))))
     }
 
     /// Ends the run as `finished`.
@@ -233,7 +255,7 @@ impl Logger {
 
     fn log_failure(&mut self, step: u64, error: impl Display) -> Result<()> {
         let mut line = EventLine::new("failed", step);
-        line.field("error", &error.to_string().into());
+        line.field("error", &secret::redact_text(&error.to_string(), Syntax::Text).into());
         self.append(line, step)
     }
 
@@ -285,6 +307,14 @@ impl Drop for Logger {
     }
 }
 
+/// A figure may be named after an address. Most names are plain, and are not looked into.
+fn shown(key: &str) -> Cow<'_, str> {
+    match key.contains([':', '=']) {
+        true => secret::redact_text(key, Syntax::Text).into(),
+        false => key.into(),
+    }
+}
+
 /// For a log that this process has just made.
 fn claim_new(dir: &Path, log: &Appender) -> Result<Heartbeat> {
     match liveness::claim(&Run::in_dir(dir), log.file())? {
@@ -315,8 +345,7 @@ pub(super) fn to_value(data: &impl Serialize) -> Result<Value> {
             _ => 0,
         }
     }
-    let value =
-        serde_json::to_value(data).map_err(|error| Error::input(error).at("cannot log this"))?;
+    let value = yaml::to_value(data).map_err(|error| Error::input(error).at("cannot log this"))?;
     if depth(&value) > MAX_DEPTH / 2 {
         return Err(Error::input(format!("cannot log data nested over {} deep", MAX_DEPTH / 2)));
     }

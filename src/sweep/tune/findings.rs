@@ -8,11 +8,11 @@ use serde_json::{Map, Value, json};
 use super::trial::{End, Trial};
 use super::{Search, Task};
 use crate::config::value_at;
+use crate::math::interval::{self, Estimate};
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
 use crate::run::curve::{self, Curve};
 use crate::run::{Log, RESULT_FILE, Run};
-use crate::sweep::Failure;
-use crate::sweep::statistics::{self, Estimate};
+use crate::sweep::{Failure, to_stored};
 use crate::terminal::{figure, one_line};
 use crate::{Error, Result, files, yaml};
 
@@ -77,7 +77,7 @@ impl Search {
         let trials = Vec::from_iter(self.journal.trials.iter().enumerate().map(tried));
         let tested = |trial: usize, seeds: &[u64]| {
             let (seeds, values) = self.repeated(trial, seeds);
-            let estimate = statistics::estimate(&values).filter(|_| ended)?;
+            let estimate = interval::estimate(&values).filter(|_| ended)?;
             let runs = seeds.iter().map(|&seed| Task::Repeat(trial, seed).id()).collect();
             Some(Tested {
                 trial,
@@ -130,7 +130,7 @@ impl Search {
         let runs: Map<_, _> = scores.map(|(id, value)| (id.clone(), json!(value))).collect();
         let result =
             json!({"metric": self.plan.metric, "best": best, "baseline": baseline, "runs": runs});
-        files::write(self.dir.join(RESULT_FILE), yaml::block(&result))?;
+        files::write(self.dir.join(RESULT_FILE), yaml::block(&to_stored(&result)?))?;
 
         let mut config = self.plan.base.resolve(&self.journal.trials[best.trial].overrides)?;
         // The search's seed helped to choose these settings.
@@ -151,7 +151,7 @@ impl Search {
                 }
             };
         }
-        text += &yaml::block(&pinned);
+        text += &yaml::block(&to_stored(&pinned)?);
         let path = self.dir.join(CONFIG_FILE);
         files::write(&path, &text).map(|_| (path, text))
     }

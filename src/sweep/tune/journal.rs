@@ -12,7 +12,7 @@ use super::trial::{End, Score, Trial};
 use crate::files::{self, Appender};
 use crate::terminal::warn;
 use crate::yaml::{self, Limits};
-use crate::{Error, Result};
+use crate::{Error, Result, secret};
 
 const FILE: &str = "trials.yaml";
 
@@ -83,7 +83,8 @@ impl Journal {
         for (index, line) in text.lines().enumerate().filter(|(_, line)| line.starts_with('-')) {
             let place = format!("{}:{}", path.display(), index + 1);
             let read = yaml::parse(&line[1..], &place, Limits::CONFIG).ok();
-            match read.and_then(|node| serde_json::from_value(node.to_json()).ok()) {
+            match read.and_then(|node| serde_json::from_value(secret::reveal(&node.to_json())).ok())
+            {
                 Some(line) => journal.take(line).map_err(|error| error.at(place))?,
                 None => warn(format_args!("{place} is cut off or damaged, and is skipped")),
             }
@@ -102,7 +103,7 @@ impl Journal {
 
     pub fn add(&mut self, event: Event, seconds: f64) -> Result<()> {
         let line = Line { event, seconds: (seconds * 1e3).round() / 1e3 };
-        let text = yaml::flow(&serde_json::to_value(&line).map_err(Error::failed)?);
+        let text = yaml::flow(&crate::sweep::to_stored(&line)?);
         self.file.append_line(format!("- {text}\n").as_bytes())?;
         self.take(line)
     }

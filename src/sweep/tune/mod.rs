@@ -3,6 +3,7 @@
 //! Its runs lie inside its folder. What is drawn or decided depends only on the seed and on trials
 //! with lower numbers, never on which ran faster.
 
+mod clock;
 mod defaults;
 mod findings;
 mod journal;
@@ -25,6 +26,7 @@ pub(crate) use plan::{Budget, Plan, Request};
 use super::lock;
 use crate::config::Config;
 use crate::files::{self, Appender};
+use crate::run::checkpoint::Checkpoints;
 use crate::run::{self, Run, SEARCH_FILE};
 use crate::{Error, Result};
 use journal::{Event, Journal};
@@ -94,6 +96,8 @@ impl Search {
                 journal = Journal::clear(&dir)?;
             } else {
                 earlier.check_same(&plan)?;
+                let first = Run::in_dir(&dir.join(Task::Trial(0).id()));
+                earlier.base.check_same_code(&first, &[], &format!("search {}", plan.id))?;
                 plan = earlier;
             }
         }
@@ -152,7 +156,21 @@ impl Search {
     }
 
     fn record(&mut self, event: Event) -> Result<()> {
-        self.journal.add(event, self.seconds())
+        let task = match event {
+            Event::Scored { trial, finished: true, .. } | Event::Stopped { trial } => {
+                Some(Task::Trial(trial))
+            }
+            // Without any score, a resume tries the failed ones again.
+            Event::Failed { trial, .. } => {
+                (!self.journal.has_no_score()).then_some(Task::Trial(trial))
+            }
+            Event::Repeated { trial, seed, .. } => Some(Task::Repeat(trial, seed)),
+            _ => None,
+        };
+        self.journal.add(event, self.seconds())?;
+        // A run that has ended needs no buffer, and a search has many.
+        let ended = task.map(|task| self.run(task));
+        ended.iter().try_for_each(|run| Checkpoints::of(run.dir()).remove_segments())
     }
 
     fn order(&self) -> Order {

@@ -160,7 +160,7 @@ impl Plan {
 
     pub(super) fn write(&self, dir: &Path) -> Result<()> {
         self.base.copy_config(dir)?;
-        let plan = serde_json::to_value(self).map_err(Error::failed)?;
+        let plan = crate::sweep::to_stored(self)?;
         files::write(dir.join(SEARCH_FILE), yaml::block(&plan)).map(drop)
     }
 

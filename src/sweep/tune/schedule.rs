@@ -77,19 +77,6 @@ impl Search {
             || self.journal.trials.len() >= self.plan.budget.trials.unwrap_or(MAX_RUNS)
     }
 
-    /// Trials get half of the time at least, and otherwise what the repeats will leave them.
-    fn is_time_up(&self, jobs: usize) -> bool {
-        let (trials, seconds) = (&self.journal.trials, self.seconds());
-        let Some(limit) = self.plan.budget.seconds.filter(|_| trials.len() > 1) else {
-            return false;
-        };
-        let took = Vec::from_iter(self.finalists().into_iter().map(|number| trials[number].took));
-        let one_run = took.iter().sum::<f64>() / took.len() as f64;
-        let going = trials.iter().filter(|trial| trial.end.is_none()).count();
-        let turns = (going / 2 + self.most_repeats(trials.len())).div_ceil(jobs);
-        seconds >= limit / 2.0 && (took.is_empty() || seconds + turns as f64 * one_run >= limit)
-    }
-
     /// New settings that make a valid config, and their positions.
     fn propose(&self, number: usize) -> Option<(Vec<String>, Vec<Option<f64>>)> {
         let (space, trials, own) = (&self.plan.space, &self.journal.trials, self.own.to_json());

@@ -28,6 +28,7 @@ impl Search {
     /// Trains until nothing is left to do, or gives the signal that came first.
     pub fn train(&mut self, resources: &Resources) -> Result<Option<i32>> {
         let (mut pool, mut display) = (Pool::<Job>::new(resources), Display::new(0, BAR_LENGTH));
+        let mut has_warned = false;
         loop {
             while pool.has_room() && !self.is_hopeless() {
                 let busy = Vec::from_iter(pool.running().chain(&pool.waiting).map(|job| job.task));
@@ -47,6 +48,19 @@ impl Search {
                     return Err(Error::input(ended.error));
                 } else {
                     self.conclude(&job, ended, &display)?;
+                }
+            }
+            let own = pool.running().find(|job| job.task == Task::Trial(0));
+            let going = own.map_or(0.0, |job| job.began.elapsed().as_secs_f64());
+            let pace = self.is_young().then(|| self.pace(going)).flatten();
+            match pace.map_or(Ok(None), |pace| self.check_time(pace, resources.jobs)) {
+                Ok(Some(warning)) if !std::mem::replace(&mut has_warned, true) => {
+                    display.warn_once(vec![warning]);
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    pool.stop();
+                    return Err(error);
                 }
             }
             self.show(&display, pool.running().len());
