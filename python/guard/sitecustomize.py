@@ -176,7 +176,8 @@ class Writer:
         *path, name = self.name.split(".")
         owner = functools.reduce(lambda at, key: getattr(at, key, None), path, module)
         original: Any = getattr(owner, name, None)
-        if not callable(original):
+        # OpenCV imports itself twice, under one name.
+        if not callable(original) or type(original).__name__ == "Guarded":
             return
 
         def guarded(*arguments: Any, **options: Any) -> Any:

@@ -12,6 +12,7 @@ import collections
 import contextlib
 import dataclasses
 import enum
+import functools
 import keyword
 import re
 import sys
@@ -358,7 +359,7 @@ class Capture(Packer):
                 )
                 file = self.objects[self.indexes.get(id(scope), 0)]["file"]
                 listings[file].add_class(
-                    found, scope or {}, lambda part: is_packed(part, names, nodes)
+                    found, scope or {}, functools.partial(is_packed, names, nodes)
                 )
         for thing, route, facts in sorted(functions, key=lambda own: bool(own[2]["cells"])):
             name = str(route[-1]).rpartition(".")[2]
@@ -377,7 +378,7 @@ class Capture(Packer):
         return {file: listing.text().encode() for file, listing in listings.items()}
 
 
-def is_packed(statement: ast.stmt, names: set[str], functions: set[Any]) -> bool:
+def is_packed(names: set[str], functions: set[Any], statement: ast.stmt) -> bool:
     """Whether a class's statement gives one of these attributes or functions."""
     if isinstance(statement, (ast.Assign, ast.AnnAssign)):
         targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]

@@ -72,9 +72,9 @@ def describe(
 def list_code(prints: Fingerprints) -> tuple[Listing, dict[str, str]]:
     """Also gives the texts that it is from, by file."""
     listing, texts = Listing(), {}
-    for thing, name in sorted(
-        list(prints.met.items())[::-1], key=lambda own: not isinstance(own[0], type)
-    ):
+    # Classes come first, since their methods are in them; and each comes after those that it needs.
+    met = list(reversed(prints.met.items()))
+    for thing, name in sorted(met, key=lambda own: not isinstance(own[0], type)):
         if isinstance(thing, ModuleType):
             continue
         module = getattr(thing, "__globals__", {}).get("__name__", thing.__module__)

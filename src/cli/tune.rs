@@ -13,6 +13,7 @@ use super::sweep::Spread;
 use super::table::{Align, Table};
 use super::train::{naming, path_word};
 use super::{Global, output};
+use crate::math::interval;
 use crate::run::{Status, group};
 use crate::sweep::tune::{Budget, Findings, Plan, Request, Search, Tested};
 use crate::terminal::{figure, grouped, note, warn};
@@ -184,13 +185,18 @@ fn report(search: &Search, signal: Option<i32>, global: &Global) -> Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
-/// How much better the winner is than the user's config, or how much worse, if their intervals are apart.
+/// How much better the winner is than the user's config, or how much worse, if the interval of their
+/// differences seed by seed leaves out zero.
 fn clear_gain(Findings { best, baseline, .. }: &Findings, minimize: bool) -> Option<f64> {
-    let [tuned, own] =
-        [best, baseline].map(|tested| tested.as_ref().filter(|own| own.values.len() > 1));
-    let (tuned, own) = (tuned?.estimate, own?.estimate);
-    let gain = if minimize { own.iqm - tuned.iqm } else { tuned.iqm - own.iqm };
-    (tuned.low > own.high || tuned.high < own.low).then_some(gain)
+    let (tuned, own) = (best.as_ref()?, baseline.as_ref()?);
+    let difference = |(seed, value): (&u64, &f64)| {
+        Some(value - own.values[own.seeds.iter().position(|other| other == seed)?])
+    };
+    let differences = Vec::from_iter(tuned.seeds.iter().zip(&tuned.values).filter_map(difference));
+    let paired = interval::estimate(&differences).filter(|_| differences.len() > 1)?;
+    let rise = tuned.estimate.iqm - own.estimate.iqm;
+    let is_clear = if rise > 0.0 { paired.low > 0.0 } else { paired.high < 0.0 };
+    is_clear.then_some(if minimize { -rise } else { rise })
 }
 
 fn describe(search: &Search, findings: &Findings, best: &Tested) -> String {

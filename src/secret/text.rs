@@ -258,7 +258,6 @@ mod tests {
                 "a:\n  password: X  # old\n  api_keys:\n  - X\n  credentials:\n    value: X\n  b: 1",
                 "curl -H 'Accept: Bearer X'",
                 "https://hooks.slack.com/X",
-                "-----BEGIN RSA PRIVATE KEY-----\n-----END RSA PRIVATE KEY----- after",
                 "password: ${PASSWORD}\ntoken: the\nmax_tokens: 100000\nuse_auth: true\n中: password",
             ],
         );

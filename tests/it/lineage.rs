@@ -98,7 +98,7 @@ fn another_runs_checkpoint_is_refused() {
 fn an_environment_whose_mask_or_actions_have_changed_is_refused() {
     let sandbox = project();
     let class = |body: &str| {
-        let source = format!("class World({body}\n    pass\n");
+        let source = format!("from environments import *\nclass World({body}\n    pass\n");
         sandbox.write("world.py", source);
     };
     let masked = "Masked):";
@@ -183,10 +183,10 @@ fn checkpoints_without_their_log_are_evaluated_exported_and_resumed() {
 #[test]
 fn an_id_refuses_other_environment_code_but_not_other_comments() {
     let sandbox = crate::gymnasium::project();
-    let source = "from environments import *\nimport gymnasium\nPAY = 1\n\
+    let source = "import gymnasium\nPAY = 1\n\
                   def make():\n    return gymnasium.wrappers.TransformReward(gymnasium.make('CartPole-v1'), lambda r: PAY * r)\n";
     sandbox.write("own.py", source);
-    let config = ["--config=small.yaml", "--env=own.py:make", "steps=64"];
+    let config = ["--config=small.yaml", "--env=own.py:make", "steps=64", "eval.episodes=1"];
     let jobs = [
         &["train", "--id=run"][..],
         &["train", "--id=scored", "env.id=CartPole-v1", "eval.env.id=own.py:make"],

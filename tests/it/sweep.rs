@@ -203,7 +203,6 @@ fn the_interquartile_mean_and_its_interval_agree_with_scipy() {
         ["logs", "compare"].into_iter().chain(ids.iter().map(String::as_str)).collect();
     let table = stdout(&sandbox.exits(0, &arguments));
     assert!(table.starts_with("size  runs") && !table.contains("shared"), "{table}");
-    // Both intervals are drawn at random, so ours has to lie between SciPy's 94% and 96% ones.
     let script = "
 import json, sys, numpy as np, scipy.stats as stats
 groups = json.loads(sys.argv[1])['groups']
@@ -211,11 +210,13 @@ assert sorted(len(group['values']) for group in groups) == [2, 3, 5, 10, 23]
 iqm = lambda values, axis=-1: stats.trim_mean(values, 0.25, axis=axis)
 for group in groups:
     assert max(group['values']) < 0 and np.isclose(group['iqm'], iqm(group['values']), rtol=1e-12)
-    narrow, wide = (
-        stats.bootstrap([group['values']], iqm, n_resamples=100_000, confidence_level=level, method='percentile', rng=0).confidence_interval
-        for level in [0.94, 0.96])
-    assert wide.low - 1e-9 <= group['ci_low'] <= narrow.low + 1e-9, (group, narrow, wide)
-    assert narrow.high - 1e-9 <= group['ci_high'] <= wide.high + 1e-9, (group, narrow, wide)";
+    values = np.sort(group['values'])
+    kept = len(values) - 2 * (len(values) // 4)
+    winsorised = stats.mstats.winsorize(values, (0.25, 0.25))
+    error = np.sqrt(((winsorised - winsorised.mean()) ** 2).sum() / (kept * (kept - 1)))
+    plain = stats.ttest_1samp(values, 0).confidence_interval()
+    margin = max(stats.t.ppf(0.975, kept - 1) * error, (plain.high - plain.low) / 2)
+    assert np.allclose([group['ci_low'], group['ci_high']], group['iqm'] + margin * np.array([-1, 1]), rtol=1e-9)";
     sandbox.python(&["-c", script, &sandbox.json(&arguments).to_string()]);
 }
 

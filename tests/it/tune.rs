@@ -37,7 +37,10 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
     let sandbox = Sandbox::new();
     sandbox.write("poor.yaml", "ppo: {lr: 1.0e-9, clip: 0.25}\n");
     let more = ["--config=poor.yaml", "steps=8192", "ppo.clip=0.25", "--trials=24", "--id=s"];
-    let arguments = tune(&[&more[..], &["--search=ppo.epochs=3..6", "-o", "best.yaml"]].concat());
+    let mut arguments =
+        tune(&[&more[..], &["--search=ppo.epochs=3..6", "-o", "best.yaml"]].concat());
+    // Two seeds have too wide an interval to show a gain.
+    arguments.retain(|word| !word.starts_with("--seeds"));
     let result = sandbox.json(&arguments);
     let (trials, best) = (list(&result["trials"]), &result["best"]);
     assert_eq!(
@@ -98,7 +101,7 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
     );
     sandbox.exits(0, &["plot", "unpack", result["figure"].as_str().unwrap()]);
     let data = sandbox.read("search/data.csv");
-    assert!(data.starts_with("run,seed,trial,") && data.lines().count() == 1 + 24 + 4, "{data}");
+    assert!(data.starts_with("run,seed,trial,") && data.lines().count() == 1 + 24 + 10, "{data}");
 
     // The same command again trains nothing, and another is refused.
     let journal = sandbox.read("runs/s/trials.yaml");
@@ -299,15 +302,24 @@ fn a_search_of_format_1_still_resumes_without_its_runs() {
     assert!(sandbox.refusal(&["tune", "--resume=old"]).contains("needs a newer rlkit"));
     sandbox.write("runs/old/tune.yaml", fixture("tune.yaml"));
     let stored: Value = serde_json::from_str(&fixture("expected.json")).unwrap();
-    assert_eq!(outcome(&sandbox.json(&["tune", "--resume=old"])), outcome(&stored));
-    // With the reported scores swapped, the winner has lost.
-    let reversed = fixture("trials.yaml").replace("trial: 0, seed: 2", "trial: X, seed: 2");
+    // Intervals are worked out anew, from the stored values.
+    let without_intervals = |result: &Value| {
+        let text = serde_json::to_string_pretty(&outcome(result)).unwrap();
+        Vec::from_iter(text.lines().filter(|line| !line.contains("\"ci_")).map(String::from))
+    };
+    let resumed = sandbox.json(&["tune", "--resume=old"]);
+    assert_eq!(without_intervals(&resumed), without_intervals(&stored));
+    // Two seeds that gained 178.5 and 104.5 show nothing. Two that lost 178.5 each do.
+    assert!(stdout(&sandbox.exits(0, &["tune", "--resume=old"])).contains("no clear gain"));
+    let reversed = fixture("trials.yaml")
+        .replace("value: 183.0", "value: 257.0")
+        .replace("trial: 0, seed: 2", "trial: X, seed: 2");
     let reversed =
         reversed.replace("trial: 4, seed: 2", "trial: 0, seed: 2").replace("trial: X", "trial: 4");
     sandbox.write("runs/lost/trials.yaml", reversed);
     sandbox.write("runs/lost/tune.yaml", fixture("tune.yaml"));
     let lost = sandbox.exits(0, &["tune", "--resume=lost"]);
-    assert!(stdout(&lost).contains("did worse by 141.5") && !stderr(&lost).contains("next:"));
+    assert!(stdout(&lost).contains("did worse by 178.5") && !stderr(&lost).contains("next:"));
     let extended = sandbox.json(&["tune", "--resume=old", "--trials=9"]);
     assert_eq!(list(&extended["trials"])[..8], list(&stored["trials"])[..]);
 }

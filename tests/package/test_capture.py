@@ -5,6 +5,7 @@ import enum
 import random
 import runpy
 import shutil
+import string
 import subprocess
 import sys
 import textwrap
@@ -19,64 +20,11 @@ import rlkit
 
 MARKER = "kumquat-4711-marker"
 
-# Each gives `f{n}`, a function from a number to a number. `{g}` is an earlier one, and `{a}`, `{b}`
-# and `{c}` are numbers. The first text goes into the module `m{n}`, and the second into the script.
-PIECES = [
-    ("", "def times(k):\n return lambda x: k * {g}(x)\np, q = times({a}), times({b})\n"
-     "f{n} = (lambda p, q: lambda x: p(x) + 3 * q(x))(p, q)"),
-    ("", "def pair():\n n = {a}\n def bump():\n  nonlocal n\n  n += {b}\n return bump, lambda: n\n"
-     "bump{n}, peek{n} = pair()\nbump{n}()\ndef f{n}(x):\n bump{n}()\n return {g}(x) + peek{n}()"),
-    ("K = 1\ndef f(x): return K * x", "import m{n}\nm{n}.K = {a}\nf{n} = lambda x: m{n}.f({g}(x))"),
-    ("K = 1\ndef f(x): return x + K", "import m{n}\nfrom m{n} import K as K{n}\nm{n}.K = {a}\n"
-     "def f{n}(x): return m{n}.f({g}(x)) * K{n}"),
-    ("def f(x): return 0\ndef h(x): return f(x) + 1",
-     "import m{n}\nm{n}.f = lambda x: {g}(x) * {a}\nf{n} = m{n}.h"),
-    ("T = {{'k': 1, 'other': 2}}", "import m{n}\nm{n}.T['k'] = {a}\n"
-     "def f{n}(x):\n from m{n} import T\n return T['k'] + {g}(x)"),
-    ("class C:\n K = 1\n def f(self, x): return self.K * x",
-     "from m{n} import C as C{n}\nC{n}.K = {a}\ndef f{n}(x): return C{n}().f({g}(x))"),
-    ("", "class C:\n K = 1\n @classmethod\n def f(cls, x): return cls.K + {g}(x)\n"
-     "class D(C):\n K = 2\nD.K = {a}\nf{n} = D.f"),
-    ("", "class B{n}:\n def __init__(self, k): self.__k = k\n @property\n def k(self): return self.__k\n"
-     " def __call__(self, x): return self.k * x\nclass C{n}(B{n}):\n"
-     " def __call__(self, x): return super().__call__({g}(x)) + {b}\nf{n} = C{n}({a})"),
-    ("", "class C:\n __slots__ = ('k', 'j')\n def f(self, x): return self.k + x\n"
-     "c{n} = C()\nc{n}.k = {a}\ndef f{n}(x): return c{n}.f({g}(x))"),
-    ("", "def plus(k):\n def decorate(f):\n  @functools.wraps(f)\n"
-     "  def inner(*args, **kwargs): return f(*args, **kwargs) + k\n  return inner\n return decorate\n"
-     "@plus({a})\ndef f{n}(x): return {g}(x)\nf{n} = plus({b})(f{n})"),
-    ("import functools\ndef twice(f):\n return functools.wraps(f)(lambda x: 2 * f(x))",
-     "import m{n}\nf{n} = m{n}.twice({g})"),
-    ("", "K = {a}\ndef f{n}(x, k=K, *, j=K + 1): return k * {g}(x) + j\nK = {b}"),
-    ("", "fs = [lambda x, i=i: i * x for i in ({a}, {b})] + [lambda x: x + {c}, lambda x: x - {c}]\n"
-     "f{n} = functools.partial(lambda fs, x: sum(f({g}(x)) * i for i, f in enumerate(fs)), fs)"),
-    ("", "@dataclasses.dataclass(frozen=True)\nclass D{n}:\n k: int = {a}\n"
-     " more: list = dataclasses.field(default_factory=lambda: [{b}])\n"
-     " def f(self, x): return self.k * x + self.more[0]\nd{n} = D{n}({c})\n"
-     "def f{n}(x): return dataclasses.replace(d{n}, more=[1]).f(D{n}().f({g}(x)))"),
-    ("import enum\nclass E(enum.Enum):\n A, B = {a}, {b} + 20\n def f(self, x): return self.value * x",
-     "from m{n} import E as E{n}\ndef f{n}(x): return E{n}.B.f({g}(x)) + len(E{n}) + E{n}({a}).f(1)"),
-    ("", "class P{n}(typing.NamedTuple):\n k: int\n j: int = {b}\n def f(self, x): return self.k * x + self.j\n"
-     "p{n} = P{n}({a}, 1)\ndef f{n}(x): return p{n}.f(P{n}({c}).f({g}(x)))"),
-    ("", "@functools.cache\ndef fib{n}(i): return {a} if i < 2 else fib{n}(i - 1) + fib{n}(i - 2)\n"
-     "def f{n}(x): return fib{n}(5) + {g}(x)"),
-    ("", "a{n} = b{n} = [{a}]\ndef f{n}(x):\n a{n}.append({b})\n return sum(b{n}) + {g}(x)"),
-    ("", "np.random.seed({a})\nrandom.seed({b})\nr{n} = np.random.default_rng({c})\nr{n}.random()\n"
-     "def f{n}(x): return {g}(x) + np.random.randint(99) + random.randrange(99) + int(r{n}.integers(99))"),
-    ("", "@contextlib.contextmanager\ndef more{n}(k):\n box{n}[0] += k\n yield\n box{n}[0] -= k\n"
-     "box{n} = [0]\nf{n} = more{n}({a})(lambda x: {g}(x) + box{n}[0])"),
-    ("", "def make():\n def f(x):\n  return {g}(x) + len('''a\n  b\n {c}''')\n return f\nf{n} = make()"),
-    ("", "o{n} = argparse.Namespace(k={a}, j={b})\ndef part{n}(o): return o.k\n"
-     "def f{n}(x):\n alias = o{n}\n return part{n}(alias) * {g}(x) + getattr(o{n}, 'j', 0)"),
-    ("", "o{n} = types.SimpleNamespace(k={a}, j={b})\ndef f{n}(x): return o{n}.k + len(str(o{n})) + {g}(x)"),
-]  # fmt: skip
-# Each with the name that its refusal has.
-UNFAITHFUL = [
-    ("lock{n}", "lock{n} = threading.Lock()\ndef f{n}(x):\n with lock{n}: return {g}(x)"),
-    ("f{n}", "K{n} = {a}\ndef f{n}(x): return globals()['K{n}'] + {g}(x)"),
-    ("f{n}", "exec('def f{n}(x): return {g}(x) + {a}')"),
-    ("more{n}", "more{n} = iter(range(99))\ndef f{n}(x): return next(more{n}) + {g}(x)"),
+ALL = [
+    own.partition("\n")[::2]
+    for own in Path(__file__).with_name("pieces.txt").read_text().split("\n===")[1:]
 ]
+PIECES, UNFAITHFUL = ([own for own in ALL if bool(own[0]) is refused] for refused in (False, True))
 SCRIPT = """
 import argparse, contextlib, dataclasses, functools, random, threading, types, typing
 import numpy as np, PIL.Image, rlkit
@@ -96,13 +44,13 @@ def program(seed, folder):
     if seed % 6 == 5:
         chosen.append(UNFAITHFUL[seed // 6 % len(UNFAITHFUL)])
     draw.shuffle(chosen)
-    for n, (module, text) in enumerate(chosen, 1):
+    for n, piece in enumerate(chosen, 1):
         fields = dict(zip("abc", draw.sample(range(2, 20), 3)), n=n, g=f"f{n - 1}")
-        if (module, text) in UNFAITHFUL:
-            refused = module.format(**fields)
-        elif module:
-            (folder / f"m{n}.py").write_text(module.format(**fields) + "\n")
-        pieces.append(text.format(**fields))
+        name, text = (string.Template(own).substitute(fields).strip() for own in piece)
+        module, _, text = text.rpartition("---")
+        (folder / f"m{n}.py").write_text(module)
+        refused = name or refused
+        pieces.append(text)
     (folder / "script.py").write_text(
         SCRIPT.format(pieces="\n".join(pieces), last=f"f{len(chosen)}")
     )
