@@ -46,7 +46,9 @@ pub(crate) fn connect() -> Result<()> {
     let cannot = |cause: &dyn std::fmt::Display| Error::failed(cause).at("cannot hear Python");
     let mut line = String::new();
     io::stdin().read_line(&mut line).map_err(|error| cannot(&error))?;
-    let host = serde_json::from_str(&line).map_err(|error| cannot(&error))?;
+    let host: Host = serde_json::from_str(&line).map_err(|error| cannot(&error))?;
+    // An environment's errors may repeat what it has been sent.
+    host.environments.values().for_each(|sent| crate::secret::learn(&sent["secrets"]));
     HOST.get_or_init(|| host);
     stop_with_input()
 }

@@ -24,7 +24,6 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
 from ._bridge.snapshot import short_name, source_of
 from ._listing import Listing, identity
 from ._objects import (
@@ -44,6 +43,8 @@ from ._packing import (
     Unstorable,
     as_dict,
     is_named_tuple,
+    is_secret,
+    names_on,
     tagged,
 )
 from ._reads import Reads
@@ -58,6 +59,7 @@ OPAQUE = ("globals", "eval", "exec")
 class Secret(Unstorable):
     def __init__(self, route: Route) -> None:
         super().__init__(route, "looks like a secret, which no figure may carry")
+        self.hint = "hand the function, and what it calls, only the values that they need; or rename this one"
 
 
 class Wanted(enum.Enum):
@@ -81,11 +83,6 @@ class Shared:
             if self.is_repeated
             else self.encoded
         )
-
-
-def is_secret(names: list[str], text: str, is_code: bool = False) -> bool:
-    names = [name.encode(errors="replace").decode() for name in names]
-    return _native.is_secret(names, text.encode(errors="replace"), is_code)
 
 
 class Capture(Packer):
@@ -153,9 +150,11 @@ class Capture(Packer):
 
     def check_text(self, value: Any, route: Route) -> None:
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        # A module's name says nothing of its attributes.
-        names = [step.rpartition(".")[2] for step in route if isinstance(step, str)]
-        if self.wanted is Wanted.NUMBERS and type(value) is not int or is_secret(names, text):
+        if (
+            self.wanted is Wanted.NUMBERS
+            and type(value) is not int
+            or is_secret(names_on(route), text)
+        ):
             raise Secret(route)
 
     def key(self, key: Any, route: Route) -> Any:

@@ -50,7 +50,7 @@ def describe(
 ) -> dict[str, Any]:
     """`settings` are what their ids were registered with."""
     if not (creators or settings or changes):
-        return {"source": None, "digest": "", "texts": {}}
+        return {"source": None, "digest": "", "texts": {}, "secrets": []}
     prints = Fingerprints(is_imported)
     given = dict(settings)
     for change in changes:
@@ -66,7 +66,12 @@ def describe(
             given |= getattr(creator, "__dict__", {})
     listing, texts = list_code(prints)
     source = listing.text() + "".join(f"{line}\n" for line in list_values(prints, given))
-    return {"source": source, "digest": prints.digest(digests), "texts": texts}
+    return {
+        "source": source,
+        "digest": prints.digest(digests),
+        "texts": texts,
+        "secrets": prints.secrets,
+    }
 
 
 def list_code(prints: Fingerprints) -> tuple[Listing, dict[str, str]]:

@@ -6,12 +6,13 @@ import functools
 import inspect
 import json
 import linecache
+import operator
 import os
 import pickle
 import random
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -76,15 +77,17 @@ def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             call = Call(function, positional, named, arguments, defaults)
         except Unstorable as unstorable:
             call = unstorable
+        except Exception as error:  # noqa: BLE001 - looking into an object may run any code of its own
+            call = Unstorable((name,), f"cannot be packed: {error!r}")
         pictures = [Picture(own) for own in places(path)]
-        earlier = drawn_so_far()
+        was_drawn_onto = watch_pyplot()
         result = function(*positional, **named)
         saved = next((picture for picture in pictures if picture.has_changed()), None)
         if isinstance(call, Unstorable):
             outcome = (
                 f"{saved.path} is saved, but carries nothing" if saved else "nothing is packed"
             )
-            raise Error(f"{call}; {outcome}")
+            raise Error(f"{call}; {outcome}" + f"\n  {call.hint}" * bool(call.hint))
         if saved is None:
             raise Error(
                 f"`{name}` did not save a picture as {path}\n  give its whole path as `filename`"
@@ -93,7 +96,7 @@ def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             call.pack_into(saved)
         except Error as error:
             raise Error(f"{saved.path} is saved, but carries nothing: {error}") from None
-        if earlier & drawn_so_far():
+        if was_drawn_onto():
             problem = "has what was in pyplot's figure before the call, which a redraw will not"
             warnings.warn(f"{saved.path} {problem}; begin with `plt.figure()`", stacklevel=2)
         return result
@@ -129,10 +132,41 @@ class Picture:
         return self.stamp() not in (None, self.before)
 
 
-def drawn_so_far() -> set[Any]:
-    """The axes of pyplot's current figure."""
+def watch_pyplot() -> Callable[[], bool]:
+    """Gives what tells whether pyplot's current figure has been added to, beside the axes that it has now."""
     pyplot = sys.modules.get("matplotlib.pyplot")
-    return set(pyplot.gcf().axes) if pyplot and pyplot.get_fignums() else set()
+    if not pyplot or not pyplot.get_fignums():
+        return bool
+    figure = pyplot.gcf()
+
+    def sizes() -> dict[Any, int]:
+        return {axes: len(axes.get_children()) for axes in figure.axes}
+
+    before = sizes()
+    return lambda: sizes() != before and not before.keys().isdisjoint(figure.axes)
+
+
+def named_colours(text: str) -> Iterator[Made]:
+    """What gives matplotlib the colours that have been set, as seaborn's themes do; and the colour maps
+    that have been registered, if `text` names them.
+    """
+    if (colors := sys.modules.get("matplotlib.colors")) is None:
+        return
+    usual = colors.BASE_COLORS | colors.TABLEAU_COLORS | colors.CSS4_COLORS | colors.XKCD_COLORS
+    for name, colour in colors.get_named_colors_mapping().items():
+        if colour not in (
+            usual.get(name),
+            usual.get(name.replace("gray", "grey")),
+            usual.get(name.replace("grey", "gray")),
+        ):
+            yield Made(operator.setitem, Made(colors.get_named_colors_mapping), name, colour)
+    matplotlib = sys.modules["matplotlib"]
+    for name in sorted(
+        {*matplotlib.colormaps} - {*getattr(matplotlib.colormaps, "_builtin_cmaps", ())}
+    ):
+        if f'"{name}"' in text or f"'{name}'" in text:
+            register = Made(getattr, Made(getattr, matplotlib, "colormaps"), "register")
+            yield Made(register, matplotlib.colormaps[name], name=name, force=True)
 
 
 def random_states() -> dict[Any, Any]:
@@ -178,6 +212,11 @@ class Call:
         self.packer.describe_objects()
         self.sources, plan["objects"] = self.packer.sources(), self.packer.objects
         self.json[GLOBALS], plan["objects"][0]["attributes"] = plan["objects"][0]["attributes"], {}
+        text = (
+            to_json([self.json[name] for name in (ARGUMENTS, GLOBALS, OBJECTS)])
+            + b"".join(self.sources.values()).decode()
+        )
+        plan["calls"] += [self.packer.value(own, ("colours",)) for own in named_colours(text)]
         self.random = random_states()
 
     def store_arguments(self, arguments: dict[str, Any], defaults: set[str]) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ._bridge.snapshot import syntax_of
 from ._objects import as_call, attributes_of, dataclass_options
-from ._packing import SCALARS, Packer, Route, is_of, to_json
+from ._packing import SCALARS, Packer, Route, is_of, is_secret, names_on, to_json
 from ._sources import behaviour, cells_of, find_function, global_names, importable_as, is_users_code
 
 # Their states come and go, as seeds do.
@@ -40,6 +40,8 @@ class Fingerprints(Packer):
         # What their names stand for, with the function or class that has each.
         self.values: list[tuple[str, Any, Any]] = []
         self.open: list[int] = []
+        # Each text that is or holds a secret, under the names that make it one.
+        self.secrets: list[dict[str, str]] = []
 
     def digest(self, value: Any, name: str = "") -> str:
         self.numbers: dict[int, int] = {}
@@ -57,6 +59,9 @@ class Fingerprints(Packer):
         return [str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
 
     def value(self, value: Any, route: Route) -> Any:
+        is_named = type(value) is str or type(value) is int and isinstance(route[-1], str)
+        if is_named and is_secret(names := names_on(route), text := str(value)):
+            self.secrets.append(dict.fromkeys(names, text))
         if type(value) in SCALARS:
             return super().value(value, route)
         if isinstance(value, (FunctionType, type, ModuleType)):

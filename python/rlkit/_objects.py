@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 
 from ._listing import resolve
-from ._packing import NAMESPACES, SCALARS
+from ._packing import NAMESPACES, SCALARS, is_of
 from ._sources import cells_of, find_function, importable_as, is_users_code
 
 # A function, with the arguments and keywords that make an object again.
@@ -81,7 +81,7 @@ def attributes_of(owner: Any) -> dict[str, Any]:
         return own | {name: getattr(owner, name) for name in parts if getattr(owner, name)}
     if not isinstance(owner, type):
         return {name: value for name, value in own.items() if not is_special(name)}
-    made = {"_abc_impl", "_is_protocol", "__module__", "__firstlineno__"}
+    made = {"_abc_impl", "_is_protocol", "__module__", "__firstlineno__", "__annotate_func__"}
     made |= {*OF_TUPLES, *own["_fields"]} if is_tuple_class(owner) else set()
     made |= set(owner.__members__) if issubclass(owner, enum.Enum) else set()
 
@@ -164,7 +164,7 @@ def as_call(value: Any) -> Call | None:
         return called(np.dtype, value.str)
     if kind in (operator.itemgetter, operator.attrgetter):
         return kind, value.__reduce__()[1], {}
-    return as_generator(value) or as_method(value) or as_decorated(value)
+    return as_generator(value) or as_style(value) or as_method(value) or as_decorated(value)
 
 
 def as_generator(value: Any) -> Call | None:
@@ -179,6 +179,30 @@ def as_generator(value: Any) -> Call | None:
     if kind is random.Random:
         return then(made := Made(kind), Made(kind.setstate, made, value.getstate()))
     return None
+
+
+def as_style(value: Any) -> Call | None:
+    """One of matplotlib's objects that say how to draw: a norm, a formatter, a font or a cycle."""
+    package = type(value).__module__.partition(".")[0]
+    is_other = is_of(value, "matplotlib.artist", "Artist") or is_of(
+        value, "matplotlib.colors", "Colormap"
+    )
+    if package not in ("matplotlib", "cycler") or is_other:
+        return None
+    try:
+        parts: list[Any] = [*value.__reduce_ex__(4), None]
+        make, arguments, state, *items = parts
+    except TypeError:
+        return None
+    if any(items) or not isinstance(state, dict):
+        return None
+    if is_of(value, "matplotlib.ticker", "TickHelper"):
+        # It gets its axis when it is next used.
+        state = {key: own for key, own in state.items() if key != "axis"}
+    made = Made(make, *arguments)
+    if hasattr(value, "__setstate__"):
+        return then(made, Made(Made(getattr, made, "__setstate__"), state))
+    return then(made, Made(operator.ior, Made(vars, made), state))
 
 
 def then(made: Made, change: Made) -> Call:

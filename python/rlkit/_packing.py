@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _native
 from ._unpacking import TAG
 
 MAX_DEPTH = 100
@@ -31,6 +32,8 @@ Route = tuple[Any, ...]
 
 
 class Unstorable(Exception):
+    hint = ""
+
     def __init__(self, route: Route, problem: str) -> None:
         inside = "".join(f"[{step!r:.40}]" for step in route[1:6]) + "..." * (len(route) > 6)
         super().__init__(f"`{route[0]}{inside}` {problem}")
@@ -43,6 +46,16 @@ def tagged(kind: str, /, **fields: Any) -> dict[str, Any]:
 def as_dict(items: list[list[Any]]) -> Any:
     is_json = all(type(key) is str and key != TAG for key, _ in items)
     return {key: item for key, item in items} if is_json else tagged("dict", items=items)
+
+
+def names_on(route: Route) -> list[str]:
+    """A module's or a class's name says nothing of its attributes."""
+    return [step.rpartition(".")[2] for step in route if isinstance(step, str)]
+
+
+def is_secret(names: list[str], text: str, is_code: bool = False) -> bool:
+    names = [name.encode(errors="replace").decode() for name in names]
+    return _native.is_secret(names, text.encode(errors="replace"), is_code)
 
 
 def is_named_tuple(value: Any) -> bool:
@@ -82,7 +95,9 @@ class Packer:
 
     def other(self, value: Any, route: Route) -> Any:
         kind = type(value).__name__
-        raise Unstorable(route, f"is of the type {kind}, which only a pickle could store")
+        error = Unstorable(route, f"is of the type {kind}, which only a pickle could store")
+        error.hint = "make it inside the function, or pass its data instead"
+        raise error
 
     def each(self, items: Any, route: Route) -> list[Any]:
         encoded = []

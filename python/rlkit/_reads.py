@@ -14,6 +14,7 @@ import enum
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 from collections.abc import Callable, ItemsView, Iterable, KeysView, ValuesView
 from pathlib import Path
@@ -77,6 +78,13 @@ class Body:
             for use in self.uses.get(key, [])
         )
         self.reads_all_variables = any(not getattr(call, "args", None) for call in calls)
+
+        # pandas looks `@name` up among its caller's variables.
+        is_querying = any(getattr(node, "attr", "") in ("query", "eval") for node in self.nodes)
+        texts = (
+            node.value for node in self.nodes if is_querying and isinstance(node, ast.Constant)
+        )
+        self.queried = {name for text in texts for name in re.findall(r"@(\w+)", str(text))}
 
     def mangled(self, name: str) -> str:
         is_private = name.startswith("__") and not name.endswith("__") and self.within
@@ -164,9 +172,12 @@ class Reads:
     def read_function(self, function: FunctionType) -> None:
         if (body := self.body_of(function)) is None:
             return
-        names = [name for name in global_names(function.__code__) if name in function.__globals__]
+        names = {
+            *global_names(function.__code__),
+            *body.queried - body.variables,
+        } & function.__globals__.keys()
         self.names_in(function.__globals__).update(names)
-        outer = {name: function.__globals__[name] for name in names}
+        outer = {name: function.__globals__[name] for name in sorted(names)}
         for name, value in [*outer.items(), *cells_of(function).items()]:
             if name == "__class__":
                 self.all_of(value)
@@ -207,7 +218,7 @@ class Reads:
 
     def bound(self, value: Any, name: str, body: Body) -> None:
         """`value` goes by `name` in this function."""
-        if body.reads_all_variables and name in body.variables:
+        if body.reads_all_variables and name in body.variables or name in body.queried:
             self.all_of(value)
         for use in body.uses.get(name, []):
             self.used(value, use, body)

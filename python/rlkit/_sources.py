@@ -104,7 +104,7 @@ def find_function(code: CodeType) -> Definition | None:
 @functools.lru_cache(1024)
 def find_code(code: CodeType, file: str, text: str) -> Definition | None:
     # pytest rewrites assertions, with names that no source can have.
-    is_rewritten = any(name[0] == "@" for part in with_inner(code) for name in part.co_names)
+    is_rewritten = any(name[:1] == "@" for part in with_inner(code) for name in part.co_names)
     is_lazy = bool(code.co_flags & LAZY_ANNOTATIONS)
     named = [
         found

@@ -1,15 +1,34 @@
 //! Comparing configs, key by key.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::defaults::bare;
 use super::{AlgorithmChoice, Config};
+use crate::secret;
+use crate::yaml::flow;
 
 pub(crate) struct Difference {
     pub key: String,
     /// Null on the side that has no such key.
     pub before: Value,
     pub after: Value,
+}
+
+impl Difference {
+    /// For people: the first key within it that differs, and its two values without their secrets.
+    pub fn shown(&self) -> (String, [String; 2]) {
+        let (mut key, mut values) = (self.key.clone(), [&self.before, &self.after]);
+        while let [Value::Object(before), Value::Object(after)] = values
+            && let Some(name) =
+                before.keys().chain(after.keys()).find(|k| before.get(*k) != after.get(*k))
+        {
+            (key, values) = (format!("{key}.{name}"), values.map(|value| &value[name]));
+        }
+        let [before, after] =
+            values.map(|value| flow(&secret::redact(&json!({&key: value}))[&key]));
+        let is_alike = before == after;
+        (key, [before, if is_alike { "another secret".into() } else { after }])
+    }
 }
 
 impl Config {
@@ -53,8 +72,6 @@ pub(super) fn dotted_keys(algorithm: AlgorithmChoice) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

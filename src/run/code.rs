@@ -27,7 +27,8 @@ pub(crate) fn for_log(snapshot: Value) -> Value {
 /// Moves the `files` of a snapshot to its `left_out` if git ignores them or they are named for
 /// secrets. Their `paths` serve only that.
 fn without_private(mut snapshot: Value) -> Value {
-    let Some(paths) = snapshot.as_object_mut().and_then(|keys| keys.shift_remove("paths")) else {
+    let keys = snapshot.as_object_mut().filter(|keys| keys.contains_key("text_hash"));
+    let Some(paths) = keys.and_then(|keys| keys.shift_remove("paths")) else {
         return snapshot;
     };
     let path_of = |name: &String| paths[name].as_str().map(PathBuf::from);

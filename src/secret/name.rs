@@ -24,6 +24,8 @@ const POSSIBLE: &str = "key keys tokens sig signature session private";
 /// Before `key`, `token` or `secret`, these leave no doubt.
 const QUALIFIERS: &str = "api access account app auth aws bot client encryption github hf licence \
     license master openai private refresh secret signing ssh wandb";
+/// Before `token`, these make it a language model's.
+const OF_TEXTS: &str = "bos cls end eos mask next pad sep special start stop unk";
 /// A name that ends in one of these is about a secret, and does not hold it.
 const ABOUT: &str = "count dim dir env file folder len length method mode name path size type var";
 const FILE_STEMS: &str = "envrc env netrc npmrc pypirc pgpass htpasswd keys";
@@ -57,6 +59,9 @@ pub(super) fn suspicion(name: &str) -> Option<Suspicion> {
     let of_word = |(at, word): (usize, &&str)| {
         let lists = [(CERTAIN, Certain), (LIKELY, Likely), (POSSIBLE, Possible)];
         let (_, alone) = lists.into_iter().find(|(list, _)| is_among(list, word))?;
+        if at > 0 && is_among("token tokens", word) && is_among(OF_TEXTS, words[at - 1]) {
+            return None;
+        }
         let is_qualified = at > 0
             && is_among("key keys token tokens secret", word)
             && is_among(QUALIFIERS, words[at - 1]);
@@ -81,10 +86,14 @@ impl Suspicion {
     }
 }
 
-/// A short word, a small number or a fraction.
+/// A short word, a small number, a fraction, or a marker such as `<|endoftext|>`.
 pub(super) fn is_ordinary(value: &str) -> bool {
     let is_fraction = value.contains('.') && value.parse::<f64>().is_ok();
-    value.len() < 6 || value.len() <= 8 && value.chars().all(char::is_alphabetic) || is_fraction
+    let is_marker = value.starts_with('<') && value.ends_with('>');
+    is_marker
+        || value.len() < 6
+        || value.len() <= 8 && value.chars().all(char::is_alphabetic)
+        || is_fraction
 }
 
 /// Long, without spaces, and with a stretch of letters and digits that no name would have.
@@ -120,7 +129,10 @@ mod tests {
             ("password DB_PASSWORD api_keys apiKey2 X-Api-Key HF_TOKEN credentials", Some(Certain)),
             ("token --auth env.kwargs.secret API_KEY_PROD db_pass", Some(Likely)),
             ("map_key max_tokens secret_room pass_reward", Some(Possible)),
-            ("keyboard monkey author tokenizer passengers token_file password_length", None),
+            (
+                "keyboard monkey author tokenizer passengers token_file password_length --eos-token",
+                None,
+            ),
         ] {
             names.split(' ').for_each(|name| assert_eq!(suspicion(name), expected, "{name}"));
         }

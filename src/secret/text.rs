@@ -27,6 +27,8 @@ const PREFIXES: [&str; 17] = [
 /// Addresses whose rest is the secret.
 const WEBHOOKS: [&str; 2] = ["hooks.slack.com/", "discord.com/api/webhooks/"];
 const QUOTES: [char; 2] = ['"', '\''];
+/// Of strings. The third is that of a string inside another, as in a notebook's file.
+const DELIMITERS: [&str; 5] = ["\"\"\"", "'''", "\\\"", "\"", "'"];
 /// No value is looked for further than this from its name, so the time stays linear.
 const REACH: usize = 8 << 10;
 
@@ -119,16 +121,16 @@ fn bare_word(text: &str) -> &str {
 /// The inside of the string that `text` starts with, and what follows it.
 fn quoted(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix(['r', 'b', 'f']).unwrap_or(text);
-    let quote = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| text.starts_with(quote))?;
+    let quote = DELIMITERS.into_iter().find(|quote| text.starts_with(quote))?;
     let inside = &text[quote.len()..];
     let mut letters = inside.char_indices();
     while let Some((at, letter)) = letters.next() {
         match letter {
-            '\\' => drop(letters.next()),
-            '\n' if quote.len() == 1 => break,
             _ if inside[at..].starts_with(quote) => {
                 return Some((&inside[..at], &inside[at + quote.len()..]));
             }
+            '\\' => drop(letters.next()),
+            '\n' if quote.len() < 3 => break,
             _ => {}
         }
     }
@@ -227,6 +229,9 @@ impl Assignment<'_> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     /// Each line has `X` for every secret.
@@ -258,12 +263,24 @@ mod tests {
                 "a:\n  password: X  # old\n  api_keys:\n  - X\n  credentials:\n    value: X\n  b: 1",
                 "curl -H 'Accept: Bearer X'",
                 "https://hooks.slack.com/X",
+                r#""source": ["API_KEY = \"X\"\n"], "password": "X""#,
                 "password: ${PASSWORD}\ntoken: the\nmax_tokens: 100000\nuse_auth: true\n中: password",
             ],
         );
         assert_eq!(find("a sk-proj-Ab3dEf6hIj9lMn0pQr sk-learn", Syntax::Text), [2..28; 1]);
         let pem = "-----BEGIN PRIVATE KEY-----\nabc\n-----END PRIVATE KEY-----";
         assert_eq!(find(pem, Syntax::Text), [27..32; 1]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_text_gives_ranges_within_it(text in r#"(password|--token|API_KEY|a://|Bearer |default=| = |é|[-:=,@#"'\\ \n\[\]{}()x1|]){0,14}"#) {
+            for syntax in [Syntax::Text, Syntax::Code] {
+                prop_assert!(find(&text, syntax).into_iter().all(|range| text.get(range).is_some()));
+            }
+        }
     }
 
     #[test]

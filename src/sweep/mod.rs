@@ -29,6 +29,7 @@ pub(crate) use pool::Resources;
 pub(crate) use reduction::Reduction;
 pub(crate) use rescore::Finished;
 
+use crate::config::Difference;
 use crate::files::{self, Appender};
 use crate::plot::curve::{Format, Style};
 use crate::run::{self, LOG_FILE, Overview, Run, SWEEP_FILE, Status};
@@ -173,6 +174,12 @@ fn read_plan<T: DeserializeOwned>(path: &Path, kind: &str, newest: u64) -> Resul
 /// What a study stores is shared with its runs, and so holds no secret either.
 fn to_stored(data: &impl Serialize) -> Result<Value> {
     Ok(secret::conceal(&serde_json::to_value(data).map_err(Error::failed)?))
+}
+
+/// How a plan that exists differs from the one that was asked for.
+fn describe(difference: &Difference) -> String {
+    let (key, [before, after]) = difference.shown();
+    format!("`{key}` is {before}, not {after}")
 }
 
 fn lock(dir: &Path, kind: &str) -> Result<Appender> {

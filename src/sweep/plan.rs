@@ -179,10 +179,7 @@ impl Plan {
             if let Some(change) =
                 differences.iter().find(|change| !was_extended(&change.key, &change.after))
             {
-                return refuse(format!(
-                    "`{}` is {}, not {}",
-                    change.key, change.before, change.after
-                ));
+                return refuse(super::describe(change));
             }
         }
         Ok(())

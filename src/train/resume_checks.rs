@@ -7,14 +7,14 @@ use crate::config::{Config, Difference};
 use crate::env::{Spec, is_built_in};
 use crate::policy::{Model, check_fit};
 use crate::run::checkpoint::{Checkpoint, Checkpoints};
-use crate::yaml::flow;
 use crate::{Error, Result, algorithm, run, secret};
 
 /// The keys that may be edited in a log, since no checkpoint depends on them.
 const LABELS: [&str; 4] = ["name", "log.curve", "log.tensorboard", "log.env_vars"];
 
-pub(super) fn describe(Difference { key, before, after }: &Difference) -> String {
-    format!("`{key}` from {} to {}", flow(&secret::redact(before)), flow(&secret::redact(after)))
+pub(super) fn describe(difference: &Difference) -> String {
+    let (key, [before, after]) = difference.shown();
+    format!("`{key}` from {before} to {after}")
 }
 
 pub(super) fn may_change(logged: &Config, wanted: &Config, change: &Difference) -> bool {
@@ -59,8 +59,9 @@ pub(super) fn check_checkpoint(
     // A resume logs its changes before any checkpoint has them.
     differences.retain(|d| !LABELS.contains(&&*d.key) && !overview.changes.contains_key(&d.key));
     differences.retain(|d| !secret::fills_in(&d.before, &d.after));
-    let spell = |Difference { key, before, after }: &Difference| {
-        format!("`{key}` is {} there, and {} in the log", flow(before), flow(after))
+    let spell = |difference: &Difference| {
+        let (key, [before, after]) = difference.shown();
+        format!("`{key}` is {before} there, and {after} in the log")
     };
     let stranger = checkpoint.owner.as_ref().filter(|run| run.started != overview.header.started);
     let why = match stranger {

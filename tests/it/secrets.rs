@@ -142,6 +142,9 @@ fn a_run_holds_no_secret_and_still_has_them_on_its_own_machine() {
         assert_eq!(kept.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 
+    let said = stderr(&project.run("mine", 2, &train("a", &["env.kwargs.password=MARK-3"])));
+    assert_says(&said, &[r#"`env.kwargs.password` from "<redacted>" to another secret"#]);
+
     // Another user is told which to give, and the same command gives them all.
     let said = stderr(&project.run("theirs", 2, &["eval", "a"]));
     assert_says(&said, &["`env.kwargs.api_keys` holds a secret", "give it again"]);

@@ -207,5 +207,36 @@ def test_what_pyplot_had_before_the_call_gives_a_warning(script):
         import matplotlib.pyplot as plt, rlkit
         draw = rlkit.packplot(lambda y, filename: (plt.plot(y), plt.savefig(filename)))
         draw([1, 2], "a.png"), draw([2, 1], "b.png")
+        rlkit.packplot(lambda filename: (plt.figure(), plt.savefig(filename), plt.close()))("c.png")
     """).stderr
-    assert "b.png has what was in pyplot's figure" in said and "a.png has" not in said
+    assert "b.png has what was in pyplot's figure" in said and said.count("UserWarning") == 1
+
+
+def test_matplotlib_s_styles_and_the_variables_of_a_query_come_along(script):
+    script("""
+        import argparse, matplotlib as mpl, matplotlib.pyplot as plt, pandas as pd, rlkit
+
+        # As seaborn's themes do.
+        mpl.colors.get_named_colors_mapping()["b"] = (0.3, 0.4, 0.7)
+        mpl.colormaps.register(mpl.colormaps["jet"].reversed("mine"))
+        RC = {"axes.prop_cycle": plt.cycler(color=["red", "green"]) + plt.cycler(lw=[1, 5])}
+        TICKS, NORM = mpl.ticker.FuncFormatter(lambda x, _: f"{x * LOW}k"), mpl.colors.LogNorm(1, 9)
+        FONT, LOW = mpl.font_manager.FontProperties(size=30), 2
+        LEAST = 1
+
+        @rlkit.packplot
+        def draw(frame, args, filename):
+            with plt.rc_context(RC):
+                axes, rows = plt.subplots()[1], frame.query("@LEAST < x < @args.most")
+                axes.plot(rows.x, "b"), axes.plot(frame.x), axes.plot(frame.x * 2)
+                axes.scatter(frame.x, frame.x, c=frame.x, cmap="mine", norm=NORM)
+                axes.xaxis.set_major_formatter(TICKS)
+                axes.set_title(args.title, fontproperties=FONT)
+                plt.savefig(filename)
+
+        for name in ("a.png", "b.png"):
+            draw(pd.DataFrame({"x": [1, 2, 3, 4]}), argparse.Namespace(most=4, title="t"), name)
+    """)
+    for name in ("a.png", "b.png"):
+        rlkit.retrieve_plot(name, "again.png")
+        assert np.array_equal(pixels("again.png"), pixels(name))

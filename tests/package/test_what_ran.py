@@ -97,3 +97,24 @@ def test_a_finished_id_refuses_other_code_but_not_other_comments(script):
     assert script(edited).stderr == ""
     said = script(text.replace("PAY * self", "PAY + self"), code=1).stderr
     assert "rlkit.Error: run a exists with another config: its environment's code" in said
+
+
+def test_a_secret_that_was_sent_is_kept_out_of_an_error(script):
+    refusing = "class Plant(Env):\n def __init__(self, pw=None): self.pw = pw or TOKEN\n"
+    refusing += " def step(self, action): raise RuntimeError(f'refused {self.pw}')\nTOKEN = None"
+    Path("plant.py").write_text(PAYS + refusing)
+    rest = """
+import argparse, contextlib, plant
+def fail(id, env):
+    with contextlib.suppress(rlkit.Error):
+        train(id, env)
+args = argparse.Namespace(password="MARK" + "-args-1")
+fail("a", functools.partial(plant.Plant, pw="MARK" + "-partial-1"))
+fail("b", lambda: plant.Plant(args.password))
+plant.TOKEN = "MARK" + "-module-1"
+fail("c", plant.Plant)
+"""
+    script(TRAIN + rest)
+    for id in "abc":
+        assert "refused <redacted>" in rlkit.open_run(id).events("failed")[0]["error"]
+    assert not any(b"MARK-" in own.read_bytes() for own in Path("runs").rglob("*.*"))

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::journal::Journal;
 use crate::secret;
 
-/// A longer text is an array's bytes, or the like.
+/// A longer text is data.
 const MAX_BYTES: usize = 8 << 10;
 /// A shorter one is a label or a kind, which another user's evaluation must still find.
 const MIN_BYTES: usize = 8;
@@ -38,7 +38,10 @@ fn with_strings(mut json: &str, change: fn(&str, &str) -> String) -> String {
         let mut strings = serde_json::Deserializer::from_str(&json[start..]).into_iter::<String>();
         let Some(Ok(text)) = strings.next() else { break };
         let (whole, rest) = json.split_at(start + strings.byte_offset());
-        let new = (MIN_BYTES..MAX_BYTES).contains(&text.len()).then(|| change(&name, &text));
+        // Bytes follow their kind or their dtype, and may by chance look like anything.
+        let is_bytes = name == "bytes" || name.starts_with(['<', '>', '|']);
+        let new = (!is_bytes && (MIN_BYTES..MAX_BYTES).contains(&text.len()))
+            .then(|| change(&name, &text));
         match new.filter(|new| *new != text) {
             Some(new) => changed.extend([&whole[..start], &Value::from(new).to_string()]),
             None => {

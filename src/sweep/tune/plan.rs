@@ -168,7 +168,7 @@ impl Plan {
     pub(super) fn check_same(&self, asked: &Self) -> Result<()> {
         let differences = self.base.resolve(&[])?.differences(&asked.base.resolve(&[])?);
         let change = match differences.first() {
-            Some(change) => format!("`{}` is {}, not {}", change.key, change.before, change.after),
+            Some(change) => crate::sweep::describe(change),
             None if !self.searches_as(asked) => "it searches other keys or values".into(),
             None if (&self.metric, self.minimize) != (&asked.metric, asked.minimize) => {
                 format!(
