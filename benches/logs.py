@@ -1,4 +1,5 @@
-"""Times `rlkit logs show` on a million lines, and `list`, `compare` and `plot curve` on many runs.
+"""Times `rlkit logs show` on many lines, `list`, `compare` and `plot curve` on many runs, and
+`export` on many keys.
 
 Usage: python3 benches/logs.py [RLKIT]    (default: target/release/rlkit; needs 1 GB of scratch)
 """
@@ -58,6 +59,18 @@ def compare_many(rlkit: str, log: str, runs: Path) -> None:
         print(f"{name}, {10 * RUNS:,} configs: {many:.2f} s, {many / few:.1f}x that of {RUNS:,}")
 
 
+def export_wide(rlkit: str, log: str, runs: Path) -> None:
+    """Ten times the keys should take ten times as long."""
+    times = []
+    for keys in (2_000, 20_000):
+        (folder := runs / f"wide-{keys}").mkdir()
+        figures = ", ".join(f"k{key}: 0.5" for key in range(keys))
+        lines = [f"- {{event: progress, step: {step}, {figures}}}\n" for step in range(10)]
+        (folder / "log.yaml").write_text(log.split("\nevents:")[0] + "\nevents:\n" + "".join(lines))
+        times.append(seconds([rlkit, "logs", "export", str(folder)]))
+    print(f"logs export, 20,000 keys: {times[1]:.3f} s, {times[1] / times[0]:.1f}x that of 2,000")
+
+
 def main(rlkit: str = "target/release/rlkit") -> None:
     with tempfile.TemporaryDirectory() as scratch:
         runs = Path(scratch)
@@ -79,6 +92,7 @@ def main(rlkit: str = "target/release/rlkit") -> None:
             taken = seconds([rlkit, "logs", "list", f"--runs-dir={runs}/{name}-runs"])
             print(f"logs list, {RUNS:,} {name} runs: {taken:.3f} s")
         compare_many(rlkit, log, runs)
+        export_wide(rlkit, log, runs)
 
 
 if __name__ == "__main__":

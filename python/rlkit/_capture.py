@@ -48,7 +48,7 @@ from ._packing import (
     tagged,
 )
 from ._reads import Reads
-from ._redrawing import LAZY_ANNOTATIONS
+from ._redrawing import GLOBALS, LAZY_ANNOTATIONS, OBJECTS
 from ._sources import find_class, global_names, importable_as, is_users_code
 
 SOURCE = "source.py"
@@ -374,6 +374,10 @@ class Capture(Packer):
                 if is_secret([], part, is_code=True):
                     heading = next(line for line in part.splitlines() if line[:1] != "@")
                     raise Secret((re.split(r"[(:=]", heading)[0].strip(),))
+        if len(self.objects) > 2:
+            listings[SOURCE].parts.append(
+                f"# {GLOBALS} and {OBJECTS} say what each name stood for."
+            )
         return {file: listing.text().encode() for file, listing in listings.items()}
 
 

@@ -19,7 +19,7 @@ import sys
 import typing
 import weakref
 from collections.abc import Callable
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, NoneType, UnionType
 from typing import Any
 
 import numpy as np
@@ -162,8 +162,13 @@ def as_call(value: Any) -> Call | None:
         return called(kind, str(value))
     if isinstance(value, np.dtype) and value.fields is None:
         return called(np.dtype, value.str)
-    if kind in (operator.itemgetter, operator.attrgetter):
-        return kind, value.__reduce__()[1], {}
+    if kind is object or value is NoneType:
+        return called(object) if kind is object else called(type, None)
+    if kind is UnionType:
+        return called(functools.reduce, operator.or_, value.__args__)
+    if kind in (operator.itemgetter, operator.attrgetter) or typing.get_origin(value):
+        make, arguments = value.__reduce__()[:2]
+        return make, arguments, {}
     return as_generator(value) or as_style(value) or as_method(value) or as_decorated(value)
 
 

@@ -18,6 +18,7 @@ import inspect
 import json
 import sys
 import types
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -197,5 +198,8 @@ def redraw(source: str, arguments: str, name: str, output: str) -> None:
     if plan:
         # As it was called, which a decorator may notice.
         named = {key: given[key] for key in plan["keywords"]}
-    objects.decoder.value(plan.get("calls", []))
+    with warnings.catch_warnings():
+        # A library may have registered the same colour map by itself.
+        warnings.simplefilter("ignore")
+        objects.decoder.value(plan.get("calls", []))
     function(*bound.args[: plan.get("positional")], **named)

@@ -144,10 +144,18 @@ def find_class(kind: type) -> Definition | None:
     return None
 
 
+@functools.cache
+def has_been_installed(folder: Path, package: str) -> bool:
+    """Outside site-packages, as by `pip install --target`."""
+    return any(folder.glob(f"{package}-*.dist-info"))
+
+
 def is_users(module: object) -> bool:
-    name = getattr(module, "__dict__", {}).get("__name__", "")
-    is_ours = name.partition(".")[0] == __package__
-    return (path := source_of(module)) is not None and is_own(path) and not is_ours
+    package, *inner = getattr(module, "__dict__", {}).get("__name__", "").split(".")
+    if (path := source_of(module)) is None or not is_own(path) or package == __package__:
+        return False
+    folders = path.parents[len(inner) + (path.name == "__init__.py") :]
+    return not (folders and has_been_installed(folders[0], package))
 
 
 def is_users_code(thing: Any) -> bool:
