@@ -103,7 +103,8 @@ fn the_best_action_is_found_within_bounds_that_are_not_centred() {
 fn presets_learn() {
     for (preset, steps, least) in [
         ("pendulum-sac", 8000, -250.0),
-        ("pendulum-apex", 20_000, -400.0),
+        // At its whole length, since an asynchronous run does not repeat, and a rare one is slow.
+        ("pendulum-apex", 40_960, -400.0),
         ("cartpole-dqn", 100_000, 400.0),
     ] {
         let steps = format!("steps={steps}");

@@ -39,8 +39,9 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
     let more = ["--config=poor.yaml", "steps=8192", "ppo.clip=0.25", "--trials=24", "--id=s"];
     let mut arguments =
         tune(&[&more[..], &["--search=ppo.epochs=3..6", "-o", "best.yaml"]].concat());
-    // Two seeds have too wide an interval to show a gain.
+    // A few seeds have too wide an interval to show a gain, where some reach 500 by luck.
     arguments.retain(|word| !word.starts_with("--seeds"));
+    arguments.push("--seeds=20");
     let result = sandbox.json(&arguments);
     let (trials, best) = (list(&result["trials"]), &result["best"]);
     assert_eq!(
@@ -101,7 +102,7 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
     );
     sandbox.exits(0, &["plot", "unpack", result["figure"].as_str().unwrap()]);
     let data = sandbox.read("search/data.csv");
-    assert!(data.starts_with("run,seed,trial,") && data.lines().count() == 1 + 24 + 10, "{data}");
+    assert!(data.starts_with("run,seed,trial,") && data.lines().count() == 1 + 24 + 40, "{data}");
 
     // The same command again trains nothing, and another is refused.
     let journal = sandbox.read("runs/s/trials.yaml");
