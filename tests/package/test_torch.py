@@ -68,6 +68,7 @@ def test_tensors_are_logged_packed_and_acted_on():
     assert torch.get_num_threads() == threads
 
 
-def test_never_overwrite_covers_a_torch_that_was_imported_first(script):
+def test_never_overwrite_covers_a_torch_that_was_imported_first(command, script):
     script("import torch, rlkit.never_overwrite\nfor x in (1, 2): torch.save(x, 'model.pt')")
-    assert len(list(Path().glob("model*.pt"))) == 2
+    versions = command("files", "versions", "model.pt")
+    assert [Path(own["path"]).read_bytes().count(b"K\x01.") for own in versions] == [1, 0]
