@@ -152,21 +152,13 @@ class GuardedOpen:
 class Writer:
     """A function or a class that opens its file from native code, where no audit event reaches."""
 
-    def __init__(
-        self, name: str, place: int, keyword: str, mode: str = "", default: str = ""
-    ) -> None:
+    def __init__(self, name: str, place: int, keyword: str, mode: str = "") -> None:
         """The path is the argument at `place`, or by `keyword`. If there is a `mode`, that follows."""
-        self.name, self.place, self.keyword, self.mode, self.default = (
-            name,
-            place,
-            keyword,
-            mode,
-            default,
-        )
+        self.name, self.place, self.keyword, self.mode = name, place, keyword, mode
 
     def before(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         path, mode = (*arguments[self.place :], None, None)[:2]
-        mode = options.get(self.mode, mode or self.default) if self.mode else "w"
+        mode = options.get(self.mode, mode) if self.mode else "w"
         if mode in ("w", "wb", "ws"):
             keep(options.get(self.keyword, path))
 
@@ -209,13 +201,13 @@ SERIALIZE = Writer("serialize_file", 1, "filename")
 # By the module that has them.
 WRITERS = {
     "cv2": [Writer(name, 0, "filename") for name in ("imwrite", "imwritemulti", "VideoWriter")],
-    "h5py": [Writer("File.__init__", 1, "name", "mode", "r")],
+    "h5py": [Writer("File.__init__", 1, "name", "mode")],
     "polars": [
         Writer(f"DataFrame.write_{kind}", 1, "file")
         for kind in ("csv", "ipc", "json", "ndjson", "parquet")
     ],
     "pyarrow": [
-        Writer("OSFile", 0, "path", "mode", "r"),
+        Writer("OSFile", 0, "path", "mode"),
         Writer("output_stream", 0, "source"),
         Writer("create_memory_map", 0, "path"),
         Writer("RecordBatchFileWriter.__init__", 1, "sink"),
@@ -229,7 +221,7 @@ WRITERS = {
     # Each has bound the name by itself, if it was imported before the guard.
     "safetensors.numpy": [SERIALIZE],
     "safetensors.torch": [SERIALIZE],
-    "tables": [Writer("File.__init__", 1, "filename", "mode", "r")],
+    "tables": [Writer("File.__init__", 1, "filename", "mode")],
     "torch": [
         Writer("_C.PyTorchFileWriter.__init__", 1, ""),
         Writer("_C.ScriptModule.save", 1, "filename"),

@@ -146,9 +146,9 @@ def watch_pyplot() -> Callable[[], bool]:
     return lambda: sizes() != before and not before.keys().isdisjoint(figure.axes)
 
 
-def named_colours(text: str) -> Iterator[Made]:
+def named_colours(get_text: Callable[[], str]) -> Iterator[Made]:
     """What gives matplotlib the colours that have been set, as seaborn's themes do; and the colour maps
-    that have been registered, if `text` names them.
+    that have been registered, if the call's text names them.
     """
     if (colors := sys.modules.get("matplotlib.colors")) is None:
         return
@@ -161,9 +161,9 @@ def named_colours(text: str) -> Iterator[Made]:
         ):
             yield Made(operator.setitem, Made(colors.get_named_colors_mapping), name, colour)
     matplotlib = sys.modules["matplotlib"]
-    for name in sorted(
-        {*matplotlib.colormaps} - {*getattr(matplotlib.colormaps, "_builtin_cmaps", ())}
-    ):
+    added = {*matplotlib.colormaps} - {*getattr(matplotlib.colormaps, "_builtin_cmaps", ())}
+    text = get_text() if added else ""
+    for name in sorted(added):
         if f'"{name}"' in text or f"'{name}'" in text:
             register = Made(getattr, Made(getattr, matplotlib, "colormaps"), "register")
             yield Made(register, matplotlib.colormaps[name], name=name, force=True)
@@ -212,12 +212,12 @@ class Call:
         self.packer.describe_objects()
         self.sources, plan["objects"] = self.packer.sources(), self.packer.objects
         self.json[GLOBALS], plan["objects"][0]["attributes"] = plan["objects"][0]["attributes"], {}
-        text = (
-            to_json([self.json[name] for name in (ARGUMENTS, GLOBALS, OBJECTS)])
-            + b"".join(self.sources.values()).decode()
-        )
-        plan["calls"] += [self.packer.value(own, ("colours",)) for own in named_colours(text)]
+        plan["calls"] += [self.packer.value(own, ("colours",)) for own in named_colours(self.text)]
         self.random = random_states()
+
+    def text(self) -> str:
+        values = to_json([self.json[name] for name in (ARGUMENTS, GLOBALS, OBJECTS)])
+        return values + b"".join(self.sources.values()).decode()
 
     def store_arguments(self, arguments: dict[str, Any], defaults: set[str]) -> None:
         stored = self.json[ARGUMENTS] = {}

@@ -1,6 +1,6 @@
 //! Comparing configs, key by key.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::defaults::bare;
 use super::{AlgorithmChoice, Config};
@@ -24,8 +24,7 @@ impl Difference {
         {
             (key, values) = (format!("{key}.{name}"), values.map(|value| &value[name]));
         }
-        let [before, after] =
-            values.map(|value| flow(&secret::redact(&json!({&key: value}))[&key]));
+        let [before, after] = values.map(|value| flow(&secret::redact_under(&key, value)));
         let is_alike = before == after;
         (key, [before, if is_alike { "another secret".into() } else { after }])
     }
@@ -72,6 +71,8 @@ pub(super) fn dotted_keys(algorithm: AlgorithmChoice) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -56,7 +56,7 @@ fn redacted(part: Value) -> Value {
     let entry = |(key, value): (String, Value)| match value {
         Value::Object(files) if key == "files" => (key, files.into_iter().map(source).collect()),
         Value::Object(_) if key == "packages" => (key, value),
-        _ => (key.clone(), secret::redact(&json!({&key: value}))[&key].take()),
+        _ => (key.clone(), secret::redact_under(&key, &value)),
     };
     match part {
         Value::Object(entries) => entries.into_iter().map(entry).collect(),

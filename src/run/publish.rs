@@ -46,7 +46,7 @@ fn reduce(value: &Value, is_users: bool, is_item: bool) -> Value {
 
 /// `KEY=VALUE` for a legend, where it sets a line apart for all to see.
 pub(super) fn setting(key: &str, value: &Value) -> String {
-    format!("{key}={}", group::spell(&secret::redact(&json!({key: value}))[key]))
+    format!("{key}={}", group::spell(&secret::redact_under(key, value)))
 }
 
 pub(super) fn text(text: &str) -> String {

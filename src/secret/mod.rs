@@ -138,7 +138,12 @@ pub(crate) fn is_in(names: &[impl AsRef<str>], text: &str, syntax: Syntax) -> bo
 }
 
 pub(crate) fn redact(value: &Value) -> Value {
-    rewrite(value, None, &mut |_, text, ranges| replace(text, ranges, REDACTED).into())
+    redact_under("", value)
+}
+
+/// The same for the value of `name`.
+pub(crate) fn redact_under(name: &str, value: &Value) -> Value {
+    rewrite(value, suspicion(name), &mut |_, text, ranges| replace(text, ranges, REDACTED).into())
 }
 
 pub(crate) fn redact_text(text: &str, syntax: Syntax) -> String {

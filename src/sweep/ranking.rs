@@ -94,7 +94,7 @@ pub(super) fn groups(scores: &[Score], labels: &[String]) -> Result<Vec<Group>> 
         }
     };
     let by_config = group::by_config(scores.iter().map(|score| &score.run));
-    Ok(parallel::map(&group::labelled(by_config, labels, "group")?, group))
+    Ok(group::labelled(by_config, labels, "group")?.iter().map(group).collect())
 }
 
 impl Ranking {

@@ -169,8 +169,7 @@ impl Search {
         };
         self.journal.add(event, self.seconds())?;
         // A run that has ended needs no buffer, and a search has many.
-        let ended = task.map(|task| self.run(task));
-        ended.iter().try_for_each(|run| Checkpoints::of(run.dir()).remove_segments())
+        task.map_or(Ok(()), |task| Checkpoints::of(self.run(task).dir()).remove_segments())
     }
 
     fn order(&self) -> Order {
