@@ -4,7 +4,7 @@ use safetensors::Dtype;
 
 use crate::Result;
 use crate::env::Observations;
-use crate::env::batch::Stepped;
+use crate::env::vec_env::Stepped;
 use crate::math::packed;
 use crate::run::checkpoint::{Tensor, safetensors};
 

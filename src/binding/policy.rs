@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Predictor;
 use crate::env::{ActionSpace, Form, is_built_in};
 use crate::math::distribution::Distribution;
-use crate::policy::{Model, Sight};
+use crate::policy::{Model, Visible};
 use crate::run::checkpoint::{Checkpoint, Which, store};
 use crate::{Error, Result};
 
@@ -71,7 +71,7 @@ fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predicto
 /// policy sees it.
 fn parts(Model { spec, architecture, .. }: &Model) -> Vec<Value> {
     let plain = |path: Vec<String>, shape| Form { path, shape, counts: vec![], starts: vec![] };
-    let sight = Sight::of_first_trunk(architecture);
+    let visible = Visible::of_first_trunk(architecture);
     let mut parts: Vec<(Form, usize, bool, bool)> = match spec.observation.image() {
         Some(image) => vec![(plain(vec![], image.shape()), 0, true, true)],
         _ if spec.entries.is_empty() => {
@@ -81,7 +81,7 @@ fn parts(Model { spec, architecture, .. }: &Model) -> Vec<Value> {
             let form =
                 plain(entry.name.split('.').map(String::from).collect(), entry.shape.clone());
             let start = entry.image.map_or(size_of::<f32>() * numbers.start, |image| image.start);
-            (form, start, entry.image.is_some(), sight.has(architecture, entry, &numbers))
+            (form, start, entry.image.is_some(), visible.has(architecture, entry, &numbers))
         })),
     };
     // A built-in environment has none, and nor has every checkpoint.

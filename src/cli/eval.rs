@@ -12,7 +12,7 @@ use super::logs::compare;
 use super::{Global, output};
 use crate::config::{self, BackendChoice, Config};
 use crate::env::Source;
-use crate::env::batch::{Batch, remind};
+use crate::env::vec_env::{VecEnv, remind};
 use crate::eval::{Dataset, Evaluation, Match, Progress, Spectator, Transition, Video, play};
 use crate::nn::Backend;
 use crate::run::checkpoint::{Checkpoint, Checkpoints, Which, store};
@@ -241,7 +241,7 @@ impl Bar {
 }
 
 impl Spectator for Bar {
-    fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
+    fn step(&mut self, batch: &mut dyn VecEnv, transition: &Transition) -> Result<ControlFlow<()>> {
         batch.take_warnings().into_values().for_each(|text| self.line.suspend(|| warn(text)));
         match self.progress.add(transition) {
             Some(text) if self.line.is_hidden() => self.reminder.offer(text),
@@ -262,12 +262,12 @@ impl Drop for Bar {
 struct CodeCheck<'a>(Option<&'a Run>);
 
 impl Spectator for CodeCheck<'_> {
-    fn start(&mut self, batch: &mut dyn Batch) -> Result<()> {
+    fn start(&mut self, batch: &mut dyn VecEnv) -> Result<()> {
         self.0.and_then(|run| code_change(run, batch.code().as_ref())).into_iter().for_each(warn);
         Ok(())
     }
 
-    fn step(&mut self, _: &mut dyn Batch, _: &Transition) -> Result<ControlFlow<()>> {
+    fn step(&mut self, _: &mut dyn VecEnv, _: &Transition) -> Result<ControlFlow<()>> {
         Ok(ControlFlow::Continue(()))
     }
 }

@@ -52,7 +52,7 @@ impl ReplayConfig {
 }
 
 impl Config {
-    /// At most, for each agent: each step may end an episode, and the round may begin with whole windows.
+    /// At most, for each agent: each step may end an episode, and the round may begin with whole frame stacks.
     pub(crate) fn observations_in_a_round(&self) -> u64 {
         let envs = (self.workers.count * self.workers.envs) as u64;
         2 * self.workers.round() as u64 + envs * self.env.context as u64

@@ -2,27 +2,27 @@
 
 use super::{ObservationSpace, Observations, each_type};
 
-/// A row of `length` raw observations for each environment. A window never reaches across an
+/// A row of `length` raw observations for each environment. A frame stack never reaches across an
 /// episode's start: there, the first observation is repeated.
 #[derive(Clone, Debug)]
 pub(crate) struct Context {
-    pub windows: Observations,
+    pub frame_stacks: Observations,
     pub size: usize,
     pub length: usize,
 }
 
 impl Context {
     pub fn new(space: ObservationSpace, length: usize, envs: usize) -> Self {
-        Self { windows: Observations::zeros(space, envs * length), size: space.size(), length }
+        Self { frame_stacks: Observations::zeros(space, envs * length), size: space.size(), length }
     }
 
-    /// Numbers in one window.
+    /// Numbers in one frame stack.
     #[inline]
     pub fn width(&self) -> usize {
         self.size * self.length
     }
 
-    /// Moves every window on to its row of `latest`.
+    /// Moves every frame stack on to its row of `latest`.
     #[inline]
     pub fn advance(&mut self, latest: &Observations, starts: &[bool]) {
         self.advance_but(latest, starts, |_| false);
@@ -37,25 +37,28 @@ impl Context {
         stays: impl Fn(usize) -> bool,
     ) {
         let (size, width) = (self.size, self.width());
-        each_type!((windows = &mut self.windows, latest = latest) => {
+        each_type!((frame_stacks = &mut self.frame_stacks, latest = latest) => {
             if size == width {
-                return windows.copy_from_slice(latest);
+                return frame_stacks.copy_from_slice(latest);
             }
-            let rows = windows.chunks_exact_mut(width).zip(latest.chunks_exact(size));
-            for (row, (window, frame)) in rows.enumerate().filter(|(row, _)| !stays(*row)) {
+            let rows = frame_stacks.chunks_exact_mut(width).zip(latest.chunks_exact(size));
+            for (row, (frame_stack, frame)) in rows.enumerate().filter(|(row, _)| !stays(*row)) {
                 if starts[row] {
-                    window.chunks_exact_mut(size).for_each(|slot| slot.copy_from_slice(frame));
+                    frame_stack.chunks_exact_mut(size).for_each(|slot| slot.copy_from_slice(frame));
                 } else {
-                    window.copy_within(size.., 0);
-                    window[width - size..].copy_from_slice(frame);
+                    frame_stack.copy_within(size.., 0);
+                    frame_stack[width - size..].copy_from_slice(frame);
                 }
             }
         });
     }
 
-    /// Appends the window that environment `index` would have after its row of `latest`.
+    /// Appends the frame stack that environment `index` would have after its row of `latest`.
     pub fn peek(&self, index: usize, latest: &Observations, out: &mut Observations) {
-        out.extend(&self.windows, index * self.width() + self.size..(index + 1) * self.width());
+        out.extend(
+            &self.frame_stacks,
+            index * self.width() + self.size..(index + 1) * self.width(),
+        );
         out.extend(latest, index * self.size..(index + 1) * self.size);
     }
 }
@@ -74,6 +77,6 @@ mod tests {
         context.peek(1, &floats(&[0.0, 30.0]), &mut last);
         assert_eq!(last, floats(&[10.0, 20.0, 30.0]));
         context.advance(&floats(&[3.0, 70.0]), &[false, true]);
-        assert_eq!(context.windows, floats(&[1.0, 2.0, 3.0, 70.0, 70.0, 70.0]));
+        assert_eq!(context.frame_stacks, floats(&[1.0, 2.0, 3.0, 70.0, 70.0, 70.0]));
     }
 }

@@ -1,7 +1,7 @@
 //! Returns and lengths of episodes, as they are played.
 
 use super::Outcome;
-use super::batch::Stepped;
+use super::vec_env::Stepped;
 
 /// One row's episode so far.
 #[derive(Clone, Debug, Default)]

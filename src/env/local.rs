@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::batch::{Batch, Fault, Progress, Request, Restored, Saved, Stepped, Trained};
+use super::vec_env::{Fault, Progress, Request, Restored, Saved, Stepped, Trained, VecEnv};
 use super::{Action, Env, EnvError, Frame, Observations, Spec, sealed};
 use crate::env::Outcome;
 use crate::math::random::episode_seed;
@@ -39,7 +39,7 @@ pub(crate) fn open<E: Env + 'static>(
     make: impl Fn() -> Result<E, EnvError>,
     request: &Request,
     step_limit: Option<u64>,
-) -> Result<Box<dyn Batch>> {
+) -> Result<Box<dyn VecEnv>> {
     let Request { config, progress, .. } = *request;
     let given =
         [("env.index_kwarg", config.env.index_kwarg.is_some()), ("env.vector", config.env.vector)];
@@ -144,7 +144,7 @@ impl<E: Env> Local<E> {
     }
 }
 
-impl<E: Env> Batch for Local<E> {
+impl<E: Env> VecEnv for Local<E> {
     fn spec(&self) -> &Spec {
         &self.spec
     }

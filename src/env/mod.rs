@@ -1,6 +1,5 @@
 //! Environments: the trait for your own, and the ones that are built in.
 
-pub(crate) mod batch;
 pub(crate) mod check;
 mod classic;
 pub(crate) mod context;
@@ -10,6 +9,7 @@ pub(crate) mod local;
 mod observations;
 pub(crate) mod source;
 mod space;
+pub(crate) mod vec_env;
 
 pub(crate) use observations::{Observations, each_type};
 pub(crate) use source::Source;
@@ -17,7 +17,7 @@ pub use space::{Action, ActionSpace, ObservationSpace};
 pub(crate) use space::{Entry, Form, Image, Spec, le_floats};
 
 use crate::{Config, Result};
-use batch::{Batch, Request};
+use vec_env::{Request, VecEnv};
 
 /// Whatever an environment fails with. `?` and `"text".into()` both make one.
 pub type EnvError = Box<dyn std::error::Error + Send + Sync>;
@@ -172,7 +172,7 @@ fn built_in(config: &Config) -> Option<classic::Constructor> {
 }
 
 /// Makes the environments that `env.id` names.
-pub(crate) fn open(request: &Request) -> Result<Box<dyn Batch>> {
+pub(crate) fn open(request: &Request) -> Result<Box<dyn VecEnv>> {
     match built_in(request.config) {
         Some(open) => open(request),
         None => Ok(Box::new(gym::Bridge::start(request, gym::Session::Background)?)),

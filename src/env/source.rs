@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::batch::{Batch, Request};
+use super::vec_env::{Request, VecEnv};
 use super::{Env, EnvError, local};
 use crate::Result;
 use crate::config::Config;
 
-type Factory = dyn Fn(&Request) -> Result<Box<dyn Batch>> + Send + Sync;
+type Factory = dyn Fn(&Request) -> Result<Box<dyn VecEnv>> + Send + Sync;
 
 /// By default, whatever `env.id` names.
 #[derive(Clone, Default)]
@@ -50,7 +50,7 @@ impl Source {
         self.own.is_some() || super::is_built_in(config)
     }
 
-    pub fn open(&self, request: &Request) -> Result<Box<dyn Batch>> {
+    pub fn open(&self, request: &Request) -> Result<Box<dyn VecEnv>> {
         match &self.own {
             Some(open) => open(request),
             None if request.config.env.id.starts_with(OWN_PREFIX) => {

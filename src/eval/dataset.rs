@@ -9,7 +9,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::{Spectator, Transition};
-use crate::env::batch::Batch;
+use crate::env::vec_env::VecEnv;
 use crate::env::{ActionSpace, ObservationSpace, Observations, Outcome, Spec, each_type};
 use crate::files::{self, Written};
 use crate::policy::all_finite;
@@ -134,12 +134,12 @@ fn append_row(bytes: &mut Vec<u8>, rows: &Observations, index: usize, spec: &Spe
 }
 
 impl Spectator for Dataset {
-    fn start(&mut self, batch: &mut dyn Batch) -> Result<()> {
+    fn start(&mut self, batch: &mut dyn VecEnv) -> Result<()> {
         self.spec = Some(batch.spec().clone());
         Ok(())
     }
 
-    fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
+    fn step(&mut self, batch: &mut dyn VecEnv, transition: &Transition) -> Result<ControlFlow<()>> {
         let Transition { observations, actions, result, .. } = *transition;
         let (spec, width) = (batch.spec(), actions.len() / result.rewards.len());
         self.playing.resize_with(result.rewards.len(), Episode::default);

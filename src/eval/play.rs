@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::config::{Config, Device};
-use crate::env::batch::{Batch, Fault, Progress, Request, Stepped, Trained, Waiting};
 use crate::env::episode::{Episode, Unfinished};
 use crate::env::gym::has_batch_state;
+use crate::env::vec_env::{Fault, Progress, Request, Stepped, Trained, VecEnv, Waiting};
 use crate::env::{Observations, Source};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
@@ -90,18 +90,18 @@ impl Transition<'_> {
 
 /// Someone who watches the play.
 pub(crate) trait Spectator {
-    /// Whether it will call [`Batch::render`].
+    /// Whether it will call [`VecEnv::render`].
     fn renders(&self) -> bool {
         false
     }
 
     /// Called once, after the first reset.
-    fn start(&mut self, _batch: &mut dyn Batch) -> Result<()> {
+    fn start(&mut self, _batch: &mut dyn VecEnv) -> Result<()> {
         Ok(())
     }
 
     /// Called after each step. `Break` abandons the match.
-    fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>>;
+    fn step(&mut self, batch: &mut dyn VecEnv, transition: &Transition) -> Result<ControlFlow<()>>;
 }
 
 /// Gives `None` if a spectator abandoned the match.

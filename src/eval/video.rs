@@ -12,7 +12,7 @@ use image::{Delay, DynamicImage, RgbImage};
 
 use super::{Spectator, Transition};
 use crate::env::Frame;
-use crate::env::batch::Batch;
+use crate::env::vec_env::VecEnv;
 use crate::files::{self, Written};
 use crate::terminal::{grouped, warn};
 use crate::{Error, Result};
@@ -71,7 +71,7 @@ impl Video {
         })
     }
 
-    fn capture(&mut self, batch: &mut dyn Batch) -> Result<()> {
+    fn capture(&mut self, batch: &mut dyn VecEnv) -> Result<()> {
         let frame = batch.render().map_err(|error| error.at("cannot render the environment"))?;
         let frame = frame.filter(|frame| !frame.rgb.is_empty()).ok_or_else(|| {
             Error::input("this environment gives no picture to make a video of")
@@ -172,7 +172,7 @@ impl Spectator for Video {
         true
     }
 
-    fn start(&mut self, batch: &mut dyn Batch) -> Result<()> {
+    fn start(&mut self, batch: &mut dyn VecEnv) -> Result<()> {
         let rate =
             batch.frame_rate().filter(|rate| (0.01..1e6).contains(rate)).unwrap_or(DEFAULT_RATE);
         self.stride = (rate / MAX_RATE).ceil() as u64;
@@ -180,7 +180,7 @@ impl Spectator for Video {
         self.capture(batch)
     }
 
-    fn step(&mut self, batch: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
+    fn step(&mut self, batch: &mut dyn VecEnv, transition: &Transition) -> Result<ControlFlow<()>> {
         self.steps += 1;
         // After an episode's last step, the environment shows the next episode already.
         self.over |= transition.result.has_ended(0);

@@ -2,8 +2,8 @@
 
 use super::normalizer::{Frozen, Normalizer};
 use super::{Explorer, Model};
-use crate::env::batch::{Fault, Stepped};
 use crate::env::context::Context;
+use crate::env::vec_env::{Fault, Stepped};
 use crate::env::{ActionSpace, ObservationSpace, Observations, Outcome, Spec};
 use crate::math::distribution::{Distribution, mask};
 use crate::math::random::Stream;
@@ -34,13 +34,13 @@ pub(crate) struct ActorState {
     /// Whether each environment is at the start of an episode.
     pub starts: Vec<bool>,
     pub masks: Vec<bool>,
-    /// These rows show the same window and the same action until their steps are over.
+    /// These rows show the same frame stack and the same action until their steps are over.
     pub held: Vec<Held>,
 }
 
 pub(crate) struct Actor {
     pub state: ActorState,
-    /// The windows as the policy last saw them.
+    /// The frame stacks as the policy last saw them.
     pub seen: Observations,
     /// As drawn, in the policy's own units.
     pub actions: Vec<f32>,
@@ -149,7 +149,7 @@ impl Actor {
     #[inline]
     pub fn act(&mut self, policy: &mut dyn Act, mut noise: Option<&mut Stream>) -> Result<()> {
         let ActorState { context, starts, masks, held } = &self.state;
-        crate::env::each_type!((seen = &mut self.seen, raw = &context.windows) => seen.copy_from_slice(raw));
+        crate::env::each_type!((seen = &mut self.seen, raw = &context.frame_stacks) => seen.copy_from_slice(raw));
         if let Some(normalizer) = &self.normalizer {
             normalizer.apply(&mut self.seen, 0);
         }
@@ -197,14 +197,14 @@ impl Actor {
     /// Appends what the policy is about to see in environment `index`.
     pub fn current(&self, index: usize, out: &mut Observations) {
         let context = &self.state.context;
-        out.extend(&context.windows, index * context.width()..(index + 1) * context.width());
+        out.extend(&context.frame_stacks, index * context.width()..(index + 1) * context.width());
         self.normalize_last(out);
     }
 
-    fn normalize_last(&self, windows: &mut Observations) {
+    fn normalize_last(&self, frame_stacks: &mut Observations) {
         if let Some(normalizer) = &self.normalizer {
-            let start = windows.len() - self.state.context.width();
-            normalizer.apply(windows, start);
+            let start = frame_stacks.len() - self.state.context.width();
+            normalizer.apply(frame_stacks, start);
         }
     }
 }

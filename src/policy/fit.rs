@@ -6,7 +6,7 @@ use crate::{Error, Result};
 
 /// Refuses an environment whose spaces are not those that a policy was trained on. Their entries may
 /// come in another order, since an environment is opened with the policy's own
-/// ([`Request::layout`](crate::env::batch::Request::layout)).
+/// ([`Request::layout`](crate::env::vec_env::Request::layout)).
 pub(crate) fn check_fit(Model { spec: trained, .. }: &Model, offered: &Spec) -> Result<()> {
     // A checkpoint may know its entries but not their forms, or neither.
     let layout = |spec: &Spec| match (&trained.forms[..], &trained.entries[..]) {

@@ -10,7 +10,7 @@ pub(crate) mod onnx;
 pub(crate) mod predictor;
 mod rule;
 mod runner;
-mod sight;
+mod visible;
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub(crate) use model::{Model, add_trunk, squash};
 pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};
 pub(crate) use runner::Runner;
-pub(crate) use sight::{Sight, check_sight};
+pub(crate) use visible::{Visible, check_visible};
 
 use crate::Result;
 use crate::config::Config;

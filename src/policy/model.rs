@@ -2,7 +2,7 @@
 
 use std::f32::consts::SQRT_2;
 
-use super::{ActionRule, Deviation, Sight};
+use super::{ActionRule, Deviation, Visible};
 use crate::config::{Activation, CnnConfig, Config, ModelConfig, PLAIN_PIXELS, StdKind};
 use crate::env::{ActionSpace, Spec};
 use crate::math::distribution::Distribution;
@@ -21,14 +21,14 @@ impl Model {
     /// It is also the model of every checkpoint that does not describe its own.
     pub fn actor_critic(Config { model, env, normalize, .. }: &Config, spec: &Spec) -> Self {
         let mut layers = Architecture::new(spec, env.context);
-        let (name, sight) = (
+        let (name, visible) = (
             if model.shared { "shared" } else { "policy" },
-            Sight::of_policy(&layers, spec, model),
+            Visible::of_policy(&layers, spec, model),
         );
-        let mut tops = vec![add_trunk(&mut layers, name, model, sight, SQRT_2)];
+        let mut tops = vec![add_trunk(&mut layers, name, model, visible, SQRT_2)];
         if !model.shared {
-            let sight = Sight::whole(&layers);
-            tops.push(add_trunk(&mut layers, "value", &model.of_critic(), sight, SQRT_2));
+            let visible = Visible::whole(&layers);
+            tops.push(add_trunk(&mut layers, "value", &model.of_critic(), visible, SQRT_2));
         }
         let (width, deviation) = match (spec.action.distribution(), model.std) {
             (Distribution::Gaussian(size), StdKind::Free) => {
@@ -73,13 +73,13 @@ fn add_cnn(layers: &mut Architecture, name: &str, cnn: &CnnConfig, image: usize)
     layers.push(&format!("{name}.features"), top, features, SQRT_2).expect("it is a source")
 }
 
-/// A CNN for each image in `sight`, beside its numbers; then the hidden layers, then the LSTM. Returns
+/// A CNN for each image in `visible`, beside its numbers; then the hidden layers, then the LSTM. Returns
 /// the last of them. `gain` is that of the hidden layers' initial weights.
 pub(crate) fn add_trunk(
     layers: &mut Architecture,
     trunk: &str,
     model: &ModelConfig,
-    Sight { images, numbers }: Sight,
+    Visible { images, numbers }: Visible,
     gain: f32,
 ) -> Option<usize> {
     let is_alone = layers.images.len() == 1;

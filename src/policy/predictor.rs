@@ -22,7 +22,7 @@ pub struct Question<'a> {
     /// Raw.
     pub observations: &'a [u8],
     /// From the last [`Answer`]; or nothing, where every episode starts.
-    pub windows: &'a [u8],
+    pub frame_stacks: &'a [u8],
     /// The same.
     pub memory: &'a [u8],
     /// Whether each episode starts. Nothing if none does.
@@ -38,7 +38,7 @@ pub struct Answer {
     /// Within the bounds; choices counted from 0.
     pub actions: Vec<u8>,
     /// The context, if it has more than one frame.
-    pub windows: Vec<u8>,
+    pub frame_stacks: Vec<u8>,
     /// An LSTM's hidden states, and then its cell states.
     pub memory: Vec<u8>,
 }
@@ -90,12 +90,12 @@ impl Predictor {
             (&self.policy.model.architecture, self.ready.as_mut().expect("it was just prepared"));
 
         let state = &mut actor.state;
-        let is_first = question.windows.is_empty() && question.memory.is_empty();
+        let is_first = question.frame_stacks.is_empty() && question.memory.is_empty();
         set_flags(&mut state.starts, if is_first { &[] } else { question.starts }, is_first);
         set_flags(&mut state.masks, question.masks, true);
         self.policy.model.spec.action.distribution().relax(&mut state.masks);
-        if !question.windows.is_empty() {
-            state.context.windows = read(question.windows);
+        if !question.frame_stacks.is_empty() {
+            state.context.frame_stacks = read(question.frame_stacks);
         }
         state.context.advance(&latest, &state.starts);
 
@@ -110,12 +110,12 @@ impl Predictor {
         } else {
             actor.act(runner, noise)?;
         }
-        let windows = match &actor.state.context.windows {
+        let frame_stacks = match &actor.state.context.frame_stacks {
             _ if architecture.frames == 1 => vec![],
             Observations::Floats(values) => packed::to_bytes(values),
             Observations::Bytes(bytes) => bytes.clone(),
         };
-        Ok(Answer { actions: packed::to_bytes(&actor.clipped), windows, memory })
+        Ok(Answer { actions: packed::to_bytes(&actor.clipped), frame_stacks, memory })
     }
 
     fn check(&self, question: &Question, latest: &Observations, rows: usize) -> Result<()> {
@@ -124,7 +124,7 @@ impl Predictor {
         let frames = if architecture.frames > 1 { architecture.frames } else { 0 };
         let memory_bytes = 2 * size_of::<f32>() * architecture.memory().unwrap_or(0);
         let fits = |given: &[u8], each: usize| given.is_empty() || given.len() == rows * each;
-        let state = (question.windows.len(), question.memory.len());
+        let state = (question.frame_stacks.len(), question.memory.len());
         let problem: String = if rows == 0 || question.observations.len() != rows * row_bytes {
             "there is no whole observation".into()
         } else if state != (0, 0) && state != (rows * frames * row_bytes, rows * memory_bytes) {

@@ -1,11 +1,11 @@
 //! The replay buffer: every environment's observations in one log, each held once.
 //!
 //! A row (`row.rs`) links back to the same environment's row before. A step is known by the number
-//! of the row that it began at. Windows and n-step returns are made when a batch is drawn (`draw.rs`).
+//! of the row that it began at. Frame stacks and n-step returns are made when a batch is drawn (`sample.rs`).
 
-mod draw;
 mod priorities;
 mod row;
+mod sample;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -16,10 +16,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[cfg(test)]
-pub(crate) use draw::Stop;
-pub(crate) use draw::{Batch, Returns};
 pub(crate) use row::{Arrival, Entry, Layout};
+#[cfg(test)]
+pub(crate) use sample::Stop;
+pub(crate) use sample::{Minibatch, Returns};
 pub(crate) use segment::Segment;
 
 use crate::{Error, Result};
@@ -41,7 +41,7 @@ pub(crate) struct Shape {
     /// In rows.
     pub capacity: u64,
     pub envs: usize,
-    /// Observations in a window.
+    /// Observations in a frame stack.
     pub context: usize,
     /// The power that makes an error a priority, if there are priorities.
     pub alpha: Option<f32>,

@@ -14,7 +14,7 @@ const REWARD: Range<usize> = 5..9;
 pub(crate) enum Arrival {
     /// Nothing came before it.
     Start = 0,
-    /// It follows the one before by a step that is not known, so it serves only in windows.
+    /// It follows the one before by a step that is not known, so it serves only in frame stacks.
     Frame = 1,
     Running = 2,
     Terminated = 3,

@@ -23,14 +23,14 @@ fn add(replay: &mut Replay, env: usize, (arrival, observation, reward): (Arrival
     replay.append(env, &row, &mut [reward].into_iter());
 }
 
-fn filled(replay: &Replay, mut batch: Batch, n_step: usize) -> Batch {
+fn filled(replay: &Replay, mut batch: Minibatch, n_step: usize) -> Minibatch {
     replay.fill(&Returns { n_step, gamma: 0.5, factor: 2.0, with_stops: true }, &mut batch);
     batch
 }
 
-fn drawn(replay: &mut Replay, count: usize, random: &mut Stream) -> Batch {
-    let mut batch = Batch::new(SPACE);
-    replay.choose(count, 0.5, random, &mut batch);
+fn drawn(replay: &mut Replay, count: usize, random: &mut Stream) -> Minibatch {
+    let mut batch = Minibatch::new(SPACE);
+    replay.sample(count, 0.5, random, &mut batch);
     filled(replay, batch, 3)
 }
 
@@ -46,8 +46,8 @@ fn returns_stop_at_an_episodes_end_and_bootstrap_through_truncation() {
         add(&mut replay, 1, second);
     }
     add(&mut replay, 1, (Running, 10.0, 32.0));
-    let mut batch = Batch::new(SPACE);
-    replay.choose_all(&mut batch);
+    let mut batch = Minibatch::new(SPACE);
+    replay.select_all(&mut batch);
     let mut batch = filled(&replay, batch, 2);
     assert_eq!(batch.observations.floats(), [1.0, 5.0, 2.0, 6.0, 3.0, 8.0]);
     assert_eq!(batch.actions[..6], [-1.0, -8.0, -2.0, -16.0, -4.0, -32.0]);
@@ -68,16 +68,20 @@ fn returns_stop_at_an_episodes_end_and_bootstrap_through_truncation() {
     assert_eq!((batch.next_observations.floats()[1], batch.next_masks[3]), (6.0, true));
 }
 
-/// Environments that take turns unevenly, with each observation's window as an actor has it.
+/// Environments that take turns unevenly, with each observation's frame stack as an actor has it.
 struct World {
     contexts: Vec<Option<Context>>,
-    windows: Vec<Vec<f32>>,
+    frame_stacks: Vec<Vec<f32>>,
     random: Stream,
 }
 
 impl World {
     fn new(envs: usize) -> Self {
-        Self { contexts: vec![None; envs], windows: vec![], random: stream(1, 0, Purpose::Actions) }
+        Self {
+            contexts: vec![None; envs],
+            frame_stacks: vec![],
+            random: stream(1, 0, Purpose::Actions),
+        }
     }
 
     /// Observations count up from 0, so each is its own row's number.
@@ -90,10 +94,10 @@ impl World {
                 (_, 1) => Truncated,
                 _ => Running,
             };
-            let (observation, reward) = (self.windows.len() as f32, self.random.random());
+            let (observation, reward) = (self.frame_stacks.len() as f32, self.random.random());
             let context = self.contexts[env].get_or_insert_with(|| Context::new(SPACE, 3, 1));
             context.advance(&Observations::Floats(vec![observation]), &[arrival == Start]);
-            self.windows.push(context.windows.floats().to_vec());
+            self.frame_stacks.push(context.frame_stacks.floats().to_vec());
             self.contexts[env].take_if(|_| matches!(arrival, Terminated | Truncated));
             replays.iter_mut().for_each(|replay| add(replay, env, (arrival, observation, reward)));
         }
@@ -107,13 +111,13 @@ fn windows_are_the_actors_and_never_reach_what_has_been_dropped() {
         for _ in 0..60 {
             world.go_on(37, &mut [&mut replay]);
             let batch = drawn(&mut replay, 200, &mut world.random);
-            for window in [&batch.observations, &batch.next_observations]
+            for frame_stack in [&batch.observations, &batch.next_observations]
                 .map(|all| all.floats().chunks(3))
                 .into_iter()
                 .flatten()
             {
-                assert_eq!(window, world.windows[window[2] as usize]);
-                assert!(window[0] as usize + 300 >= world.windows.len());
+                assert_eq!(frame_stack, world.frame_stacks[frame_stack[2] as usize]);
+                assert!(frame_stack[0] as usize + 300 >= world.frame_stacks.len());
             }
             assert!(replay.full.len() <= 2);
         }
@@ -165,7 +169,7 @@ fn steps_are_drawn_in_proportion_to_their_priorities_and_weighted_against_them()
 
         let (mut random, mut counts) = (stream(0, 0, Purpose::Replay), [0.0; 501]);
         for _ in 0..3000 {
-            let Batch { steps, weights, .. } = drawn(&mut replay, 100, &mut random);
+            let Minibatch { steps, weights, .. } = drawn(&mut replay, 100, &mut random);
             let least = steps.iter().map(|&step| priority(step)).fold(f64::MAX, f64::min);
             for (step, weight) in steps.into_iter().zip(weights) {
                 counts[step as usize] += 1.0;

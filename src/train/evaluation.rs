@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use super::mailbox::{Doing, Mailbox};
 use super::state::State;
 use crate::config::Config;
-use crate::env::batch::Batch;
+use crate::env::vec_env::VecEnv;
 use crate::eval::{self, Evaluation, Match, Progress, Spectator, Transition};
 use crate::nn::Backend;
 use crate::workers::{Plan, unless_it_panics};
@@ -53,7 +53,7 @@ fn show(mailbox: &Mailbox, text: String) {
 struct UntilStopped<'a>(&'a Mailbox, Progress);
 
 impl Spectator for UntilStopped<'_> {
-    fn step(&mut self, _: &mut dyn Batch, transition: &Transition) -> Result<ControlFlow<()>> {
+    fn step(&mut self, _: &mut dyn VecEnv, transition: &Transition) -> Result<ControlFlow<()>> {
         self.1.add(transition).into_iter().for_each(|text| show(self.0, text));
         Ok(if self.0.is_stopping() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }

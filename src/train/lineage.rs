@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::config::{Config, Draft};
-use crate::env::{Source, batch};
+use crate::env::{Source, vec_env};
 use crate::eval::try_environment;
 use crate::math::random::{Purpose, environment_seeds};
 use crate::run::{self, Log, Run, code};
@@ -108,7 +108,7 @@ pub(crate) fn has_other_code(run: &Run, mut config: Config) -> Result<bool> {
     // The first worker's own, since what has been imported by their first reset may depend on them.
     let seeds = environment_seeds(config.seed, 0, Purpose::Environments, config.workers.envs);
     let processes = config.workers.processes;
-    let request = batch::Request { processes, ..batch::Request::new(&config, &seeds) };
+    let request = vec_env::Request { processes, ..vec_env::Request::new(&config, &seeds) };
     Ok(differs(hash, source.open(&request)?.code().as_ref()))
 }
 

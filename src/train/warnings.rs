@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::state::State;
-use crate::env::batch::Warnings;
+use crate::env::vec_env::Warnings;
 use crate::eval::MAX_EPISODE_STEPS;
 use crate::terminal::grouped;
 use crate::workers::Plan;

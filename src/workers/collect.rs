@@ -4,8 +4,8 @@ use super::episodes::Finished;
 use super::survey::Survey;
 use super::{Meter, Plan, rewards};
 use crate::Result;
-use crate::env::batch::{Batch, Fault, NewActions, Restored, Stepped, taken};
 use crate::env::episode::Unfinished;
+use crate::env::vec_env::{Fault, NewActions, Restored, Stepped, VecEnv, taken};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, Stream, stream};
@@ -23,7 +23,7 @@ pub(crate) trait Recorder {
 }
 
 pub(crate) struct Collector {
-    pub batch: Box<dyn Batch>,
+    pub batch: Box<dyn VecEnv>,
     pub actor: Actor,
     noise: Stream,
     pub episodes: Vec<Unfinished>,
@@ -46,7 +46,7 @@ impl Collector {
     pub fn new(
         worker: usize,
         Plan { config, model, halt, meter, .. }: &Plan,
-        batch: Box<dyn Batch>,
+        batch: Box<dyn VecEnv>,
     ) -> Self {
         let (envs, rows) = (config.workers.envs, config.workers.envs * model.spec.agents);
         Self {
@@ -128,7 +128,7 @@ impl Collector {
             self.halt.check()?;
             let (actor, stepped) = (&mut self.actor, &mut self.stepped);
             if let Some(own) = &mut self.stand_in {
-                let numbers = actor.state.context.windows.numbers(space);
+                let numbers = actor.state.context.frame_stacks.numbers(space);
                 own.moments.merge(&Moments::of(&numbers, space.numbers()));
                 actor.set_normalizer(Some(own));
             }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::env::batch::{Stepped, Warnings};
 use crate::env::episode::Unfinished;
+use crate::env::vec_env::{Stepped, Warnings};
 use crate::run::checkpoint::stored::Episode;
 
 impl From<&Unfinished> for Episode {

@@ -40,20 +40,20 @@ pub(super) fn check<W: Worker>(
     resident: usize,
 ) -> Result<()> {
     let (workers, resident) = (&config.workers, resident as f64);
-    let window = spec.observation.element_bytes() as f64 * architecture.inputs() as f64;
+    let frame_stack = spec.observation.element_bytes() as f64 * architecture.inputs() as f64;
     // An LSTM keeps two states for each of two trunks.
     let (states, rows) = match architecture.memory() {
         Some(units) => (16.0 * units as f64, W::recurrent_rows(config)),
         None => (0.0, TILE),
     };
-    let sample = window
+    let sample = frame_stack
         + states
         + SAMPLE_BYTES
         + (4 * spec.action.distribution().width() + spec.mask_width()) as f64;
     // An asynchronous worker's buffers grow to the most that it ever claimed.
     let slack = if workers.sync == Synchrony::Async { 2.0 } else { 1.0 };
     let each_environment =
-        slack * workers.rollout as f64 * sample + 8.0 * window + ENVIRONMENT_BYTES;
+        slack * workers.rollout as f64 * sample + 8.0 * frame_stack + ENVIRONMENT_BYTES;
     let rollout = resident * (workers.envs * spec.agents) as f64 * each_environment;
     let model = resident
         * (4.0 * PARAMETER_COPIES * architecture.parameters() as f64

@@ -24,7 +24,7 @@ pub(crate) use plan::{Plan, open_environments};
 pub(crate) use transport::{Failure, Setback, Transport};
 
 use crate::config::{Config, Device};
-use crate::env::batch::Batch;
+use crate::env::vec_env::VecEnv;
 use crate::env::{Source, Spec};
 use crate::policy::Model;
 use crate::{Error, Result};
@@ -55,10 +55,10 @@ pub(crate) trait Worker: Sized + Send + 'static {
     /// The policy that it acts with, in an environment of these spaces.
     fn model(config: &Config, spec: &Spec) -> Model;
 
-    fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self>;
+    fn new(index: usize, plan: &Plan, batch: Box<dyn VecEnv>, device: Device) -> Result<Self>;
 
     /// `called` is when the command was given. It must not panic.
-    fn obey(
+    fn execute(
         &mut self,
         command: Self::Command,
         called: Instant,

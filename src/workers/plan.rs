@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Meter, Worker, memory, unless_it_panics};
 use crate::config::{CnnConfig, Config, Device, MAX_ROUND};
-use crate::env::batch::{Batch, Request, Waiting, remind};
+use crate::env::vec_env::{Request, VecEnv, Waiting, remind};
 use crate::env::{ObservationSpace, Source, Spec};
 use crate::halt::Halt;
 use crate::math::random::{Purpose, environment_seeds};
 use crate::nn::{Backend, Placement};
-use crate::policy::{Model, check_sight};
+use crate::policy::{Model, check_visible};
 use crate::{Error, Result};
 
 /// What a worker says once its environments are open.
@@ -45,7 +45,7 @@ impl Plan {
         halt: Halt,
     ) -> Result<Self> {
         W::admit(&config, &env_info.spec)?;
-        check_sight(&config, &env_info.spec)?;
+        check_visible(&config, &env_info.spec)?;
         let agents = env_info.spec.agents;
         if config.workers.round().saturating_mul(agents) > MAX_ROUND {
             let problem = format!("with {agents} agents, a round's samples cannot fit in memory");
@@ -119,7 +119,7 @@ pub(crate) fn open_environments<W: Worker>(
     source: &Source,
     resident: usize,
     halt: &Halt,
-) -> Result<(Box<dyn Batch>, EnvInfo)> {
+) -> Result<(Box<dyn VecEnv>, EnvInfo)> {
     let seeds = environment_seeds(config.seed, index, Purpose::Environments, config.workers.envs);
     let admit = &|observation| memory::check_early::<W>(config, observation, resident);
     // All workers start at once, so one speaks for them.

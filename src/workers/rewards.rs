@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::env::Outcome;
-use crate::env::batch::taken;
 use crate::env::episode::Unfinished;
+use crate::env::vec_env::taken;
 use crate::math::moments::Moments;
 
 /// No discounted return so far is more than this many units.
@@ -20,7 +20,7 @@ pub(crate) struct DiscountedReturns {
 
 impl DiscountedReturns {
     /// At every step of a rollout, whose `outcomes` and `idle` are as in
-    /// [`Stepped`](crate::env::batch::Stepped).
+    /// [`Stepped`](crate::env::vec_env::Stepped).
     pub fn of(
         episodes: &mut [Unfinished],
         rewards: &[f32],

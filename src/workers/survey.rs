@@ -1,6 +1,6 @@
 //! The moments of a round's raw observations, for the normaliser.
 
-use crate::env::batch::Stepped;
+use crate::env::vec_env::Stepped;
 use crate::env::{Image, ObservationSpace, Spec};
 use crate::math::moments::Moments;
 use crate::policy::Normalizer;

@@ -45,12 +45,12 @@ impl<W: Worker> Transport<W> for Threads<W> {
         self.gather_the_busy();
         let budget = Budget::new(&self.config);
         let called = Instant::now();
-        let obey = |(index, worker): (usize, &mut Option<W>)| {
+        let execute = |(index, worker): (usize, &mut Option<W>)| {
             let worker = worker.as_mut().expect("all are back");
-            worker.obey(command(index), called, &mut || budget.claim())
+            worker.execute(command(index), called, &mut || budget.claim())
         };
         let results: Vec<_> =
-            self.workers.par_iter_mut().with_max_len(1).enumerate().map(obey).collect();
+            self.workers.par_iter_mut().with_max_len(1).enumerate().map(execute).collect();
         // In worker order, so that the same failure is reported whichever came first.
         Ok(results.into_iter().collect::<Result<_, Failure>>()?)
     }
@@ -59,7 +59,7 @@ impl<W: Worker> Transport<W> for Threads<W> {
         let mut worker = self.workers[index].take().expect("it is idle");
         let (home, called) = (self.returning.0.clone(), Instant::now());
         rayon::spawn(move || {
-            let reply = worker.obey(command, called, &mut || 0);
+            let reply = worker.execute(command, called, &mut || 0);
             let _ = home.send((index, worker, reply));
         });
         Ok(())

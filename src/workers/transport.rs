@@ -39,7 +39,7 @@ impl<T: Into<Failure>> From<T> for Setback {
 pub(crate) type Commands<'a, W> = &'a (dyn Fn(usize) -> <W as Worker>::Command + Sync);
 
 pub(crate) trait Transport<W: Worker>: Send {
-    /// Has each worker obey its command, and returns the replies in worker order.
+    /// Has each worker execute its command, and returns the replies in worker order.
     fn call(&mut self, command: Commands<W>) -> Result<Vec<W::Reply>, Setback>;
 
     /// Gives an idle worker a command, and does not wait. Only under `async` is there a thread for

@@ -52,7 +52,7 @@ impl Predictor {
         self.lock().seed(seed);
     }
 
-    /// Gives the actions, and the next windows and memory.
+    /// Gives the actions, and the next frame stacks and memory.
     fn predict<'py>(
         &self,
         py: Python<'py>,
@@ -62,10 +62,11 @@ impl Predictor {
         masks: &[u8],
         deterministic: bool,
     ) -> PyResult<(Bytes<'py>, Bytes<'py>, Bytes<'py>)> {
-        let (windows, memory) = state;
-        let question = Question { observations, windows, memory, starts, masks, deterministic };
+        let (frame_stacks, memory) = state;
+        let question =
+            Question { observations, frame_stacks, memory, starts, masks, deterministic };
         let answer = py.detach(|| self.lock().predict(&question)).or_raise()?;
         let array = |bytes: &[u8]| PyByteArray::new(py, bytes);
-        Ok((array(&answer.actions), array(&answer.windows), array(&answer.memory)))
+        Ok((array(&answer.actions), array(&answer.frame_stacks), array(&answer.memory)))
     }
 }

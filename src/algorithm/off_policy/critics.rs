@@ -9,15 +9,15 @@ use crate::config::Config;
 use crate::env::{Observations, Spec};
 use crate::nn::{Adam, Architecture, Columns, Network, Operation, Pass, Wanted};
 use crate::pair::Pair;
-use crate::policy::Sight;
-use crate::replay::Batch;
+use crate::policy::Visible;
+use crate::replay::Minibatch;
 
 /// From a window and an action, side by side, to one value.
 pub(super) fn architecture(config: &Config, spec: &Spec) -> Architecture {
     let extra = spec.action.distribution().width();
     let mut layers = Architecture { extra, ..Architecture::new(spec, config.env.context) };
-    let sight = Sight::whole(&layers);
-    let top = trunk(&mut layers, "critic", &config.model.of_critic(), sight);
+    let visible = Visible::whole(&layers);
+    let top = trunk(&mut layers, "critic", &config.model.of_critic(), visible);
     layers.push("critic.head", top, Operation::Head { width: 1, shared: false }, 0.1);
     layers
 }
@@ -103,7 +103,7 @@ impl Critic {
     }
 
     /// One step down `mean(weight (Q - target)² / 2)`.
-    fn learn(&mut self, batch: &Batch, targets: &[f32], adam: &Adam) -> Result<()> {
+    fn learn(&mut self, batch: &Minibatch, targets: &[f32], adam: &Adam) -> Result<()> {
         self.load((&batch.observations, &batch.actions, batch.len()));
         let (Self { network, values, slopes, input: own, .. }, share) =
             (self, 1.0 / batch.len() as f32);
@@ -158,7 +158,12 @@ impl Critics {
     }
 
     /// Writes how far their values are from `targets`, on average, to `errors`.
-    pub fn judge(&mut self, batch: &Batch, targets: &[f32], errors: &mut Vec<f32>) -> Result<()> {
+    pub fn judge(
+        &mut self,
+        batch: &Minibatch,
+        targets: &[f32],
+        errors: &mut Vec<f32>,
+    ) -> Result<()> {
         let pairs = (&batch.observations, &batch.actions, batch.len());
         self.pair.each(&mut self.all, move |critic| critic.estimate(pairs, false))?;
         self.fit(batch, targets, errors);
@@ -168,7 +173,7 @@ impl Critics {
     /// The same, and then each takes a step, which its target follows by the share `tau`.
     pub fn learn(
         &mut self,
-        (batch, targets): (&Batch, &[f32]),
+        (batch, targets): (&Minibatch, &[f32]),
         (adam, tau): (&Adam, f32),
         errors: &mut Vec<f32>,
     ) -> Result<Fit> {
@@ -179,7 +184,7 @@ impl Critics {
         Ok(self.fit(batch, targets, errors))
     }
 
-    fn fit(&self, batch: &Batch, targets: &[f32], errors: &mut Vec<f32>) -> Fit {
+    fn fit(&self, batch: &Minibatch, targets: &[f32], errors: &mut Vec<f32>) -> Fit {
         let (mut loss, mut value) = (0.0, 0.0);
         let values = self.all[0].values.iter().zip(&self.all[1].values);
         errors.clear();

@@ -10,7 +10,7 @@ use crate::env::Spec;
 use crate::math::random::Stream;
 use crate::nn::Columns;
 use crate::policy::{Deviation, Model};
-use crate::replay::Batch;
+use crate::replay::Minibatch;
 
 pub(in crate::algorithm) const DEFINITION: Definition =
     definition!("dqn.", ["dqn.dueling"], "exploration");
@@ -57,7 +57,7 @@ impl Rule for Dqn {
     fn correct(
         &mut self,
         networks: &mut Networks,
-        batch: &mut Batch,
+        batch: &mut Minibatch,
         leeway: f32,
         _: &mut Stream,
     ) -> Result<()> {
@@ -78,7 +78,7 @@ impl Rule for Dqn {
     fn update(
         &mut self,
         networks: &mut Networks,
-        batch: &Batch,
+        batch: &Minibatch,
         update: &mut Update,
     ) -> Result<()> {
         self.judge(networks, batch, update.random, update.errors)?;
@@ -110,7 +110,7 @@ impl Rule for Dqn {
     fn judge(
         &mut self,
         networks: &mut Networks,
-        batch: &Batch,
+        batch: &Minibatch,
         _: &mut Stream,
         errors: &mut Vec<f32>,
     ) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::{Adam, Placement};
 use crate::policy::normalizer::Frozen;
 use crate::policy::{Normalizer, Policy, all_finite};
-use crate::replay::{Batch, Replay, Returns, Segment, Shape};
+use crate::replay::{Minibatch, Replay, Returns, Segment, Shape};
 use crate::terminal::grouped;
 use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{Failure, Plan};
@@ -40,7 +40,7 @@ pub(super) struct Learner {
     frozen: Option<Option<Frozen>>,
     pub returns: DiscountedReturns,
     random: Stream,
-    batch: Batch,
+    batch: Minibatch,
     errors: Vec<f32>,
     report: Vec<(&'static str, f32)>,
 }
@@ -56,12 +56,12 @@ pub(super) fn fill(
     replay: &Replay,
     config: &Config,
     (normalizer, factor): (Option<&Frozen>, f32),
-    batch: &mut Batch,
+    batch: &mut Minibatch,
 ) {
     let (n_step, gamma) = (config.replay.n_step, learning(config).gamma as f32);
     replay.fill(&Returns { n_step, gamma, factor, with_stops: method(config).needs_stops }, batch);
     if let Some(normalizer) = normalizer {
-        let Batch { observations, next_observations, stop_observations, .. } = batch;
+        let Minibatch { observations, next_observations, stop_observations, .. } = batch;
         for all in [observations, next_observations, stop_observations] {
             normalizer.apply(all, 0);
         }
@@ -84,7 +84,7 @@ impl Learner {
             frozen: None,
             returns: DiscountedReturns::default(),
             random: stream(config.seed, 0, Purpose::Replay),
-            batch: Batch::new(model.spec.observation),
+            batch: Minibatch::new(model.spec.observation),
             errors: vec![],
             report: vec![],
             plan,
@@ -154,7 +154,7 @@ impl Learner {
             none => none.insert(self.networks.standardise(self.normalizer.as_ref(), &plan.model)?),
         };
         self.networks.catch_up_during(|| {
-            replay.choose(learning(config).batch, config.replay.beta as f32, random, batch);
+            replay.sample(learning(config).batch, config.replay.beta as f32, random, batch);
             fill(replay, config, (frozen.as_ref(), factor), batch);
         })?;
         self.rule.correct(&mut self.networks, batch, leeway, random)?;

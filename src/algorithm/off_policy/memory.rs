@@ -13,8 +13,8 @@ use crate::workers::memory::{PARAMETER_COPIES, limit};
 
 /// The rest is for the environments, the segments that wait to be saved, and the system.
 const USABLE: f64 = 0.9;
-/// Copies of a batch's windows: two as drawn, and those on their way into the networks.
-const WINDOW_COPIES: f64 = 6.0;
+/// Copies of a batch's frame stacks: two as drawn, and those on their way into the networks.
+const FRAME_STACK_COPIES: f64 = 6.0;
 
 pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<()> {
     let (critic, critics) = (critics::architecture(config, &model.spec), method(config).critics);
@@ -25,7 +25,7 @@ pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<
     });
     let networks = networks[0] + networks[1];
     let batch = model.spec.observation.element_bytes() as f64
-        * WINDOW_COPIES
+        * FRAME_STACK_COPIES
         * model.architecture.inputs() as f64
         * learning(config).batch as f64;
     let limit = limit().unwrap_or(u64::MAX);

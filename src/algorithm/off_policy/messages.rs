@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::stored::Judges;
-use crate::env::batch::NewActions;
+use crate::env::vec_env::NewActions;
 use crate::math::moments::Moments;
 use crate::math::packed;
 use crate::policy::Normalizer;

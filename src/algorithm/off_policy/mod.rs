@@ -25,11 +25,11 @@ use super::{Algorithm, Metrics, Started};
 use crate::Result;
 use crate::config::{AlgorithmChoice, Config, Learning};
 use crate::env::Spec;
-use crate::env::batch::NewActions;
+use crate::env::vec_env::NewActions;
 use crate::math::random::Stream;
 use crate::nn::Adam;
 use crate::policy::{Model, Policy};
-use crate::replay::{Batch, Layout, Shape};
+use crate::replay::{Layout, Minibatch, Shape};
 use crate::rope::Rope;
 use crate::run::checkpoint::Snapshot;
 use crate::run::checkpoint::stored::Collector;
@@ -100,21 +100,25 @@ trait Rule: Send {
     fn correct(
         &mut self,
         _: &mut Networks,
-        _: &mut Batch,
+        _: &mut Minibatch,
         _leeway: f32,
         _: &mut Stream,
     ) -> Result<()> {
         Ok(())
     }
 
-    fn update(&mut self, networks: &mut Networks, batch: &Batch, update: &mut Update)
-    -> Result<()>;
+    fn update(
+        &mut self,
+        networks: &mut Networks,
+        batch: &Minibatch,
+        update: &mut Update,
+    ) -> Result<()>;
 
     /// Gives each sample's error, and learns nothing.
     fn judge(
         &mut self,
         networks: &mut Networks,
-        batch: &Batch,
+        batch: &Minibatch,
         random: &mut Stream,
         errors: &mut Vec<f32>,
     ) -> Result<()>;

@@ -5,7 +5,7 @@ use crate::config::{Config, ModelConfig};
 use crate::env::{ActionSpace, Spec};
 use crate::nn::architecture::Init;
 use crate::nn::{Architecture, Layer, Operation};
-use crate::policy::{ActionRule, Deviation, Model, Sight, add_trunk, squash};
+use crate::policy::{ActionRule, Deviation, Model, Visible, add_trunk, squash};
 
 /// Adam's steps have the same size whatever the weights', so small ones learn in fewer updates. They
 /// start as small as PyTorch's, and smaller still where a norm restores the signal.
@@ -13,10 +13,10 @@ pub(super) fn trunk(
     layers: &mut Architecture,
     name: &str,
     model: &ModelConfig,
-    sight: Sight,
+    visible: Visible,
 ) -> Option<usize> {
     let gain = if model.layer_norm { 0.3 } else { 0.58 };
-    let top = add_trunk(layers, name, model, sight, gain);
+    let top = add_trunk(layers, name, model, visible, gain);
     // Without a bias, ReLU and a norm would give the same for any multiple of an input.
     if let Some(Layer { operation: Operation::Dense { .. }, tensors, .. }) =
         layers.layers.iter_mut().find(|layer| !layer.tensors.is_empty())
@@ -34,8 +34,8 @@ pub(super) fn model(
     deviation: Deviation,
 ) -> Model {
     let mut architecture = Architecture::new(spec, config.env.context);
-    let sight = Sight::of_policy(&architecture, spec, &config.model);
-    let top = trunk(&mut architecture, "policy", &config.model, sight);
+    let visible = Visible::of_policy(&architecture, spec, &config.model);
+    let top = trunk(&mut architecture, "policy", &config.model, visible);
     for (index, &(name, width)) in heads.iter().enumerate() {
         let head = Operation::Head { width, shared: index > 0 };
         architecture.push(&format!("policy.{name}"), top, head, 0.01);

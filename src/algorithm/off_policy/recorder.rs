@@ -4,7 +4,7 @@ use serde_bytes::ByteBuf;
 
 use crate::Result;
 use crate::algorithm::post_mortem::PostMortem;
-use crate::env::batch::{Fault, Stepped};
+use crate::env::vec_env::{Fault, Stepped};
 use crate::env::{Observations, Outcome};
 use crate::policy::{Actor, ActorState};
 use crate::replay::{Arrival, Entry, Layout};
@@ -62,7 +62,7 @@ impl Steps {
         }
     }
 
-    /// Adds what each environment shows now, with the rest of its window.
+    /// Adds what each environment shows now, with the rest of its frame stack.
     pub fn begin(&mut self, ActorState { context, starts, masks, .. }: &ActorState) {
         for (env, &is_start) in starts.iter().enumerate() {
             let first = if is_start { context.length - 1 } else { 0 };
@@ -70,7 +70,7 @@ impl Steps {
                 let arrival = if frame == first { Arrival::Start } else { Arrival::Frame };
                 let (mask, observation) = (
                     own(masks, env, starts.len()),
-                    (&context.windows, env * context.length + frame),
+                    (&context.frame_stacks, env * context.length + frame),
                 );
                 self.write(env, &Entry { arrival, reward: 0.0, action: &[], mask, observation });
             }

@@ -10,7 +10,7 @@ use crate::env::Spec;
 use crate::math::random::Stream;
 use crate::nn::Columns;
 use crate::policy::{Deviation, Model};
-use crate::replay::Batch;
+use crate::replay::Minibatch;
 
 pub(in crate::algorithm) const DEFINITION: Definition =
     definition!("sac.", [], "policy_loss", "entropy", "temperature");
@@ -50,7 +50,7 @@ impl Rule for Sac {
     fn correct(
         &mut self,
         networks: &mut Networks,
-        batch: &mut Batch,
+        batch: &mut Minibatch,
         _: f32,
         random: &mut Stream,
     ) -> Result<()> {
@@ -68,7 +68,7 @@ impl Rule for Sac {
     fn update(
         &mut self,
         networks: &mut Networks,
-        batch: &Batch,
+        batch: &Minibatch,
         update: &mut Update,
     ) -> Result<()> {
         self.aim(networks, batch, update.random)?;
@@ -100,7 +100,7 @@ impl Rule for Sac {
     fn judge(
         &mut self,
         networks: &mut Networks,
-        batch: &Batch,
+        batch: &Minibatch,
         random: &mut Stream,
         errors: &mut Vec<f32>,
     ) -> Result<()> {
@@ -121,7 +121,12 @@ impl Sac {
     }
 
     /// `y = r + discount (min Q_target(s', a') - α ln π(a'))`, with `a'` drawn from the policy.
-    fn aim(&mut self, networks: &mut Networks, batch: &Batch, random: &mut Stream) -> Result<()> {
+    fn aim(
+        &mut self,
+        networks: &mut Networks,
+        batch: &Minibatch,
+        random: &mut Stream,
+    ) -> Result<()> {
         let (rows, alpha) = (batch.len(), networks.temperature.value());
         self.squash.draw(
             networks.policy.estimate(&batch.next_observations, rows)?,

@@ -13,7 +13,7 @@ use crate::env::Spec;
 use crate::math::random::Stream;
 use crate::nn::Columns;
 use crate::policy::{Deviation, Model};
-use crate::replay::Batch;
+use crate::replay::Minibatch;
 
 pub(in crate::algorithm) const DEFINITION: Definition =
     definition!("td3.", [], "policy_loss", "exploration");
@@ -52,7 +52,7 @@ impl Rule for Td3 {
     fn update(
         &mut self,
         networks: &mut Networks,
-        batch: &Batch,
+        batch: &Minibatch,
         update: &mut Update,
     ) -> Result<()> {
         let is_due = update.number.is_multiple_of(self.config.policy_delay as u64);
@@ -86,7 +86,7 @@ impl Rule for Td3 {
     fn judge(
         &mut self,
         networks: &mut Networks,
-        batch: &Batch,
+        batch: &Minibatch,
         random: &mut Stream,
         errors: &mut Vec<f32>,
     ) -> Result<()> {
@@ -107,7 +107,12 @@ impl Td3 {
     }
 
     /// `y = r + discount min Q_target(s', a')`, with `a'` the target policy's action and clipped noise.
-    fn aim(&mut self, networks: &mut Networks, batch: &Batch, random: &mut Stream) -> Result<()> {
+    fn aim(
+        &mut self,
+        networks: &mut Networks,
+        batch: &Minibatch,
+        random: &mut Stream,
+    ) -> Result<()> {
         let (rows, target) =
             (batch.len(), networks.target_policy.as_mut().expect("`METHOD` asks for one"));
         self.squash.means(target.estimate(&batch.next_observations, rows)?, rows);

@@ -11,7 +11,7 @@ use super::networks::Networks;
 use super::recorder::Steps;
 use super::{Rule, if_diverged, learning, method, policy, rates};
 use crate::config::{Config, Device, Synchrony};
-use crate::env::batch::{Batch, Fault, Restored};
+use crate::env::vec_env::{Fault, Restored, VecEnv};
 use crate::env::{Source, Spec};
 use crate::halt::Halt;
 use crate::math::random::{Purpose, stream};
@@ -56,7 +56,7 @@ impl workers::Worker for Worker {
         (method(config).model)(config, spec)
     }
 
-    fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self> {
+    fn new(index: usize, plan: &Plan, batch: Box<dyn VecEnv>, device: Device) -> Result<Self> {
         let Plan { config, model, source, halt, .. } = plan;
         let placement = Placement {
             backend: if Self::needs_device(model) { plan.backend } else { Backend::Native },
@@ -79,7 +79,7 @@ impl workers::Worker for Worker {
         })
     }
 
-    fn obey(&mut self, command: Command, _: Instant, _: Claim) -> Result<Reply, Failure> {
+    fn execute(&mut self, command: Command, _: Instant, _: Claim) -> Result<Reply, Failure> {
         self.steps.clear();
         let (step, result) = match command {
             Command::Restore(step, state, actions) => {
@@ -141,7 +141,7 @@ impl Worker {
         let own = rates(config, shared.step, *index * config.workers.envs);
         let agents = explorer.rates.chunks_mut(collector.stepped.agents);
         agents.zip(own).for_each(|(rates, own)| rates.fill(own as f32));
-        let windows = shared.judges.is_some().then(|| {
+        let frame_stacks = shared.judges.is_some().then(|| {
             steps.begin(&collector.actor.state);
             steps.take()
         });
@@ -166,18 +166,18 @@ impl Worker {
             state: with_state.then(|| collector.save()).transpose()?,
             ..Report::default()
         };
-        if let Some(windows) = windows.transpose()? {
-            report.errors = self.first_errors(shared, &windows, &report)?;
+        if let Some(frame_stacks) = frame_stacks.transpose()? {
+            report.errors = self.first_errors(shared, &frame_stacks, &report)?;
         }
         report.seconds = began.elapsed().as_secs_f64();
         Ok(report)
     }
 
-    /// The error of each step in `report`, whose environments began with these `windows`.
+    /// The error of each step in `report`, whose environments began with these `frame_stacks`.
     fn first_errors(
         &mut self,
         shared: &Shared,
-        windows: &[ByteBuf],
+        frame_stacks: &[ByteBuf],
         report: &Report,
     ) -> Result<Vec<f32>> {
         let Self { config, model, .. } = self;
@@ -191,16 +191,16 @@ impl Worker {
         };
         networks.adopt(&shared.weights, judges)?;
 
-        let (envs, context) = (windows.len(), config.env.context);
+        let (envs, context) = (frame_stacks.len(), config.env.context);
         let capacity = (envs * (context + 2 * config.workers.rollout)) as u64;
         let mut own =
             Replay::new(Shape { layout: self.steps.layout, capacity, envs, context, alpha: None });
-        for (env, (window, rows)) in windows.iter().zip(&report.rows).enumerate() {
-            own.append(env, window, &mut std::iter::empty());
+        for (env, (frame_stack, rows)) in frame_stacks.iter().zip(&report.rows).enumerate() {
+            own.append(env, frame_stack, &mut std::iter::empty());
             own.append(env, rows, &mut std::iter::empty());
         }
-        let (mut batch, mut errors) = (replay::Batch::new(model.spec.observation), vec![]);
-        own.choose_all(&mut batch);
+        let (mut batch, mut errors) = (replay::Minibatch::new(model.spec.observation), vec![]);
+        own.select_all(&mut batch);
         if batch.len() == 0 {
             return Ok(errors);
         }

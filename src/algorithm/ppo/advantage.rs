@@ -13,7 +13,7 @@ pub(super) struct Trajectories<'a> {
     pub envs: usize,
     pub rewards: &'a [f32],
     pub outcomes: &'a [Outcome],
-    /// As in [`Stepped`](crate::env::batch::Stepped).
+    /// As in [`Stepped`](crate::env::vec_env::Stepped).
     pub idle: &'a [bool],
     pub values: &'a [f32],
     /// In sample order, the value of the observation after each sample that has no successor here

@@ -8,7 +8,7 @@ use super::advantage::Spread;
 use super::epochs::Minibatch;
 use super::loss::Losses;
 use super::stored;
-use crate::env::batch::NewActions;
+use crate::env::vec_env::NewActions;
 use crate::math::moments::Moments;
 use crate::math::packed;
 use crate::policy::Normalizer;

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use super::{Algorithm, Definition, Metrics, Started};
 use crate::Result;
 use crate::config::Merge;
-use crate::env::batch::NewActions;
+use crate::env::vec_env::NewActions;
 use crate::policy::Policy;
 use crate::rope::Rope;
 use crate::run::checkpoint::Snapshot;

@@ -3,7 +3,7 @@
 use super::rollout::Rollout;
 use crate::Result;
 use crate::algorithm::post_mortem::PostMortem;
-use crate::env::batch::Stepped;
+use crate::env::vec_env::Stepped;
 
 /// The round's samples so far as `[steps, envs, numbers]`, and the last step's raw observations.
 pub(super) fn batch(rollout: &Rollout, stepped: &Stepped) -> Result<Vec<u8>> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::env::batch::Stepped;
+use crate::env::vec_env::Stepped;
 use crate::env::{ObservationSpace, Observations, Outcome};
 use crate::nn::Sequences;
 use crate::policy::Actor;
@@ -12,7 +12,7 @@ use crate::workers::Recorder;
 #[derive(Clone, Debug)]
 pub(super) struct Rollout {
     pub envs: usize,
-    /// What the policy saw: context windows, already normalised.
+    /// What the policy saw: context frame stacks, already normalised.
     pub observations: Observations,
     /// Whether each sample is the first of its episode.
     pub starts: Vec<bool>,

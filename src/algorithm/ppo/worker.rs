@@ -1,4 +1,4 @@
-//! One worker: its environments, its copy of the network, and the commands that it obeys.
+//! One worker: its environments, its copy of the network, and the commands that it executes.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,7 +10,7 @@ use super::rollout::Rollout;
 use super::{actor_critic, clipping, post_mortem, stored};
 use crate::config::{Config, Device, Synchrony};
 use crate::env::Spec;
-use crate::env::batch::{Batch, Fault, taken};
+use crate::env::vec_env::{Fault, VecEnv, taken};
 use crate::math::moments::Moments;
 use crate::nn::Placement;
 use crate::policy::{Model, all_finite};
@@ -44,7 +44,7 @@ impl workers::Worker for Worker {
         Model::actor_critic(config, spec)
     }
 
-    fn new(index: usize, plan: &Plan, batch: Box<dyn Batch>, device: Device) -> Result<Self> {
+    fn new(index: usize, plan: &Plan, batch: Box<dyn VecEnv>, device: Device) -> Result<Self> {
         let (config, beside_python) = (&plan.config, batch.runs_in_python());
         let placement = Placement { beside_python, ..plan.placement(device) };
         let model = actor_critic::open(&plan.model, config.model.value_scale, placement)?;
@@ -62,11 +62,16 @@ impl workers::Worker for Worker {
         })
     }
 
-    fn obey(&mut self, command: Command, called: Instant, claim: Claim) -> Result<Reply, Failure> {
+    fn execute(
+        &mut self,
+        command: Command,
+        called: Instant,
+        claim: Claim,
+    ) -> Result<Reply, Failure> {
         if let Command::Round(shared, _) | Command::Collect(shared) = &command {
             self.began = (called, shared.step);
         }
-        let result = unless_it_panics(|| self.execute(command, claim));
+        let result = unless_it_panics(|| self.dispatch(command, claim));
         result.unwrap_or_else(|panic| Err(panic.into())).map_err(|fault| {
             let (rollout, who) = (&self.learner.rollout, format!("worker {}", self.index));
             // As if every worker had come as far as this one, which in lockstep they will.
@@ -78,7 +83,7 @@ impl workers::Worker for Worker {
 }
 
 impl Worker {
-    fn execute(&mut self, command: Command, claim: Claim) -> Result<Reply, Fault> {
+    fn dispatch(&mut self, command: Command, claim: Claim) -> Result<Reply, Fault> {
         let learner = &mut self.learner;
         Ok(match command {
             Command::Restore(_, None, _) => Reply::Ready(self.collector.reset().map(|()| None)?),

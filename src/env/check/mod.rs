@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::batch::{Batch, Fault, NewActions, Restored, Saved};
 use super::gym::{OUTSIDE_SPACE, Session};
+use super::vec_env::{Fault, NewActions, Restored, Saved, VecEnv};
 use super::{ActionSpace, Image, Spec};
 use crate::Result;
 use crate::config::Config;
@@ -110,7 +110,7 @@ fn least(config: &Config) -> usize {
 }
 
 /// Takes one random step in a batch of one.
-pub(crate) fn take_a_step(batch: Box<dyn Batch>, config: &Config) -> Result<(), Fault> {
+pub(crate) fn take_a_step(batch: Box<dyn VecEnv>, config: &Config) -> Result<(), Fault> {
     let mut player = Player::of(batch, config, 1);
     player.reset().and_then(|()| player.step())
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use rand::RngExt;
 
 use crate::config::Config;
-use crate::env::batch::{Batch, Fault, Request, Stepped};
 use crate::env::episode::{self, Unfinished};
 use crate::env::gym::{Bridge, Session};
+use crate::env::vec_env::{Fault, Request, Stepped, VecEnv};
 use crate::env::{ActionSpace, Observations, is_built_in, open};
 use crate::math::distribution::mask;
 use crate::math::random::{Purpose, Stream, environment_seeds, stream};
@@ -29,7 +29,7 @@ pub(super) struct Episode {
 pub(super) type Trajectory = Vec<(Observations, Vec<f64>)>;
 
 pub(super) struct Player {
-    pub batch: Box<dyn Batch>,
+    pub batch: Box<dyn VecEnv>,
     /// The observation and the action space, if Gymnasium has words for them.
     pub spaces: Option<[String; 2]>,
     pub out: Stepped,
@@ -44,7 +44,7 @@ impl Player {
     pub fn new(config: &Config, session: Session, copies: usize) -> Result<Self> {
         let seeds = environment_seeds(config.seed, 0, Purpose::Environments, copies);
         let request = Request::new(config, &seeds);
-        let (spaces, batch): (_, Box<dyn Batch>) = if is_built_in(config) {
+        let (spaces, batch): (_, Box<dyn VecEnv>) = if is_built_in(config) {
             (None, open(&request)?)
         } else {
             let bridge = Bridge::start(&request, session)?;
@@ -54,7 +54,7 @@ impl Player {
         Ok(Self { spaces, reminder, ..Self::of(batch, config, copies) })
     }
 
-    pub fn of(batch: Box<dyn Batch>, config: &Config, copies: usize) -> Self {
+    pub fn of(batch: Box<dyn VecEnv>, config: &Config, copies: usize) -> Self {
         let out = Stepped::new(batch.spec(), copies, config.log.info.len());
         let rows = 0..out.rewards.len();
         let random = rows.map(|row| stream(config.seed, row, Purpose::Actions)).collect();

@@ -15,13 +15,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::batch::{Batch, Request};
+use super::vec_env::{Request, VecEnv};
 use super::{Action, ActionSpace, Element, Env, EnvError, Frame, ObservationSpace, Step, local};
 use crate::Result;
 use crate::config::Config;
 use crate::math::random::Stream;
 
-pub(super) type Constructor = fn(&Request) -> Result<Box<dyn Batch>>;
+pub(super) type Constructor = fn(&Request) -> Result<Box<dyn VecEnv>>;
 
 pub(super) const ALL: &[(&str, Constructor)] = &[
     ("Pendulum-v1", open::<pendulum::Pendulum>),
@@ -126,7 +126,7 @@ impl<T: Task> Limited<T> {
     }
 }
 
-fn open<T: Task>(request: &Request) -> Result<Box<dyn Batch>> {
+fn open<T: Task>(request: &Request) -> Result<Box<dyn VecEnv>> {
     let env = Limited::<T>::new(request.config)?;
     local::open(|| Ok(env.clone()), request, Some(env.limit))
 }

@@ -8,7 +8,7 @@ use super::channel::{Channel, Problem};
 use super::journal::{Journal, Marks};
 use super::memory::Memory;
 use super::start::Kind;
-use crate::env::batch::{Fault, Stepped, Warnings};
+use crate::env::vec_env::{Fault, Stepped, Warnings};
 use crate::env::{Outcome, Spec, each_type};
 use crate::{Error, Result};
 
@@ -131,7 +131,7 @@ impl Child {
         if out.info_keys > 0 {
             self.memory.read(at.info, 0, &mut out.info[scaled(&self.envs, out.info_keys)]);
         }
-        if self.kind != Kind::Batch {
+        if self.kind != Kind::VecEnv {
             self.record(actions, width, out);
         }
         self.read_observations(out);

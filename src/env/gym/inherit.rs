@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::journal::{Journal, Marks};
 use super::{Bridge, at_once};
-use crate::env::batch::{Fault, Trained};
+use crate::env::vec_env::{Fault, Trained};
 
 /// Those of every copy, or of every worker's batch. There are none if training ran without Python.
 fn marks(trained: &Trained) -> Vec<Marks> {

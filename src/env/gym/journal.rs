@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::env::batch::NewActions;
+use crate::env::vec_env::NewActions;
 use crate::math::random::episode_seed;
 
 /// Every checkpoint holds the actions, so those of an endless episode have to stop somewhere.

@@ -13,7 +13,7 @@ mod start;
 
 use serde_json::{Value, json};
 
-use super::batch::{Batch, Fault, Restored, Saved, Stepped, Trained, Warnings};
+use super::vec_env::{Fault, Restored, Saved, Stepped, Trained, VecEnv, Warnings};
 use super::{Frame, Spec};
 use crate::rope::Rope;
 use crate::terminal::warn;
@@ -103,7 +103,7 @@ impl Drop for Bridge {
     }
 }
 
-impl Batch for Bridge {
+impl VecEnv for Bridge {
     fn spec(&self) -> &Spec {
         &self.children[0].spec
     }
@@ -152,7 +152,7 @@ impl Batch for Bridge {
     }
 
     fn autoreset(&mut self) -> Result<Option<String>, Fault> {
-        if self.opened.kind != Kind::Batch {
+        if self.opened.kind != Kind::VecEnv {
             return Ok(None);
         }
         let (mode, _) = self.children[0].request(json!({"command": "autoreset"}), &[])?;

@@ -7,7 +7,7 @@ use super::journal::Journal;
 use super::start::Kind;
 use super::{Bridge, at_once};
 use crate::Error;
-use crate::env::batch::{Fault, Restored};
+use crate::env::vec_env::{Fault, Restored};
 use crate::rope::Rope;
 
 const UNSAVED_BATCH: &str = "a batch cannot be replayed, so it needs `rlkit_save` and \
@@ -24,7 +24,7 @@ impl Bridge {
         for child in &mut self.children {
             child.journals = saved.by_ref().take(child.journals.len()).collect();
         }
-        if self.opened.kind == Kind::Batch {
+        if self.opened.kind == Kind::VecEnv {
             return self.children[0].restore_batch();
         }
         let failures = at_once(&mut self.children, |child| child.replay_all(actions));

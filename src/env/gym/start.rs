@@ -19,7 +19,7 @@ use super::memory::{Memory, Offsets, anonymous_file};
 use super::process::Process;
 use super::{Bridge, Session, at_once};
 use crate::config::{CnnConfig, Config};
-use crate::env::batch::{Progress, Request, Warnings};
+use crate::env::vec_env::{Progress, Request, Warnings};
 use crate::env::{ActionSpace, Entry, Form, ObservationSpace, Spec, classic};
 use crate::math::random::{Purpose, environment_seeds};
 use crate::python::Interpreter;
@@ -38,7 +38,7 @@ pub(super) enum Kind {
     /// PettingZoo's, of which there are copies too.
     Agents,
     /// All the environments at once.
-    Batch,
+    VecEnv,
 }
 
 /// Python's answer to `open`.
@@ -237,7 +237,7 @@ impl<'a> Starter<'a> {
         let (spec, Progress { step, total }) = (opened.spec(), request.progress);
         let mut memory = Memory::map(&file, opened.offsets).map_err(cannot)?;
         memory.write(memory.at.run, 0, &[step as i64, total as i64]);
-        let copies = if opened.kind == Kind::Batch { 1 } else { envs.len() };
+        let copies = if opened.kind == Kind::VecEnv { 1 } else { envs.len() };
         Ok(Child {
             seeds: request.seeds[envs.start..][..copies].to_vec(),
             journals: vec![Journal::default(); copies],

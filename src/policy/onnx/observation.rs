@@ -8,7 +8,7 @@ use super::builder::{Builder, Value};
 use super::proto::{Attribute, DataType};
 use crate::env::{Entry, Image};
 use crate::nn::Reading;
-use crate::policy::{Model, Policy, Sight};
+use crate::policy::{Model, Policy, Visible};
 
 /// An entry that the policy sees, where it is among the numbers of an observation, and where it
 /// starts in a frame of the input.
@@ -25,9 +25,9 @@ pub(super) struct Observation<'a> {
 impl<'a> Observation<'a> {
     pub fn new(policy: &'a Policy, builder: &mut Builder) -> Self {
         let Model { architecture, spec, .. } = &*policy.model;
-        let (sight, mut entries, mut width) = (Sight::of_first_trunk(architecture), vec![], 0);
+        let (visible, mut entries, mut width) = (Visible::of_first_trunk(architecture), vec![], 0);
         for (entry, numbers) in spec.placed_entries() {
-            if sight.has(architecture, entry, &numbers) {
+            if visible.has(architecture, entry, &numbers) {
                 entries.push((entry, numbers, width));
                 width += entry.size();
             }

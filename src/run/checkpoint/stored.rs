@@ -328,7 +328,7 @@ fields!(Network, nn::NetworkState: adam_steps = adam_steps, first_moments = firs
     second_moments = second_moments, recurrent = recurrent);
 fields!(Actor, policy::ActorState: context = context, starts = starts, masks = masks; held by each);
 fields!(Held, policy::Held: row = row, action = action, log_prob = log_prob);
-fields!(Context, env::context::Context: windows = windows, size = size, length = length);
+fields!(Context, env::context::Context: windows = frame_stacks, size = size, length = length);
 fields!(Moments, moments::Moments: count = count, mean = mean, m2 = m2);
 mirror! { ObservationSpace, env::ObservationSpace:
     (Vector(size)) = (Vector(size)),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::space::Dimension;
 use super::{defaults, sampler};
 use crate::config::Config;
-use crate::env::{ActionSpace, Source, Spec, batch};
+use crate::env::{ActionSpace, Source, Spec, vec_env};
 use crate::math::random::{Purpose, stream};
 use crate::run::{self, SEARCH_FILE};
 use crate::sweep::base::Base;
@@ -215,7 +215,7 @@ impl Plan {
 
 /// Gives its actions.
 pub(super) fn try_environment(config: &Config) -> Result<Spec> {
-    Ok(Source::default().open(&batch::Request::new(config, &[0]))?.spec().clone())
+    Ok(Source::default().open(&vec_env::Request::new(config, &[0]))?.spec().clone())
 }
 
 /// A large minibatch may fit only with a long rollout, so a value is also tried among other settings.

@@ -43,7 +43,7 @@ enum Request<C> {
 #[derive(Serialize, Deserialize)]
 enum Response<R> {
     Opened(Box<Result<EnvInfo>>),
-    Obeyed(Result<R, Failure>),
+    Executed(Result<R, Failure>),
     /// Asks for more steps of an asynchronous round.
     Claim,
 }
@@ -51,8 +51,8 @@ enum Response<R> {
 impl<R> Response<R> {
     fn reply(self) -> Result<R, Failure> {
         match self {
-            Self::Obeyed(result) => result,
-            _ => unreachable!("a worker answers `Obey` with `Obeyed`"),
+            Self::Executed(result) => result,
+            _ => unreachable!("a worker answers `Obey` with `Executed`"),
         }
     }
 }

@@ -92,7 +92,9 @@ impl Node {
                     Response::Opened(opened.into())
                 }
                 (Request::Obey(command), Some(worker)) => {
-                    Response::Obeyed(worker.obey(command, Instant::now(), &mut || link.claim()))
+                    Response::Executed(
+                        worker.execute(command, Instant::now(), &mut || link.claim()),
+                    )
                 }
                 _ => return Err(out_of_turn()),
             };

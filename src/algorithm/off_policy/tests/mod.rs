@@ -36,7 +36,7 @@ struct Case {
     config: Config,
     policy: Architecture,
     critic: Architecture,
-    batch: Batch,
+    batch: Minibatch,
     /// The normal numbers that it drew for the next actions and for the present ones, by row.
     noise: [Vec<[f64; SIZE]>; 2],
     before: Weights,
@@ -55,7 +55,7 @@ fn weights(networks: &mut Networks) -> Weights {
     Weights { learnt: [policy].into_iter().chain(critics).collect(), targets }
 }
 
-fn made_up_batch(rows: usize, discrete: bool, random: &mut Stream) -> Batch {
+fn made_up_batch(rows: usize, discrete: bool, random: &mut Stream) -> Minibatch {
     let mut numbers = |count: usize, range: std::ops::Range<f32>| -> Vec<f32> {
         (0..count).map(|_| random.random_range(range.clone())).collect()
     };
@@ -66,7 +66,7 @@ fn made_up_batch(rows: usize, discrete: bool, random: &mut Stream) -> Batch {
         actions.column_mut(column).iter_mut().zip(own).for_each(|(to, from)| *to = from);
     }
     let forbidden = |at: usize| at % CHOICES == at / CHOICES % (CHOICES + 1);
-    Batch {
+    Minibatch {
         steps: vec![0; rows],
         observations: Observations::Floats(numbers(rows * WINDOW, -2.0..2.0)),
         actions,
@@ -75,7 +75,7 @@ fn made_up_batch(rows: usize, discrete: bool, random: &mut Stream) -> Batch {
         next_observations: Observations::Floats(numbers(rows * WINDOW, -2.0..2.0)),
         next_masks: (0..rows * CHOICES).map(|at| !forbidden(at)).filter(|_| discrete).collect(),
         weights: numbers(rows, 0.2..1.0),
-        ..Batch::new(ObservationSpace::Vector(WINDOW))
+        ..Minibatch::new(ObservationSpace::Vector(WINDOW))
     }
 }
 
@@ -170,7 +170,7 @@ impl Case {
     }
 
     fn windows(&self, row: usize) -> [Vec<f64>; 2] {
-        let Batch { observations, next_observations, .. } = &self.batch;
+        let Minibatch { observations, next_observations, .. } = &self.batch;
         [observations, next_observations]
             .map(|all| widened(&all.floats()[row * WINDOW..][..WINDOW]))
     }

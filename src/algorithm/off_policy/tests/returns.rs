@@ -7,7 +7,7 @@ use crate::env::Source;
 use crate::replay::Stop;
 
 /// Two samples of three steps each, corrected under a policy that gives these outputs everywhere.
-fn corrected(algorithm: &str, action: ActionSpace, outputs: &[f32], taken: [f32; 4]) -> Batch {
+fn corrected(algorithm: &str, action: ActionSpace, outputs: &[f32], taken: [f32; 4]) -> Minibatch {
     let config = Config::from_yaml(&format!("{{{algorithm}, model: {{hidden: []}}}}")).unwrap();
     let spec = Spec::new(ObservationSpace::Vector(1), action, false);
     let (model, placement) =
@@ -18,14 +18,14 @@ fn corrected(algorithm: &str, action: ActionSpace, outputs: &[f32], taken: [f32;
         let (reward, discount) = [(1.0, 0.5), (2.0, 0.25)][at % 2];
         Stop { sample: at / 2, reward, discount, action: taken[at] }
     };
-    let mut batch = Batch {
+    let mut batch = Minibatch {
         steps: vec![0; 2],
         rewards: vec![3.0; 2],
         discounts: vec![0.125; 2],
         next_observations: Observations::Floats(vec![30.0, 60.0]),
         stops: (0..4).map(stop).collect(),
         stop_observations: Observations::Floats(vec![10.0, 20.0, 40.0, 50.0]),
-        ..Batch::new(spec.observation)
+        ..Minibatch::new(spec.observation)
     };
     let mut rule = (method(&config).rule)(&config, &model).unwrap();
     rule.correct(&mut networks, &mut batch, 0.5, &mut stream(0, 0, Purpose::Replay)).unwrap();
@@ -88,8 +88,8 @@ fn each_steps_first_priority_is_its_own_error() {
     }
 
     let (mut batch, mut random) =
-        (Batch::new(plan.model.spec.observation), stream(0, 0, Purpose::Replay));
-    learner.replay.choose(500, 1.0, &mut random, &mut batch);
+        (Minibatch::new(plan.model.spec.observation), stream(0, 0, Purpose::Replay));
+    learner.replay.sample(500, 1.0, &mut random, &mut batch);
     fill(&learner.replay, &plan.config, (None, 1.0), &mut batch);
     let (mut rule, mut errors) = ((td3::METHOD.rule)(&plan.config, &plan.model).unwrap(), vec![]);
     rule.judge(&mut learner.networks, &batch, &mut random, &mut errors).unwrap();

@@ -86,7 +86,7 @@ pub(super) fn open(
 
 impl Act for OnDevice {
     fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> crate::Result<()> {
-        self.network.site.enter(|| tch::no_grad(|| self.choose(seen, starts, out)))
+        self.network.site.enter(|| tch::no_grad(|| self.sample(seen, starts, out)))
     }
 
     fn network(&mut self) -> &mut dyn Network {
@@ -126,7 +126,7 @@ impl ActorCritic for OnDevice {
 }
 
 impl OnDevice {
-    fn choose(&mut self, seen: &Observations, starts: &[bool], outputs: &mut [f32]) -> Result<()> {
+    fn sample(&mut self, seen: &Observations, starts: &[bool], outputs: &mut [f32]) -> Result<()> {
         let (rows, mut trunks) = (self.network.stage(seen)?, 0..1);
         if let Some(recording) = &mut self.recording {
             recording.states.extend(self.network.memory.as_ref().map(Tensor::shallow_clone));

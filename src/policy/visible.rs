@@ -8,13 +8,13 @@ use crate::env::{Entry, Spec};
 use crate::nn::{Architecture, Operation};
 use crate::terminal::{closest, one_line};
 
-pub(crate) struct Sight {
+pub(crate) struct Visible {
     /// Among the architecture's images and numbers.
     pub images: Vec<usize>,
     pub numbers: Vec<Range<usize>>,
 }
 
-impl Sight {
+impl Visible {
     pub fn whole(architecture: &Architecture) -> Self {
         let numbers = Some(0..architecture.numbers()).filter(|all| !all.is_empty());
         Self {
@@ -74,7 +74,7 @@ impl Sight {
 }
 
 /// Refuses `model` keys that do not fit the observation.
-pub(crate) fn check_sight(config: &Config, spec: &Spec) -> Result<()> {
+pub(crate) fn check_visible(config: &Config, spec: &Spec) -> Result<()> {
     let (model, id) = (&config.model, one_line(&config.env.id));
     for (key, names) in [("model.images", &model.images), ("model.critic_only", &model.critic_only)]
     {

@@ -10,10 +10,10 @@ use crate::nn::Columns;
 const CACHE_LINE: usize = 64;
 
 /// Samples to learn from. The target of each is `reward + discount value(next_observation)`.
-pub(crate) struct Batch {
+pub(crate) struct Minibatch {
     /// Where each is in the buffer.
     pub steps: Vec<u64>,
-    /// Windows, raw until their user normalises them.
+    /// Frame stacks, raw until their user normalises them.
     pub observations: Observations,
     pub actions: Columns,
     /// The discounted sum of up to n.
@@ -42,7 +42,7 @@ pub(crate) struct Stop {
     pub action: f32,
 }
 
-impl Batch {
+impl Minibatch {
     pub fn new(space: ObservationSpace) -> Self {
         Self {
             steps: vec![],
@@ -94,15 +94,15 @@ pub(crate) struct Returns {
     pub n_step: usize,
     pub gamma: f32,
     pub factor: f32,
-    /// Whether to fill in [`Batch::stops`].
+    /// Whether to fill in [`Minibatch::stops`].
     pub with_stops: bool,
 }
 
 impl Replay {
     /// Chooses `count` steps, with replacement. Step `i` comes with probability `P(i)`, in proportion
     /// to any priority, and has a weight in proportion to `P(i)^-beta`. There must be a step to choose.
-    pub fn choose(&mut self, count: usize, beta: f32, random: &mut Stream, batch: &mut Batch) {
-        let (oldest, Batch { steps, weights, .. }) = (self.oldest(), batch);
+    pub fn sample(&mut self, count: usize, beta: f32, random: &mut Stream, batch: &mut Minibatch) {
+        let (oldest, Minibatch { steps, weights, .. }) = (self.oldest(), batch);
         steps.clear();
         weights.clear();
         while steps.len() < count {
@@ -116,7 +116,7 @@ impl Replay {
                 }
             };
             let slot = self.slot(index);
-            match (self.ahead[slot] > 0 && self.has_its_window(index), &mut self.priorities) {
+            match (self.ahead[slot] > 0 && self.has_its_frame_stack(index), &mut self.priorities) {
                 (true, priorities) => {
                     steps.push(index);
                     weights.push(priorities.as_ref().map_or(1.0, |own| own.get(slot).powf(-beta)));
@@ -130,16 +130,16 @@ impl Replay {
     }
 
     /// Chooses each step once, in the order that they were added.
-    pub fn choose_all(&self, batch: &mut Batch) {
+    pub fn select_all(&self, batch: &mut Minibatch) {
         let all = self.oldest()..self.at.end;
         batch.steps = all.filter(|&index| self.ahead[self.slot(index)] > 0).collect();
         batch.weights = vec![1.0; batch.len()];
     }
 
-    /// The rows of the window that ends at this one, newest first. As in acting, an episode's first
+    /// The rows of the frame stack that ends at this one, newest first. As in acting, an episode's first
     /// observation fills any rest. It is short if the buffer has dropped some.
     #[inline]
-    fn window(&self, index: u64) -> impl Iterator<Item = u64> {
+    fn frame_stack(&self, index: u64) -> impl Iterator<Item = u64> {
         let mut newer = None;
         (0..self.shape.context).map_while(move |_| {
             newer = match newer.map(|newer| (newer, self.row(newer))) {
@@ -152,17 +152,17 @@ impl Replay {
     }
 
     #[inline]
-    fn has_its_window(&self, index: u64) -> bool {
-        self.window(index).count() == self.shape.context
+    fn has_its_frame_stack(&self, index: u64) -> bool {
+        self.frame_stack(index).count() == self.shape.context
     }
 
     #[inline]
-    fn append_window(&self, index: u64, frames: &mut Vec<u64>, to: &mut Observations) {
+    fn append_frame_stack(&self, index: u64, frames: &mut Vec<u64>, to: &mut Observations) {
         if self.shape.context == 1 {
             return self.shape.layout.append_observation(self.row(index), to);
         }
         frames.clear();
-        frames.extend(self.window(index));
+        frames.extend(self.frame_stack(index));
         for &frame in frames.iter().rev() {
             self.shape.layout.append_observation(self.row(frame), to);
         }
@@ -175,7 +175,7 @@ impl Replay {
     }
 
     /// Fills in the chosen steps. A return stops short at an episode's end, or at its newest step.
-    pub fn fill(&self, returns: &Returns, batch: &mut Batch) {
+    pub fn fill(&self, returns: &Returns, batch: &mut Minibatch) {
         let layout @ Layout { action, mask, .. } = &self.shape.layout;
         batch.actions.reshape(*action, batch.len());
         batch.observations.clear();
@@ -200,7 +200,7 @@ impl Replay {
                 if step > 0 && returns.with_stops {
                     let action = layout.action(row).next().unwrap_or_default();
                     batch.stops.push(Stop { sample, reward: sum, discount, action });
-                    self.append_window(last, &mut frames, &mut batch.stop_observations);
+                    self.append_frame_stack(last, &mut frames, &mut batch.stop_observations);
                     batch.stop_masks.extend(layout.mask(self.row(last)));
                 }
                 sum += discount * returns.factor * row::reward(row);
@@ -213,8 +213,8 @@ impl Replay {
             }
             batch.rewards.push(sum);
             batch.discounts.push(discount);
-            self.append_window(first, &mut frames, &mut batch.observations);
-            self.append_window(last, &mut frames, &mut batch.next_observations);
+            self.append_frame_stack(first, &mut frames, &mut batch.observations);
+            self.append_frame_stack(last, &mut frames, &mut batch.next_observations);
             if *mask > 0 {
                 batch.next_masks.extend(layout.mask(self.row(last)));
             }

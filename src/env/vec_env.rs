@@ -34,13 +34,13 @@ pub(crate) struct Request<'a> {
     pub first: usize,
     /// How many Python processes share them, at most one for each.
     pub processes: usize,
-    /// Until [`Batch::set_step`].
+    /// Until [`VecEnv::set_step`].
     pub progress: Progress,
     /// The [layout](Spec::layout) that a policy has been trained on, which observations are to have.
     pub layout: Option<&'a serde_json::Value>,
-    /// Whether [`Batch::save`] will be called.
+    /// Whether [`VecEnv::save`] will be called.
     pub training: bool,
-    /// Whether [`Batch::render`] will be called.
+    /// Whether [`VecEnv::render`] will be called.
     pub render: bool,
     /// Ends a wait for another process.
     pub halt: Halt,
@@ -283,7 +283,7 @@ impl Restored {
 }
 
 /// Environments of one kind, stepped together. Each resets by itself when its episode ends.
-pub(crate) trait Batch: Send {
+pub(crate) trait VecEnv: Send {
     fn spec(&self) -> &Spec;
 
     /// The run's step, for the episodes that begin from now on.
