@@ -12,6 +12,7 @@ use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -21,7 +22,7 @@ use crate::{Error, Result};
 pub(crate) const PREFIX: &str = "python::";
 
 /// How often to look whether the parent is still there.
-const PARENT_MILLISECONDS: i32 = 200;
+const PARENT_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 static HOST: OnceLock<Host> = OnceLock::new();
 
@@ -65,11 +66,11 @@ pub(crate) fn tell(message: Value) {
 pub(crate) fn stop_with_input() -> Result<()> {
     let parent = parent_id();
     let wait = move || {
-        let mut input = libc::pollfd { fd: libc::STDIN_FILENO, events: libc::POLLIN, revents: 0 };
+        let mut stdin = io::stdin();
         while parent_id() == parent {
-            // SAFETY: `input` is one valid entry.
-            let is_ready = unsafe { libc::poll(&mut input, 1, PARENT_MILLISECONDS) } > 0;
-            if is_ready && !io::stdin().read(&mut [0; 256]).is_ok_and(|count| count > 0) {
+            let polled = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&PARENT_INTERVAL));
+            let is_ready = polled.is_ok_and(|ready| ready > 0);
+            if is_ready && !stdin.read(&mut [0; 256]).is_ok_and(|count| count > 0) {
                 break;
             }
         }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -64,12 +63,13 @@ impl Appender {
         cfg_select! {
             target_os = "macos" => {{
                 use std::os::unix::ffi::OsStrExt;
-                let mut name = [0u8; libc::PATH_MAX as usize];
-                // SAFETY: F_GETPATH writes at most PATH_MAX bytes, or none if it fails.
-                unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_GETPATH, name.as_mut_ptr()) };
-                Some(std::ffi::OsStr::from_bytes(name.split(|&byte| byte == 0).next()?).into())
+                let name = rustix::fs::getpath(&self.file).ok()?;
+                Some(std::ffi::OsStr::from_bytes(name.as_bytes()).into())
             }}
-            _ => std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok(),
+            _ => {{
+                use std::os::fd::AsRawFd;
+                std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok()
+            }}
         }
     }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use rustix::process::{Pid, test_kill_process};
 use tempfile::NamedTempFile;
 
 use super::folder_of;
@@ -28,8 +29,8 @@ pub(super) fn draft_in(folder: &Path, mode: u32) -> io::Result<NamedTempFile> {
 /// Deletes the drafts in `folder` that no other process is still writing. This one must have none.
 pub(crate) fn remove_dead_drafts(folder: &Path) {
     let is_another = |pid: i32| {
-        // SAFETY: signal 0 only asks whether the process exists.
-        let exists = pid > 0 && unsafe { libc::kill(pid, 0) } == 0;
+        let exists =
+            pid > 0 && Pid::from_raw(pid).is_some_and(|pid| test_kill_process(pid).is_ok());
         exists && pid.cast_unsigned() != std::process::id()
     };
     for entry in folder.read_dir().into_iter().flatten().flatten() {

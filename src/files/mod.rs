@@ -24,7 +24,6 @@ mod replace;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -108,8 +107,7 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 pub(crate) fn uncache(path: &Path) {
     #[cfg(target_os = "linux")]
     if let Ok(file) = File::open(path) {
-        // SAFETY: the descriptor is open for as long as `file` lives.
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+        let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
     }
 }
 
@@ -124,8 +122,7 @@ pub(crate) fn flush(file: &File) -> io::Result<()> {
         Err(error) if is_unsupported(&error) => {}
         flushed => return flushed,
     }
-    // SAFETY: the descriptor is open for as long as `file` is borrowed.
-    let failure = (unsafe { libc::fsync(file.as_raw_fd()) } != 0).then(io::Error::last_os_error);
+    let failure = rustix::fs::fsync(file).err().map(io::Error::from);
     failure.filter(|error| !is_unsupported(error)).map_or(Ok(()), Err)
 }
 

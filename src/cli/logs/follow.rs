@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use unicode_width::UnicodeWidthStr;
 
 use crate::Result;
@@ -26,10 +27,10 @@ pub(super) fn events(log: &mut Log, mut visit: impl FnMut(&Event) -> Result<()>)
 /// Waits, and says whether stdout is still open: `--follow | head` has to end.
 fn wait_with_reader(time: Duration) -> bool {
     std::thread::sleep(time);
-    let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: libc::POLLOUT, revents: 0 };
-    // SAFETY: the pointer is to one live `pollfd`, as the count says.
-    unsafe { libc::poll(&mut stdout, 1, 0) };
-    stdout.revents & (libc::POLLERR | libc::POLLHUP) == 0
+    let stdout = std::io::stdout();
+    let mut polled = [PollFd::new(&stdout, PollFlags::OUT)];
+    let _ = poll(&mut polled, Some(&Timespec::default()));
+    !polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
 /// An event's keys, each with its value.

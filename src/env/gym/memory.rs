@@ -10,13 +10,8 @@ use serde::Deserialize;
 /// A file with no name, so that nothing is left behind however the processes end.
 pub(super) fn anonymous_file() -> io::Result<File> {
     #[cfg(target_os = "linux")]
-    {
-        // SAFETY: the name is a C string.
-        let descriptor = unsafe { libc::memfd_create(c"rlkit".as_ptr(), libc::MFD_CLOEXEC) };
-        if descriptor >= 0 {
-            // SAFETY: the descriptor is new, and nothing else owns it.
-            return Ok(unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) });
-        }
+    if let Ok(descriptor) = rustix::fs::memfd_create(c"rlkit", rustix::fs::MemfdFlags::CLOEXEC) {
+        return Ok(descriptor.into());
     }
     tempfile::tempfile()
 }

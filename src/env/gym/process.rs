@@ -4,13 +4,16 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::memory::anonymous_file;
 use crate::python::{ignore_stop_signals, isolated};
@@ -38,8 +41,8 @@ const LEAVING_TIME: Duration = Duration::from_secs(3);
 pub(super) struct Process {
     python: Child,
     watchdog: Child,
-    /// What `kill` takes to reach Python and, unless it is attached, all that it has started.
-    target: libc::pid_t,
+    /// The process group of Python and all that it has started. An attached Python has none.
+    group: Option<Pid>,
     /// Where Python's faulthandler writes.
     stacks: File,
 }
@@ -54,11 +57,12 @@ impl Process {
         render: bool,
     ) -> io::Result<Self> {
         let stacks = anonymous_file()?;
-        let descriptors = [socket.as_raw_fd(), memory.as_raw_fd(), stacks.as_raw_fd()];
+        let descriptors: [OwnedFd; 3] =
+            [socket.into(), memory.try_clone()?.into(), stacks.try_clone()?.into()];
         let mut command = Command::new(interpreter);
         command
             .args(["-u", "-c", &isolated(BOOT)])
-            .args(descriptors.map(|number| number.to_string()));
+            .args(descriptors.iter().map(|descriptor| descriptor.as_raw_fd().to_string()));
         // stdout is for results, so what an environment prints goes to stderr.
         command.stdout(io::stderr().as_fd().try_clone_to_owned()?);
         let is_set = |name| std::env::var_os(name).is_some();
@@ -70,16 +74,16 @@ impl Process {
             ignore_stop_signals(command.stdin(Stdio::null()));
         }
         let inherit = move || {
-            // SAFETY: this only clears close-on-exec, on descriptors that outlive the spawn.
-            let failed =
-                descriptors.iter().any(|&n| unsafe { libc::fcntl(n, libc::F_SETFD, 0) } < 0);
-            if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+            descriptors
+                .iter()
+                .try_for_each(|descriptor| Ok(fcntl_setfd(descriptor, FdFlags::empty())?))
         };
         // SAFETY: the closure only calls `fcntl`, which is safe between fork and exec.
         let mut python = unsafe { command.pre_exec(inherit) }.spawn()?;
 
-        let pid = python.id() as libc::pid_t;
-        let target = if attached { pid } else { -pid };
+        let pid = Pid::from_child(&python);
+        let group = (!attached).then_some(pid);
+        let target = if attached { pid.as_raw_pid() } else { -pid.as_raw_pid() };
         let watchdog = ignore_stop_signals(&mut Command::new("/bin/sh"))
             .args(["-c", WATCHDOG, &target.to_string()])
             .stdin(Stdio::piped())
@@ -87,7 +91,7 @@ impl Process {
             .stderr(Stdio::null())
             .spawn()
             .inspect_err(|_| drop(python.kill().and_then(|()| python.wait())))?;
-        Ok(Self { python, watchdog, target, stacks })
+        Ok(Self { python, watchdog, group, stacks })
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -110,8 +114,7 @@ impl Process {
 
     /// Ends a Python that hangs, and says in which function.
     pub fn interrupt(&mut self) -> String {
-        // SAFETY: `kill` takes plain numbers, and the child has not been reaped.
-        unsafe { libc::kill(self.python.id() as libc::pid_t, libc::SIGUSR2) };
+        let _ = kill_process(Pid::from_child(&self.python), Signal::USR2);
         let began = Instant::now();
         while self.stacks.metadata().is_ok_and(|file| file.len() == 0)
             && began.elapsed() < LEAVING_TIME
@@ -155,9 +158,8 @@ impl Process {
         if self.watchdog.stdin.is_none() {
             return;
         }
-        if self.target < 0 {
-            // SAFETY: `kill` takes plain numbers, and the group is the one made for Python.
-            unsafe { libc::kill(self.target, libc::SIGKILL) };
+        if let Some(group) = self.group {
+            let _ = kill_process_group(group, Signal::KILL);
         }
         for child in [&mut self.watchdog, &mut self.python] {
             let _ = child.kill();

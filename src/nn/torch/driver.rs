@@ -1,7 +1,9 @@
 //! What the NVIDIA driver says of itself and its cards. libtorch only counts them, and gives zero
 //! whatever is wrong.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
+
+use libloading::os::unix::Library;
 
 use super::library::load;
 
@@ -22,11 +24,9 @@ macro_rules! call {
     ($driver:expr, $name:literal($($argument:expr => $type:ty),*)) => {{
         type Function = unsafe extern "C" fn($($type),*) -> c_int;
         // SAFETY: each use spells out the function's signature in cuda.h, and passes pointers to
-        // as much room as it asks for. A missing function becomes None.
+        // as much room as it asks for.
         let code = unsafe {
-            let symbol = libc::dlsym($driver, $name.as_ptr());
-            std::mem::transmute::<*mut c_void, Option<Function>>(symbol)
-                .map_or(-1, |function| function($($argument),*))
+            $driver.get::<Function>($name).map_or(-1, |function| function($($argument),*))
         };
         if code == 0 { Ok(()) } else { Err(code) }
     }};
@@ -55,9 +55,9 @@ pub(super) fn cards(cuda: i64) -> Result<Vec<Card>, String> {
         .and_then(|()| call!(driver, c"cuDeviceGetCount"(&mut count => *mut c_int)));
     match counted {
         Ok(()) if count > 0 => (0..count)
-            .map(|index| card(driver, index))
+            .map(|index| card(&driver, index))
             .collect::<Result<_, _>>()
-            .map_err(|code| failure(driver, code)),
+            .map_err(|code| failure(&driver, code)),
         Ok(()) | Err(NO_DEVICE) => Err(match std::env::var("CUDA_VISIBLE_DEVICES") {
             Ok(visible) => {
                 format!("the NVIDIA driver shows no GPU (CUDA_VISIBLE_DEVICES is `{visible}`)")
@@ -67,7 +67,7 @@ pub(super) fn cards(cuda: i64) -> Result<Vec<Card>, String> {
         Err(STUB_LIBRARY) => Err("there is no NVIDIA driver, only the CUDA toolkit's stub of one \
                                   (is its `stubs` folder on LD_LIBRARY_PATH?)"
             .into()),
-        Err(code) => Err(failure(driver, code)),
+        Err(code) => Err(failure(&driver, code)),
     }
 }
 
@@ -75,7 +75,7 @@ pub(super) fn cuda_name(version: i64) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
-fn card(driver: *mut c_void, index: c_int) -> Result<Card, c_int> {
+fn card(driver: &Library, index: c_int) -> Result<Card, c_int> {
     let (mut device, mut name) = (0, [0u8; 256]);
     call!(driver, c"cuDeviceGet"(&mut device => *mut c_int, index => c_int))?;
     let attribute = |which| {
@@ -91,7 +91,7 @@ fn card(driver: *mut c_void, index: c_int) -> Result<Card, c_int> {
     })
 }
 
-fn failure(driver: *mut c_void, code: c_int) -> String {
+fn failure(driver: &Library, code: c_int) -> String {
     let mut text = c"no explanation".as_ptr();
     let known = call!(driver, c"cuGetErrorString"(code => c_int, &mut text => *mut *const c_char));
     // SAFETY: on success the driver has pointed it to a C string that lasts.

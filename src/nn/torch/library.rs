@@ -1,11 +1,14 @@
 //! libtorch as a whole: its threads, its CUDA half, and the GPUs that it can reach.
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString, OsStr, c_void};
+use std::error::Error as _;
+use std::ffi::{CStr, OsStr, c_void};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Once, OnceLock};
 
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use tch::{Kind, Tensor};
 
 use super::driver::{self, Card, cuda_name};
@@ -92,11 +95,11 @@ pub(crate) fn survey() -> &'static TorchSurvey {
 
 /// The folder that libtorch was loaded from, which need not be the one that it was built in.
 fn libraries() -> Option<PathBuf> {
-    // SAFETY: `Dl_info` is plain data, and on success its file name is a C string.
+    // SAFETY: the symbol is only used as an address. `Dl_info` is plain data, and on success its
+    // file name is a C string.
     let file = unsafe {
-        let (symbol, mut info) =
-            (c"_ZN2at15get_num_threadsEv", std::mem::zeroed::<libc::Dl_info>());
-        let address = libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr());
+        let address = *Library::this().get::<*mut c_void>(c"_ZN2at15get_num_threadsEv").ok()?;
+        let mut info = std::mem::zeroed::<libc::Dl_info>();
         (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
     };
     Path::new(OsStr::from_bytes(file.to_bytes())).parent().map(PathBuf::from)
@@ -111,11 +114,36 @@ fn link_cuda(libraries: &Path) -> Result<(), String> {
         return Err(format!("this PyTorch is a CPU-only wheel; {REMEDY}"));
     }
     preload_from_wheels(&libraries.join("../../nvidia"));
-    load(library).map_err(|cause| {
+    let library = load(library).map_err(|cause| {
         format!("this PyTorch is CPU-only, since part of CUDA is missing ({cause}); {REMEDY}")
     })?;
-    let in_time = tch::utils::has_cudart().then_some(());
-    in_time.ok_or("libtorch had already started without CUDA in this process".into())
+    if !tch::utils::has_cudart() {
+        return Err("libtorch had already started without CUDA in this process".into());
+    }
+    make_cudnn_deterministic(&library).map_err(|error| {
+        format!(
+            "this PyTorch lacks the function that makes cuDNN deterministic, so runs on a GPU \
+             would not be reproducible ({})",
+            loader_message(&error)
+        )
+    })
+}
+
+/// Does what `torch.backends.cudnn.deterministic = True` does, for which tch has no binding. The
+/// functions are libtorch_cpu's, and are found because `libtorch_cuda` depends on it.
+fn make_cudnn_deterministic(libtorch_cuda: &Library) -> Result<(), libloading::Error> {
+    type GlobalContext = unsafe extern "C" fn() -> *mut c_void;
+    type SetFlag = unsafe extern "C" fn(*mut c_void, bool);
+    // SAFETY: these are `Context& at::globalContext()` and
+    // `void at::Context::setDeterministicCuDNN(bool)` of ATen/Context.h. The C++ ABI passes a
+    // reference as a pointer, and `this` as the first argument. The context is a static.
+    unsafe {
+        let global_context = libtorch_cuda.get::<GlobalContext>(c"_ZN2at13globalContextEv")?;
+        let set_deterministic =
+            libtorch_cuda.get::<SetFlag>(c"_ZN2at7Context21setDeterministicCuDNNEb")?;
+        set_deterministic(global_context(), true);
+    }
+    Ok(())
 }
 
 /// Does what `import torch` does. NVIDIA's wheels look for these by name alone, and would find none,
@@ -132,16 +160,16 @@ fn preload_from_wheels(nvidia: &Path) {
     }
 }
 
-pub(super) fn load(library: impl AsRef<OsStr>) -> Result<*mut c_void, String> {
-    let name = CString::new(library.as_ref().as_bytes()).map_err(|error| error.to_string())?;
-    // SAFETY: the name is a C string, and `dlerror` has a message after a failed `dlopen`.
-    unsafe {
-        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL);
-        match handle.is_null() {
-            true => Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into()),
-            false => Ok(handle),
-        }
-    }
+/// Loads a library for the life of the process.
+pub(super) fn load(library: impl AsRef<OsStr>) -> Result<ManuallyDrop<Library>, String> {
+    // SAFETY: the initialisers of PyTorch's and NVIDIA's libraries ask nothing of whoever loads them.
+    let loaded = unsafe { Library::open(Some(library.as_ref()), RTLD_LAZY | RTLD_GLOBAL) };
+    loaded.map(ManuallyDrop::new).map_err(|error| loader_message(&error))
+}
+
+/// The error itself only says which call failed. Its source has the text of `dlerror`.
+fn loader_message(error: &libloading::Error) -> String {
+    error.source().unwrap_or(error).to_string()
 }
 
 /// At least one card, or why there is none.

@@ -1,11 +1,12 @@
 //! The Python process through which the driver reaches Ray, and the frames that it speaks.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 
 use crate::python::{Interpreter, ignore_stop_signals, isolated};
@@ -118,10 +119,8 @@ impl Relay {
 
     /// Whether a frame has begun to arrive.
     pub fn has_news(&self) -> bool {
-        let mut socket =
-            libc::pollfd { fd: self.socket.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        // SAFETY: it is one valid `pollfd`.
-        unsafe { libc::poll(&mut socket, 1, 0) > 0 }
+        let socket = PollFd::new(&self.socket, PollFlags::IN);
+        poll(&mut [socket], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 
     pub fn receive(&mut self) -> Result<Frame> {
