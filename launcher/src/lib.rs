@@ -4,6 +4,7 @@
 //! that scripts/build-torch makes is this launcher, which is linked to nothing, with rlkit inside it
 //! as a shared library (program.rs). Both run in one process, so rlkit can still start itself.
 
+mod cuda;
 #[path = "../../src/python/interpreter.rs"]
 mod interpreter;
 #[cfg(target_os = "linux")]
