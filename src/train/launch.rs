@@ -36,7 +36,8 @@ pub(super) fn prepare(options: &Options, mut config: Config) -> Result<Started> 
 pub(super) fn launch(
     options: &Options,
     Started { algorithm, plan, pool, warnings }: Started,
-    (state, logged_evaluation): (State, Option<u64>),
+    state: State,
+    logged_evaluation: Option<u64>,
     open_log: impl FnOnce() -> Result<Logger>,
 ) -> Result<Summary> {
     let listener = options.signals.then(Listener::start);

@@ -12,7 +12,6 @@ pub(crate) mod parent;
 mod progress;
 mod requeue;
 mod resume;
-mod resume_checks;
 pub(crate) mod signals;
 mod start;
 mod state;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::resume_checks::describe;
+use super::resume::checks::describe;
 use crate::config::{Config, Difference, Keys};
 use crate::policy::check_fit;
 use crate::run::checkpoint::Checkpoint;

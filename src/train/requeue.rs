@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::lineage::{has_other_code, logged_config};
 use super::parent::shaping_keys;
+use super::resume::checks::{describe, may_change};
 use super::resume::resume;
-use super::resume_checks::{describe, may_change};
 use super::{Options, Summary};
 use crate::config::{Config, Defaults, Difference, Draft, presets};
 use crate::run::checkpoint::Checkpoints;

@@ -73,7 +73,7 @@ pub(super) fn fresh(
     let state = State::initial(&mut *started.algorithm, parent.map(|parent| parent.checkpoint))?;
     let beaten =
         || Error::input("another process has just started this run, and is still running it");
-    launch(options, started, (state, None), || log.start_if_new()?.ok_or_else(beaten))
+    launch(options, started, state, None, || log.start_if_new()?.ok_or_else(beaten))
 }
 
 /// A rerun starts from what the `earlier` run started from, whatever has become of its parent since.

@@ -12,12 +12,12 @@ use crate::{Error, Result, algorithm, run, secret};
 /// The keys that may be edited in a log, since no checkpoint depends on them.
 const LABELS: [&str; 4] = ["name", "log.curve", "log.tensorboard", "log.env_vars"];
 
-pub(super) fn describe(difference: &Difference) -> String {
+pub(in crate::train) fn describe(difference: &Difference) -> String {
     let (key, [before, after]) = difference.shown();
     format!("`{key}` from {before} to {after}")
 }
 
-pub(super) fn may_change(logged: &Config, wanted: &Config, change: &Difference) -> bool {
+pub(in crate::train) fn may_change(logged: &Config, wanted: &Config, change: &Difference) -> bool {
     let key = change.key.as_str();
     let Definition { changeable, shaping, .. } = algorithm::of(logged);
     let is_own = changeable.iter().any(|own| key.starts_with(own)) && !shaping.contains(&key);
