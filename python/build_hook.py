@@ -34,9 +34,9 @@ def build(root: str) -> tuple[str, str]:
     command.append("--message-format=json-render-diagnostics")
     output = subprocess.run(command, cwd=root, stdout=subprocess.PIPE, check=True).stdout
     built = {
-        (*own["target"]["kind"], own["target"]["name"]): own["filenames"][0]
-        for own in map(json.loads, output.splitlines())
-        if own["reason"] == "compiler-artifact" and not own["profile"]["test"]
+        (*message["target"]["kind"], message["target"]["name"]): message["filenames"][0]
+        for message in map(json.loads, output.splitlines())
+        if message["reason"] == "compiler-artifact" and not message["profile"]["test"]
     }
     return built["bin", "rlkit"], built["cdylib", "rlkit_python"]
 

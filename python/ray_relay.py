@@ -49,16 +49,16 @@ class Host:
         program = self.folder / ".rlkit"
         program.write_bytes(binary)
         program.chmod(0o700)
-        ours, theirs = socket.socketpair()
-        with theirs:
+        relay_end, worker_end = socket.socketpair()
+        with worker_end:
             self.child = subprocess.Popen(
                 [program, "ray-worker"],
-                stdin=theirs.fileno(),
+                stdin=worker_end.fileno(),
                 cwd=self.folder,
                 env={**os.environ, "RLKIT_PYTHON": sys.executable},
             )
         program.unlink()
-        self.socket, self.stream = ours, ours.makefile("rb")
+        self.socket, self.stream = relay_end, relay_end.makefile("rb")
 
     def exchange(self, payload: bytes) -> bytes:
         self.socket.sendall(struct.pack(HEADER, SEND, 0, len(payload)) + payload)

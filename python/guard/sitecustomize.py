@@ -248,7 +248,7 @@ def guard_subprocess(subprocess: Any) -> None:
         folders = os.fsdecode(env.get(key, "")).split(os.pathsep)
         if len(arguments) < 12:
             folders = (
-                [HERE, *(own for own in folders if own not in ("", HERE))]
+                [HERE, *(folder for folder in folders if folder not in ("", HERE))]
                 if folders[0] != HERE
                 else folders
             )
@@ -290,14 +290,14 @@ class AfterImport:
 def run_hidden_sitecustomize() -> None:
     """Steps out of the way of the `sitecustomize` that would have run without the guard."""
     sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != HERE]
-    own = sys.modules.pop("sitecustomize")
+    this_module = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
     except ImportError as error:
         if error.name != "sitecustomize":
             raise
     finally:
-        sys.modules.setdefault("sitecustomize", own)
+        sys.modules.setdefault("sitecustomize", this_module)
 
 
 sys.addaudithook(audit)

@@ -126,7 +126,7 @@ class Capture(Packer):
         ):
             self.check_text(value, route)
         if kind in (list, tuple) and any(
-            type(own) is str and own[:2] == "--" for own in value[:200]
+            type(argument) is str and argument[:2] == "--" for argument in value[:200]
         ):
             self.check_text(" ".join(map(str, value[:200])), route)
         if kind in SCALARS or kind in (tuple, frozenset) or isinstance(value, np.generic):
@@ -265,7 +265,7 @@ class Capture(Packer):
         is_imported = name != "__main__" and getattr(module, "__dict__", None) is scope
         path = source_of(module) if getattr(module, "__dict__", None) is scope else None
         file = SOURCE if is_home else short_name(path, name, []) if path else "module.py"
-        if any(own.get("file") == file for own in self.objects):
+        if any(described.get("file") == file for described in self.objects):
             file = f"{len(self.objects)}/{file}"
         return {"name": name, "file": file, "is_imported": is_imported, "attributes": attributes}
 
@@ -312,7 +312,11 @@ class Capture(Packer):
             raise Unstorable((name,), f"is made by {metaclass.__name__}, and cannot be made again")
         is_whole = id(kind) in self.reads.whole
         _, read = self.reads.parts.get(id(kind), (None, set()))
-        wanted = {key: own for key, own in attributes_of(kind).items() if is_whole or key in read}
+        wanted = {
+            key: attribute
+            for key, attribute in attributes_of(kind).items()
+            if is_whole or key in read
+        }
         methods = {
             key: wanted.pop(key) for key in list(wanted) if isinstance(wanted[key], FunctionType)
         }
@@ -324,12 +328,12 @@ class Capture(Packer):
             "name": kind.__name__,
             "qualname": name,
             "bases": self.each(
-                [own for own in kind.__bases__ if own is not typing.Generic], (name,)
+                [base for base in kind.__bases__ if base is not typing.Generic], (name,)
             ),
             "metaclass": self.value(metaclass, (name,)),
-            "members": self.members(name, {key: own.value for key, own in members.items()}),
+            "members": self.members(name, {key: member.value for key, member in members.items()}),
             "of_members": {
-                key: self.members(name, attributes_of(own)) for key, own in members.items()
+                key: self.members(name, attributes_of(member)) for key, member in members.items()
             },
             "tuple": fields and self.members(name, {"field_names": fields, "defaults": defaults}),
             "dataclass": options and self.members(name, options),
@@ -360,7 +364,9 @@ class Capture(Packer):
                 listings[file].add_class(
                     found, scope or {}, functools.partial(is_packed, names, nodes)
                 )
-        for thing, route, facts in sorted(functions, key=lambda own: bool(own[2]["cells"])):
+        for thing, route, facts in sorted(
+            functions, key=lambda function: bool(function[2]["cells"])
+        ):
             name = str(route[-1]).rpartition(".")[2]
             name = name if name.isidentifier() and not keyword.iskeyword(name) else "function"
             file = self.objects[facts["module"]]["file"]
@@ -385,7 +391,7 @@ def is_packed(names: set[str], functions: set[Any], statement: ast.stmt) -> bool
     """Whether a class's statement gives one of these attributes or functions."""
     if isinstance(statement, (ast.Assign, ast.AnnAssign)):
         targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-        return all(isinstance(own, ast.Name) and own.id in names for own in targets)
+        return all(isinstance(target, ast.Name) and target.id in names for target in targets)
     return statement in functions
 
 
@@ -396,7 +402,7 @@ def has_own_methods(kind: type) -> bool:
 
 def exporter_of(name: str, value: Any) -> tuple[str, str] | None:
     """The library that `value` was likely imported from, and its name there."""
-    name = own if isinstance(own := getattr(value, "__name__", None), str) else name
+    name = given_name if isinstance(given_name := getattr(value, "__name__", None), str) else name
     modules = sorted(sys.modules.copy().items(), key=lambda item: len(item[0]))
-    has_it = (key for key, own in modules if getattr(own, "__dict__", {}).get(name) is value)
+    has_it = (key for key, module in modules if getattr(module, "__dict__", {}).get(name) is value)
     return next(((key, name) for key in has_it if not is_users_code(sys.modules[key])), None)

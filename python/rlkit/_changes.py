@@ -103,7 +103,7 @@ def import_anew(modules: list[ModuleType], count: int) -> bool:
     for module in modules:
         if not is_known(module):
             FRESH[module.__name__] = module.__spec__, []
-    if names := [own.__name__ for own in modules if len(FRESH[own.__name__][1]) < count]:
+    if names := [module.__name__ for module in modules if len(FRESH[module.__name__][1]) < count]:
         request = json.dumps({"path": [os.getcwd(), *map(str, sys.path)], "modules": names})
         code = f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); import {__name__} as m; m.probe()"
         done = subprocess.run(
@@ -145,7 +145,7 @@ class Reach:
                 for code in with_inner(thing.__code__):
                     self.names |= {
                         *code.co_names,
-                        *(own for own in code.co_consts if type(own) is str),
+                        *(constant for constant in code.co_consts if type(constant) is str),
                     }
             elif isinstance(thing, type):
                 self.add_module(thing.__module__)
@@ -169,7 +169,8 @@ class Reach:
             for node, parent in Body(function, found).parents.items() if found else ():
                 if name in (getattr(node, "id", None), getattr(node, "attr", None)):
                     is_stored = any(
-                        isinstance(getattr(own, "ctx", 0), ast.Store) for own in (node, parent)
+                        isinstance(getattr(syntax, "ctx", 0), ast.Store)
+                        for syntax in (node, parent)
                     )
                     if is_stored or getattr(parent, "attr", None) in GROWERS:
                         return True
@@ -180,7 +181,7 @@ def find_changes(creators: list[Any], is_imported: Callable[[str], bool]) -> lis
     """In the modules that these classes or functions need, and that are `is_imported` by name."""
     reach = Reach(creators, is_imported)
     modules = list(reach.modules.values())
-    unknown = {own.__name__ for own in modules if not is_known(own)}
+    unknown = {module.__name__ for module in modules if not is_known(module)}
     if "_RLKIT_PROBE" in os.environ or not import_anew(modules, 1):
         return []
     changes = []
@@ -192,8 +193,8 @@ def find_changes(creators: list[Any], is_imported: Callable[[str], bool]) -> lis
             for name in sorted(names - vars(owner).keys() if is_met else ()):
                 if name in reach.names:
                     changes.append(Change(f"{label}.{name}", owner, name, ()))
-            for key, (own, name, digest) in reach.found.items():
-                if own is not owner or (fresh := first.get(key)) == digest:
+            for key, (holder, name, digest) in reach.found.items():
+                if holder is not owner or (fresh := first.get(key)) == digest:
                     continue
                 value = vars(owner)[name]
                 # A submodule appears once it is imported, and a cache once the environment has run.

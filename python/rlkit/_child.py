@@ -22,7 +22,7 @@ import numpy as np
 
 from . import _native
 from ._binary import find_binary
-from ._bridge.snapshot import is_own
+from ._bridge.snapshot import is_user_code
 from ._native import Error
 from ._plain import to_json
 from ._screen import Screen
@@ -35,9 +35,11 @@ OnProgress = Callable[[dict[str, Any]], object]
 TICK, ECHO = 0.05, 0.2
 
 
-def own_folders() -> list[str]:
+def user_code_folders() -> list[str]:
     folders = (Path(entry).absolute() for entry in sys.path)
-    return [str(own) for own in folders if own.is_dir() and is_own(own / "module.py")]
+    return [
+        str(folder) for folder in folders if folder.is_dir() and is_user_code(folder / "module.py")
+    ]
 
 
 class Child:
@@ -52,7 +54,7 @@ class Child:
         self.command = [find_binary(), *words, "--json", "--hosted", "--", *operands]
         self.on_progress, self.screen = on_progress, Screen()
         self.greeting = {
-            "folders": own_folders(),
+            "folders": user_code_folders(),
             "environments": environments or {},
             "draws": self.screen.can_draw,
             "quiet": quiet,

@@ -34,7 +34,7 @@ def is_shown(value: Any, depth: int = 0) -> bool:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = [getattr(value, field.name) for field in dataclasses.fields(value)]
     if isinstance(value, (list, tuple)):
-        return depth < 3 and len(value) <= 20 and all(is_shown(own, depth + 1) for own in value)
+        return depth < 3 and len(value) <= 20 and all(is_shown(item, depth + 1) for item in value)
     return value is None or isinstance(value, (int, float, np.number, enum.Enum))
 
 
@@ -56,12 +56,14 @@ def describe(
     for change in changes:
         given[change.label] = change.value[0] if change.value else "<deleted>"
     try:
-        digests = [prints.digest(own, "env") for own in creators] + [prints.digest(given)]
+        digests = [prints.digest(maker, "env") for maker in creators] + [prints.digest(given)]
     except (Unstorable, RecursionError) as error:
         raise Error(f"cannot tell this environment from others: {error}") from None
     for creator in creators:
         if isinstance(creator, functools.partial):
-            given |= creator.keywords | {f"_{at}": own for at, own in enumerate(creator.args)}
+            given |= creator.keywords | {
+                f"_{at}": argument for at, argument in enumerate(creator.args)
+            }
         elif creator is not innermost(creator):
             given |= getattr(creator, "__dict__", {})
     listing, texts = list_code(prints)
@@ -79,7 +81,7 @@ def list_code(prints: Fingerprints) -> tuple[Listing, dict[str, str]]:
     listing, texts = Listing(), {}
     # Classes come first, since their methods are in them; and each comes after those that it needs.
     met = list(reversed(prints.met.items()))
-    for thing, name in sorted(met, key=lambda own: not isinstance(own[0], type)):
+    for thing, name in sorted(met, key=lambda pair: not isinstance(pair[0], type)):
         if isinstance(thing, ModuleType):
             continue
         module = getattr(thing, "__globals__", {}).get("__name__", thing.__module__)

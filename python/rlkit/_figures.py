@@ -79,7 +79,7 @@ def packplot(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             call = unstorable
         except Exception as error:  # noqa: BLE001 - looking into an object may run any code of its own
             call = Unstorable((name,), f"cannot be packed: {error!r}")
-        pictures = [Picture(own) for own in places(path)]
+        pictures = [Picture(place) for place in places(path)]
         was_drawn_onto = watch_pyplot()
         result = function(*positional, **named)
         saved = next((picture for picture in pictures if picture.has_changed()), None)
@@ -212,7 +212,9 @@ class Call:
         self.packer.describe_objects()
         self.sources, plan["objects"] = self.packer.sources(), self.packer.objects
         self.json[GLOBALS], plan["objects"][0]["attributes"] = plan["objects"][0]["attributes"], {}
-        plan["calls"] += [self.packer.value(own, ("colours",)) for own in named_colours(self.text)]
+        plan["calls"] += [
+            self.packer.value(colour, ("colours",)) for colour in named_colours(self.text)
+        ]
         self.random = random_states()
 
     def text(self) -> str:

@@ -107,7 +107,9 @@ class Fingerprints(Packer):
                 names = (name for name in global_names(thing.__code__) if name[:2] != "__")
                 named |= {name: scope[name] for name in names if name in scope}
         elif isinstance(thing, type):
-            members = {key: own.value for key, own in getattr(thing, "__members__", {}).items()}
+            members = {
+                key: member.value for key, member in getattr(thing, "__members__", {}).items()
+            }
             fields = [vars(thing).get(key) for key in ("_fields", "_field_defaults")]
             rest = [thing.__name__, thing.__bases__, members, dataclass_options(thing), fields]
         self.values += [(name, value, thing) for name, value in named.items()]
@@ -124,8 +126,8 @@ class Fingerprints(Packer):
         if is_of(value, "gymnasium", "Space"):
             # It fills these in when it is first asked for them.
             state = {
-                key: own
-                for key, own in vars(value).items()
+                key: attribute
+                for key, attribute in vars(value).items()
                 if not key.endswith(("_repr", "np_random"))
             }
             return [type(value).__name__, self.value(state, route)]
@@ -136,7 +138,7 @@ class Fingerprints(Packer):
             parts = (
                 [parts]
                 if isinstance(parts, str)
-                else [*parts[:3], *(list(own or ()) for own in parts[3:5])]
+                else [*parts[:3], *(list(items or ()) for items in parts[3:5])]
             )
         except Exception:  # noqa: BLE001 - the pickle that is sent has its own way, or says why not
             parts = []

@@ -18,8 +18,12 @@ PACKS = "_rlkit_packs"
 
 def lines_of(text: str, node: Any, start: int, margin: str = "") -> str:
     """From line `start` to the node's end, moved to `margin`. Text in a string stays where it is."""
-    strings = (own for own in ast.walk(node) if isinstance(own, (ast.Constant, ast.JoinedStr)))
-    fixed = {line + 1 for own in strings for line in range(own.lineno, own.end_lineno or 0)}
+    strings = (
+        literal for literal in ast.walk(node) if isinstance(literal, (ast.Constant, ast.JoinedStr))
+    )
+    fixed = {
+        line + 1 for literal in strings for line in range(literal.lineno, literal.end_lineno or 0)
+    }
     lines = text.split("\n")
     old = lines[node.lineno - 1][: node.col_offset]
 
@@ -70,8 +74,8 @@ class Listing:
             return self.add(f"{name} = ({text})" if "\n" in text else f"{name} = {text}", scope)
         start = node.lineno
         for decorator in reversed(node.decorator_list):
-            is_ours = ast.unparse(decorator).rpartition(".")[2] == "packplot"
-            if is_ours or getattr(resolve(decorator, scope), PACKS, False):
+            is_packplot = ast.unparse(decorator).rpartition(".")[2] == "packplot"
+            if is_packplot or getattr(resolve(decorator, scope), PACKS, False):
                 break
             start = decorator.lineno
         self.add(lines_of(found.text, node, start), scope)

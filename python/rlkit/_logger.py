@@ -17,7 +17,7 @@ from types import SimpleNamespace, TracebackType
 from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from . import _native
-from ._bridge.snapshot import is_own, snapshot
+from ._bridge.snapshot import is_user_code, snapshot
 from ._native import Error
 from ._plain import plain, to_json
 from ._program import Program
@@ -192,7 +192,7 @@ def script_snapshot() -> dict[str, Any]:
     code = snapshot(set(), [os.getcwd(), str(script.absolute().parent)])
     # Under a profiler or a debugger, it is no module.
     is_listed = any(Path(name).name == script.name for name in code["files"])
-    if not is_listed and is_own(script.absolute()) and script.is_file():
+    if not is_listed and is_user_code(script.absolute()) and script.is_file():
         code["files"][script.name] = script.read_text("utf-8", "replace")
         code["paths"][script.name] = str(script.resolve())
     code["files"] |= text_without_file()

@@ -75,14 +75,14 @@ def is_special(name: str) -> bool:
 
 def attributes_of(owner: Any) -> dict[str, Any]:
     """Those of a module, function, class or enum member that Python does not make by itself."""
-    own = dict(vars(owner))
+    namespace = dict(vars(owner))
     if isinstance(owner, FunctionType):
         parts = ("__defaults__", "__kwdefaults__", "__doc__")
-        return own | {name: getattr(owner, name) for name in parts if getattr(owner, name)}
+        return namespace | {name: getattr(owner, name) for name in parts if getattr(owner, name)}
     if not isinstance(owner, type):
-        return {name: value for name, value in own.items() if not is_special(name)}
+        return {name: value for name, value in namespace.items() if not is_special(name)}
     made = {"_abc_impl", "_is_protocol", "__module__", "__firstlineno__", "__annotate_func__"}
-    made |= {*OF_TUPLES, *own["_fields"]} if is_tuple_class(owner) else set()
+    made |= {*OF_TUPLES, *namespace["_fields"]} if is_tuple_class(owner) else set()
     made |= set(owner.__members__) if issubclass(owner, enum.Enum) else set()
 
     def is_written(name: str, value: Any) -> bool:
@@ -98,7 +98,9 @@ def attributes_of(owner: Any) -> dict[str, Any]:
         return type(value) in SCALARS and name.startswith("__")
 
     return {
-        name: value for name, value in own.items() if name not in made and is_written(name, value)
+        name: value
+        for name, value in namespace.items()
+        if name not in made and is_written(name, value)
     }
 
 
@@ -116,7 +118,7 @@ def dataclass_options(kind: type) -> dict[str, Any] | None:
         given = {key: getattr(field, key) for key in keys}
         if (role := field._field_type.name) != "_FIELD_CLASSVAR":
             fields[name] = {
-                key: own for key, own in given.items() if own is not dataclasses.MISSING
+                key: option for key, option in given.items() if option is not dataclasses.MISSING
             }
             fields[name]["is_init_only"] = role == "_FIELD_INITVAR"
     options = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
@@ -203,7 +205,7 @@ def as_style(value: Any) -> Call | None:
         return None
     if is_of(value, "matplotlib.ticker", "TickHelper"):
         # It gets its axis when it is next used.
-        state = {key: own for key, own in state.items() if key != "axis"}
+        state = {key: attribute for key, attribute in state.items() if key != "axis"}
     made = Made(make, *arguments)
     if hasattr(value, "__setstate__"):
         return then(made, Made(Made(getattr, made, "__setstate__"), state))
@@ -255,7 +257,9 @@ def as_decorated(value: Any) -> Call | None:
         return None
     with contextlib.suppress(ValueError):
         if isinstance(line, ast.Call):
-            keywords = {str(own.arg): ast.literal_eval(own.value) for own in line.keywords}
+            keywords = {
+                str(keyword.arg): ast.literal_eval(keyword.value) for keyword in line.keywords
+            }
             decorator = Made(decorator, *map(ast.literal_eval, line.args), **keywords)
         return called(decorator, inner)
     return None

@@ -40,7 +40,9 @@ class Part:
     def find(self, observation: Any) -> Any:
         for key in self.path:
             if isinstance(observation, Mapping):
-                found = [observation[own] for own in observation if str(own) == key]
+                found = [
+                    observation[given_key] for given_key in observation if str(given_key) == key
+                ]
             else:
                 is_there = isinstance(observation, (tuple, list)) and key.isdecimal()
                 found = observation[int(key) :][:1] if is_there else []
@@ -89,10 +91,10 @@ class Part:
 class Layout:
     def __init__(self, facts: dict[str, Any]) -> None:
         """As src/binding/policy.rs describes it."""
-        parts = [Part(own, facts["has_forms"]) for own in facts["parts"]]
+        parts = [Part(part_facts, facts["has_forms"]) for part_facts in facts["parts"]]
         self.keys = {part.path[0] for part in parts if part.path}
         # What only the critics saw is not asked for.
-        self.parts = [part for part, own in zip(parts, facts["parts"]) if own["seen"]]
+        self.parts = [part for part, part_facts in zip(parts, facts["parts"]) if part_facts["seen"]]
         self.is_whole = len(parts) == 1
         self.type = np.uint8 if facts["has_pixels"] else np.float32
         self.row_bytes = facts["width"] * np.dtype(self.type).itemsize
@@ -109,12 +111,12 @@ class Layout:
             return array.tobytes(), batch
         arrays, batches = zip(*(part.read(observation) for part in parts))
         if len({math.prod(batch) for batch in batches}) > 1:
-            sizes = ", ".join(f"{math.prod(n)} in `{own.name}`" for own, n in zip(parts, batches))
+            sizes = ", ".join(f"{math.prod(n)} in `{part.name}`" for part, n in zip(parts, batches))
             raise Error(f"the observation's entries are batches of different sizes: {sizes}")
         batch = max(batches)
         rows = np.zeros((math.prod(batch), self.row_bytes), np.uint8)
         for part, array in zip(parts, arrays):
             if array.size:
-                own = np.ascontiguousarray(array).reshape(len(rows), -1).view(np.uint8)
-                rows[:, part.start : part.start + own.shape[1]] = own
+                row_bytes = np.ascontiguousarray(array).reshape(len(rows), -1).view(np.uint8)
+                rows[:, part.start : part.start + row_bytes.shape[1]] = row_bytes
         return rows.tobytes(), batch

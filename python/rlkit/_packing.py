@@ -107,7 +107,7 @@ class Packer:
         return encoded
 
     def parts(self, kind: str, route: Route, /, **parts: Any) -> dict[str, Any]:
-        return tagged(kind, **{key: self.value(own, (*route, key)) for key, own in parts.items()})
+        return tagged(kind, **{key: self.value(part, (*route, key)) for key, part in parts.items()})
 
     def spend(self, size: int, route: Route) -> None:
         self.size += size
@@ -203,8 +203,8 @@ class Packer:
         if type(value) in (np.ndarray, np.memmap):
             return self.array(np.asarray(value), route)
         if is_of(value, "torch", "Tensor"):
-            dtype, own = str(value.dtype).removeprefix("torch."), value.detach().cpu()
-            array = (own.float() if dtype == "bfloat16" else own).to_dense().numpy(force=True)
+            dtype, tensor = str(value.dtype).removeprefix("torch."), value.detach().cpu()
+            array = (tensor.float() if dtype == "bfloat16" else tensor).to_dense().numpy(force=True)
             return tagged("tensor", array=self.array(array, route), dtype=dtype)
         if is_of(value, "jax", "Array"):
             return self.array(np.asarray(value), route)
@@ -232,7 +232,7 @@ class Packer:
         if isinstance(value, (pd.Timestamp, pd.Timedelta, pd.Period, pd.Interval)):
             return tagged("pandas_element", values=self.column(pd.array([value]), route))
         if isinstance(value, pd.DataFrame):
-            values = [self.column(own, (*route, name)) for name, own in value.items()]
+            values = [self.column(series, (*route, name)) for name, series in value.items()]
             axes = self.parts("frame", route, index=value.index, columns=value.columns)
             return axes | {"values": values}
         if isinstance(value, pd.RangeIndex):
@@ -257,17 +257,23 @@ class Packer:
         pd, dtype = sys.modules["pandas"], values.dtype
         if isinstance(dtype, np.dtype):
             return self.array(values.to_numpy(), route)
-        own = getattr(values, "array", values)
+        backing = getattr(values, "array", values)
         if isinstance(dtype, pd.CategoricalDtype):
-            parts = {"codes": own.codes, "categories": own.categories, "ordered": own.ordered}
+            parts = {
+                "codes": backing.codes,
+                "categories": backing.categories,
+                "ordered": backing.ordered,
+            }
             return self.parts("categorical", route, **parts)
         if isinstance(dtype, pd.DatetimeTZDtype):
             # pandas 2 has pytz's zones, and makes one again from its name.
             zone = getattr(dtype.tz, "zone", None) or dtype.tz
-            return self.parts("zoned", route, utc=own.tz_convert(None).to_numpy(), zone=zone)
+            return self.parts("zoned", route, utc=backing.tz_convert(None).to_numpy(), zone=zone)
         if isinstance(dtype, pd.PeriodDtype):
-            return self.parts("periods", route, ordinals=own.asi8, dtype=str(dtype))
+            return self.parts("periods", route, ordinals=backing.asi8, dtype=str(dtype))
         if isinstance(dtype, pd.IntervalDtype):
-            return self.parts("intervals", route, left=own.left, right=own.right, closed=own.closed)
-        items = own.to_numpy(dtype=object, na_value=None).tolist()
+            return self.parts(
+                "intervals", route, left=backing.left, right=backing.right, closed=backing.closed
+            )
+        items = backing.to_numpy(dtype=object, na_value=None).tolist()
         return tagged("nullable", items=self.each(items, route), dtype=str(dtype))

@@ -55,7 +55,7 @@ def dotted(keys: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, An
         key = f"{section}.{name}" if section else name
         if not isinstance(name, str) or "=" in name:
             raise Error(f"{name!r} cannot be a config key")
-        is_users = key.startswith(tuple(f"{own}." for own in USERS_KEYS))
+        is_users = key.startswith(tuple(f"{users_key}." for users_key in USERS_KEYS))
         if isinstance(value, Mapping) and value and not is_users and key.count(".") < MAX_DEPTH:
             yield from dotted(value, key)
         else:

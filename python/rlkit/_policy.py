@@ -92,7 +92,7 @@ class Policy:
             if episode_start is not None:
                 flags = np.asarray(episode_start, bool)
                 starts = (flags if flags.ndim else flags.repeat(count)).tobytes()
-        chosen, windows, memory = self._predictor.predict(
+        chosen, frame_stacks, memory = self._predictor.predict(
             rows, earlier, starts, masks, bool(deterministic)
         )
 
@@ -107,7 +107,9 @@ class Policy:
         if self._units:
             later += list(np.frombuffer(memory, np.float32).reshape(2, count, self._units))
         if self._frames > 1:
-            later.append(np.frombuffer(windows, self._layout.type).reshape(count, self._frames, -1))
+            later.append(
+                np.frombuffer(frame_stacks, self._layout.type).reshape(count, self._frames, -1)
+            )
         return action, tuple(later)
 
     def _watch_state(self, state: Sequence[Array] | None, episode_start: Any) -> None:
@@ -124,8 +126,8 @@ class Policy:
         if not isinstance(state, (tuple, list)) or len(state) != len(types):
             raise Error("`state` is not what this policy gave; pass that back, or None")
         parts = [np.asarray(part, kind).tobytes() for part, kind in zip(state, types)]
-        windows = parts.pop() if self._frames > 1 else b""
-        return windows, b"".join(parts)
+        frame_stacks = parts.pop() if self._frames > 1 else b""
+        return frame_stacks, b"".join(parts)
 
     def _masks(self, masks: Any, batch: tuple[int, ...]) -> bytes:
         if masks is None:
@@ -136,8 +138,10 @@ class Policy:
             return bytes((array != 0).tobytes())
         try:
             return b"".join(
-                allowed_options(own, self._choices, self._are_switches, "each choice").tobytes()
-                for own in (masks if batch else [masks])
+                allowed_options(
+                    row_mask, self._choices, self._are_switches, "each choice"
+                ).tobytes()
+                for row_mask in (masks if batch else [masks])
             )
         except Problem as problem:
             raise Error(f"{problem}\n  {problem.hint}") from None

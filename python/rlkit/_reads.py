@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from ._bridge.snapshot import is_own
+from ._bridge.snapshot import is_user_code
 from ._listing import resolve
 from ._objects import (
     as_call,
@@ -143,7 +143,9 @@ class Reads:
                     defaults,
                 ]
             else:
-                inner = [own for name, own in attributes.items() if "defaults__" not in name]
+                inner = [
+                    attribute for name, attribute in attributes.items() if "defaults__" not in name
+                ]
                 self.read_function(value)
         elif isinstance(value, dict):
             inner = [*value, *value.values(), type(value), getattr(value, "default_factory", None)]
@@ -229,10 +231,10 @@ class Reads:
         if (body := self.body_of(function)) is None:
             return self.all_of(value)
         spec = body.node.args
-        positional = [own.arg for own in [*spec.posonlyargs, *spec.args]]
+        positional = [parameter.arg for parameter in [*spec.posonlyargs, *spec.args]]
         if isinstance(place, int) and place < len(positional):
             return self.bound(value, positional[place], body)
-        if place in [own.arg for own in [*spec.args, *spec.kwonlyargs]]:
+        if place in [parameter.arg for parameter in [*spec.args, *spec.kwonlyargs]]:
             return self.bound(value, str(place), body)
         rest = spec.vararg if isinstance(place, int) else spec.kwarg
         # A decorator hands its `*args` and `**kwargs` on.
@@ -398,7 +400,9 @@ def is_users_package(name: str) -> bool:
     if (spec := importlib.util.find_spec(name)) is None:
         return False
     folders = spec.submodule_search_locations or []
-    return is_own(Path(spec.origin or "")) or any(is_own(Path(own, "module.py")) for own in folders)
+    return is_user_code(Path(spec.origin or "")) or any(
+        is_user_code(Path(folder, "module.py")) for folder in folders
+    )
 
 
 def is_in_class(statement: ast.AST, body: Body) -> bool:
@@ -411,4 +415,8 @@ def is_in_class(statement: ast.AST, body: Body) -> bool:
 def position(call: ast.Call, argument: ast.AST, offset: int = 0) -> int | None:
     """None if that depends on how long an earlier one is."""
     before = call.args[: call.args.index(argument)]  # type: ignore[arg-type]
-    return None if any(isinstance(own, ast.Starred) for own in before) else len(before) + offset
+    return (
+        None
+        if any(isinstance(earlier, ast.Starred) for earlier in before)
+        else len(before) + offset
+    )

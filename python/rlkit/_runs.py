@@ -179,17 +179,17 @@ def train(
     layers = [written, {"env": env} if env is not None else {}, keys]
     overrides = overrides_of(layers, environments)
     words = flags(config=file, id=id, runs_dir=runs_dir, ray=ray)
-    ids = [own for own in overrides if own.startswith("env.id=")]
+    ids = [override for override in overrides if override.startswith("env.id=")]
     if ids:
         words += flags(env=json.loads(ids[-1].removeprefix("env.id=")))
-        overrides = [own for own in overrides if own not in ids]
+        overrides = [override for override in overrides if override not in ids]
     elif file is None:
         raise Error('give a config, such as "pendulum.yaml", or an environment as env=')
     elif "gymnasium" in sys.modules:
         # The file may name one that this program has registered.
         resolved = Child(["config", "show", *flags(config=file)], overrides, quiet=True).run()
-        for own in env_ids(resolved):
-            environments.name(own)
+        for env_id in env_ids(resolved):
+            environments.name(env_id)
     with hinting("no config `", AS_ENV):
         return run_training(words, overrides, environments, on_progress, quiet)
 

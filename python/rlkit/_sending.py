@@ -98,15 +98,17 @@ def pack(creator: Any, id: str) -> dict[str, Any]:
     """A class or function, or else a registered `id`."""
     mentions = dumps(creator, [creator], [])
     specs = registered(lambda known: known == id or known.encode() in mentions)
-    every = [own for own in [creator, *map(entry_point, specs)] if callable(own)]
+    every = [maker for maker in [creator, *map(entry_point, specs)] if callable(maker)]
     # An installed package's id means the same in every program.
     users = [spec for spec in specs if is_users_code(innermost(entry_point(spec)))]
     settings = {spec.id: [spec.kwargs, spec.max_episode_steps] for spec in users}
-    changes = changes_to([own for own in [creator, *map(entry_point, users)] if callable(own)])
-    creators = [own for own in every if not import_name(own)]
+    changes = changes_to(
+        [maker for maker in [creator, *map(entry_point, users)] if callable(maker)]
+    )
+    creators = [maker for maker in every if not import_name(maker)]
     # Functions that share their globals here also do there, so this one leads to them.
     in_main = eval("lambda: None", vars(sys.modules["__main__"]))
-    assignments = [(own.owner, own.name, own.value) for own in changes]
+    assignments = [(change.owner, change.name, change.value) for change in changes]
     pickled = dumps((creator, specs, in_main, assignments), creators, changes)
     described = describe(creators, settings, changes, functools.cache(can_be_imported))
     return {"pickle": base64.b64encode(pickled).decode(), **described}
@@ -131,8 +133,14 @@ def dumps(thing: Any, creators: list[Any], changes: list[Change]) -> bytes:
         ) from None
     shared = {"random": random.random, "numpy.random": np.random.random}
     # By their names, the bridge would find what they have replaced.
-    values = (getattr(own, "__func__", own) for change in changes for own in change.value)
-    replacements = [own for own in values if isinstance(own, FunctionType) and importable_as(own)]
+    values = (
+        getattr(assigned, "__func__", assigned) for change in changes for assigned in change.value
+    )
+    replacements = [
+        assigned
+        for assigned in values
+        if isinstance(assigned, FunctionType) and importable_as(assigned)
+    ]
 
     def rebuild(code: CodeType, module: Any, closure: Any, attributes: dict[str, Any]) -> Any:
         function = FunctionType(code, vars(module), closure=closure)
@@ -145,7 +153,7 @@ def dumps(thing: Any, creators: list[Any], changes: list[Change]) -> bytes:
             if isinstance(value, CodeType):
                 # Whole, since cloudpickle leaves out the file that a traceback would name.
                 return marshal.loads, (marshal.dumps(value),)
-            if any(value is own for own in replacements):
+            if any(value is replacement for replacement in replacements):
                 names = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__")
                 attributes = vars(value) | {name: getattr(value, name) for name in names}
                 if not can_be_imported(home := value.__globals__.get("__name__", "__main__")):
@@ -160,8 +168,8 @@ def dumps(thing: Any, creators: list[Any], changes: list[Change]) -> bytes:
                     return pkgutil.resolve_name, (f"{module}:{value.__name__}",)
             return super().reducer_override(value)
 
-    for own in creators:
-        home = getattr(innermost(own), "__module__", None) or "__main__"
+    for maker in creators:
+        home = getattr(innermost(maker), "__module__", None) or "__main__"
         if home != "__main__" and home in sys.modules and not can_be_imported(home):
             cloudpickle.register_pickle_by_value(sys.modules[home])
     try:

@@ -19,7 +19,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ._bridge.snapshot import is_own, source_of
+from ._bridge.snapshot import is_user_code, source_of
 from ._redrawing import LAZY_ANNOTATIONS, Function, compile_function, inner_code
 from ._screen import ipython_shell
 
@@ -113,7 +113,9 @@ def find_code(code: CodeType, file: str, text: str) -> Definition | None:
         and getattr(found.node, "name", "<lambda>") == code.co_name
     ]
     # Any that does the same will do, as after an edit further up in the file.
-    for found in sorted(named, key=lambda own: abs(first_line(own.node) - code.co_firstlineno)):
+    for found in sorted(
+        named, key=lambda candidate: abs(first_line(candidate.node) - code.co_firstlineno)
+    ):
         try:
             again = compile_function(found.node, file, code.co_freevars, found.within, is_lazy)
         except SyntaxError:
@@ -124,13 +126,18 @@ def find_code(code: CodeType, file: str, text: str) -> Definition | None:
 
 
 def methods(kind: type) -> list[FunctionType]:
-    inner = (getattr(own, "__func__", getattr(own, "fget", own)) for own in vars(kind).values())
-    return [inspect.unwrap(own) for own in inner if isinstance(own, FunctionType)]
+    inner = (
+        getattr(member, "__func__", getattr(member, "fget", member))
+        for member in vars(kind).values()
+    )
+    return [inspect.unwrap(member) for member in inner if isinstance(member, FunctionType)]
 
 
 def find_class(kind: type) -> Definition | None:
     """By where its methods are, or else the latest of its name."""
-    places = [(own.__code__.co_filename, own.__code__.co_firstlineno) for own in methods(kind)]
+    places = [
+        (method.__code__.co_filename, method.__code__.co_firstlineno) for method in methods(kind)
+    ]
     file = source_of(sys.modules.get(kind.__module__))
     # Only a cell has no time of modification.
     cells = [name for name, entry in linecache.cache.items() if entry[1:2] == (None,)]
@@ -152,7 +159,7 @@ def has_been_installed(folder: Path, package: str) -> bool:
 
 def is_users(module: object) -> bool:
     package, *inner = getattr(module, "__dict__", {}).get("__name__", "").split(".")
-    if (path := source_of(module)) is None or not is_own(path) or package == __package__:
+    if (path := source_of(module)) is None or not is_user_code(path) or package == __package__:
         return False
     folders = path.parents[len(inner) + (path.name == "__init__.py") :]
     return not (folders and has_been_installed(folders[0], package))
@@ -174,7 +181,7 @@ def is_users_code(thing: Any) -> bool:
     else:
         return False
     folders = vars(module).get("__path__", ()) if source_of(module) is None else ()
-    is_folder = any(is_own(Path(folder, "module.py")) for folder in folders)
+    is_folder = any(is_user_code(Path(folder, "module.py")) for folder in folders)
     return is_users(module) or module is sys.modules["__main__"] or is_folder
 
 

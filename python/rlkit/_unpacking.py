@@ -88,7 +88,7 @@ def index(values: Any, name: Any, frequency: str | None) -> Any:
 
 
 def frame(values: list[Any], index: Any, columns: Any) -> Any:
-    each = {at: pandas().Series(own, dtype=own.dtype) for at, own in enumerate(values)}
+    each = {at: pandas().Series(column, dtype=column.dtype) for at, column in enumerate(values)}
     made = pandas().DataFrame(each, index=range(len(index)))
     made.index, made.columns = index, columns
     return made

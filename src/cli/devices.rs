@@ -42,11 +42,11 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         }
     }
     if global.json {
-        let mut all = survey_json(simd, cores, torch);
+        let mut report = survey_json(simd, cores, torch);
         if arguments.check {
-            all["checks"] = json!(checks);
+            report["checks"] = json!(checks);
         }
-        output::json(&all)?;
+        output::json(&report)?;
     }
     match checks.iter().filter(|check| !check.passed).count() {
         0 if arguments.check => say(&format!("\nall {} checks passed", checks.len()))?,

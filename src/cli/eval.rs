@@ -181,9 +181,9 @@ fn evaluate(
     let is_same =
         (&config.env.id, &config.env.wrappers) == (&trained.env.id, &trained.env.wrappers);
     let mut code_check = CodeCheck(is_same.then_some(run));
-    let mut all: Vec<&mut dyn Spectator> = vec![&mut code_check];
-    all.extend(spectators.into_iter().map(|spectator| spectator as &mut dyn Spectator));
-    Ok(play(&game, &mut all)?.expect("nobody here abandons a match"))
+    let mut audience: Vec<&mut dyn Spectator> = vec![&mut code_check];
+    audience.extend(spectators.into_iter().map(|spectator| spectator as &mut dyn Spectator));
+    Ok(play(&game, &mut audience)?.expect("nobody here abandons a match"))
 }
 
 /// What to play under.
@@ -201,7 +201,7 @@ fn settings(run: &Run, trained: &Config, arguments: &Arguments) -> Result<Settin
         arguments.env.iter().map(|id| env_override(id)).chain(arguments.overrides.iter().cloned());
     // `eval.env` is laid over the run's `env`, but the command's `env` over both.
     let (first, second): (Vec<_>, Vec<_>) =
-        overrides.partition(|own| own.trim().starts_with("eval"));
+        overrides.partition(|setting| setting.trim().starts_with("eval"));
     let asked = portable.with(&first)?;
     let mut config = asked.for_evaluation().with(&second)?;
     if let Some(fixed) = portable

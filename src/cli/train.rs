@@ -67,7 +67,9 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             find_environment(&run, &mut config);
             let overridden = logged_config(&overview)?.resolve(&[""; 0])?.differences(&config);
             let stands = |change: &String| {
-                !overridden.iter().any(|own| change.starts_with(&format!("{}:", own.key)))
+                !overridden
+                    .iter()
+                    .any(|difference| change.starts_with(&format!("{}:", difference.key)))
             };
             for change in overview.describe_changes().into_iter().filter(stands) {
                 warn(format_args!("that run had {change}; this one starts with the latter"));

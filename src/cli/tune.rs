@@ -188,13 +188,13 @@ fn report(search: &Search, signal: Option<i32>, global: &Global) -> Result<ExitC
 /// How much better the winner is than the user's config, or how much worse, if the interval of their
 /// differences seed by seed leaves out zero.
 fn clear_gain(Findings { best, baseline, .. }: &Findings, minimize: bool) -> Option<f64> {
-    let (tuned, own) = (best.as_ref()?, baseline.as_ref()?);
+    let (tuned, untuned) = (best.as_ref()?, baseline.as_ref()?);
     let difference = |(seed, value): (&u64, &f64)| {
-        Some(value - own.values[own.seeds.iter().position(|other| other == seed)?])
+        Some(value - untuned.values[untuned.seeds.iter().position(|other| other == seed)?])
     };
     let differences = Vec::from_iter(tuned.seeds.iter().zip(&tuned.values).filter_map(difference));
     let paired = interval::estimate(&differences).filter(|_| differences.len() > 1)?;
-    let rise = tuned.estimate.iqm - own.estimate.iqm;
+    let rise = tuned.estimate.iqm - untuned.estimate.iqm;
     let is_clear = if rise > 0.0 { paired.low > 0.0 } else { paired.high < 0.0 };
     is_clear.then_some(if minimize { -rise } else { rise })
 }
@@ -225,7 +225,8 @@ fn describe(search: &Search, findings: &Findings, best: &Tested) -> String {
     let tuned = Some(best)
         .filter(|best| best.trial > 0)
         .map(|best| (format!("tuned (trial {})", best.trial), best));
-    for (name, tested) in tuned.into_iter().chain(baseline.iter().map(|own| ("yours".into(), own)))
+    for (name, tested) in
+        tuned.into_iter().chain(baseline.iter().map(|untuned| ("yours".into(), untuned)))
     {
         scores.row(
             [name].into_iter().chain(estimate_cells(tested.values.len(), Some(tested.estimate))),

@@ -80,19 +80,18 @@ impl AlgorithmChoice {
 
     /// Where its defaults are not those that the sections declare.
     fn defaults(self) -> Vec<(&'static str, Value)> {
-        let mut all = vec![("workers.rollout", json!(8)), ("model.activation", json!("relu"))];
+        let mut values = vec![("workers.rollout", json!(8)), ("model.activation", json!("relu"))];
         match self {
-            Ppo => all.clear(),
-            Sac | Td3 => all.extend([
+            Ppo => values.clear(),
+            Sac | Td3 => values.extend([
                 ("model.critic.hidden", json!([128, 128])),
                 ("model.critic.layer_norm", json!(true)),
                 ("replay.n_step", json!(1)),
             ]),
-            Dqn => {
-                all.extend([("model.hidden", json!([128, 128])), ("model.layer_norm", json!(true))])
-            }
+            Dqn => values
+                .extend([("model.hidden", json!([128, 128])), ("model.layer_norm", json!(true))]),
         }
-        all
+        values
     }
 
     /// What is written, with its own default for each key that is not.
@@ -142,10 +141,13 @@ impl AlgorithmChoice {
 
     fn counterpart(self, key: &str) -> Option<String> {
         let name = key.rsplit('.').next()?;
-        let name = ALIKE.iter().find(|(theirs, _)| *theirs == name).map_or(name, |(_, ours)| ours);
+        let name =
+            ALIKE.iter().find(|(foreign, _)| *foreign == name).map_or(name, |(_, native)| native);
         let mut known = dotted_keys(self);
-        known.sort_by_key(|own| !own.starts_with(self.name()));
-        known.into_iter().find(|own| own.split_once('.').is_some_and(|(_, own)| own == name))
+        known.sort_by_key(|candidate| !candidate.starts_with(self.name()));
+        known.into_iter().find(|candidate| {
+            candidate.split_once('.').is_some_and(|(_, candidate)| candidate == name)
+        })
     }
 }
 

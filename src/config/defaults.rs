@@ -14,9 +14,11 @@ pub(crate) type Keys = Map<String, Value>;
 /// The config that writes nothing but its algorithm.
 pub(super) fn bare(algorithm: AlgorithmChoice) -> &'static Value {
     static ALL: LazyLock<[Value; 4]> = LazyLock::new(|| {
-        let config =
-            |own: AlgorithmChoice| Config::from_yaml(&format!("algorithm: {}", own.name()));
-        AlgorithmChoice::ALL.map(|own| config(own).expect("the defaults are valid").to_json())
+        let config = |algorithm: AlgorithmChoice| {
+            Config::from_yaml(&format!("algorithm: {}", algorithm.name()))
+        };
+        AlgorithmChoice::ALL
+            .map(|algorithm| config(algorithm).expect("the defaults are valid").to_json())
     });
     &ALL[algorithm as usize]
 }
@@ -25,18 +27,18 @@ pub(super) fn bare(algorithm: AlgorithmChoice) -> &'static Value {
 pub(super) fn todays(algorithm: AlgorithmChoice) -> &'static Keys {
     fn leaves(key: String, value: &Value, found: &mut Keys) {
         match value.as_object().filter(|section| !section.is_empty()) {
-            Some(section) => {
-                section.iter().for_each(|(name, own)| leaves(format!("{key}.{name}"), own, found))
-            }
+            Some(section) => section
+                .iter()
+                .for_each(|(name, child)| leaves(format!("{key}.{name}"), child, found)),
             None => drop(found.insert(key[1..].into(), value.clone())),
         }
     }
     static ALL: LazyLock<[Keys; 4]> = LazyLock::new(|| {
         AlgorithmChoice::ALL.map(|algorithm| {
-            let mut all = Keys::new();
-            leaves(String::new(), bare(algorithm), &mut all);
-            all.retain(|key, _| !["name", "algorithm", "env.id"].contains(&key.as_str()));
-            all
+            let mut keys = Keys::new();
+            leaves(String::new(), bare(algorithm), &mut keys);
+            keys.retain(|key, _| !["name", "algorithm", "env.id"].contains(&key.as_str()));
+            keys
         })
     });
     &ALL[algorithm as usize]
@@ -57,9 +59,9 @@ impl Defaults {
     /// This release's, for these algorithms.
     pub fn now(algorithms: &[AlgorithmChoice]) -> Self {
         let changed = |&algorithm: &AlgorithmChoice| {
-            let mut all = todays(algorithm).clone();
-            all.retain(|key, value| earlier::of(algorithm).get(key) != Some(value));
-            (!all.is_empty()).then(|| (algorithm.name().into(), all))
+            let mut keys = todays(algorithm).clone();
+            keys.retain(|key, value| earlier::of(algorithm).get(key) != Some(value));
+            (!keys.is_empty()).then(|| (algorithm.name().into(), keys))
         };
         Self(algorithms.iter().filter_map(changed).collect())
     }
@@ -71,41 +73,42 @@ impl Defaults {
     /// Those that would apply to `config`, and are not today's.
     pub fn superseded(&self, config: &Config) -> Keys {
         let algorithm = config.algorithm;
-        let mut all = earlier::of(algorithm).clone();
-        all.extend(self.0.get(algorithm.name()).cloned().unwrap_or_default());
-        all.retain(|key, value| todays(algorithm).get(key) != Some(value));
+        let mut keys = earlier::of(algorithm).clone();
+        keys.extend(self.0.get(algorithm.name()).cloned().unwrap_or_default());
+        keys.retain(|key, value| todays(algorithm).get(key) != Some(value));
         if config.workers.sync == Synchrony::Async {
             // Only one way of merging has ever gone with that.
-            all.shift_remove("workers.merge");
+            keys.shift_remove("workers.merge");
         }
-        all
+        keys
     }
 }
 
 impl Config {
     /// The values of those of its keys that are `wanted`.
     pub(crate) fn keys(&self, wanted: impl Fn(&str) -> bool) -> Keys {
-        let (all, keys) = (self.to_json(), todays(self.algorithm).keys());
-        let with_value = |key: &String| Some((key.clone(), value_at(&all, key)?.clone()));
+        let (settings, keys) = (self.to_json(), todays(self.algorithm).keys());
+        let with_value = |key: &String| Some((key.clone(), value_at(&settings, key)?.clone()));
         keys.filter(|key| wanted(key)).filter_map(with_value).collect()
     }
 
     /// A file that learns as this config does, whatever becomes of the defaults. It has the other
     /// keys only where they are not at theirs.
     pub(crate) fn pinned(&self) -> Value {
-        fn drop_equal(key: &str, own: &mut Value, defaults: &Value) {
-            let Value::Object(own) = own else { return };
+        fn drop_equal(key: &str, section: &mut Value, defaults: &Value) {
+            let Value::Object(section) = section else { return };
             let full = |name: &str| format!("{key}{name}");
             let is_aside = |key: String| ASIDE.iter().any(|start| key.starts_with(start));
-            own.retain(|name, value| !is_aside(full(name)) || defaults.get(name) != Some(value));
-            for (name, value) in own {
+            section
+                .retain(|name, value| !is_aside(full(name)) || defaults.get(name) != Some(value));
+            for (name, value) in section {
                 drop_equal(&(full(name) + "."), value, &defaults[name]);
             }
         }
-        let (mut own, mut defaults) = (self.to_json(), bare(self.algorithm).clone());
+        let (mut settings, mut defaults) = (self.to_json(), bare(self.algorithm).clone());
         defaults["name"] = self.env.id.as_str().into();
-        drop_equal("", &mut own, &defaults);
-        own
+        drop_equal("", &mut settings, &defaults);
+        settings
     }
 }
 

@@ -148,9 +148,10 @@ pub(super) fn of(algorithm: AlgorithmChoice) -> &'static Keys {
     static ALL: LazyLock<[Keys; 4]> = LazyLock::new(|| {
         let common = read(OF_ALL);
         AlgorithmChoice::ALL.map(|algorithm| {
-            let own = OF_SOME.iter().filter(|(some, _)| some.contains(&algorithm));
-            let all = common.clone().into_iter().chain(own.flat_map(|(_, text)| read(text)));
-            all.filter(|(key, _)| todays(algorithm).contains_key(key)).collect()
+            let specific = OF_SOME.iter().filter(|(some, _)| some.contains(&algorithm));
+            let defaults =
+                common.clone().into_iter().chain(specific.flat_map(|(_, text)| read(text)));
+            defaults.filter(|(key, _)| todays(algorithm).contains_key(key)).collect()
         })
     });
     &ALL[algorithm as usize]
@@ -247,7 +248,7 @@ mod tests {
             .map(|key| value_at(&whole, key));
         assert_eq!(json!(found), json!(["ppo", {"a": 1}, 3, "weights", 0]));
         assert!(whole["sac"].is_null());
-        let own = json!({"seed": 3, "env": {"id": "X"}});
-        assert_eq!(with_newer_keys(&own), own);
+        let config = json!({"seed": 3, "env": {"id": "X"}});
+        assert_eq!(with_newer_keys(&config), config);
     }
 }

@@ -53,7 +53,7 @@ impl EnvConfig {
             }
         }
         if let Some((section, _)) =
-            given.iter().find(|(_, own)| own.contains_key("num_envs")).filter(|_| self.vector)
+            given.iter().find(|(_, kwargs)| kwargs.contains_key("num_envs")).filter(|_| self.vector)
         {
             let problem = format!("`num_envs` is in `{section}.kwargs`, but rlkit sizes a batch");
             return Err(config

@@ -183,8 +183,10 @@ impl Draft {
 
     /// `KEY=VALUE` for each of these keys that its algorithm has, and that is not written.
     pub fn unwritten(&self, keys: &Keys) -> Vec<String> {
-        let own = defaults::todays(AlgorithmChoice::of(&self.tree).unwrap_or(AlgorithmChoice::Ppo));
-        let left = keys.iter().filter(|(key, _)| own.contains_key(*key) && !self.sets(key));
+        let algorithm_keys =
+            defaults::todays(AlgorithmChoice::of(&self.tree).unwrap_or(AlgorithmChoice::Ppo));
+        let left =
+            keys.iter().filter(|(key, _)| algorithm_keys.contains_key(*key) && !self.sets(key));
         left.map(|(key, value)| format!("{key}={}", yaml::flow(value))).collect()
     }
 

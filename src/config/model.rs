@@ -111,12 +111,12 @@ impl CnnConfig {
     pub(crate) fn is_usual(&self) -> bool {
         let usual = Self::default();
         (&self.layers, self.features) == (&usual.layers, usual.features)
-            && self.fixed_pixels().is_none_or(|own| own == PLAIN_PIXELS)
+            && self.fixed_pixels().is_none_or(|scaling| scaling == PLAIN_PIXELS)
     }
 
     /// `(mean, std)`, if either is given.
     pub(crate) fn fixed_pixels(&self) -> Option<(f32, f32)> {
-        let [mean, std] = [self.pixel_mean, self.pixel_std].map(|own| own.map(|x| x as f32));
+        let [mean, std] = [self.pixel_mean, self.pixel_std].map(|given| given.map(|x| x as f32));
         mean.or(std).map(|_| (mean.unwrap_or(PLAIN_PIXELS.0), std.unwrap_or(PLAIN_PIXELS.1)))
     }
 
@@ -172,8 +172,8 @@ impl ModelConfig {
             widths.iter().try_for_each(|&width| config.check_count(key, width, 1..=MILLION))?;
         }
         self.cnn.check(config)?;
-        let own = self.of_critic();
-        let differs = (&own.hidden, own.layer_norm) != (&self.hidden, self.layer_norm);
+        let of_critic = self.of_critic();
+        let differs = (&of_critic.hidden, of_critic.layer_norm) != (&self.hidden, self.layer_norm);
         let hides = self.critic_only.as_ref().is_some_and(|names| !names.is_empty());
         for (key, is_set) in [("model.critic_only", hides), ("model.critic", differs)] {
             if is_set && self.shared {

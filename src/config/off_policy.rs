@@ -6,7 +6,7 @@ use crate::Result;
 
 /// Declares a section that starts with the keys of [`Learning`].
 macro_rules! learning_section {
-    ($(#[$about:meta])* $name:ident { $($own:tt)* }) => {
+    ($(#[$about:meta])* $name:ident { $($fields:tt)* }) => {
         section! {
             $(#[$about])*
             $name {
@@ -20,7 +20,7 @@ macro_rules! learning_section {
                 batch: usize = 128,
                 /// Updates for each environment step, of all workers together.
                 updates_per_step: f64 = 0.25,
-                $($own)*
+                $($fields)*
             }
         }
 

@@ -93,7 +93,7 @@ impl Config {
                 serde_json::json!({$(stringify!($field): $field),*})
             }};
         }
-        let mut all = fields! {
+        let mut tree = fields! {
             name, seed, steps, algorithm, backend, devices, init_from, env, workers, model, ppo,
             replay, sac, td3, dqn, normalize, eval, checkpoint, log
         };
@@ -101,12 +101,12 @@ impl Config {
             let (section, name) = key.rsplit_once('.').unwrap_or(("", key));
             let mut names = section.split_terminator('.');
             if let Some(Value::Object(section)) =
-                names.try_fold(&mut all, |at, name| at.get_mut(name))
+                names.try_fold(&mut tree, |at, name| at.get_mut(name))
             {
                 section.shift_remove(name);
             }
         }
-        all
+        tree
     }
 
     /// Refuses what no environment could make work.

@@ -46,11 +46,16 @@ const FOREIGN_NAMES: [(&str, &str); 28] = [
 /// The dotted key that ends in `name`, or that other libraries call so.
 fn key_meant_by(name: &str, algorithm: AlgorithmChoice) -> Option<String> {
     let known = super::compare::dotted_keys(algorithm);
-    let foreign = FOREIGN_NAMES.iter().filter(|(theirs, _)| *theirs == name).map(|(_, ours)| {
-        if ours.starts_with('.') { format!("{}{ours}", algorithm.name()) } else { ours.to_string() }
-    });
-    let own = known.iter().filter(|known| known.rsplit('.').next() == Some(name)).cloned();
-    own.chain(foreign).find(|ours| known.contains(ours))
+    let foreign =
+        FOREIGN_NAMES.iter().filter(|(foreign_name, _)| *foreign_name == name).map(|(_, key)| {
+            if key.starts_with('.') {
+                format!("{}{key}", algorithm.name())
+            } else {
+                key.to_string()
+            }
+        });
+    let namesakes = known.iter().filter(|known| known.rsplit('.').next() == Some(name)).cloned();
+    namesakes.chain(foreign).find(|key| known.contains(key))
 }
 
 /// The key that someone who typed `--flag` wanted to set, if any.
@@ -58,7 +63,8 @@ pub(crate) fn key_for_flag(flag: &str) -> Option<String> {
     let name = flag.strip_prefix("--")?.replace('-', "_");
     let is_within = |key: &String| format!("{name}.").starts_with(&format!("{key}."));
     let is_key = |algorithm| super::compare::dotted_keys(algorithm).iter().any(is_within);
-    let meant = || AlgorithmChoice::ALL.into_iter().find_map(|own| key_meant_by(&name, own));
+    let meant =
+        || AlgorithmChoice::ALL.into_iter().find_map(|algorithm| key_meant_by(&name, algorithm));
     if AlgorithmChoice::ALL.into_iter().any(is_key) { Some(name.clone()) } else { meant() }
 }
 

@@ -23,9 +23,9 @@ impl Episode {
     /// Ends the episode of one environment's `agents`.
     #[inline]
     pub fn take(agents: &mut [Unfinished]) -> Self {
-        let count = agents.iter().filter(|own| own.length > 0).count() as f64;
-        let total: f64 = agents.iter_mut().map(|own| std::mem::take(&mut own.total)).sum();
-        let length: u64 = agents.iter_mut().map(|own| std::mem::take(&mut own.length)).sum();
+        let count = agents.iter().filter(|agent| agent.length > 0).count() as f64;
+        let total: f64 = agents.iter_mut().map(|agent| std::mem::take(&mut agent.total)).sum();
+        let length: u64 = agents.iter_mut().map(|agent| std::mem::take(&mut agent.length)).sum();
         Self { total: total / count, length: length as f64 / count }
     }
 }
@@ -35,11 +35,11 @@ impl Stepped {
     #[inline]
     pub fn tally(&self, rows: &mut [Unfinished], mut ended: impl FnMut(usize, Episode)) {
         let scores = if self.scores.is_empty() { &self.rewards } else { &self.scores };
-        for (row, (own, outcome)) in rows.iter_mut().zip(&self.outcomes).enumerate() {
+        for (row, (episode, outcome)) in rows.iter_mut().zip(&self.outcomes).enumerate() {
             if !self.is_idle(row) {
-                (own.total, own.length) = (own.total + scores[row], own.length + 1);
+                (episode.total, episode.length) = (episode.total + scores[row], episode.length + 1);
                 if *outcome != Outcome::Running && self.ends.is_empty() {
-                    ended(row, Episode::take(std::slice::from_mut(own)));
+                    ended(row, Episode::take(std::slice::from_mut(episode)));
                 }
             }
         }
@@ -58,7 +58,7 @@ mod tests {
     fn a_return_is_the_mean_over_the_agents_that_took_part() {
         let spec = Spec::new(ObservationSpace::Vector(1), ActionSpace::Discrete(2), false);
         let mut stepped = Stepped::new(&Spec { agents: 3, ..spec }, 1, 0);
-        let (mut rows, mut all) = (vec![Unfinished::default(); 3], vec![]);
+        let (mut rows, mut episodes) = (vec![Unfinished::default(); 3], vec![]);
         // The first agent leaves after one step, and the third never comes.
         for (rewards, idle, ends) in [
             ([4.0, 1.0, 0.0], [false, false, true], false),
@@ -67,8 +67,8 @@ mod tests {
             (stepped.rewards, stepped.idle, stepped.ends) =
                 (rewards.into(), idle.into(), vec![ends]);
             stepped.outcomes[0] = Outcome::Terminated;
-            stepped.tally(&mut rows, |env, episode| all.push((env, episode)));
+            stepped.tally(&mut rows, |env, episode| episodes.push((env, episode)));
         }
-        assert_eq!(all, [(0, Episode { total: 3.5, length: 1.5 })]);
+        assert_eq!(episodes, [(0, Episode { total: 3.5, length: 1.5 })]);
     }
 }

@@ -12,48 +12,51 @@ type Factory = dyn Fn(&Request) -> Result<Box<dyn VecEnv>> + Send + Sync;
 /// By default, whatever `env.id` names.
 #[derive(Clone, Default)]
 pub(crate) struct Source {
-    own: Option<Arc<Factory>>,
+    factory: Option<Arc<Factory>>,
     /// Whether a slow start goes unmentioned.
     pub quiet: bool,
 }
 
 impl Source {
-    pub fn own<E: Env + 'static>(
+    pub fn from_factory<E: Env + 'static>(
         make: impl Fn() -> Result<E, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        Self { own: Some(Arc::new(move |request| local::open(&make, request, None))), quiet: false }
+        Self {
+            factory: Some(Arc::new(move |request| local::open(&make, request, None))),
+            quiet: false,
+        }
     }
 
     /// An `eval.env.id` names its own, also beside a program's.
     pub fn for_evaluation(&self, config: &Config) -> Result<Self> {
-        match (&self.own, &config.eval.env.id) {
+        match (&self.factory, &config.eval.env.id) {
             (Some(_), None) if config.has_eval_env() => {
                 let problem = "a program's own environment takes no `eval.env.kwargs` or wrappers";
                 Err(config.refuse(&["eval.env"], problem))
             }
-            (_, Some(_)) => Ok(Self { own: None, quiet: self.quiet }),
+            (_, Some(_)) => Ok(Self { factory: None, quiet: self.quiet }),
             _ => Ok(self.clone()),
         }
     }
 
     /// Whether they are part of the program that calls rlkit.
-    pub fn is_own(&self) -> bool {
-        self.own.is_some()
+    pub fn has_factory(&self) -> bool {
+        self.factory.is_some()
     }
 
     /// Whether they are rlkit's own, whose copies are known to share nothing.
     pub fn is_built_in(&self, config: &Config) -> bool {
-        self.own.is_none() && super::is_built_in(config)
+        self.factory.is_none() && super::is_built_in(config)
     }
 
     pub fn is_in_process(&self, config: &Config) -> bool {
-        self.own.is_some() || super::is_built_in(config)
+        self.factory.is_some() || super::is_built_in(config)
     }
 
     pub fn open(&self, request: &Request) -> Result<Box<dyn VecEnv>> {
-        match &self.own {
+        match &self.factory {
             Some(open) => open(request),
-            None if request.config.env.id.starts_with(OWN_PREFIX) => {
+            None if request.config.env.id.starts_with(FACTORY_PREFIX) => {
                 let problem = format!(
                     "`{}` is part of the Rust program that trained on it",
                     request.config.env.id
@@ -70,4 +73,4 @@ impl Source {
 }
 
 /// What the `env.id` of a program's own environment starts with, unless its config gives one.
-pub(crate) const OWN_PREFIX: &str = "rust::";
+pub(crate) const FACTORY_PREFIX: &str = "rust::";

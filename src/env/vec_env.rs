@@ -224,12 +224,13 @@ pub(crate) struct NewActions {
 impl NewActions {
     /// Each environment's actions as of this save, given those as of the one before.
     pub fn after(new: &[Self], earlier: &[Rope]) -> Vec<Rope> {
-        let all = |(index, new): (usize, &Self)| {
-            let mut all = earlier.get(index).filter(|_| new.continues).cloned().unwrap_or_default();
-            all.push(&new.bytes);
-            all
+        let joined = |(index, new): (usize, &Self)| {
+            let mut rope =
+                earlier.get(index).filter(|_| new.continues).cloned().unwrap_or_default();
+            rope.push(&new.bytes);
+            rope
         };
-        new.iter().enumerate().map(all).collect()
+        new.iter().enumerate().map(joined).collect()
     }
 }
 

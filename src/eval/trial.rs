@@ -12,12 +12,13 @@ pub(crate) fn try_environment(config: &mut Config, source: &Source) -> Result<Op
         return Ok(None);
     }
     config.require_env()?;
-    let (source, own) = (source.for_evaluation(config)?, config.for_evaluation());
+    let (source, eval_config) = (source.for_evaluation(config)?, config.for_evaluation());
     let placed =
         |error: Error| error.hint("that is `eval.env`, which is laid over the keys of `env`");
-    let batch = source.open(&request(&own, &[0], 0)).map_err(placed)?;
+    let batch = source.open(&request(&eval_config, &[0], 0)).map_err(placed)?;
     config.origin.evaluation_code = batch.code().map(Into::into);
     let spec = batch.spec().clone();
-    take_a_step(batch, &own).map_err(|fault| placed(Error::input(fault.error.at(&own.env.id))))?;
+    take_a_step(batch, &eval_config)
+        .map_err(|fault| placed(Error::input(fault.error.at(&eval_config.env.id))))?;
     Ok(Some(spec))
 }

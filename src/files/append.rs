@@ -75,8 +75,10 @@ impl Appender {
 
     pub(crate) fn is_at(&self, path: &Path) -> bool {
         let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
-        let theirs = path.metadata().map(identity);
-        theirs.is_ok_and(|theirs| self.file.metadata().map(identity).is_ok_and(|own| own == theirs))
+        let at_path = path.metadata().map(identity);
+        at_path.is_ok_and(|at_path| {
+            self.file.metadata().map(identity).is_ok_and(|opened| opened == at_path)
+        })
     }
 
     /// From `start` to the end.

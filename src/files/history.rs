@@ -27,9 +27,11 @@ pub struct Version {
 /// The versions of `path`, oldest first, with the file itself last if it still exists.
 pub fn versions(path: impl AsRef<Path>) -> Result<Vec<Version>> {
     let Target::File(path) = Target::of(path.as_ref())? else { return Ok(Vec::new()) };
-    let (own_folder, file_name) = (name::folder_for(&path), path.file_name().unwrap_or_default());
-    let within = names_in(&own_folder)?
-        .filter_map(|entry| Some((name::own_time(entry.to_str()?)?, own_folder.join(entry))));
+    let (versions_folder, file_name) =
+        (name::folder_for(&path), path.file_name().unwrap_or_default());
+    let within = names_in(&versions_folder)?.filter_map(|entry| {
+        Some((name::time_in_tag(entry.to_str()?)?, versions_folder.join(entry)))
+    });
     let beside = names_in(folder_of(&path))?.filter_map(|entry| {
         Some((name::time_beside(file_name, &entry)?, path.with_file_name(entry)))
     });

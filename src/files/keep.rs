@@ -53,11 +53,11 @@ pub(super) fn keep(path: &Path, old: &Metadata) -> io::Result<PathBuf> {
 /// Deletes a version that was made a moment ago and turns out to be needless, with any folder that
 /// was made for it alone.
 pub(crate) fn discard(version: &Path) -> Result<()> {
-    let (own, all) = (folder_of(version), folder_of(folder_of(version)));
-    sync_folder(folder_of(all));
-    prune(&[version.into(), own.join(LATEST)])?;
-    if fs::remove_dir(own).is_ok() && all.read_dir().is_ok_and(|left| left.count() == 1) {
-        let _ = fs::remove_file(all.join(IGNORE)).and_then(|()| fs::remove_dir(all));
+    let (versions, history) = (folder_of(version), folder_of(folder_of(version)));
+    sync_folder(folder_of(history));
+    prune(&[version.into(), versions.join(LATEST)])?;
+    if fs::remove_dir(versions).is_ok() && history.read_dir().is_ok_and(|left| left.count() == 1) {
+        let _ = fs::remove_file(history.join(IGNORE)).and_then(|()| fs::remove_dir(history));
     }
     Ok(())
 }
@@ -68,17 +68,17 @@ fn add_version(
     old: &Metadata,
     fill: impl FnOnce(&Path) -> io::Result<()>,
 ) -> io::Result<PathBuf> {
-    let (own, name) = (name::folder_for(path), name::for_version(old.modified()?));
-    if make_folder(folder_of(&own))? {
-        File::create_new(own.with_file_name(IGNORE))?.write_all(b"*\n")?;
+    let (versions, name) = (name::folder_for(path), name::for_version(old.modified()?));
+    if make_folder(folder_of(&versions))? {
+        File::create_new(versions.with_file_name(IGNORE))?.write_all(b"*\n")?;
     }
-    make_folder(&own)?;
-    fill(&own.join(&name))?;
+    make_folder(&versions)?;
+    fill(&versions.join(&name))?;
     // Where there are no links, every content is kept, even twice in a row.
-    let _ = fs::remove_file(own.join(LATEST));
-    let _ = symlink(&name, own.join(LATEST));
-    sync_folder(&own);
-    Ok(own.join(name))
+    let _ = fs::remove_file(versions.join(LATEST));
+    let _ = symlink(&name, versions.join(LATEST));
+    sync_folder(&versions);
+    Ok(versions.join(name))
 }
 
 /// Whoever may write beside it may write in it. Says whether it is new.

@@ -92,7 +92,8 @@ pub(crate) fn create_private(path: &Path, content: &[u8]) -> Result<()> {
 
 /// The folder that an XDG `variable` names, or else the `usual` one under the home folder.
 pub(crate) fn user_folder(variable: &str, usual: &str) -> Option<PathBuf> {
-    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|own| own.is_absolute());
+    let absolute =
+        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     absolute(variable).or_else(|| Some(absolute("HOME")?.join(usual)))
 }
 

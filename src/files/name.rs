@@ -42,7 +42,7 @@ pub(super) fn time_beside(name: &OsStr, candidate: &OsStr) -> Option<SystemTime>
     };
     let name = name.as_bytes();
     let (stem, extension) = around_tag(name);
-    tag(&stem, extension).and_then(own_time).or_else(|| {
+    tag(&stem, extension).and_then(time_in_tag).or_else(|| {
         // Python's `splitext` takes only `.gz` off `.tar.gz`.
         [extension_start(name), last_dot(name)]
             .into_iter()
@@ -58,7 +58,7 @@ fn utc(time: SystemTime) -> DateTime<Utc> {
 }
 
 /// Reads `<time>_<8 hex>`.
-pub(super) fn own_time(tag: &str) -> Option<SystemTime> {
+pub(super) fn time_in_tag(tag: &str) -> Option<SystemTime> {
     let (time, id) = tag.split_once('_')?;
     let time = NaiveDateTime::parse_from_str(time, TIME).ok().filter(|_| is_hex(id, 8))?;
     Some(time.and_utc().into())
@@ -115,7 +115,7 @@ mod tests {
     fn a_version_s_name_gives_its_time() {
         let time = UNIX_EPOCH + Duration::from_micros(1_772_359_200_123_456);
         assert!(for_version(time).starts_with("20260301T100000.123456Z_"));
-        assert_eq!(own_time(&for_version(time)), Some(time));
+        assert_eq!(time_in_tag(&for_version(time)), Some(time));
         for (name, stem, extension) in [
             ("results.tar.gz", "results", ".tar.gz"),
             ("model.v2.pt", "model.v2", ".pt"),

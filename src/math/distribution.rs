@@ -53,7 +53,7 @@ impl Distribution {
             }
             Self::Categorical(choices) => {
                 for (action, logits) in action.iter_mut().zip(groups(outputs, choices)) {
-                    let (index, log_p) = choose(logits, stream.random());
+                    let (index, log_p) = sample_index(logits, stream.random());
                     *action = index as f32;
                     log_probability += log_p;
                 }
@@ -103,7 +103,7 @@ pub(crate) fn likeliest(logits: &[f32]) -> usize {
 }
 
 /// Inverts the softmax's cumulative distribution at `uniform`; gives the index and its `ln p`.
-fn choose(logits: &[f32], uniform: f32) -> (usize, f32) {
+fn sample_index(logits: &[f32], uniform: f32) -> (usize, f32) {
     let best = likeliest(logits);
     let weight = |i: usize| if i == best { 1.0 } else { (logits[i] - logits[best]).exp() };
     let total: f32 = (0..logits.len()).map(weight).sum();

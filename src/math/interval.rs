@@ -112,14 +112,14 @@ mod tests {
             ("a fifth fail", |random| normal(random) - 17.5 * f64::from(random.random_bool(0.2))),
         ];
         let random = &mut Random::seed_from_u64(0);
-        for (name, draw) in kinds {
-            let mut many = Vec::from_iter((0..400_000).map(|_| draw(random)));
+        for (name, sample) in kinds {
+            let mut many = Vec::from_iter((0..400_000).map(|_| sample(random)));
             many.sort_by(f64::total_cmp);
             let truth = many[100_000..300_000].iter().sum::<f64>() / 200_000.0;
             for seeds in [3, 5, 10] {
                 let covers = |_: &usize| {
                     let found =
-                        estimate(&Vec::from_iter((0..seeds).map(|_| draw(random)))).unwrap();
+                        estimate(&Vec::from_iter((0..seeds).map(|_| sample(random)))).unwrap();
                     (found.low..=found.high).contains(&truth)
                 };
                 let share = (0..20_000).filter(covers).count() as f64 / 20_000.0;

@@ -187,7 +187,7 @@ impl Replay {
     pub fn save(&mut self) -> (Position, Arc<[Segment]>) {
         let used = self.len() as usize;
         let full = self.full.iter().map(|(segment, _)| segment.clone());
-        let priorities = self.priorities.iter_mut().flat_map(|own| own.segments(used));
+        let priorities = self.priorities.iter_mut().flat_map(|tree| tree.segments(used));
         (self.at.clone(), full.chain([self.open.segment()]).chain(priorities).collect())
     }
 
@@ -206,9 +206,9 @@ impl Replay {
         let mut replay = Self { at, priorities: None, ..Self::new(Shape { alpha: None, ..shape }) };
         replay.shape = shape;
         if shape.alpha.is_some() {
-            let (rows, own) = segments.split_last_chunk().ok_or_else(misfit)?;
+            let (rows, priority_segments) = segments.split_last_chunk().ok_or_else(misfit)?;
             (segments, replay.priorities) =
-                (rows, Some(Priorities::restore(shape.capacity as usize, own)));
+                (rows, Some(Priorities::restore(shape.capacity as usize, priority_segments)));
         }
         let fits = replay.at.row_bytes == shape.layout.width();
         let (open, full) = segments.split_last().filter(|_| fits).ok_or_else(misfit)?;

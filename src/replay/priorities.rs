@@ -26,16 +26,16 @@ impl Priorities {
     /// From what [`segments`](Self::segments) gave.
     pub fn restore(slots: usize, [base, changes]: &[Segment; 2]) -> Self {
         let (base, changes) = (base.clone(), Growing::after(changes));
-        let mut own = Self { base, changes, ..Self::new(slots) };
-        let mut leaves = packed::from_bytes(&own.base.bytes().joined());
-        for &[a, b, c, d, priority @ ..] in own.changes.bytes.as_chunks::<8>().0 {
+        let mut tree = Self { base, changes, ..Self::new(slots) };
+        let mut leaves = packed::from_bytes(&tree.base.bytes().joined());
+        for &[a, b, c, d, priority @ ..] in tree.changes.bytes.as_chunks::<8>().0 {
             let slot = u32::from_le_bytes([a, b, c, d]) as usize;
             leaves.resize(leaves.len().max(slot + 1), 0.0);
             leaves[slot] = f32::from_le_bytes(priority);
         }
-        own.levels[0][..leaves.len()].copy_from_slice(&leaves);
-        (0..leaves.len()).step_by(FAN).for_each(|slot| own.sum_above(slot));
-        own
+        tree.levels[0][..leaves.len()].copy_from_slice(&leaves);
+        (0..leaves.len()).step_by(FAN).for_each(|slot| tree.sum_above(slot));
+        tree
     }
 
     /// Only the first `used` slots have a priority. They are copied once the changes have grown as
@@ -75,11 +75,11 @@ impl Priorities {
             let children: &[f32; FAN] = &level.as_chunks().0[node];
             // Without branches, which would be mispredicted at every level.
             let (mut chosen, mut before, mut passed) = (0, 0.0, 0.0);
-            for (child, &own) in children.iter().enumerate() {
-                let reached = (passed <= left) & (own > 0.0);
+            for (child, &child_sum) in children.iter().enumerate() {
+                let reached = (passed <= left) & (child_sum > 0.0);
                 (chosen, before) =
                     std::hint::select_unpredictable(reached, (child, passed), (chosen, before));
-                passed += f64::from(own);
+                passed += f64::from(child_sum);
             }
             (left, node) = (left - before, node * FAN + chosen);
         }
@@ -87,7 +87,9 @@ impl Priorities {
     }
 }
 
-fn sum(all: &[f32; FAN]) -> f32 {
-    let [a, b, c, d] = std::array::from_fn(|i| (all[i] + all[i + 4]) + (all[i + 8] + all[i + 12]));
+fn sum(children: &[f32; FAN]) -> f32 {
+    let [a, b, c, d] = std::array::from_fn(|i| {
+        (children[i] + children[i + 4]) + (children[i + 8] + children[i + 12])
+    });
     (a + b) + (c + d)
 }

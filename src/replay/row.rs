@@ -96,14 +96,17 @@ impl Layout {
         write_floats(entry.action, &mut row[REWARD.end..]);
         row[self.mask_at()..].iter_mut().zip(entry.mask).for_each(|(to, &from)| *to = from.into());
 
-        let (all, index) = entry.observation;
-        let own = index * self.observation..(index + 1) * self.observation;
-        match all {
+        let (observations, index) = entry.observation;
+        let span = index * self.observation..(index + 1) * self.observation;
+        match observations {
             _ if entry.arrival == Arrival::Terminated => {}
-            Observations::Bytes(all) => observation.copy_from_slice(&all[own]),
-            Observations::Floats(all) if !self.bytes => write_floats(&all[own], observation),
-            Observations::Floats(all) => {
-                for (at, (to, &from)) in observation.iter_mut().zip(&all[own]).enumerate() {
+            Observations::Bytes(observations) => observation.copy_from_slice(&observations[span]),
+            Observations::Floats(observations) if !self.bytes => {
+                write_floats(&observations[span], observation)
+            }
+            Observations::Floats(observations) => {
+                for (at, (to, &from)) in observation.iter_mut().zip(&observations[span]).enumerate()
+                {
                     *to = from as u8;
                     if f32::from(*to) != from {
                         return Err((at, from));
@@ -126,11 +129,13 @@ impl Layout {
 
     #[inline]
     pub(super) fn append_observation(&self, row: &[u8], to: &mut Observations) {
-        let own = &row[self.observation_at()..];
+        let stored = &row[self.observation_at()..];
         match to {
-            Observations::Bytes(to) => to.extend_from_slice(own),
-            Observations::Floats(to) if self.bytes => to.extend(own.iter().map(|&x| f32::from(x))),
-            Observations::Floats(to) => to.extend(le_floats(own)),
+            Observations::Bytes(to) => to.extend_from_slice(stored),
+            Observations::Floats(to) if self.bytes => {
+                to.extend(stored.iter().map(|&x| f32::from(x)))
+            }
+            Observations::Floats(to) => to.extend(le_floats(stored)),
         }
     }
 }

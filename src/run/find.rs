@@ -39,7 +39,7 @@ impl Run {
     /// The header as first written, without its code. `None` if it cannot be read.
     fn header(&self) -> Option<Box<Header>> {
         match Head::read(BufReader::new(self.open().ok()?), &self.log, false).ok()? {
-            Head::Own(header, _) => Some(header),
+            Head::Versioned(header, _) => Some(header),
             Head::Foreign(_) => None,
         }
     }
@@ -166,7 +166,7 @@ pub(crate) fn find_plan(runs_dir: &Path, name: &Path, file: &str) -> Result<Path
 /// A run's folder or log, or the folder of a sweep or a search.
 fn locate(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
     let text = name.to_string_lossy();
-    let is_ours =
+    let is_rlkit_folder =
         |dir: &Path| dir.join(LOG_FILE).exists() || has_many(dir) || Checkpoints::of(dir).any();
     if text == "latest" {
         let dated = |dir: &PathBuf| Some((started(&*Run::in_dir(dir).header()?), dir.clone()));
@@ -176,15 +176,15 @@ fn locate(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
     if text.is_empty() {
         return Err(no_run(runs_dir, "an empty name stands for no run"));
     }
-    if !text.contains('/') && is_ours(&runs_dir.join(name)) {
+    if !text.contains('/') && is_rlkit_folder(&runs_dir.join(name)) {
         return Ok(runs_dir.join(name));
     }
-    if name.is_file() || is_ours(name) {
+    if name.is_file() || is_rlkit_folder(name) {
         let is_plan =
             name.file_name().is_some_and(|file| file == SWEEP_FILE || file == SEARCH_FILE);
         return Ok(if is_plan { files::folder_of(name) } else { name }.into());
     }
-    if is_ours(&runs_dir.join(name)) {
+    if is_rlkit_folder(&runs_dir.join(name)) {
         return Ok(runs_dir.join(name));
     }
     if text.contains('/') {
@@ -194,7 +194,7 @@ fn locate(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
     }
 
     let mut folders = folders(runs_dir)?;
-    folders.retain(|dir| is_ours(dir));
+    folders.retain(|dir| is_rlkit_folder(dir));
     let ids: Vec<&str> = folders.iter().filter_map(|dir| dir.file_name()?.to_str()).collect();
     let matching: Vec<&str> = ids.iter().copied().filter(|id| id.starts_with(&*text)).collect();
     match matching[..] {

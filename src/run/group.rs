@@ -43,9 +43,9 @@ pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec
     let (mut known, mut seeds) = (HashMap::new(), HashSet::new());
     let runs = Vec::from_iter(runs);
     let aliases = runs.iter().flat_map(|run| hash_aliases(run)).collect();
-    let mut all = Vec::from_iter(runs.iter().map(|run| settings(run, &aliases)));
-    drop_agreed_info(&mut all);
-    for (index, (run, settings)) in runs.into_iter().zip(all).enumerate() {
+    let mut run_settings = Vec::from_iter(runs.iter().map(|run| settings(run, &aliases)));
+    drop_agreed_info(&mut run_settings);
+    for (index, (run, settings)) in runs.into_iter().zip(run_settings).enumerate() {
         // What `init_from` names may have changed since, and one policy may go by several names.
         let mut identity = settings.clone();
         if identity.contains_key(PARENT_WEIGHTS) {
@@ -62,9 +62,9 @@ pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec
             ));
         }
     }
-    let all: Vec<_> = groups.iter().map(|group| &group.differences).collect();
-    let mut varying = varying(&all);
-    if names_tell_parents_apart(&all) {
+    let differences: Vec<_> = groups.iter().map(|group| &group.differences).collect();
+    let mut varying = varying(&differences);
+    if names_tell_parents_apart(&differences) {
         varying.retain(|key| key != PARENT_WEIGHTS);
     }
     for Group { differences, .. } in &mut groups {
@@ -102,7 +102,11 @@ pub(crate) fn labelled(
     let mut merged: Vec<Group> = Vec::new();
     for (index, group) in groups.into_iter().enumerate() {
         let label = labels.get(index).cloned();
-        match label.is_some().then(|| merged.iter_mut().find(|own| own.label == label)).flatten() {
+        match label
+            .is_some()
+            .then(|| merged.iter_mut().find(|earlier| earlier.label == label))
+            .flatten()
+        {
             Some(first) => {
                 first.members.extend(group.members);
                 first.differences.retain(|key, value| group.differences.get(key) == Some(value));
@@ -115,12 +119,13 @@ pub(crate) fn labelled(
 
 /// A `log.info` key changes no weight. It only tells runs apart that reduce it in different ways,
 /// since their `info/KEY` are different things.
-fn drop_agreed_info(all: &mut [Map<String, Value>]) {
+fn drop_agreed_info(run_settings: &mut [Map<String, Value>]) {
     let mut ways: HashMap<String, HashSet<Value>> = HashMap::new();
-    for (key, way) in all.iter().flatten().filter(|(key, _)| key.starts_with("log.info.")) {
+    for (key, way) in run_settings.iter().flatten().filter(|(key, _)| key.starts_with("log.info."))
+    {
         ways.entry(key.clone()).or_default().insert(way.clone());
     }
-    for settings in all {
+    for settings in run_settings {
         settings.retain(|key, _| ways.get(key).is_none_or(|ways| ways.len() > 1));
     }
 }
@@ -128,16 +133,17 @@ fn drop_agreed_info(all: &mut [Map<String, Value>]) {
 /// The keys on which `settings` do not all agree, in order of first appearance.
 pub(crate) fn varying(settings: &[&Map<String, Value>]) -> Vec<String> {
     let mut seen = HashSet::new();
-    let keys = settings.iter().flat_map(|own| own.keys()).filter(|key| seen.insert(*key));
-    let varies = |key: &&String| settings.iter().any(|own| own.get(*key) != settings[0].get(*key));
+    let keys = settings.iter().flat_map(|of_run| of_run.keys()).filter(|key| seen.insert(*key));
+    let varies =
+        |key: &&String| settings.iter().any(|of_run| of_run.get(*key) != settings[0].get(*key));
     keys.filter(varies).cloned().collect()
 }
 
 fn names_tell_parents_apart(settings: &[&Map<String, Value>]) -> bool {
     let mut named = HashMap::new();
-    settings.iter().all(|own| {
-        let weights = own.get(PARENT_WEIGHTS);
-        *named.entry(own.get("init_from")).or_insert(weights) == weights
+    settings.iter().all(|of_run| {
+        let weights = of_run.get(PARENT_WEIGHTS);
+        *named.entry(of_run.get("init_from")).or_insert(weights) == weights
     })
 }
 

@@ -45,7 +45,10 @@ pub(super) fn has_many(dir: &Path) -> bool {
 /// Refuses an id that a run, or a plan other than `file`, has taken.
 pub(crate) fn check_free(runs_dir: &Path, id: &str, file: &str) -> Result<()> {
     let kinds = [(LOG_FILE, "run"), (SWEEP_FILE, "sweep"), (SEARCH_FILE, "search")];
-    match kinds.iter().find(|(own, _)| *own != file && runs_dir.join(id).join(own).exists()) {
+    match kinds
+        .iter()
+        .find(|(plan_file, _)| *plan_file != file && runs_dir.join(id).join(plan_file).exists())
+    {
         Some((_, kind)) => {
             Err(Error::input(format!("`{id}` is already a {kind}'s id"))
                 .hint("choose another --id"))

@@ -29,9 +29,9 @@ const NAMES: [&str; 6] = [
     "SLURM_JOB_ID",
 ];
 
-/// Of `all`, those that affect results and those named in `extra`, where `MY_*` is a prefix.
+/// Of `variables`, those that affect results and those named in `extra`, where `MY_*` is a prefix.
 pub(super) fn select(
-    all: impl IntoIterator<Item = (String, String)>,
+    variables: impl IntoIterator<Item = (String, String)>,
     extra: &[String],
 ) -> Map<String, Value> {
     let wanted = |name: &str| {
@@ -46,7 +46,7 @@ pub(super) fn select(
         (name, Value::String(value))
     };
     let mut selected: Map<_, _> =
-        all.into_iter().filter(|(name, _)| wanted(name)).map(shown).collect();
+        variables.into_iter().filter(|(name, _)| wanted(name)).map(shown).collect();
     selected.sort_keys();
     selected
 }
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn few_are_recorded_and_secrets_are_redacted() {
-        let all = [
+        let variables = [
             ("HOME", "/home/ada"),
             ("OMP_NUM_THREADS", "1"),
             ("RLKIT_API_TOKEN", "s"),
@@ -71,11 +71,11 @@ mod tests {
             ("WANDB_MODE", "offline"),
             ("STORE", "postgres://ada:s@db/runs"),
         ];
-        let all = all.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
         let expected = json!({
             "OMP_NUM_THREADS": "1", "RLKIT_API_TOKEN": "<redacted>", "STORE": "<redacted>",
             "WANDB_API_KEY": "<redacted>", "WANDB_MODE": "offline",
         });
-        assert_eq!(json!(super::select(all, &["WANDB_*".into(), "STORE".into()])), expected);
+        assert_eq!(json!(super::select(variables, &["WANDB_*".into(), "STORE".into()])), expected);
     }
 }

@@ -64,7 +64,7 @@ pub(crate) fn learn_source(source: &str, is_private: bool) {
 
 /// Where `text` has secrets, in order and apart. `suspicion` is that of the names that it is under.
 fn ranges(text: &str, suspicion: Option<Suspicion>, syntax: Syntax) -> Vec<Range<usize>> {
-    if suspicion.is_some_and(|own| own.holds_for(text)) && !is_concealed(text) {
+    if suspicion.is_some_and(|suspicion| suspicion.holds_for(text)) && !is_concealed(text) {
         return Vec::from_iter(std::iter::once(0..text.len()));
     }
     let mut found = text::find(text, syntax);
@@ -159,7 +159,8 @@ pub(crate) fn redact_variable(name: &str, value: &str) -> String {
 /// The changes to the file at `path`, as git prints them.
 pub(crate) fn redact_diff(path: &Path, diff: &str) -> String {
     let code = ["py", "rs", "c", "cc", "cpp", "h", "hpp", "cu", "js", "ts", "jl"];
-    let is_code = path.extension().is_some_and(|own| code.iter().any(|known| own == *known));
+    let is_code =
+        path.extension().is_some_and(|extension| code.iter().any(|known| extension == *known));
     let unmarked = |line: &str| match line.strip_prefix(['+', '-']) {
         Some(rest) => format!(" {rest}"),
         None => line.into(),

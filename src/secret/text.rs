@@ -193,8 +193,8 @@ impl Assignment<'_> {
             // In `"token=" + token` the quote closes a string.
             (Some(_), _) if is_inside_text && self.syntax == Syntax::Code => vec![],
             (Some((inside, _)), _) => vec![inside],
-            (_, Some((_, all))) if self.syntax == Syntax::Text && !after.starts_with('(') => {
-                all.split(',').map(|item| item.trim_matches([' ', '"', '\''])).collect()
+            (_, Some((_, items))) if self.syntax == Syntax::Text && !after.starts_with('(') => {
+                items.split(',').map(|item| item.trim_matches([' ', '"', '\''])).collect()
             }
             (_, Some((strings, _))) if !is_inside_text => strings,
             _ if !takes_bare => {

@@ -106,12 +106,12 @@ impl Base {
         Ok(())
     }
 
-    /// What is written for a run with its `own` overrides, and the values of its other keys that are
+    /// What is written for a run with `run_overrides`, and the values of its other keys that are
     /// not today's defaults.
-    fn draft(&self, own: &[String]) -> Result<(Draft, Keys)> {
+    fn draft(&self, run_overrides: &[String]) -> Result<(Draft, Keys)> {
         let read = |(name, text): &(String, String)| Draft::from_text(text, name);
         let draft = self.config.as_ref().map_or(Ok(Draft::empty()), read)?;
-        let draft = draft.with(&self.overrides)?.with(own)?;
+        let draft = draft.with(&self.overrides)?.with(run_overrides)?;
         let today = draft.clone().unchecked()?;
         // So that they are known in the config's text, too.
         secret::learn(&serde_json::json!([today.env, today.eval.env]));
@@ -126,21 +126,27 @@ impl Base {
         Ok((draft, unwritten))
     }
 
-    /// With a run's `own` overrides.
-    pub(super) fn resolve(&self, own: &[String]) -> Result<Config> {
-        self.draft(own).and_then(|(draft, unwritten)| draft.or(&unwritten)?.resolve(&[""; 0]))
+    /// With one run's overrides on top.
+    pub(super) fn resolve(&self, run_overrides: &[String]) -> Result<Config> {
+        self.draft(run_overrides)
+            .and_then(|(draft, unwritten)| draft.or(&unwritten)?.resolve(&[""; 0]))
     }
 
     /// The same, for opening its environment, whose source may lie beside the user's file.
-    pub(super) fn resolve_beside(&self, own: &[String]) -> Result<Config> {
-        let mut config = self.resolve(own)?;
+    pub(super) fn resolve_beside(&self, run_overrides: &[String]) -> Result<Config> {
+        let mut config = self.resolve(run_overrides)?;
         config.origin.path = self.path();
         Ok(config)
     }
 
-    /// Refuses to go on with a `study` whose `run`, with its `own` overrides, had other environment code.
-    pub(super) fn check_same_code(&self, run: &Run, own: &[String], study: &str) -> Result<()> {
-        match lineage::has_other_code(run, self.resolve_beside(own)?)? {
+    /// Refuses to go on with a `study` whose `run`, with `run_overrides`, had other environment code.
+    pub(super) fn check_same_code(
+        &self,
+        run: &Run,
+        run_overrides: &[String],
+        study: &str,
+    ) -> Result<()> {
+        match lineage::has_other_code(run, self.resolve_beside(run_overrides)?)? {
             true => Err(Error::input(format!("{study} exists with other environment code"))
                 .hint("choose another --id, or go on under the new code with --resume")),
             false => Ok(()),
@@ -153,12 +159,12 @@ impl Base {
     }
 
     /// With the types that the config gives them: `steps=1e5` is the integer 100000.
-    pub(super) fn settings(&self, own: &[String]) -> Map<String, Value> {
-        let config = self.resolve(own).map(|config| config.to_json()).unwrap_or_default();
+    pub(super) fn settings(&self, run_overrides: &[String]) -> Map<String, Value> {
+        let config = self.resolve(run_overrides).map(|config| config.to_json()).unwrap_or_default();
         let setting = |(key, text): (&str, &str)| {
             (key.into(), value_at(&config, key).cloned().unwrap_or(text.into()))
         };
-        own.iter().filter_map(|argument| argument.split_once('=')).map(setting).collect()
+        run_overrides.iter().filter_map(|argument| argument.split_once('=')).map(setting).collect()
     }
 
     /// Where `--config` leads now, if that is a file. An environment's source may lie beside it.
@@ -174,8 +180,13 @@ impl Base {
         Some(if is_unchanged { name.into() } else { dir.join(CONFIG_COPY) })
     }
 
-    /// What has `rlkit` start `run` with its `own` overrides, or go on with it. The plan is in `dir`.
-    pub(super) fn arguments(&self, dir: &Path, run: &Run, own: &[String]) -> Vec<OsString> {
+    /// What has `rlkit` start `run` with `run_overrides`, or go on with it. The plan is in `dir`.
+    pub(super) fn arguments(
+        &self,
+        dir: &Path,
+        run: &Run,
+        run_overrides: &[String],
+    ) -> Vec<OsString> {
         let option = |name: &str, value: &OsStr| OsString::from_iter([name.as_ref(), value]);
         let (runs_dir, id) =
             (files::folder_of(run.dir()), run.dir().file_name().unwrap_or_default());
@@ -185,8 +196,10 @@ impl Base {
             arguments.push(option("--resume=", id));
             return arguments;
         }
-        let (env, parent) =
-            self.resolve(own).map(|all| (all.env.id, all.init_from)).unwrap_or_default();
+        let (env, parent) = self
+            .resolve(run_overrides)
+            .map(|config| (config.env.id, config.init_from))
+            .unwrap_or_default();
         arguments.push(option("--id=", id));
         arguments.push(match self.config_file(dir) {
             Some(file) => option("--config=", file.as_ref()),
@@ -196,8 +209,12 @@ impl Base {
             arguments.push(option("--parent=", id.as_ref()));
             arguments.push(option("--parent-copy=", dir.join(file).as_ref()));
         }
-        let pins = self.draft(own).map(|(draft, keys)| draft.unwritten(&keys)).unwrap_or_default();
-        arguments.extend(self.overrides.iter().chain(own).chain(&pins).map(OsString::from));
+        let pins = self
+            .draft(run_overrides)
+            .map(|(draft, keys)| draft.unwritten(&keys))
+            .unwrap_or_default();
+        arguments
+            .extend(self.overrides.iter().chain(run_overrides).chain(&pins).map(OsString::from));
         arguments
     }
 }

@@ -48,8 +48,11 @@ impl Sweep {
             if let Some((job, mut ended)) = pool.turn(|job| self.arguments(job))? {
                 (count, position) = (count + 1, position.saturating_add(job.goal - job.steps));
                 display.warn_once(std::mem::take(&mut ended.warnings));
-                let run =
-                    format!("[{count}/{total}] run {} ({})", job.id, job.member.own().join(" "));
+                let run = format!(
+                    "[{count}/{total}] run {} ({})",
+                    job.id,
+                    job.member.run_overrides().join(" ")
+                );
                 if ended.status.success() {
                     display.routine(format_args!("{run} finished"));
                 } else {
@@ -96,7 +99,7 @@ impl Sweep {
 
     fn arguments(&self, job: &Job) -> Vec<OsString> {
         let mut arguments =
-            self.plan.base.arguments(&self.dir, &self.run(job.id), &job.member.own());
+            self.plan.base.arguments(&self.dir, &self.run(job.id), &job.member.run_overrides());
         arguments.extend(self.plan.steps.map(|steps| format!("steps={steps}").into()));
         arguments
     }

@@ -76,8 +76,9 @@ impl Logged {
 pub(super) fn unfair_ranking(metric: &str, configs: &[Config]) -> Option<String> {
     let task =
         |Config { env, .. }: &Config| (env.id.clone(), env.kwargs.clone(), env.wrappers.clone());
-    let varies =
-        |task: &dyn Fn(&Config) -> _| configs.iter().any(|own| task(own) != task(&configs[0]));
+    let varies = |task: &dyn Fn(&Config) -> _| {
+        configs.iter().any(|config| task(config) != task(&configs[0]))
+    };
     let remedy = match is_of_evaluation(metric) {
         _ if !varies(&task) => return None,
         true if !varies(&|config| task(&config.for_evaluation())) => return None,

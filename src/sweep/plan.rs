@@ -54,7 +54,7 @@ pub(crate) struct Member {
 
 impl Member {
     /// Its `KEY=VALUE` arguments beyond those of every run.
-    pub(super) fn own(&self) -> Vec<String> {
+    pub(super) fn run_overrides(&self) -> Vec<String> {
         [&self.overrides[..], &[format!("seed={}", self.seed)]].concat()
     }
 }
@@ -192,7 +192,11 @@ impl Plan {
             let (run, config) = (Run::in_dir(&runs_dir.join(id)), self.config_of(member)?);
             let whole = config.to_json();
             if run.log.exists() && checked.insert([whole["env"].clone(), whole["eval"].clone()]) {
-                self.base.check_same_code(&run, &member.own(), &format!("sweep {}", self.id))?;
+                self.base.check_same_code(
+                    &run,
+                    &member.run_overrides(),
+                    &format!("sweep {}", self.id),
+                )?;
             }
         }
         Ok(())
@@ -212,7 +216,7 @@ impl Plan {
 
     /// Without any extension.
     pub(super) fn config_of(&self, run: &Member) -> Result<Config> {
-        self.base.resolve(&run.own())
+        self.base.resolve(&run.run_overrides())
     }
 
     /// Each point of the grid, with the scores of its runs.
@@ -221,10 +225,10 @@ impl Plan {
         let mut scores: HashMap<String, Score> = scores.into_iter().map(by_id).collect();
         let mut groups = Vec::new();
         for (point, ids) in self.points() {
-            let own: Vec<Score> = ids.iter().filter_map(|id| scores.remove(*id)).collect();
+            let cell_scores: Vec<Score> = ids.iter().filter_map(|id| scores.remove(*id)).collect();
             // More than one only if the environment's source changed while the sweep ran.
-            let found = ranking::groups(&own, &[])?;
-            for group in found.into_iter().chain(own.is_empty().then(Group::default)) {
+            let found = ranking::groups(&cell_scores, &[])?;
+            for group in found.into_iter().chain(cell_scores.is_empty().then(Group::default)) {
                 let overrides = point.clone().into_iter().chain(group.overrides).collect();
                 groups.push(Group { overrides, ..group });
             }

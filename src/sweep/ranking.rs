@@ -110,7 +110,8 @@ impl Ranking {
     /// given, it is the evaluation's return, or else the training's, or else the loss, lowest first.
     pub fn of_runs(
         runs: &[Run],
-        (metric, minimize): (Option<&str>, bool),
+        metric: Option<&str>,
+        minimize: bool,
         reduction: Reduction,
         labels: &[String],
     ) -> Result<Self> {

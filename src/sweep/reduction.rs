@@ -18,7 +18,7 @@ impl Reduction {
         let (first, last) = (points.first()?, points.last()?);
         let mean_of_last = |steps: f64| {
             let before =
-                points[..points.len() - 1].partition_point(|own| own.step <= last.step - steps);
+                points[..points.len() - 1].partition_point(|point| point.step <= last.step - steps);
             points[before..].iter().map(|point| point.value).sum::<f64>()
                 / (points.len() - before) as f64
         };
@@ -43,10 +43,13 @@ mod tests {
     fn each_reduction_by_hand() {
         let points = [(10.0, 0.0), (20.0, 4.0), (80.0, 6.0), (90.0, 2.0), (100.0, 1.0)]
             .map(|(step, value)| Point { step, seconds: None, value });
-        let all = [Last, LastShare(0.2), LastSteps(21), LastSteps(500), Area];
+        let reductions = [Last, LastShare(0.2), LastSteps(21), LastSteps(500), Area];
         let area = (20.0 + 300.0 + 40.0 + 15.0) / 90.0;
-        assert_eq!(all.map(|own| own.of(&points)), [1.0, 1.5, 3.0, 2.6, area].map(Some));
-        assert_eq!(all.map(|own| own.of(&points[1..2])), [Some(4.0); 5]);
+        assert_eq!(
+            reductions.map(|reduction| reduction.of(&points)),
+            [1.0, 1.5, 3.0, 2.6, area].map(Some)
+        );
+        assert_eq!(reductions.map(|reduction| reduction.of(&points[1..2])), [Some(4.0); 5]);
         assert_eq!(Area.of(&[]), None);
     }
 }

@@ -27,11 +27,11 @@ impl Finished {
     /// Without a metric given, it is their own if an evaluation has that.
     pub fn of(dir: &Path, asked: Option<String>, minimize: bool) -> Result<Self> {
         let grid = dir.join(SWEEP_FILE).exists().then(|| Plan::read(dir)).transpose()?;
-        let own = match &grid {
+        let planned = match &grid {
             Some(plan) => (plan.metric.clone(), plan.minimize),
             None => tune::Plan::read(dir).map(|plan| (plan.metric, plan.minimize))?,
         };
-        let (metric, lowest_first) = match (asked, own) {
+        let (metric, lowest_first) = match (asked, planned) {
             (Some(metric), _) => (metric, false),
             (_, (metric, lowest_first)) if is_of_evaluation(&metric) => (metric, lowest_first),
             (_, (metric, lowest_first)) if metric.starts_with("info/") => (metric, lowest_first),
@@ -75,7 +75,7 @@ impl Finished {
                 None => reminder
                     .lock()
                     .iter_mut()
-                    .for_each(|own| own.offer(format_args!("{count}/{total} runs"))),
+                    .for_each(|line| line.offer(format_args!("{count}/{total} runs"))),
             }
             let mut figures = evaluation_figures(&evaluation?).into_iter();
             let found = figures.find(|(name, value)| name == key && value.is_finite());

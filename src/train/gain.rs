@@ -62,7 +62,8 @@ impl Gain {
 fn margin(samples: [Sample; 2]) -> Option<f64> {
     let fewest = samples[0].episodes.min(samples[1].episodes);
     let quantile = student_t_975(Some(fewest).filter(|&fewest| fewest >= ENOUGH)? as usize - 1);
-    let of_mean = |own: &Sample| own.m2 / (own.episodes - 1) as f64 / own.episodes as f64;
+    let of_mean =
+        |sample: &Sample| sample.m2 / (sample.episodes - 1) as f64 / sample.episodes as f64;
     Some(quantile * samples.iter().map(of_mean).sum::<f64>().sqrt())
 }
 

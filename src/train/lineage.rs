@@ -29,7 +29,8 @@ pub(crate) fn find_environment(run: &Run, config: &mut Config) {
     let code = &header.code["environment"];
     let code = if code.is_null() { &header.code["eval_environment"] } else { code };
     let folders: Vec<PathBuf> = serde_json::from_value(code["folders"].clone()).unwrap_or_default();
-    let theirs = code["working_folder"].as_str().map(PathBuf::from).or(folders.first().cloned());
+    let run_folder =
+        code["working_folder"].as_str().map(PathBuf::from).or(folders.first().cloned());
     let files = code["files"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
     let left_out = code["left_out"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let (logged, mut named) = (secret::reveal(&header.config).to_string(), vec![]);
@@ -38,10 +39,10 @@ pub(crate) fn find_environment(run: &Run, config: &mut Config) {
     named.retain(|text| !logged.contains(&Value::from(*text).to_string()));
     let is_file = |text: &&str| is_here(text.rsplit_once(':').map_or(text, |(file, _)| file));
     let stays = files.chain(left_out).any(is_here) || named.iter().any(is_file);
-    let is_other = |theirs: &PathBuf| {
-        theirs.is_dir() && Path::new(".").canonicalize().ok().as_ref() != Some(theirs)
+    let is_other = |run_folder: &PathBuf| {
+        run_folder.is_dir() && Path::new(".").canonicalize().ok().as_ref() != Some(run_folder)
     };
-    config.origin.working_folder = theirs.filter(|theirs| !stays && is_other(theirs));
+    config.origin.working_folder = run_folder.filter(|run_folder| !stays && is_other(run_folder));
     config.origin.folders = folders;
 }
 

@@ -89,8 +89,8 @@ impl Pending {
             (length, per_episode(sums.lengths)),
         ];
         let exact = exact.into_iter().filter_map(|(name, x)| Some((name.to_owned(), x?)));
-        let own = metrics.columns().chain([(speed, (steps as f64 / seconds).round())]);
-        let rounded = (own.map(|(name, x)| (name.to_owned(), x)))
+        let built_in = metrics.columns().chain([(speed, (steps as f64 / seconds).round())]);
+        let rounded = (built_in.map(|(name, x)| (name.to_owned(), x)))
             .chain(phases.into_iter().map(|(name, x)| (format!("{name}_seconds"), x)))
             .map(|(name, x)| (name, six_digits(x)));
         let info = config.log.info.keys().filter_map(|key| sums.info.get_key_value(key));
@@ -111,10 +111,11 @@ pub(super) fn of_evaluation(evaluation: &Evaluation, state: &State) -> MetricsEv
 pub(crate) fn evaluation_figures(evaluation: &Evaluation) -> Vec<(String, f64)> {
     let Evaluation { episodes, return_mean, return_std, length_mean, ref info, ref info_episodes } =
         *evaluation;
-    let own = [("episodes", episodes as f64)].into_iter();
-    let own = own.chain(EVALUATION_KEYS.into_iter().zip([return_mean, return_std, length_mean]));
+    let built_in = [("episodes", episodes as f64)].into_iter();
+    let built_in =
+        built_in.chain(EVALUATION_KEYS.into_iter().zip([return_mean, return_std, length_mean]));
     let info = info.iter().flat_map(|(key, mean)| {
         info_columns(key, *mean, info_episodes[key] as f64, episodes as f64)
     });
-    own.map(|(name, x)| (name.to_owned(), x)).chain(info).collect()
+    built_in.map(|(name, x)| (name.to_owned(), x)).chain(info).collect()
 }

@@ -22,7 +22,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::env::source::OWN_PREFIX;
+use crate::env::source::FACTORY_PREFIX;
 use crate::env::{Env, EnvError, Source};
 use crate::run::{self, Run, Status};
 use crate::{Config, Error, Evaluation, Result};
@@ -128,13 +128,13 @@ impl Trainer {
         mut self,
         make: impl Fn() -> Result<E, EnvError> + Send + Sync + 'static,
     ) -> Self {
-        self.options.source = Source::own(make);
+        self.options.source = Source::from_factory(make);
         if let Goal::New(config, _) = &mut self.goal
             && config.env.id.is_empty()
         {
             let path = std::any::type_name::<E>().split('<').next().unwrap_or_default();
             let name = path.rsplit("::").next().unwrap_or_default();
-            config.env.id = format!("{OWN_PREFIX}{name}");
+            config.env.id = format!("{FACTORY_PREFIX}{name}");
             if config.name.is_empty() {
                 config.name = name.into();
             }

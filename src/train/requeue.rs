@@ -23,14 +23,15 @@ pub(super) fn with_log(options: &Options, dir: &Path, asked: &Config) -> Result<
     let current = logged_config(&overview)?.resolve(&[""; 0])?;
     let original = Draft::from_json(&header.config, "the log")?.resolve(&[""; 0])?;
     let id = &overview.header.id;
-    let is_it =
-        |asked: &Config| [&current, &original].into_iter().find_map(|own| secrets(own, asked));
+    let is_it = |asked: &Config| {
+        [&current, &original].into_iter().find_map(|config| secrets(config, asked))
+    };
     let go_on = |secrets: Vec<String>| {
         let mut config = logged_config(&overview)?.resolve(&secrets)?;
         config.origin.path.clone_from(&asked.origin.path);
         // A live run is refused as such, and may hold what its environment has only one of.
         let is_live = overview.status == Status::Running && !options.force;
-        if !is_live && !options.source.is_own() && has_other_code(&run, config)? {
+        if !is_live && !options.source.has_factory() && has_other_code(&run, config)? {
             let problem =
                 format!("run {id} exists with another config: its environment's code has changed");
             return Err(Error::input(problem)
@@ -56,7 +57,7 @@ pub(super) fn with_log(options: &Options, dir: &Path, asked: &Config) -> Result<
     let differences = current.differences(&then);
     let listed = Vec::from_iter(differences.iter().map(describe)).join(", ");
     let problem = format!("run {id} exists with another config; this one would change {listed}");
-    let can_resume = differences.iter().all(|own| may_change(&current, &then, own));
+    let can_resume = differences.iter().all(|difference| may_change(&current, &then, difference));
     let other_way = if can_resume { ", or change that run with --resume" } else { "" };
     Err(Error::input(problem).hint(format!("choose another --id{other_way}")))
 }

@@ -20,7 +20,8 @@ static LATEST: [AtomicI32; 64] = [const { AtomicI32::new(0) }; 64];
 static INTERRUPTED: AtomicU64 = AtomicU64::new(0);
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// The calling program's handler for Ctrl+C, and whether it takes a `siginfo_t`.
-static THEIRS: (AtomicUsize, AtomicBool) = (AtomicUsize::new(SIG_DFL), AtomicBool::new(false));
+static HOST_HANDLER: (AtomicUsize, AtomicBool) =
+    (AtomicUsize::new(SIG_DFL), AtomicBool::new(false));
 /// How many listen, and what each signal that they have taken did before.
 static TAKEN: Mutex<(usize, Vec<(i32, sigaction)>)> = Mutex::new((0, vec![]));
 
@@ -62,8 +63,11 @@ impl Drop for Listener {
         *listeners -= 1;
         if *listeners == 0 {
             // A handler that the program has set meanwhile stays.
-            let is_ours = |signal| exchange(signal, None).sa_sigaction == note as Handler as usize;
-            for (signal, before) in taken.drain(..).filter(|(signal, _)| is_ours(*signal)) {
+            let is_still_installed =
+                |signal| exchange(signal, None).sa_sigaction == note as Handler as usize;
+            for (signal, before) in
+                taken.drain(..).filter(|(signal, _)| is_still_installed(*signal))
+            {
                 exchange(signal, Some(&before));
             }
         }
@@ -75,15 +79,15 @@ impl Drop for Listener {
 fn take(signal: i32) -> Option<(i32, sigaction)> {
     let before = exchange(signal, None);
     if signal == SIGINT && before.sa_sigaction != note as Handler as usize {
-        THEIRS.1.store(before.sa_flags & libc::SA_SIGINFO != 0, SeqCst);
-        THEIRS.0.store(before.sa_sigaction, SeqCst);
+        HOST_HANDLER.1.store(before.sa_flags & libc::SA_SIGINFO != 0, SeqCst);
+        HOST_HANDLER.0.store(before.sa_sigaction, SeqCst);
     } else if before.sa_sigaction != SIG_DFL {
         return None;
     }
-    let mut ours = before;
-    (ours.sa_sigaction, ours.sa_flags) =
+    let mut replacement = before;
+    (replacement.sa_sigaction, replacement.sa_flags) =
         (note as Handler as usize, libc::SA_SIGINFO | libc::SA_RESTART);
-    exchange(signal, Some(&ours));
+    exchange(signal, Some(&replacement));
     Some((signal, before))
 }
 
@@ -113,10 +117,12 @@ extern "C" fn note(signal: i32, info: *mut siginfo_t, context: *mut c_void) {
     }
     // SAFETY: the address came from `sigaction`, with the flag that says which kind it is.
     unsafe {
-        match (THEIRS.0.load(SeqCst), THEIRS.1.load(SeqCst)) {
+        match (HOST_HANDLER.0.load(SeqCst), HOST_HANDLER.1.load(SeqCst)) {
             (SIG_DFL | SIG_IGN, _) => {}
-            (theirs, true) => std::mem::transmute::<usize, Handler>(theirs)(signal, info, context),
-            (theirs, false) => std::mem::transmute::<usize, extern "C" fn(i32)>(theirs)(signal),
+            (handler, true) => {
+                std::mem::transmute::<usize, Handler>(handler)(signal, info, context)
+            }
+            (handler, false) => std::mem::transmute::<usize, extern "C" fn(i32)>(handler)(signal),
         }
     }
 }

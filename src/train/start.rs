@@ -40,7 +40,7 @@ pub(super) fn fresh(
         config = config.draft()?.or(&shaping_keys(&parent.checkpoint.config))?.unchecked()?;
     }
     config.origin.layout =
-        parent.as_ref().map(|own| own.checkpoint.policy.model.spec.layout().into());
+        parent.as_ref().map(|parent| parent.checkpoint.policy.model.spec.layout().into());
     config.check()?;
     let mut started = prepare(options, config)?;
     let plan = &*started.plan;

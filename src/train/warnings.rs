@@ -32,7 +32,7 @@ fn endless(plan @ Plan { config, env_info, source, .. }: &Plan, state: &State) -
         return None;
     }
     let each = state.step() / (config.workers.count * plan.rows()) as u64;
-    let remedy = match source.is_own() {
+    let remedy = match source.has_factory() {
         true => "have it truncate them",
         false => "set a limit with `env.kwargs.max_episode_steps`",
     };

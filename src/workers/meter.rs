@@ -19,11 +19,11 @@ impl Meter {
     /// Only that worker may call this.
     #[inline]
     pub fn add(&self, worker: usize, steps: usize) {
-        let Count(own) = &self.0[worker];
-        own.store(own.load(Ordering::Relaxed) + steps as u64, Ordering::Relaxed);
+        let Count(count) = &self.0[worker];
+        count.store(count.load(Ordering::Relaxed) + steps as u64, Ordering::Relaxed);
     }
 
     pub fn steps(&self) -> u64 {
-        self.0.iter().map(|Count(own)| own.load(Ordering::Relaxed)).sum()
+        self.0.iter().map(|Count(count)| count.load(Ordering::Relaxed)).sum()
     }
 }

@@ -60,16 +60,17 @@ impl Survey {
     /// With the columns of [`Normalizer::moments`].
     pub fn finish(mut self) -> Moments {
         self.summarise();
-        let (mut all, count) = (Moments { count: self.rows, ..self.numbers }, self.rows as f64);
+        let (mut moments, count) = (Moments { count: self.rows, ..self.numbers }, self.rows as f64);
         for Pixels { image, sums } in &self.images {
             let pixels = (count * (image.size() / image.channels) as f64).max(1.0) as u128;
             for [sum, squares] in sums.iter().map(|both| both.map(u128::from)) {
-                all.mean.push(sum as f64 / pixels as f64);
-                all.m2
+                moments.mean.push(sum as f64 / pixels as f64);
+                moments
+                    .m2
                     .push(count * (pixels * squares - sum * sum) as f64 / (pixels as f64).powi(2));
             }
         }
-        all
+        moments
     }
 }
 
@@ -101,9 +102,9 @@ impl Pixels {
                     }
                 }
                 for (lane, (sum, square)) in sums.iter_mut().zip(&mut squares).enumerate() {
-                    let own = &mut self.sums[first + lane % side_by_side];
-                    own[0] += u64::from(std::mem::take(sum));
-                    own[1] += u64::from(std::mem::take(square));
+                    let totals = &mut self.sums[first + lane % side_by_side];
+                    totals[0] += u64::from(std::mem::take(sum));
+                    totals[1] += u64::from(std::mem::take(square));
                 }
             }
         }

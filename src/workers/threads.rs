@@ -15,7 +15,7 @@ use crate::env::Source;
 use crate::halt::Halt;
 use crate::{Error, Result, parallel};
 
-/// A worker that has obeyed a `post`, with its number and its reply.
+/// A worker that has executed a `post`, with its number and its reply.
 type Returned<W> = (usize, W, Result<<W as Worker>::Reply, Failure>);
 
 struct Threads<W: Worker> {

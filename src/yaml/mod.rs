@@ -148,11 +148,13 @@ pub(crate) fn split(text: &str) -> Vec<&str> {
 pub(crate) fn spells(text: &str, value: &Json) -> bool {
     fn same(node: &Node, value: &Json) -> bool {
         match (&node.value, value) {
-            (Value::List(items), Json::Array(all)) => {
-                items.len() == all.len() && items.iter().zip(all).all(|(a, b)| same(a, b))
+            (Value::List(items), Json::Array(expected)) => {
+                items.len() == expected.len() && items.iter().zip(expected).all(|(a, b)| same(a, b))
             }
-            (_, Json::String(own)) => node.text() == Some(own),
-            (_, Json::Number(own)) if own.is_f64() => node.plain().and_then(number) == own.as_f64(),
+            (_, Json::String(expected)) => node.text() == Some(expected),
+            (_, Json::Number(expected)) if expected.is_f64() => {
+                node.plain().and_then(number) == expected.as_f64()
+            }
             _ => {
                 let typed = node.to_json();
                 typed == *value || typed.is_f64() && typed.as_f64() == value.as_f64()

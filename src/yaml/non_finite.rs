@@ -40,11 +40,11 @@ fn put_back(value: &mut Value, data: &Data) {
         (value @ Value::Null, Data::F64(number)) => *value = marked(*number),
         (value @ Value::Null, Data::F32(number)) => *value = marked((*number).into()),
         (value, Data::Option(Some(inner)) | Data::Newtype(inner)) => put_back(value, inner),
-        (Value::Array(items), Data::Seq(all)) => {
-            items.iter_mut().zip(all).for_each(|(item, data)| put_back(item, data));
+        (Value::Array(items), Data::Seq(originals)) => {
+            items.iter_mut().zip(originals).for_each(|(item, data)| put_back(item, data));
         }
-        (Value::Object(entries), Data::Map(all)) => {
-            for (key, data) in all {
+        (Value::Object(entries), Data::Map(originals)) => {
+            for (key, data) in originals {
                 let key = json!(key);
                 let name = key.as_str().map_or_else(|| key.to_string(), String::from);
                 entries.get_mut(&name).into_iter().for_each(|item| put_back(item, data));

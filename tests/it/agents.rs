@@ -63,7 +63,7 @@ assert data['observations'].shape == (30, 2)"
             &["return: 4.66666", "length: 2"],
         );
     }
-    assert!(weights.iter().all(|own| *own == weights[0]));
+    assert!(weights.iter().all(|hash| *hash == weights[0]));
     let cut = sandbox.json(&["eval", "sloppy", "env.kwargs.max_episode_steps=2"]);
     assert!((cut["return_mean"].as_f64().unwrap() - 11.0 / 3.0).abs() < 1e-9, "{cut}");
     let checked = sandbox.json(&["env", "check", RELAY]);

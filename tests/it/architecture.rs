@@ -66,12 +66,15 @@ fn imports_point_down_the_documented_list() {
         if ["lib", "main"].contains(&module) {
             continue;
         }
-        let own = level(module).unwrap_or_else(|| panic!("the list lacks {module}"));
+        let importer_level = level(module).unwrap_or_else(|| panic!("the list lacks {module}"));
         let is_top = [format!("{module}.rs"), format!("{module}/mod.rs")].contains(&within.into());
         assert!(!is_top || !text.contains("\nuse super::"), "{within} hides an import");
         for name in imports(&text) {
-            let theirs = level(&name).or_else(|| level(home(&name)?));
-            assert!(theirs >= Some(own), "{within} imports {name}, which is not below it");
+            let imported_level = level(&name).or_else(|| level(home(&name)?));
+            assert!(
+                imported_level >= Some(importer_level),
+                "{within} imports {name}, which is not below it"
+            );
             checked += 1;
         }
     }

@@ -137,7 +137,9 @@ fn the_reference_lists_every_key() {
     let mut left = ["ppo", "sac", "td3", "dqn"].map(|name| (String::new(), show(name))).to_vec();
     while let Some((path, value)) = left.pop() {
         if let Some(section) = value.as_object().filter(|section| !section.is_empty()) {
-            left.extend(section.iter().map(|(key, own)| (format!("{path}.{key}"), own.clone())));
+            left.extend(
+                section.iter().map(|(key, child)| (format!("{path}.{key}"), child.clone())),
+            );
         } else {
             let key = format!("`{}`", &path[1..]);
             let in_a_row = |line: &str| line.split('|').nth(1).is_some_and(|it| it.contains(&key));

@@ -118,9 +118,9 @@ fn a_sweep_and_a_search_keep_the_defaults_that_they_began_with() {
 #[test]
 fn fine_tuning_takes_the_parents_network_unless_told_otherwise() {
     let sandbox = Sandbox::new();
-    let own =
+    let settings =
         ["model={activation: relu, value_scale: 3}", "normalize={rewards: false}", "env.context=2"];
-    sandbox.json(&brief("train", &[&["--id=parent", "ppo.lr=0.01"], &own[..]].concat()));
+    sandbox.json(&brief("train", &[&["--id=parent", "ppo.lr=0.01"], &settings[..]].concat()));
     let parent = config_of(&sandbox, "parent");
     let tuned = |command, more: &[&'static str]| {
         let mut arguments = brief(command, &[&["init_from=parent"], more].concat());

@@ -34,12 +34,12 @@ fn exported_pendulum_scores_the_same_in_gymnasium() {
     let sandbox = Sandbox::new();
     sandbox.json(&["train", "--config", "pendulum", "log.curve=false"]);
     sandbox.json(&["export", "latest", "--onnx", "policy.onnx"]);
-    let ours =
+    let native =
         sandbox.json(&["eval", "latest", "--episodes", "1000"])["return_mean"].as_f64().unwrap();
-    let theirs = play_onnx(&sandbox, &["score", "policy.onnx", "Pendulum-v1", "100"]);
-    let [mean, deviation] = ["mean", "std"].map(|key| theirs[key].as_f64().unwrap());
+    let onnx = play_onnx(&sandbox, &["score", "policy.onnx", "Pendulum-v1", "100"]);
+    let [mean, deviation] = ["mean", "std"].map(|key| onnx[key].as_f64().unwrap());
     let error = deviation * (1.0 / 100.0 + 1.0 / 1000.0f64).sqrt();
-    assert!(ours > -250.0 && (mean - ours).abs() < 3.0 * error, "{ours} against {theirs}");
+    assert!(native > -250.0 && (mean - native).abs() < 3.0 * error, "{native} against {onnx}");
 }
 
 #[test]

@@ -169,7 +169,7 @@ fn a_signal_to_every_process_still_saves_the_run() {
             sandbox
                 .path("runs/run/checkpoints")
                 .read_dir()
-                .is_ok_and(|mut all| all.next().is_some())
+                .is_ok_and(|mut entries| entries.next().is_some())
         });
         pids(&sandbox)
             .into_iter()

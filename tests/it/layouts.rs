@@ -43,7 +43,7 @@ fn entries_are_found_by_name_images_get_a_cnn_and_text_is_left_out() {
         sandbox.json(&["eval", "run", swap, &format!("--dataset={id}.npz")]);
         let child = sandbox.json(&small(id, &[&shuffled[..], &["init_from=run", swap]].concat()));
         let resumed = sandbox.json(&["train", "--resume", id, "steps=512"]);
-        children.push([child, resumed].map(|own| own["weights_sha256"].clone()));
+        children.push([child, resumed].map(|summary| summary["weights_sha256"].clone()));
     }
     assert_eq!(children[0], children[1]);
     sandbox.python(&[

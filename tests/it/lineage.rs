@@ -88,8 +88,8 @@ fn another_runs_checkpoint_is_refused() {
     let name = "checkpoints/000001024.safetensors";
     for (id, setting, named) in [("a", "seed=1", "`seed`"), ("b", "seed=0", "it is of run b")] {
         sandbox.json(&["train", "--rerun", "base", setting, "--id", id]);
-        let theirs = fs::read(sandbox.path(&format!("runs/{id}/{name}"))).unwrap();
-        sandbox.write(&format!("runs/base/{name}"), theirs);
+        let bytes = fs::read(sandbox.path(&format!("runs/{id}/{name}"))).unwrap();
+        sandbox.write(&format!("runs/base/{name}"), bytes);
         assert_says(&sandbox.refusal(&["train", "--resume", "base", "steps=2048"]), &[name, named]);
     }
 }

@@ -43,18 +43,21 @@ fn awkward_text_and_numbers_come_back_through_both_readers() {
         log.event("note", 1, &json!({"text": text})).unwrap();
         log.failed(1, text).unwrap();
 
-        let ours = sandbox.json(&["logs", "show", "latest"]);
-        let theirs = pyyaml(&sandbox, &format!("runs/1e{index}/log.yaml"));
-        for read in [&ours, &theirs] {
+        let by_rlkit = sandbox.json(&["logs", "show", "latest"]);
+        let by_pyyaml = pyyaml(&sandbox, &format!("runs/1e{index}/log.yaml"));
+        for read in [&by_rlkit, &by_pyyaml] {
             assert_eq!((&read["name"], &read["config"]), (&json!(text), &config));
             assert_eq!(read["id"], format!("1e{index}"));
             assert!(read["started"].is_string());
         }
-        let events = theirs["events"].as_array().unwrap();
-        assert_eq!(ours["progress"].as_array().unwrap(), &events[1..=numbers.len()]);
-        let logged = column(&ours["progress"], text);
+        let events = by_pyyaml["events"].as_array().unwrap();
+        assert_eq!(by_rlkit["progress"].as_array().unwrap(), &events[1..=numbers.len()]);
+        let logged = column(&by_rlkit["progress"], text);
         assert_eq!(serde_json::from_value::<Vec<f64>>(logged).unwrap(), numbers);
-        assert_eq!((&ours["events"][1]["text"], &ours["error"]), (&json!(text), &json!(text)));
+        assert_eq!(
+            (&by_rlkit["events"][1]["text"], &by_rlkit["error"]),
+            (&json!(text), &json!(text))
+        );
         assert_eq!(events[numbers.len() + 1]["text"], text);
     }
 }
@@ -155,8 +158,8 @@ fn fifty_runs_at_once_get_fifty_folders_and_one_gets_a_given_id() {
     let sandbox = Sandbox::new();
     fs::create_dir_all(sandbox.path("runs/left-empty")).unwrap();
     let start = || {
-        let own = Logger::builder("many").runs_dir(sandbox.path("runs")).start().unwrap();
-        (own.id().to_owned(), builder(&sandbox, "left-empty").start().is_ok())
+        let logger = Logger::builder("many").runs_dir(sandbox.path("runs")).start().unwrap();
+        (logger.id().to_owned(), builder(&sandbox, "left-empty").start().is_ok())
     };
     let started: Vec<_> = std::thread::scope(|scope| {
         [(); 50].map(|()| scope.spawn(start)).map(|thread| thread.join().unwrap()).into()

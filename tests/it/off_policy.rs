@@ -11,12 +11,12 @@ use crate::sandbox::{Sandbox, stderr, wait_until};
 pub fn small(algorithm: &str, id: &str, more: &[&str]) -> Vec<String> {
     let env = if algorithm == "dqn" { "CartPole-v1" } else { "Pendulum-v1" };
     let critic = if algorithm == "dqn" { "" } else { "critic: {hidden: [16]}" };
-    let all = format!(
+    let settings = format!(
         "train;--id={id};algorithm={algorithm};--env={env};steps=512;replay.warmup=64;eval.episodes=0;\
          workers={{count: 2, envs: 2, rollout: 8}};model={{hidden: [16], {critic}}};log.curve=false;\
          {algorithm}={{batch: 32, schedule: constant}}"
     );
-    all.split(';').chain(more.iter().copied()).map(String::from).collect()
+    settings.split(';').chain(more.iter().copied()).map(String::from).collect()
 }
 
 pub fn words(arguments: &[String]) -> Vec<&str> {
@@ -33,15 +33,15 @@ pub fn progress(sandbox: &Sandbox, id: &str) -> Vec<Value> {
 
 /// `q_mean` over the last tenth of a run, at a discount of 0.75.
 fn learnt_value(algorithm: &str, more: &[&str]) -> f64 {
-    let own = match algorithm {
+    let specific = match algorithm {
         "sac" => "alpha: 1e-9, tau: 0.2",
         "td3" => "tau: 0.4",
         _ => "target_every: 5, epsilon: 1",
     };
-    let own = format!(
-        "{algorithm}={{gamma: 0.75, lr: 0.02, schedule: linear, updates_per_step: 0.5, {own}}}"
+    let section = format!(
+        "{algorithm}={{gamma: 0.75, lr: 0.02, schedule: linear, updates_per_step: 0.5, {specific}}}"
     );
-    let (sandbox, shared) = (project(), [&own, "steps=2048", "workers.count=1"]);
+    let (sandbox, shared) = (project(), [&section, "steps=2048", "workers.count=1"]);
     train(&sandbox, algorithm, "run", &[&shared, more].concat());
     let lines = progress(&sandbox, "run");
     let last = &lines[lines.len() * 9 / 10..];
@@ -127,14 +127,14 @@ fn presets_learn() {
 fn the_log_has_each_algorithms_metrics_and_a_sweep_can_rank_by_them() {
     let sandbox = Sandbox::new();
     let shared = ["q_loss", "q_mean", "lr", "collect_seconds", "learn_seconds"];
-    for (algorithm, own) in [
+    for (algorithm, specific) in [
         ("sac", &["policy_loss", "entropy", "temperature"][..]),
         ("td3", &["policy_loss", "exploration"]),
         ("dqn", &["exploration"]),
     ] {
         train(&sandbox, algorithm, algorithm, &[]);
         let last = progress(&sandbox, algorithm).pop().unwrap();
-        assert!(shared.iter().chain(own).all(|name| last[name].is_number()), "{last}");
+        assert!(shared.iter().chain(specific).all(|name| last[name].is_number()), "{last}");
         assert_eq!(last["updates"], (512 - 64) / 4);
     }
     let sweep =

@@ -64,14 +64,14 @@ fn each_run_answers_only_its_own_signals_and_gives_the_handlers_back() {
     alone(|| {
         // SAFETY: the handler only adds to an atomic.
         unsafe { libc::signal(libc::SIGINT, hear as extern "C" fn(i32) as usize) };
-        let all = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1];
-        let (sandbox, before) = (Sandbox::new(), all.map(handler));
+        let signals = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1];
+        let (sandbox, before) = (Sandbox::new(), signals.map(handler));
         for run in 1..=2 {
             // The second run's Ctrl+C is its first, and so must not end the process.
             let stopped = trainer(&sandbox, 8, |step| _ = (step == 3).then(|| raise(libc::SIGINT)));
             let summary = stopped.run().unwrap();
             assert_eq!((summary.status, summary.steps), (Status::Interrupted, 8));
-            assert_eq!((all.map(handler), HEARD.load(SeqCst)), (before, run));
+            assert_eq!((signals.map(handler), HEARD.load(SeqCst)), (before, run));
             std::thread::sleep(Duration::from_millis(50));
         }
         raise(libc::SIGINT);

@@ -11,8 +11,8 @@ use crate::sandbox::{repository, stderr};
 pub fn assert_the_count_changes_no_bit(settings: &[&str]) {
     let sandbox = project();
     let train = |id, more: &[&str]| {
-        let own = ["train", "--id", id, "workers={count: 1, envs: 3, rollout: 16}"];
-        let summary = sandbox.json(&[&own[..3], settings, &own[3..], more].concat());
+        let command = ["train", "--id", id, "workers={count: 1, envs: 3, rollout: 16}"];
+        let summary = sandbox.json(&[&command[..3], settings, &command[3..], more].concat());
         summary["weights_sha256"].clone()
     };
     let one = train("one", &["steps=384"]);
@@ -94,14 +94,14 @@ fn waiting_awake_is_brief_and_costs_little_on_a_busy_machine() {
     let script = "
 import os, socket, sys, types
 sys.path.insert(0, sys.argv[1])
-import vigil
+import spin_wait
 
 def seconds_awake(offer, offers, steps):
     clock = types.SimpleNamespace(now=1000.0, offers=0)
     def sched_yield():
         clock.now, clock.offers = clock.now + offer, clock.offers + 1
-    os.sched_yield, vigil.perf_counter = sched_yield, lambda: clock.now
-    waiter = vigil.Vigil(socket.socketpair()[0])
+    os.sched_yield, spin_wait.perf_counter = sched_yield, lambda: clock.now
+    waiter = spin_wait.SpinWait(socket.socketpair()[0])
     waiter.requests = types.SimpleNamespace(poll=lambda _: clock.offers >= offers)
     for _ in range(steps):
         clock.now, clock.offers = clock.now + 0.001, 0

@@ -24,8 +24,8 @@ fn stored(names: &[&str]) -> (Sandbox, Value) {
     let (sandbox, fixtures) = (Sandbox::new(), repository("tests/fixtures/released"));
     ["stored.py", "entries.py"].iter().for_each(|name| copy(&fixtures.join(name), &sandbox, name));
     names.iter().for_each(|name| copy(&fixtures.join(name), &sandbox, &format!("runs/{name}")));
-    let all = std::fs::read(fixtures.join("expected.json")).unwrap();
-    (sandbox, serde_json::from_slice::<Value>(&all).unwrap()[names[0]].clone())
+    let bytes = std::fs::read(fixtures.join("expected.json")).unwrap();
+    (sandbox, serde_json::from_slice::<Value>(&bytes).unwrap()[names[0]].clone())
 }
 
 /// The arguments that it was started with.
@@ -37,7 +37,9 @@ fn arguments(expected: &Value) -> Vec<&str> {
 #[track_caller]
 fn assert_keeps(now: &Value, then: &Value, key: &str) {
     match then.as_object().filter(|section| !section.is_empty()) {
-        Some(section) => section.iter().for_each(|(key, own)| assert_keeps(&now[key], own, key)),
+        Some(section) => {
+            section.iter().for_each(|(key, child)| assert_keeps(&now[key], child, key))
+        }
         None => assert_eq!(now, then, "{key}"),
     }
 }
@@ -204,7 +206,7 @@ fn a_stored_log_of_a_users_own_loop_and_its_figures_open() {
     let (sandbox, _) = stored(&["own-loop"]);
     let shown = sandbox.json(&["logs", "show", "own-loop"]);
     let losses: Value =
-        shown["progress"].as_array().unwrap().iter().map(|own| own["loss"].clone()).collect();
+        shown["progress"].as_array().unwrap().iter().map(|line| line["loss"].clone()).collect();
     assert_eq!(losses, json!([0.5, 0.25, 0.125]));
     assert!(shown["status"] == "finished" && shown["config"] == json!({"seed": 3, "rate": 0.5}));
     let code = sandbox.exits(0, &["logs", "show", "own-loop", "--code"]).stdout;

@@ -134,8 +134,8 @@ fn the_last_checkpoints_segments_are_written_while_it_trains() {
 fn a_damaged_segment_gives_way_to_an_earlier_checkpoint_and_none_at_all_to_a_refill() {
     let sandbox = Sandbox::new();
     train(&sandbox, "sac", "run", &["checkpoint.every=256"]);
-    let own = &named(&label(&sandbox, "run", 512)) - &named(&label(&sandbox, "run", 256));
-    sandbox.write(&format!("runs/run/checkpoints/segments/{}", own.first().unwrap()), "damage");
+    let newer = &named(&label(&sandbox, "run", 512)) - &named(&label(&sandbox, "run", 256));
+    sandbox.write(&format!("runs/run/checkpoints/segments/{}", newer.first().unwrap()), "damage");
     let (weights, said) = resume(&sandbox, "run", &["steps=768"]);
     assert_says(&said, &["does not match its checksum", "from step 256"]);
     assert_eq!(weights, train(&sandbox, "sac", "whole", &["steps=768"])["weights_sha256"]);

@@ -74,13 +74,13 @@ assert data['terminations'].sum() == 1",
 
 #[test]
 fn every_other_way_to_clip_atari_and_count_its_lives_reports_whole_games() {
-    let (own, score) = ("--env=scored.py:invaders", "log.info={score: last}");
+    let (invaders, score) = ("--env=scored.py:invaders", "log.info={score: last}");
     let pool = "env.kwargs={img_height: 8, img_width: 8, reward_clip: true, episodic_life: true}";
     for (settings, key) in [
-        (&[own, score][..], "score"),
-        (&[own, score, "env.kwargs.preprocessed=true"], "score"),
-        (&[own, score, VECTOR], "score"),
-        (&[own, score, VECTOR, "env.kwargs.context=fork"], "score"),
+        (&[invaders, score][..], "score"),
+        (&[invaders, score, "env.kwargs.preprocessed=true"], "score"),
+        (&[invaders, score, VECTOR], "score"),
+        (&[invaders, score, VECTOR, "env.kwargs.context=fork"], "score"),
         (&["--env=envpool:SpaceInvaders-v5", VECTOR, pool, "log.info={reward: sum}"], "reward"),
     ] {
         let sandbox = project();

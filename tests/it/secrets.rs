@@ -85,7 +85,9 @@ impl Project {
     /// Looks into figures too. Gives how many files there are.
     fn assert_clean(&self, folder: &str) -> usize {
         let figures = files_in(&self.sandbox.path(folder)).into_iter();
-        for figure in figures.filter(|path| path.extension().is_some_and(|own| own == "png")) {
+        for figure in
+            figures.filter(|path| path.extension().is_some_and(|extension| extension == "png"))
+        {
             let into = figure.with_extension("unpacked");
             self.json(&["plot", "unpack", figure.to_str().unwrap(), "-o", into.to_str().unwrap()]);
         }

@@ -32,12 +32,12 @@ mod with_libtorch {
 
     use super::*;
     use crate::batched::{FORK_LEARNERS, assert_values_the_garden, train_lab};
+    use crate::dict_observations::MIXED;
     use crate::gymnasium::{project, small};
     use crate::models::{
         DQN_ON_PIXELS, LSTM_AND_CNN, SMALL_CNN, assert_replay_resumes_exactly,
         assert_resumes_exactly, trained_return,
     };
-    use crate::sights::MIXED;
 
     /// A `devices=` for the CPU, and for each GPU.
     fn each_device() -> Vec<String> {
@@ -190,9 +190,9 @@ mod with_libtorch {
         );
         assert!(!sandbox.path("runs").exists());
 
-        let all: String = (0..gpus).map(|index| format!(", cuda:{index}")).collect();
+        let cards: String = (0..gpus).map(|index| format!(", cuda:{index}")).collect();
         let (devices, count) =
-            (format!("devices=[cpu{all}]"), format!("workers.count={}", 2 * (gpus + 1)));
+            (format!("devices=[cpu{cards}]"), format!("workers.count={}", 2 * (gpus + 1)));
         let score = trained_return(
             &sandbox,
             &["recall", "backend=torch", &devices, &count, "workers.merge=gradients"],

@@ -64,18 +64,21 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
     }
     assert!(best["iqm"].as_f64() > result["baseline"]["ci_high"].as_f64(), "{result}");
 
-    let chose = list(&result["finalists"]).iter().flat_map(|own| list(&own["seeds"]));
+    let chose = list(&result["finalists"]).iter().flat_map(|finalist| list(&finalist["seeds"]));
     let chose: HashSet<_> = chose.cloned().chain([json!(0)]).collect();
     assert!(chose.len() > 1 && list(&best["seeds"]).iter().all(|seed| !chose.contains(seed)));
     // The better half goes on to the next seed, by all its scores so far, down to two.
     let mut field = Vec::from_iter(list(&result["finalists"]));
     for (round, size) in [4, 2, 2].into_iter().enumerate() {
         let dropped = field.split_off(size);
-        assert!(dropped.iter().all(|own| list(&own["values"]).len() == round), "{result}");
-        let sum = |own: &Value| {
-            let as_trial = &trials[own["trial"].as_u64().unwrap() as usize]["value"];
-            let all = list(&own["values"])[..=round].iter().chain([as_trial]);
-            all.flat_map(Value::as_f64).sum::<f64>()
+        assert!(
+            dropped.iter().all(|finalist| list(&finalist["values"]).len() == round),
+            "{result}"
+        );
+        let sum = |finalist: &Value| {
+            let as_trial = &trials[finalist["trial"].as_u64().unwrap() as usize]["value"];
+            let values = list(&finalist["values"])[..=round].iter().chain([as_trial]);
+            values.flat_map(Value::as_f64).sum::<f64>()
         };
         field.sort_by(|a, b| sum(b).total_cmp(&sum(a)));
     }

@@ -21,10 +21,12 @@ import rlkit
 MARKER = "kumquat-4711-marker"
 
 ALL = [
-    own.partition("\n")[::2]
-    for own in Path(__file__).with_name("pieces.txt").read_text().split("\n===")[1:]
+    section.partition("\n")[::2]
+    for section in Path(__file__).with_name("pieces.txt").read_text().split("\n===")[1:]
 ]
-PIECES, UNFAITHFUL = ([own for own in ALL if bool(own[0]) is refused] for refused in (False, True))
+PIECES, UNFAITHFUL = (
+    [section for section in ALL if bool(section[0]) is refused] for refused in (False, True)
+)
 SCRIPT = """
 import argparse, contextlib, dataclasses, functools, random, threading, types, typing
 import numpy as np, PIL.Image, rlkit
@@ -46,7 +48,7 @@ def program(seed, folder):
     draw.shuffle(chosen)
     for n, piece in enumerate(chosen, 1):
         fields = dict(zip("abc", draw.sample(range(2, 20), 3)), n=n, g=f"f{n - 1}")
-        name, text = (string.Template(own).substitute(fields).strip() for own in piece)
+        name, text = (string.Template(template).substitute(fields).strip() for template in piece)
         module, _, text = text.rpartition("---")
         (folder / f"m{n}.py").write_text(module)
         refused = name or refused
@@ -82,7 +84,7 @@ def test_random_programs_redraw_pixel_for_pixel_or_are_refused_by_name(tmp_path)
 
 def unpacked(command, figure="figure.png"):
     command("plot", "unpack", figure, "-o", "unpacked")
-    content = b"".join(own.read_bytes() for own in Path("unpacked").rglob("*") if own.is_file())
+    content = b"".join(file.read_bytes() for file in Path("unpacked").rglob("*") if file.is_file())
     shutil.rmtree("unpacked")
     return content.decode(errors="replace")
 

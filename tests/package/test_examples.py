@@ -66,7 +66,9 @@ except KeyboardInterrupt:
     NotebookClient(notebook, timeout=300).execute()
 
     shown = notebook.cells[3].outputs
-    assert any("━" * 24 + " 100%" in own.get("data", {}).get("text/plain", "") for own in shown)
+    assert any(
+        "━" * 24 + " 100%" in output.get("data", {}).get("text/plain", "") for output in shown
+    )
     progress = rlkit.retrieve_data("grid.png")["progress"]
     assert progress["return"].iloc[-1] > max(0, progress["return"].iloc[0])
     assert "def draw(" in rlkit.retrieve_code("grid.png")

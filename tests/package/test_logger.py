@@ -38,7 +38,7 @@ def test_logs_plot_and_tensorboard_read_it(command):
     assert whole["events"][3]["phase"] == "warm: up\n" and whole["events"][5]["sizes"] == [0, 1]
     assert whole["events"][-1] == {"event": "finished", "step": 3}
     assert math.isnan(rlkit.open_run(log.id).progress[1]["loss"])
-    assert [own["loss"] for own in command("logs", "show", log.id)["progress"]] == [
+    assert [line["loss"] for line in command("logs", "show", log.id)["progress"]] == [
         0.5,
         None,
         0.125,
@@ -46,7 +46,10 @@ def test_logs_plot_and_tensorboard_read_it(command):
     command("plot", "curve", log.id, "-o", "loss.png")
     assert b"0.125" in rlkit.retrieve_data("loss.png")["data.csv"]
     board = EventAccumulator(str(log.dir)).Reload()
-    assert [(own.step, own.value) for own in board.Scalars("loss")][::2] == [(1, 0.5), (3, 0.125)]
+    assert [(scalar.step, scalar.value) for scalar in board.Scalars("loss")][::2] == [
+        (1, 0.5),
+        (3, 0.125),
+    ]
     assert (board.Scalars("train/loss")[0].value, board.Scalars("eval/accuracy")[0].value) == (
         2,
         0.75,
@@ -68,7 +71,7 @@ def test_bad_input_names_its_cause_and_loses_nothing():
         log.progress(2, loss=1)
     with pytest.raises(rlkit.Error, match="already holds a run"):
         rlkit.Logger("fit", id="once")
-    assert [own["event"] for own in logged()["events"]] == ["started", "progress", "finished"]
+    assert [event["event"] for event in logged()["events"]] == ["started", "progress", "finished"]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +98,7 @@ def test_it_ends_as_its_script_does_with_every_line(script, opening, end, code, 
     script(text, code)
     run = rlkit.open_run()
     assert (run.status, run.steps) == (status, 499)
-    assert [own["loss"] for own in run.progress] == [step / 2 for step in range(500)]
+    assert [line["loss"] for line in run.progress] == [step / 2 for step in range(500)]
     files = logged()["code"]["script"]["files"]
     assert files == {"script.py": text, "helper.py": Path("helper.py").read_text()}
     if "exit" in end.lower() and status == "failed":
@@ -137,7 +140,7 @@ with rlkit.Logger("fit", parser.parse_known_args()[0], id="a") as log:
     command("logs", "export", "a", "-o", "runs/a.csv")
     command("plot", "curve", "a", "-o", "runs/a.png")
     command("plot", "unpack", "runs/a.png", "-o", "runs/unpacked")
-    files = [own for own in Path("runs").rglob("*") if own.is_file()]
-    assert len(files) == 6 and [own for own in files if b"MARK-" in own.read_bytes()] == []
+    files = [file for file in Path("runs").rglob("*") if file.is_file()]
+    assert len(files) == 6 and [file for file in files if b"MARK-" in file.read_bytes()] == []
     assert logged()["config"]["name"] == "first" and rlkit.open_run().status == "failed"
     assert logged()["code"]["script"]["left_out"] == ["local.py"]

@@ -16,7 +16,7 @@ open("a.txt", "a").write(", and more")
 
 
 def contents(command, name):
-    return [Path(own["path"]).read_text() for own in command("files", "versions", name)]
+    return [Path(version["path"]).read_text() for version in command("files", "versions", name)]
 
 
 def test_it_covers_the_rest_of_the_script_and_its_children(command, script):

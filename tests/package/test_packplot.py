@@ -122,16 +122,18 @@ def test_values_come_back_as_they_went_in():
     blank("colours.png", colours=colours, names={"a": 1}.keys())
     found = rlkit.retrieve_data("colours.png")
     assert found["names"] == ["a"]
-    assert np.array_equal(*(own([np.nan, -1, 0.3, 2]) for own in (found["colours"], colours)))
+    assert np.array_equal(
+        *(colour_map([np.nan, -1, 0.3, 2]) for colour_map in (found["colours"], colours))
+    )
 
 
 @pytest.mark.parametrize("extension", ["png", "jpg", "svg", "pdf"])
 def test_each_format_unpacks_and_redraws(command, tmp_path, extension):
     name, y = f"figure.{extension}", np.array([3, 1, 2], np.float32)
     assert line([1, 2, 3], y, tmp_path / name) == "a line"
-    assert [own.name for own in Path().glob(f"*.{extension}")] == [name]
+    assert [file.name for file in Path().glob(f"*.{extension}")] == [name]
     command("plot", "unpack", name)
-    assert sorted(own.name for own in Path("figure").iterdir()) == [
+    assert sorted(file.name for file in Path("figure").iterdir()) == [
         "arguments.json",
         "globals.json",
         "objects.json",
@@ -234,7 +236,7 @@ def test_a_figure_is_never_overwritten(command):
     for x in (1, 1, 2, 2, 3):
         blank("figure.png", x=x)
     versions = command("files", "versions", "figure.png")
-    assert [rlkit.retrieve_data(own["path"])["x"] for own in versions] == [1, 2, 3]
+    assert [rlkit.retrieve_data(version["path"])["x"] for version in versions] == [1, 2, 3]
 
 
 def test_reading_executes_nothing(command, script):
@@ -254,7 +256,9 @@ def test_reading_executes_nothing(command, script):
 @pytest.mark.parametrize("name", ["function-format-1.pdf", "legacy-plots/arrays.png"])
 def test_stored_figures_open(name):
     arrays = [
-        own for own in rlkit.retrieve_data(FIXTURES / name).values() if type(own) is np.ndarray
+        value
+        for value in rlkit.retrieve_data(FIXTURES / name).values()
+        if type(value) is np.ndarray
     ]
     assert arrays and "def " in rlkit.retrieve_code(FIXTURES / name)
     rlkit.retrieve_plot(FIXTURES / name, "again.png")

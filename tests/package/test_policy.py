@@ -20,15 +20,15 @@ SMALL_CNN = {"model.cnn": {"layers": [[4, 8, 4]], "features": 8}}
 
 def trained(kind, masked=False, **keys):
     env = {"id": worlds.Noting, "kwargs": {"kind": kind, "masked": masked}}
-    own = REPLAY if "algorithm" in keys else PPO
-    return rlkit.train(env=env, **BRIEFLY, **own, **keys, eval={"episodes": 0})
+    algorithm_keys = REPLAY if "algorithm" in keys else PPO
+    return rlkit.train(env=env, **BRIEFLY, **algorithm_keys, **keys, eval={"episodes": 0})
 
 
 def stacked(values):
     if isinstance(values[0], dict):
-        return {key: stacked([own[key] for own in values]) for key in values[0]}
+        return {key: stacked([value[key] for value in values]) for key in values[0]}
     if isinstance(values[0], tuple):
-        return tuple(stacked(own) for own in zip(*values))
+        return tuple(stacked(parts) for parts in zip(*values))
     return None if values[0] is None else np.stack(values)
 
 
@@ -55,7 +55,7 @@ def test_the_actions_are_those_that_eval_gave_the_environment(kind, keys):
     run.evaluate(episodes=4, env={"kwargs": {"notes": "notes"}})
     episodes = [pickle.loads(path.read_bytes()) for path in Path("notes").iterdir()]
     assert len(episodes) == 4
-    assert len({np.asarray(step[2]).tobytes() for own in episodes for step in own}) > 1
+    assert len({np.asarray(step[2]).tobytes() for episode in episodes for step in episode}) > 1
 
     policy, state = rlkit.load(run), None
     for episode in episodes:
@@ -69,7 +69,9 @@ def test_the_actions_are_those_that_eval_gave_the_environment(kind, keys):
     state = None
     for time in range(2 * worlds.LENGTH):
         places = [time if time < row else (time - row) % worlds.LENGTH for row in range(4)]
-        observations, masks, expected = stacked([own[at] for own, at in zip(episodes, places)])
+        observations, masks, expected = stacked(
+            [episode[at] for episode, at in zip(episodes, places)]
+        )
         starts = np.array(places) == 0
         actions, state = policy.predict(observations, state, starts, action_masks=masks)
         np.testing.assert_array_equal(actions, expected, strict=True)
@@ -81,7 +83,8 @@ def test_a_built_in_environment_s_actions_and_draws_are_eval_s_too():
         run.evaluate(episodes=1, seed=5, stochastic=stochastic, dataset="steps.npz")
         steps, policy = np.load("steps.npz"), rlkit.load(run.id, seed=5)
         actions = [
-            policy.predict(own, deterministic=not stochastic)[0] for own in steps["observations"]
+            policy.predict(observation, deterministic=not stochastic)[0]
+            for observation in steps["observations"]
         ]
         np.testing.assert_array_equal(actions, steps["actions"], strict=True)
     many = np.tile(steps["observations"], (10, 1))
@@ -157,8 +160,8 @@ def test_a_pickled_policy_outlives_its_checkpoint():
     shutil.rmtree(run.dir)
     for exact in (True, False):
         both = [
-            own.predict(observations, deterministic=exact)[0]
-            for own in (policy, pickle.loads(pickled))
+            player.predict(observations, deterministic=exact)[0]
+            for player in (policy, pickle.loads(pickled))
         ]
         np.testing.assert_array_equal(*both)
 

@@ -44,8 +44,11 @@ def test_evaluate_policy_gives_eval_s_return(masked):
     evaluate = (maskable if masked else evaluation).evaluate_policy
     returns, _ = evaluate(rlkit.load(run), envs, 9, return_episode_rewards=True)
     assert returns == pytest.approx([run.evaluate(1)["return_mean"]] * 9, abs=1e-6) and returns[0]
-    theirs = list(inspect.signature(PPO.predict).parameters)
-    assert list(inspect.signature(rlkit.Policy.predict).parameters)[: len(theirs)] == theirs
+    sb3_parameters = list(inspect.signature(PPO.predict).parameters)
+    assert (
+        list(inspect.signature(rlkit.Policy.predict).parameters)[: len(sb3_parameters)]
+        == sb3_parameters
+    )
 
 
 def test_tensors_are_logged_packed_and_acted_on():
@@ -71,4 +74,4 @@ def test_tensors_are_logged_packed_and_acted_on():
 def test_never_overwrite_covers_a_torch_that_was_imported_first(command, script):
     script("import torch, rlkit.never_overwrite\nfor x in (1, 2): torch.save(x, 'model.pt')")
     versions = command("files", "versions", "model.pt")
-    assert [Path(own["path"]).read_bytes().count(b"K\x01.") for own in versions] == [1, 0]
+    assert [Path(version["path"]).read_bytes().count(b"K\x01.") for version in versions] == [1, 0]

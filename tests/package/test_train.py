@@ -88,7 +88,7 @@ def test_the_same_config_gives_the_command_s_bits(command):
         shown["progress"],
     )
     assert (run.dir, run.config["name"]) == (Path("runs", run.id).absolute(), name)
-    assert lines == run.progress and list(run.frame()["step"]) == [own["step"] for own in lines]
+    assert lines == run.progress and list(run.frame()["step"]) == [line["step"] for line in lines]
     assert run.evaluate(episodes=3) == command("eval", run.id, "--episodes", "3")
     assert rlkit.open_run("latest").id == same["id"] and rlkit.open_run(run.id[:6]) == run
 
@@ -116,7 +116,7 @@ def test_a_class_in_the_script_trains_as_its_file_does_and_is_never_stored(comma
         "import numpy as np",
     ):
         assert part in source
-    assert all(b"cloudpickle_" not in own.read_bytes() for own in run.dir.rglob("*.*"))
+    assert all(b"cloudpickle_" not in file.read_bytes() for file in run.dir.rglob("*.*"))
     for attempt in (run.evaluate, lambda: run.resume(steps=128)):
         with pytest.raises(rlkit.Error, match="give it again, as env="):
             attempt()
@@ -199,9 +199,10 @@ train("e", Child)
     assert "run e exists with another config" in script(MAZE + rest, code=1).stderr
     code = {id: header(rlkit.open_run(id))["code"]["environment"] for id in "abcdefg"}
     assert (
-        code["a"]["hash"] == code["b"]["hash"] and len({own["hash"] for own in code.values()}) == 6
+        code["a"]["hash"] == code["b"]["hash"]
+        and len({logged["hash"] for logged in code.values()}) == 6
     )
-    sources = {id: "".join(own["files"].values()) for id, own in code.items()}
+    sources = {id: "".join(logged["files"].values()) for id, logged in code.items()}
     assert "settings = Settings(size=4)" in sources["c"] and "class Settings" in sources["c"]
     assert "def reward" in sources["e"] and "never_ran" not in sources["e"]
     assert "patched" in sources["g"]
@@ -297,7 +298,7 @@ with rlkit.Logger("own", id="b"):
 
 def test_the_host_is_left_as_it_was(capfd):
     def host():
-        handlers = [signal.getsignal(own) for own in signal.valid_signals()]
+        handlers = [signal.getsignal(number) for number in signal.valid_signals()]
         return handlers, dict(os.environ), random.getstate(), list(sys.path)
 
     before, runs = host(), []

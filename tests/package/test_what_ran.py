@@ -64,7 +64,9 @@ print(rlkit.open_run("e").evaluate(1, env=myenv.Env)["return_mean"])
 """
     assert script(TRAIN + rest).stdout.split() == ["1", "5", "15", "17", "34", "34.0"]
     ids, codes = zip(*map(code_of, "abcde"))
-    assert ids[:2] == ("myenv:Env", "python::Env") and len({own["hash"] for own in codes}) == 5
+    assert (
+        ids[:2] == ("myenv:Env", "python::Env") and len({logged["hash"] for logged in codes}) == 5
+    )
     assert "myenv.PAY = 5" in codes[1]["files"]["<python::Env>"]
 
 
@@ -86,7 +88,7 @@ train("d", Both)
 """
     assert script(PAYS + TRAIN + rest).stdout.split() == ["22", "32", "64", "64"]
     codes = [code_of(id)[1] for id in "abcd"]
-    assert len({own["hash"] for own in codes}) == 4
+    assert len({logged["hash"] for logged in codes}) == 4
     assert {"k = 2", "k = 20  # in b"} < set(codes[0]["files"]["<python::Both>"].split("\n"))
 
 
@@ -117,4 +119,4 @@ fail("c", plant.Plant)
     script(TRAIN + rest)
     for id in "abc":
         assert "refused <redacted>" in rlkit.open_run(id).events("failed")[0]["error"]
-    assert not any(b"MARK-" in own.read_bytes() for own in Path("runs").rglob("*.*"))
+    assert not any(b"MARK-" in file.read_bytes() for file in Path("runs").rglob("*.*"))

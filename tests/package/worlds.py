@@ -81,8 +81,8 @@ class Pair(ParallelEnv):
         return spaces.Discrete(4)
 
     def reset(self, seed=None, options=None):
-        own = {"observation": np.ones(2, np.float32), "action_mask": np.array([0, 1, 0, 0])}
-        return dict.fromkeys(self.agents, own), {}
+        observation = {"observation": np.ones(2, np.float32), "action_mask": np.array([0, 1, 0, 0])}
+        return dict.fromkeys(self.agents, observation), {}
 
     def step(self, actions):
         each = [dict.fromkeys(self.agents, value) for value in (1.0, True, False, {})]

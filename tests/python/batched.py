@@ -94,11 +94,11 @@ class Lab(gym.Env):
         self.num_envs, self.cash, self.final = num_envs, cash, final
         self.metadata = {} if final else {"autoreset_mode": "SameStep"}
         self.arrays = __import__(library, fromlist=["asarray"])
-        own = spaces.Dict(policy=spaces.Box(0, 1, (1,))), spaces.Discrete(2)
-        whole = [batch_space(space, num_envs) for space in own] if batched else own
+        per_env = spaces.Dict(policy=spaces.Box(0, 1, (1,))), spaces.Discrete(2)
+        whole = [batch_space(space, num_envs) for space in per_env] if batched else per_env
         self.observation_space, self.action_space = whole
         if single:
-            self.single_observation_space, self.single_action_space = own
+            self.single_observation_space, self.single_action_space = per_env
 
     def observe(self):
         return {"policy": self.arrays.asarray(np.float32(self.place)[:, None])}

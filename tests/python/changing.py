@@ -228,8 +228,8 @@ class Showing(Forgetful):
     def pay(self, action):
         self.counts[int(action), self.t] += 1
         self.row[self.t] += action
-        own = len(self.history) + self.ended + self.stats.best.sum() + self.notes.resets
-        return action * np.sin(own + self.bonus + self.board.sum() + self.counts[1, self.t])
+        state = len(self.history) + self.ended + self.stats.best.sum() + self.notes.resets
+        return action * np.sin(state + self.bonus + self.board.sum() + self.counts[1, self.t])
 
 
 class Hoarding(Cue):

@@ -108,7 +108,9 @@ class Classic(Telling):
 
     def step(self, action):
         self.t += 1
-        assert [random.random(), np.random.random()] == [own.random() for own in self.alone]
+        assert [random.random(), np.random.random()] == [
+            generator.random() for generator in self.alone
+        ]
         return np.zeros(1), 0.0, self.t == 5, False, {}
 
 

@@ -28,13 +28,13 @@ class Policy:
         self.inputs = {value.name: value.shape[1] for value in self.session.get_inputs()}
 
     def start(self, observations):
-        self.window = [observations] * self.context
+        self.frame_stack = [observations] * self.context
         names = [name for name in ("hidden", "cell") if name in self.inputs]
         self.state = {n: np.zeros((len(observations), self.inputs[n]), np.float32) for n in names}
 
     def act(self, observations, **more):
-        self.window = [*self.window[1:], observations]
-        rows = np.concatenate([frame.reshape(len(frame), -1) for frame in self.window], axis=1)
+        self.frame_stack = [*self.frame_stack[1:], observations]
+        rows = np.concatenate([frame.reshape(len(frame), -1) for frame in self.frame_stack], axis=1)
         feed = {"observation": rows.astype(np.float32), **self.state, **more}
         actions, *state = self.session.run(None, feed)
         self.state = dict(zip(self.state, state))
@@ -63,8 +63,10 @@ def by_entries(rows, entries, env):
     for row, observation in zip(laid, (gym.spaces.unflatten(space, row) for row in rows)):
         for entry in entries:
             keys = entry["name"].split(".")
-            own = (functools.reduce(lambda at, key: at[key], keys, x) for x in (space, observation))
-            row[entry["start"] :][: entry["size"]] = gym.spaces.flatten(*own)
+            part = (
+                functools.reduce(lambda at, key: at[key], keys, x) for x in (space, observation)
+            )
+            row[entry["start"] :][: entry["size"]] = gym.spaces.flatten(*part)
     return laid
 
 

@@ -50,7 +50,7 @@ def wait_for(what, condition):
         time.sleep(0.01)
 
 
-def ours():
+def cluster_pids():
     """The workers and relays in this network namespace."""
     found = []
     for process in Path("/proc").glob("[0-9]*"):
@@ -129,14 +129,16 @@ def apex_replaces_an_actor_and_keeps_its_buffer(ray):
     config = ["--config=mountaincar-apex", "steps=1e9", "dqn.batch=32", "checkpoint.seconds=0.1"]
     process, log = start("apex", *config, *ray), "runs/apex/log.yaml"
     wait_for("a checkpoint", lambda: "event: checkpoint" in read(log))
-    actor = next(pid for pid in ours() if read(f"/proc/{pid}/cmdline").endswith("ray-worker\0"))
+    actor = next(
+        pid for pid in cluster_pids() if read(f"/proc/{pid}/cmdline").endswith("ray-worker\0")
+    )
     os.kill(int(actor), signal.SIGKILL)
     wait_for("more steps", lambda: read(log).partition("redoing")[2].count("event: checkpoint") > 2)
     process.send_signal(signal.SIGTERM)
     finish("apex", process, 143)
     last = [e for e in yaml.safe_load(read(log))["events"] if e["event"] == "progress"][-1]
     assert last["replay_size"] >= min(last["step"], 1e6), last
-    wait_for("the workers to end", lambda: not ours())
+    wait_for("the workers to end", lambda: not cluster_pids())
 
 
 def nothing_outlives_the_driver(ray):
@@ -144,10 +146,10 @@ def nothing_outlives_the_driver(ray):
         name = number.name
         process = start(name, "--config", "pendulum.yaml", "steps=1e9", *ray)
         wait_for("progress", lambda name=name: "event: progress" in read(f"runs/{name}/log.yaml"))
-        assert len(ours()) >= 3
+        assert len(cluster_pids()) >= 3
         process.send_signal(number)
         finish(name, process, 143 if number == signal.SIGTERM else -9)
-        wait_for("the workers to end", lambda: not ours())
+        wait_for("the workers to end", lambda: not cluster_pids())
 
 
 def a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray):

@@ -34,8 +34,10 @@ class Visit(ParallelEnv):
             results["guest"] = (self.fork.reset(seed=self.seed)[0], 0.0, False, False, {})
         elif "guest" in actions:
             results["guest"] = self.fork.step(actions["guest"])
-        self.agents = [agent for agent, own in results.items() if not (own[2] or own[3])]
-        return tuple({agent: own[part] for agent, own in results.items()} for part in range(5))
+        self.agents = [agent for agent, result in results.items() if not (result[2] or result[3])]
+        return tuple(
+            {agent: result[part] for agent, result in results.items()} for part in range(5)
+        )
 
     def close(self):
         with open("counted", "a") as file:

@@ -46,7 +46,7 @@ class Agents(Copies):
     def hold_only(self, index: int, places: list[int]) -> float:
         total = 0.0
         for row in (
-            index * self.agents + own for own in self.held_places(index) if own not in places
+            index * self.agents + place for place in self.held_places(index) if place not in places
         ):
             del self.held[row]
             total, self.owed[row] = total + self.owed[row], 0.0
@@ -56,8 +56,8 @@ class Agents(Copies):
         return self.team.seen(observation)
 
     def offers_mask(self, observation: Any, info: Mapping[str, Any]) -> bool:
-        infos = [own for own in info.values() if isinstance(own, Mapping)]
-        return self.team.observes_mask or any(MASK in own for own in infos)
+        infos = [agent_info for agent_info in info.values() if isinstance(agent_info, Mapping)]
+        return self.team.observes_mask or any(MASK in agent_info for agent_info in infos)
 
     def step(self) -> dict[str, str] | None:
         actions, ends = self.action.convert(self.actions), self.arrays["ends"]
@@ -65,11 +65,11 @@ class Agents(Copies):
             self.progress[0] = index
             if self.switch is not None and self.switch.swaps:
                 self.switch.enter(index)
-            own = slice(index * self.agents, (index + 1) * self.agents)
-            _, ends[index] = self.repeat(index, actions[own])
+            agent_rows = slice(index * self.agents, (index + 1) * self.agents)
+            _, ends[index] = self.repeat(index, actions[agent_rows])
             if ends[index]:
                 if self.metrics:
-                    by_key = zip(*(metrics.result() for metrics in self.metrics[own]))
+                    by_key = zip(*(metrics.result() for metrics in self.metrics[agent_rows]))
                     self.info[index] = [mean_of_numbers(values) for values in by_key]
                 self.begin_episode(index, self.seeds[index])
         return self.take_warnings() if self.warnings else None
@@ -95,7 +95,7 @@ class Agents(Copies):
             for row, (agent, flag) in enumerate(zip(team.names, flagged), first)
         ]
         seeing = [
-            goes and observations.get(own) is not None for own, goes in zip(team.names, going)
+            goes and observations.get(name) is not None for name, goes in zip(team.names, going)
         ]
         # One that is listed but sees nothing waits too. If none does, `write_agent` says so.
         going = seeing if any(seeing) else going
@@ -144,9 +144,9 @@ class Agents(Copies):
             self.write_agent(row, is_there, observation.get(agent), info.get(agent), with_mask)
             if self.metrics:
                 self.metrics[row].totals.clear()
-        own = slice(first, first + self.agents)
+        agent_rows = slice(first, first + self.agents)
         # So that nothing of the episode before is left, which a replay would lack.
-        rows, absent = self.observations[own], self.absent[own]
+        rows, absent = self.observations[agent_rows], self.absent[agent_rows]
         rows[absent] = rows[absent.argmin()]
 
     def write_agent(

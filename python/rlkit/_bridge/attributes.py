@@ -58,8 +58,8 @@ def summary(value: Any, depth: int = 0) -> Any:
 def is_users(value: Any, modules: Mapping[str, ModuleType]) -> bool:
     """Whether it is an object of theirs, other than an environment."""
     kind = type(value)
-    is_theirs = module_of(kind) in modules and bool(kind.__dictoffset__)
-    return kind is SimpleNamespace or is_theirs and not issubclass(kind, (type, gymnasium.Env))
+    is_user_class = module_of(kind) in modules and bool(kind.__dictoffset__)
+    return kind is SimpleNamespace or is_user_class and not issubclass(kind, (type, gymnasium.Env))
 
 
 def find_globals(modules: Mapping[str, ModuleType]) -> Iterator[tuple[str, Any, str]]:
@@ -82,14 +82,18 @@ class Attributes:
     def __init__(self, env: Any, modules: Mapping[str, ModuleType], even_saved: bool) -> None:
         """Whoever defines `rlkit_save` has decided what matters, unless `even_saved`."""
         self.modules = modules
-        own = [layer for layer in layers(env) if not is_stock(type(layer))]
-        self.layers = [one for one in own if even_saved or not hasattr(type(one), "rlkit_save")]
-        self.globals = list(find_globals(modules)) if len(self.layers) == len(own) else []
+        user_layers = [layer for layer in layers(env) if not is_stock(type(layer))]
+        self.layers = [
+            one for one in user_layers if even_saved or not hasattr(type(one), "rlkit_save")
+        ]
+        self.globals = list(find_globals(modules)) if len(self.layers) == len(user_layers) else []
         self.at_start = self.read()
 
     def read(self) -> dict[str, Any]:
         waiting = [item for one in self.layers for item in getattr(one, "__dict__", {}).items()]
-        waiting += [(f"{label}.{name}", vars(own).get(name)) for label, own, name in self.globals]
+        waiting += [
+            (f"{label}.{name}", vars(module).get(name)) for label, module, name in self.globals
+        ]
         found: dict[str, Any] = {}
         seen: set[int] = set()
         for name, value in itertools.islice(waiting, MAX_ATTRIBUTES):

@@ -77,7 +77,9 @@ def last_info(info: Any) -> Any:
         return info.get("final_info", info)
     if not isinstance(info, list):
         return info
-    finals = [own.get("final_info") if isinstance(own, Mapping) else None for own in info]
+    finals = [
+        env_info.get("final_info") if isinstance(env_info, Mapping) else None for env_info in info
+    ]
     if all(final is None for final in finals):
         return info
-    return [own if final is None else final for own, final in zip(info, finals)]
+    return [env_info if final is None else final for env_info, final in zip(info, finals)]

@@ -143,7 +143,9 @@ class Kept:
         """What holds more than plain data by now is left as it is."""
         now = self.read()
         wanted = {key: (True, Copier().copy(copy)) for key, (_, copy) in self.start.items()}
-        wanted |= {(label, name): (is_first, unpack(own)) for label, name, is_first, own in changes}
+        wanted |= {
+            (label, name): (is_first, unpack(packed)) for label, name, is_first, packed in changes
+        }
         for label, name in now.keys() - wanted.keys():
             assign(self.owners[label][0], name, MISSING)
         for (label, name), (is_first, value) in wanted.items():
@@ -202,8 +204,8 @@ def kept_layers(env: Any, is_asked: bool) -> Iterator[tuple[str, Any]]:
     # What an Atari game's wrappers hold is of no use without that game, which a batch cannot replay.
     copies = itertools.filterfalse(is_atari, inner_copies(env))
     for index, one in enumerate([env, *copies]):
-        found = [own for own in reversed(layers(one)) if hasattr(own, "__dict__")]
-        found = [own for own in found if not is_stock(type(own)) or attribute_of(own)]
+        found = [layer for layer in reversed(layers(one)) if hasattr(layer, "__dict__")]
+        found = [layer for layer in found if not is_stock(type(layer)) or attribute_of(layer)]
         for depth, layer in enumerate(found):
             if index or not (is_asked and saves_itself(layer)):
                 yield f"{index}/{depth}", layer
@@ -216,7 +218,7 @@ class Carried:
         self, env: Any, modules: Mapping[str, ModuleType], shared: Kept, is_asked: bool = True
     ) -> None:
         """`env` `is_asked` to save itself, as the copies inside a batch never are."""
-        self.layers: Owners = {label: (own, None) for label, own in kept_layers(env, is_asked)}
+        self.layers: Owners = {label: (layer, None) for label, layer in kept_layers(env, is_asked)}
         self.modules, self.shared = modules, shared
         self.exist = bool(self.layers or shared.owners)
         # As it was made, and as its first reset left it, which had this seed.
@@ -240,8 +242,8 @@ class Carried:
     def take_mark(self) -> str | None:
         if self.unsent is None:
             return None
-        (seed, own, shared), self.unsent = self.unsent, None
-        changes = self.begun.changes(own) if self.begun else []
+        (seed, unshared, shared), self.unsent = self.unsent, None
+        changes = self.begun.changes(unshared) if self.begun else []
         return json.dumps({"seed": seed, "own": changes, "shared": self.shared.changes(shared)})
 
     def mark_now(self) -> str | None:

@@ -103,7 +103,7 @@ def converter_like(array: Any) -> Callable[[Array], Any]:
 def offered(info: Any, key: str, count: int) -> tuple[Any, Array]:
     """An entry of `info`, and which environments have it. Gymnasium says so under `_key`."""
     if isinstance(info, (list, tuple)) or getattr(info, "dtype", None) == object:
-        values = [look_up(own, key) for own in info]
+        values = [look_up(env_info, key) for env_info in info]
         return values, np.array([value is not None for value in values])
     if not isinstance(info, Mapping):
         return None, np.zeros(count, bool)

@@ -41,11 +41,11 @@ class Copies(Rows):
         self.is_atari = atari.is_atari(first)
         self.bookmarks: list[str | None] = [None] * len(envs)
         hooks = [Hooks(env, request["training"]) for env in envs]
-        self.hooks = hooks if any(own.exist for own in hooks) else []
+        self.hooks = hooks if any(per_env.exist for per_env in hooks) else []
         self.is_saved: bool = request["training"]
         self.carried: list[Carried] = []
         normalizers = [Normalizers(env) for env in envs]
-        self.normalizers = normalizers if any(own.exist for own in normalizers) else []
+        self.normalizers = normalizers if any(per_env.exist for per_env in normalizers) else []
         self.taps = tap_copies(envs)
         self.is_scored = bool(self.taps)
         # The seed of the reset that the first copy is given below.
@@ -96,7 +96,7 @@ class Copies(Rows):
     def carry_attributes(self, modules: dict[str, ModuleType]) -> None:
         shared = in_modules(self.first, modules)
         carried = [Carried(env, modules, shared) for env in self.envs]
-        self.carried = carried if any(own.exist for own in carried) else []
+        self.carried = carried if any(per_env.exist for per_env in carried) else []
         if self.carried and self.trial_seed is not None:
             self.carried[0].after_reset(self.trial_seed)
 

@@ -71,13 +71,13 @@ def arranged(space: Any, rank: Callable[[str, Any], int | None], key: str = "") 
     if (inner := parts(space)) is None:
         return None if rank(key, space) is None else space
     kept = []
-    for own, part in inner:
-        name = f"{key}.{own}" if key else str(own)
+    for inner_key, part in inner:
+        name = f"{key}.{inner_key}" if key else str(inner_key)
         if (rest := arranged(part, rank, name)) is not None:
             first = rank(dotted([name, *paths(rest)[0]]), leaves(rest)[0][1])
-            kept.append((first or 0, own, rest))
+            kept.append((first or 0, inner_key, rest))
     kept.sort(key=lambda item: item[0])
-    return spaces.Dict([(own, rest) for _, own, rest in kept]) if kept else None
+    return spaces.Dict([(inner_key, rest) for _, inner_key, rest in kept]) if kept else None
 
 
 @dataclass
@@ -121,7 +121,11 @@ class Observed:
     def __init__(self, space: Any, action_space: Any, request: dict[str, Any]) -> None:
         self.is_nested, self.least_side = parts(space) is not None, request["least_side"]
         self.named_images, self.trained = request["images"], request["layout"]
-        known = [own["name"] for own in self.trained["entries"]] if self.trained else []
+        known = (
+            [trained_entry["name"] for trained_entry in self.trained["entries"]]
+            if self.trained
+            else []
+        )
         names = list(map(dotted, paths(space)))
         self.texts = [name for name, leaf in leaves(space) if is_text(leaf) and self.is_nested]
         self.has_mask = has_choices(action_space) and any(map(is_mask, names))
@@ -164,9 +168,10 @@ class Observed:
     def image_of(self, leaf: Leaf) -> dict[str, Any] | None:
         """How a CNN reads it, if one does."""
         if self.trained:
-            was_image = {own["name"]: own["image"] for own in self.trained["entries"]}.get(
-                leaf.key, not self.is_nested and "Vector" not in self.trained["observation"]
-            )
+            was_image = {
+                trained_entry["name"]: trained_entry["image"]
+                for trained_entry in self.trained["entries"]
+            }.get(leaf.key, not self.is_nested and "Vector" not in self.trained["observation"])
             return image_shape(leaf.space.shape, 1) if was_image and is_pixels(leaf.space) else None
         if self.is_nested and self.named_images is not None:
             is_named = any(f"{leaf.key}.".startswith(f"{key}.") for key in self.named_images)

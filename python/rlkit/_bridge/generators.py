@@ -140,29 +140,31 @@ class Generators:
     """Those of one copy: its own, and the ones in the user's modules and classes."""
 
     def __init__(self, env: Any, in_modules: Search) -> None:
-        self.own, self.in_modules = Search({"env": env}, in_modules.modules), in_modules
+        self.in_env, self.in_modules = Search({"env": env}, in_modules.modules), in_modules
         # Their states just before the reset of the episode in progress.
         self.at_start: dict[str, Any] = {}
 
     def begin_episode(self, seed: int) -> None:
-        self.at_start, self.own.seed = self.states(), seed
+        self.at_start, self.in_env.seed = self.states(), seed
 
     def states(self) -> dict[str, Any]:
-        found = self.own.look() | self.in_modules.look()
+        found = self.in_env.look() | self.in_modules.look()
         return found and {path: state_of(generator) for path, generator in found.items()}
 
     def restore(self, text: str | None) -> bool:
         """Says whether all of them were there."""
         if text is None:
             return True
-        states, found = json.loads(text), self.own.again() | self.in_modules.again()
+        states, found = json.loads(text), self.in_env.again() | self.in_modules.again()
         for path in states.keys() & found.keys():
             set_state(found[path], states[path])
         return bool(states.keys() <= found.keys())
 
     def shared_with(self, other: Generators) -> dict[str, str | None]:
         """The states of those that another copy can draw from too."""
-        theirs = {id(generator) for generator in other.own.look().values()}
-        shared = {path: found for path, found in self.own.found.items() if id(found) in theirs}
+        other_ids = {id(generator) for generator in other.in_env.look().values()}
+        shared = {
+            path: found for path, found in self.in_env.found.items() if id(found) in other_ids
+        }
         shared |= self.in_modules.found
         return {path: encode({path: state_of(generator)}) for path, generator in shared.items()}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .plain import Packer, unpack
-from .problems import Problem, own_traceback
+from .problems import Problem, user_traceback
 
 NAMES = ("rlkit_progress", "rlkit_save", "rlkit_restore")
 
@@ -111,4 +111,6 @@ class Hooks:
             try:
                 restore(unpack(state))
             except Exception as error:  # noqa: BLE001 - going on without the state would lose it
-                raise Problem(f"`rlkit_restore` failed\n{own_traceback(error)}", key=None) from None
+                raise Problem(
+                    f"`rlkit_restore` failed\n{user_traceback(error)}", key=None
+                ) from None

@@ -20,22 +20,22 @@ from typing import Any
 
 import numpy as np
 
-from .snapshot import is_own
+from .snapshot import is_user_code
 from .streams import TORCH, Streams, Switch
 
 
 class Imports:
-    def __init__(self, switch: Switch, run_seed: int, own_seed: int) -> None:
-        self.switch, self.run_seed, self.own_seed = switch, run_seed, own_seed
+    def __init__(self, switch: Switch, run_seed: int, process_seed: int) -> None:
+        self.switch, self.run_seed, self.process_seed = switch, run_seed, process_seed
         self.is_importing = False
         execute = SourceFileLoader.exec_module
 
         def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
             """For the imports that wait until a constructor, a reset or a step needs them."""
-            is_ours = threading.current_thread() is threading.main_thread()
+            needs_seeding = threading.current_thread() is threading.main_thread()
             # Once episodes run, touching NumPy's generator would slow every step from then on.
-            is_ours &= not switch.is_separate or is_own(Path(loader.path))
-            if self.is_importing or not is_ours:
+            needs_seeding &= not switch.is_separate or is_user_code(Path(loader.path))
+            if self.is_importing or not needs_seeding:
                 return execute(loader, module)
             with self.alike(zlib.crc32(module.__name__.encode()) >> 1):
                 return execute(loader, module)
@@ -49,16 +49,16 @@ class Imports:
             self.is_importing = True
             stack.callback(setattr, self, "is_importing", False)
             # The first worker starts on the run's streams, and must not go through them twice.
-            if key or self.run_seed != self.own_seed:
+            if key or self.run_seed != self.process_seed:
                 streams = stack.enter_context(borrowed(self.switch, self.run_seed ^ key))
-                stack.callback(reseed, streams, random.Random(self.own_seed ^ key))
+                stack.callback(reseed, streams, random.Random(self.process_seed ^ key))
             yield
 
 
 @contextlib.contextmanager
 def borrowed(switch: Switch, seed: int) -> Iterator[Streams]:
     """Other streams for a while. A global generator that is given a seed meanwhile keeps that."""
-    own, numpy_state = switch.current, np.random.get_state(legacy=False)
+    episode_streams, numpy_state = switch.current, np.random.get_state(legacy=False)
     torch_state = switch.torch and (switch.torch.get_state(), switch.torch_is_with)
     streams = switch.start_from(seed)
     streams.is_watched = True
@@ -66,14 +66,14 @@ def borrowed(switch: Switch, seed: int) -> Iterator[Streams]:
         try:
             yield streams
         finally:
-            switch.episodes[switch.at_work[0]] = own
+            switch.episodes[switch.at_work[0]] = episode_streams
             if python_seeds:
-                own.python = streams.python
+                episode_streams.python = streams.python
             if not numpy_seeds:
                 np.random.set_state(numpy_state)
             if switch.torch is not None:
                 is_seeded = switch.torch.initial_seed() != streams.seed ^ TORCH
-                switch.torch_is_with = torch_state[1] if torch_state else own
+                switch.torch_is_with = torch_state[1] if torch_state else episode_streams
                 if torch_state and not is_seeded:
                     switch.torch.set_state(torch_state[0])
                 elif not is_seeded:

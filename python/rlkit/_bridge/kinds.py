@@ -40,8 +40,8 @@ def construct(creator: Callable[..., Any], kwargs: dict[str, Any]) -> tuple[Any,
 
     Also gives any time limit that is left to apply.
     """
-    own_limit = "max_episode_steps" in parameters(creator)
-    limit = None if own_limit else kwargs.pop("max_episode_steps", None)
+    takes_limit = "max_episode_steps" in parameters(creator)
+    limit = None if takes_limit else kwargs.pop("max_episode_steps", None)
     limit, env = None if limit == NO_LIMIT else limit, creator(**kwargs)
     if has_agents(env):
         return env, limit

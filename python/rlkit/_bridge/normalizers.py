@@ -43,7 +43,7 @@ class Normalizers:
 
     def mark(self) -> str | None:
         moments = {
-            key: [(own.count, own.mean, own.var) for own in found]
+            key: [(statistics.count, statistics.mean, statistics.var) for statistics in found]
             for key, _, _, found in self.each()
         }
         return json.dumps(Packer().pack(moments)) if moments else None
@@ -51,9 +51,9 @@ class Normalizers:
     def freeze(self, marks: list[str]) -> None:
         """At the statistics of all that training's copies have seen."""
         trained = [unpack(json.loads(mark)) for mark in marks]
-        for key, name, layer, (own, *_) in self.each():
+        for key, name, layer, (statistics, *_) in self.each():
             moments = [one for copy in trained for one in copy.get(key, ())]
-            if not moments or np.shape(moments[0][1]) != np.shape(own.mean):
+            if not moments or np.shape(moments[0][1]) != np.shape(statistics.mean):
                 continue
             counts, means, variances = (np.array(part, np.float64) for part in zip(*moments))
             mean = np.average(means, axis=0, weights=counts)

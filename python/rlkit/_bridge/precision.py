@@ -20,7 +20,9 @@ Writer = Callable[[Any, Any], None]
 
 class Precision:
     def __init__(self, observed: Observed, warnings: dict[str, str]) -> None:
-        self.leaves = [own for own in observed.leaves if own.is_box and own.size and not own.image]
+        self.leaves = [
+            leaf for leaf in observed.leaves if leaf.is_box and leaf.size and not leaf.image
+        ]
         self.warnings, self.looks = warnings, 0
         # The least and the largest of each number so far, by the name of its leaf.
         self.ranges: dict[str, Array] = {}

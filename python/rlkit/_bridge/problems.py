@@ -82,7 +82,7 @@ def malformed_step(result: object) -> Problem:
     return Problem(f"`step` returned {result!r:.80}", NEW_STEP)
 
 
-def own_traceback(error: BaseException) -> str:
+def user_traceback(error: BaseException) -> str:
     """The traceback without the bridge's frames."""
     summary = traceback.TracebackException.from_exception(error)
     hidden = (f"<{__package__}", "<frozen")
@@ -164,7 +164,7 @@ def report(error: BaseException, making: bool, env: dict[str, Any]) -> dict[str,
     if making and "keyword argument" in str(error):
         key = "env.index_kwarg" if repr(env.get("index_kwarg")) in str(error) else "env.kwargs"
     return {
-        "message": f"{message}\n{own_traceback(error)}",
+        "message": f"{message}\n{user_traceback(error)}",
         "hint": "\n  ".join(advise(error, making, env)),
         "input": making,
         "key": key,

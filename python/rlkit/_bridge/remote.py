@@ -81,7 +81,7 @@ def send_envoys(module: ModuleType) -> None:
         # A process that is spawned cannot import these modules, which have no files.
         cloudpickle.register_pickle_by_value(sys.modules[__package__])
         each = enumerate(env_fns)
-        makers = [functools.partial(with_envoy, own, index, os.getpid()) for index, own in each]
+        makers = [functools.partial(with_envoy, maker, index, os.getpid()) for index, maker in each]
         plain(batch, makers, *arguments, **named)
         batch.env_fns = env_fns
         setattr(batch, ENVOY, functools.partial(batch.call, ENVOY))

@@ -92,8 +92,8 @@ class Replayer:
             self.batch.progress[0] = index
             self.batch.carry_over(index, marks["carried"])
         self.restore_shared(shared)
-        for own, states in zip(self.batch.generators, generators):
-            own.restore(states)
+        for env_generators, states in zip(self.batch.generators, generators):
+            env_generators.restore(states)
         for index, marks in given_up:
             self.batch.progress[0] = index
             self.restore(index, marks["hooks"])

@@ -18,8 +18,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .pinned import Pinned
-from .problems import IS_BATCH, Problem, Unknown, install, own_traceback, report
-from .snapshot import own_modules, snapshot
+from .problems import IS_BATCH, Problem, Unknown, install, report, user_traceback
+from .snapshot import snapshot, user_code_modules
 from .starting import watched
 
 STEP, DONE, MESSAGE = b"s", b"k", b"m"
@@ -78,7 +78,7 @@ class Server:
         self.switch: Any = None
         self.batch: Any = None
         self.replayer: Any = None
-        self.vigil: Any = None
+        self.spin_wait: Any = None
         # The config's `env`.
         self.settings: dict[str, Any] = {}
         self.making = False
@@ -113,8 +113,8 @@ class Server:
                 self.socket.sendall(DONE)
             else:
                 self.send({"ok": value}, payload)
-            if self.vigil:
-                self.vigil.wait()
+            if self.spin_wait:
+                self.spin_wait.wait()
 
     def fail(self, error: BaseException) -> None:
         problem = report(error, self.making, self.settings)
@@ -124,7 +124,7 @@ class Server:
         if self.post_mortem and not isinstance(error, Unknown):
             import pdb  # noqa: T100
 
-            print(own_traceback(error), file=sys.stderr)
+            print(user_traceback(error), file=sys.stderr)
             pdb.post_mortem(error.__traceback__)
         self.send({"error": problem})
 
@@ -224,7 +224,7 @@ class Server:
         self.take_up_streams(request)
         first, is_stock, is_check = self.envs[0], self.maker.is_stock, request["attached"]
         self.batch = self.batch_of(request, None if is_stock else self.switch)
-        modules = own_modules(self.not_the_users)
+        modules = user_code_modules(self.not_the_users)
         code = snapshot(self.not_the_users, request["folders"])
         if sent := self.maker.sent:
             modules["__main__"] = sent.main
@@ -236,9 +236,9 @@ class Server:
             attributes = Attributes(first, modules, even_saved=is_check) if is_watched else None
             self.replayer = Replayer(self.batch, attributes)
         if request["count"] < request["in_all"]:
-            from .vigil import Vigil
+            from .spin_wait import SpinWait
 
-            self.vigil = Vigil(self.socket)
+            self.spin_wait = SpinWait(self.socket)
         rate = (getattr(first, "metadata", None) or {}).get("render_fps")
         opened = {
             **self.batch.describe(),
@@ -277,7 +277,7 @@ class Server:
             try:
                 getattr(self.envs.pop(0), "close", lambda: None)()
             except Exception as error:  # noqa: BLE001
-                print(own_traceback(error), file=sys.stderr)
+                print(user_traceback(error), file=sys.stderr)
 
     def render(self) -> Reply:
         picture = self.batch.render()

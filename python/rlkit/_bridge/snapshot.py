@@ -21,7 +21,7 @@ def is_installed(path: Path) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
-def is_own(path: Path) -> bool:
+def is_user_code(path: Path) -> bool:
     """Whether a source file is the user's: neither installed nor part of Python."""
     is_source = path.suffix == ".py"
     return is_source and not is_installed(path) and not path.is_relative_to(STANDARD_LIBRARY)
@@ -42,12 +42,12 @@ def source_of(module: object) -> Path | None:
     return Path(file) if isinstance(file, str) else None
 
 
-def own_modules(ignored: set[str]) -> dict[str, ModuleType]:
+def user_code_modules(ignored: set[str]) -> dict[str, ModuleType]:
     """The user's that have been imported so far, apart from `ignored`."""
     return {
         name: module
         for name, module in sorted(sys.modules.copy().items())
-        if name not in ignored and (path := source_of(module)) and is_own(path)
+        if name not in ignored and (path := source_of(module)) and is_user_code(path)
     }
 
 
@@ -60,15 +60,17 @@ def is_filler(node: object) -> bool:
 def syntax_of(node: Any, has_docstrings: bool = False) -> str:
     """A syntax tree as text that comments, layout and Python's version do not change."""
     if isinstance(node, list):
-        kept = (own for own in node if has_docstrings or not is_filler(own))
-        return ",".join(syntax_of(own, has_docstrings) for own in kept)
+        kept = (child for child in node if has_docstrings or not is_filler(child))
+        return ",".join(syntax_of(child, has_docstrings) for child in kept)
     if type(node) is ast.Constant or not isinstance(node, ast.AST):
         return ascii(getattr(node, "value", node))
     # A newer Python has more fields, which are empty in code that an older one can read.
     fields = (
-        (name, own) for name, own in ast.iter_fields(node) if own is not None and name != "ctx"
+        (name, child)
+        for name, child in ast.iter_fields(node)
+        if child is not None and name != "ctx"
     )
-    parts = ((name, syntax_of(own, has_docstrings)) for name, own in fields)
+    parts = ((name, syntax_of(child, has_docstrings)) for name, child in fields)
     return f"{type(node).__name__}({' '.join(f'{name}={text}' for name, text in parts if text)})"
 
 
@@ -83,7 +85,7 @@ def meaning_of(content: bytes) -> bytes:
 
 def snapshot(ignored: set[str], folders: list[str]) -> dict[str, Any]:
     """Sorts the modules imported so far, apart from `ignored`, into the user's and packages."""
-    own = own_modules(ignored)
+    user_modules = user_code_modules(ignored)
     roots = [Path(folder).resolve() for folder in folders]
     packages = {"python": platform.python_version()}
     files: dict[str, str] = {}
@@ -99,7 +101,7 @@ def snapshot(ignored: set[str], folders: list[str]) -> dict[str, Any]:
             version = vars(module).get("__version__")
             if "." not in name and isinstance(version, str):
                 packages[name] = version
-        elif name in own and path.is_file():
+        elif name in user_modules and path.is_file():
             content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
             for hashed, part in ((digest, meaning_of(content)), (text_digest, content)):
                 hashed.update(f"{name} {len(part)}\n".encode() + part)

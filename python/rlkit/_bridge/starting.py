@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .problems import MAIN_GUARD
-from .snapshot import is_own
+from .snapshot import is_user_code
 
 SECONDS_BETWEEN_LOOKS = 0.5
 
@@ -21,10 +21,14 @@ def describe(stack: traceback.StackSummary, otherwise: str) -> dict[str, str] | 
     if any(Path(frame.filename).name == "bdb.py" for frame in stack):
         return None
     modules = [frame for frame in stack if frame.name == "<module>" and frame.filename[0] != "<"]
-    own = [frame for frame in modules if is_own(Path(frame.filename))]
-    if not own:
+    user_frames = [frame for frame in modules if is_user_code(Path(frame.filename))]
+    if not user_frames:
         return {"doing": "importing packages" if modules else otherwise, "hint": ""}
-    file, number, line = Path(own[-1].filename).name, own[-1].lineno, own[-1].line or ""
+    file, number, line = (
+        Path(user_frames[-1].filename).name,
+        user_frames[-1].lineno,
+        user_frames[-1].line or "",
+    )
     if line.startswith(("import ", "from ")):
         return {"doing": f"{file}:{number} is at `{line:.80}`", "hint": ""}
     return {"doing": f"importing {file} runs its line {number}, `{line:.80}`", "hint": MAIN_GUARD}

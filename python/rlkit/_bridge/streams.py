@@ -153,12 +153,12 @@ class Switch:
 
     def generators(self) -> dict[str, Any]:
         streams, numpy = self.current, np.random.random.__self__  # type: ignore[attr-defined]
-        own = {"python": streams.python, "spaces": streams.spaces, "entropy": streams.entropy}
-        return own | {"numpy": numpy} | ({"torch": self.torch} if self.torch else {})
+        by_name = {"python": streams.python, "spaces": streams.spaces, "entropy": streams.entropy}
+        return by_name | {"numpy": numpy} | ({"torch": self.torch} if self.torch else {})
 
     def export(self) -> str | None:
         """Where the streams that are in use stand, for another process to go on from."""
-        return encode({name: state_of(own) for name, own in self.generators().items()})
+        return encode({name: state_of(generator) for name, generator in self.generators().items()})
 
     def adopt(self, exported: str) -> None:
         states = json.loads(exported)

@@ -326,9 +326,11 @@ class Vector(Rows):
         if not is_listed(info):
             return info
         starts = getattr(layers(self.env)[-1], "idx_starts", None)
-        if starts and all(isinstance(own, list) for own in info):
+        if starts and all(isinstance(part_info, list) for part_info in info):
             # SuperSuit's processes answer a reset with a list each, of (number, info).
-            found = {start + row: one for start, own in zip(starts, info) for row, one in own}
+            found = {
+                start + row: one for start, part_info in zip(starts, info) for row, one in part_info
+            }
             return [found.get(row, {}) for row in range(self.count)]
         if len(info) not in (0, self.count):
             hint = f"give one for each of its {self.count} environments, or one dict of arrays"

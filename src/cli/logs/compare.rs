@@ -61,7 +61,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
     let Arguments { runs, measure: Measure { metric, minimize }, window, auc, label } = arguments;
     let runs = run::find_many(&global.runs_dir, &runs)?;
     let reduction = window.unwrap_or(if auc { Reduction::Area } else { Reduction::Last });
-    let ranking = Ranking::of_runs(&runs, (metric.as_deref(), minimize), reduction, &label)?;
+    let ranking = Ranking::of_runs(&runs, metric.as_deref(), minimize, reduction, &label)?;
     if !label.is_empty() && ranking.groups.iter().any(|group| group.label.is_none()) {
         warn("some groups have no label; give one --label for each");
     }

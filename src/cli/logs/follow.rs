@@ -63,13 +63,15 @@ impl Lines {
             keys.zip(pairs(event).into_iter().map(|pair| one_line(&pair).into_owned())),
         );
         for (key, cell) in &cells {
-            match self.columns.iter_mut().find(|(own, _)| own == key) {
+            match self.columns.iter_mut().find(|(column, _)| column == key) {
                 Some((_, width)) => *width = cell.width().max(*width),
                 None => self.columns.push((key.to_string(), cell.width())),
             }
         }
         let leads = |key: &str| {
-            LEADING.iter().position(|own| *own == key || own.ends_with('/') && key.starts_with(own))
+            LEADING.iter().position(|leading| {
+                *leading == key || leading.ends_with('/') && key.starts_with(leading)
+            })
         };
         self.columns.sort_by_key(|(key, _)| leads(key).unwrap_or(usize::MAX));
         let (mut line, mut used) = (String::new(), 0);
@@ -77,7 +79,7 @@ impl Lines {
             if used + width > WIDTH {
                 break;
             }
-            let cell = cells.iter().find(|(own, _)| own == key).map_or("", |(_, cell)| cell);
+            let cell = cells.iter().find(|(column, _)| column == key).map_or("", |(_, cell)| cell);
             line += &format!("{cell}{}", " ".repeat(width + 2 - cell.width()));
             used += width + 2;
         }

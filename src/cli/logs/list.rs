@@ -40,9 +40,9 @@ pub(super) struct Arguments {
 type Listed = (Overview, Map<String, Value>);
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
-    let all = run::all(&global.runs_dir)?;
-    let (total, settings) = (all.len(), parallel::map(&all, group::dotted));
-    let runs = arguments.filter(all.into_iter().zip(settings).collect())?;
+    let every_run = run::all(&global.runs_dir)?;
+    let (total, settings) = (every_run.len(), parallel::map(&every_run, group::dotted));
+    let runs = arguments.filter(every_run.into_iter().zip(settings).collect())?;
     let mut keys = if arguments.keys.is_empty() { varying(&runs) } else { arguments.keys.clone() };
     if global.json {
         let entry = |(run, settings): &Listed| {
@@ -88,14 +88,16 @@ impl Arguments {
             })?;
             wanted.entry(key.trim()).or_default().push(value.trim());
         }
-        let is_unknown =
-            |key: &&str| !runs.is_empty() && runs.iter().all(|(_, own)| !own.contains_key(*key));
+        let is_unknown = |key: &&str| {
+            !runs.is_empty() && runs.iter().all(|(_, settings)| !settings.contains_key(*key))
+        };
         if let Some(key) =
             wanted.keys().copied().chain(self.keys.iter().map(String::as_str)).find(is_unknown)
         {
             let error = Error::input(format!("no run's config has the key `{key}`"));
-            let known = runs.iter().flat_map(|(_, own)| own.keys()).map(String::as_str);
-            let in_section = known.clone().find(|own| own.rsplit('.').next() == Some(key));
+            let known = runs.iter().flat_map(|(_, settings)| settings.keys()).map(String::as_str);
+            let in_section =
+                known.clone().find(|known_key| known_key.rsplit('.').next() == Some(key));
             return Err(match in_section.or_else(|| closest(key, known)) {
                 _ if key == "status" => error.hint("did you mean --status?"),
                 Some(meant) => error.hint(format!("did you mean `{meant}`?")),
@@ -128,13 +130,14 @@ fn is_among(value: &Value, text: &str) -> bool {
 /// runs of one name apart, since between presets nearly everything differs.
 fn varying(runs: &[Listed]) -> Vec<String> {
     let mut namesakes: HashMap<_, Vec<_>> = HashMap::new();
-    runs.iter().for_each(|(run, own)| {
-        namesakes.entry((&run.header.name, own.get("algorithm"))).or_default().push(own)
+    runs.iter().for_each(|(run, settings)| {
+        namesakes.entry((&run.header.name, settings.get("algorithm"))).or_default().push(settings)
     });
     let within: Vec<String> =
         namesakes.values().flat_map(|settings| group::varying(settings)).collect();
-    let is_name = |key: &str| runs.iter().all(|(_, own)| own.get(key) == own.get("name"));
-    let mut keys = group::varying(&Vec::from_iter(runs.iter().map(|(_, own)| own)));
+    let is_name =
+        |key: &str| runs.iter().all(|(_, settings)| settings.get(key) == settings.get("name"));
+    let mut keys = group::varying(&Vec::from_iter(runs.iter().map(|(_, settings)| settings)));
     keys.retain(|key| group::is_material(key) && key != "steps" && !is_name(key));
     keys.sort_by_cached_key(|key| key != "algorithm" && !within.contains(key));
     keys
@@ -146,7 +149,7 @@ fn table(runs: &[Listed], keys: &[String]) -> Table {
     let settings = keys.iter().map(|key| (key.as_str(), Align::Left));
     let mut table = Table::new(words.into_iter().chain(figures).chain(settings));
     for (run, settings) in runs {
-        let own = [
+        let fixed_cells = [
             run.run.folder_name().into(),
             run.header.name.clone(),
             run.status.to_string(),
@@ -160,7 +163,7 @@ fn table(runs: &[Listed], keys: &[String]) -> Table {
                 .get(key)
                 .map_or("-".into(), |value| shortened(&group::spell(value), VALUE_WIDTH))
         };
-        table.row(own.into_iter().chain(keys.iter().map(value)));
+        table.row(fixed_cells.into_iter().chain(keys.iter().map(value)));
     }
     table
 }

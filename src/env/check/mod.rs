@@ -70,8 +70,9 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
     let values = |figure: &dyn Fn(&Episode) -> f64| -> Vec<f64> {
         episodes.iter().map(figure).filter(|x| !x.is_nan()).collect()
     };
-    let mean =
-        |all: Vec<f64>| (!all.is_empty()).then(|| all.iter().sum::<f64>() / all.len() as f64);
+    let mean = |figures: Vec<f64>| {
+        (!figures.is_empty()).then(|| figures.iter().sum::<f64>() / figures.len() as f64)
+    };
     let info = config.log.info.keys().enumerate();
     let info = info.map(|(index, key)| (key.clone(), values(&|episode| episode.info[index])));
     let mut report = Report {
@@ -92,8 +93,8 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         episodes: episodes.len(),
         return_mean: mean(values(&|episode| episode.reward)),
         length_mean: mean(values(&|episode| episode.length)),
-        info_episodes: info.clone().map(|(key, all)| (key, all.len())).collect(),
-        info: info.map(|(key, all)| (key, mean(all))).collect(),
+        info_episodes: info.clone().map(|(key, figures)| (key, figures.len())).collect(),
+        info: info.map(|(key, figures)| (key, mean(figures))).collect(),
         warnings: warnings.into_values().collect(),
     };
     // Some environments allow only one instance at a time.
@@ -191,9 +192,9 @@ fn input(spec: &Spec, hidden: &[String]) -> String {
         format!("an image, {height} high, {width} wide and {} deep", frames * channels)
     };
     let (mut images, mut numbers) = (spec.images(), spec.observation.numbers());
-    for (entry, own) in spec.placed_entries().filter(|(entry, _)| entry.is_among(hidden)) {
+    for (entry, span) in spec.placed_entries().filter(|(entry, _)| entry.is_among(hidden)) {
         images.retain(|&image| entry.image != Some(image));
-        numbers -= own.len();
+        numbers -= span.len();
     }
     let (parts, numbers) = (images.into_iter().map(image), Some(numbers).filter(|&size| size > 0));
     Vec::from_iter(parts.chain(numbers.map(|size| format!("a vector of {size}")))).join("; ")

@@ -77,8 +77,8 @@ impl Task for Acrobot {
 
     fn observe(&self, observation: &mut [f32]) {
         let [shoulder, elbow] = [0, 1].map(|joint| self.state[joint].sin_cos());
-        let all = [shoulder.1, shoulder.0, elbow.1, elbow.0, self.state[2], self.state[3]];
-        observation.copy_from_slice(&all.map(|x| x as f32));
+        let values = [shoulder.1, shoulder.0, elbow.1, elbow.0, self.state[2], self.state[3]];
+        observation.copy_from_slice(&values.map(|x| x as f32));
     }
 
     fn draw(&self) -> Canvas {

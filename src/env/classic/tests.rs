@@ -48,16 +48,24 @@ fn compare<T: Task<Observation = f32>>(
     let mut env = Limited::<T>::new(&config).unwrap();
     let size = T::OBSERVATION.size();
     let (mut observation, mut seen) = (vec![0.0; size], vec![]);
-    for theirs in steps {
-        set(&mut env.task, &theirs.state);
-        env.steps = theirs.elapsed;
-        let ours = env.step(Action::new(&theirs.action), &mut observation).unwrap();
-        for (ours, theirs) in observation.iter().zip(&theirs.observation) {
-            assert!((ours - theirs).abs() <= 2e-7 * theirs.abs().max(0.1), "{ours} != {theirs}");
+    for expected in steps {
+        set(&mut env.task, &expected.state);
+        env.steps = expected.elapsed;
+        let actual = env.step(Action::new(&expected.action), &mut observation).unwrap();
+        for (actual, expected) in observation.iter().zip(&expected.observation) {
+            assert!(
+                (actual - expected).abs() <= 2e-7 * expected.abs().max(0.1),
+                "{actual} != {expected}"
+            );
         }
-        assert!((ours.reward - theirs.reward).abs() < 1e-8, "{} != {}", ours.reward, theirs.reward);
-        assert_eq!(ours.outcome, Step::new(0.0, theirs.terminated, theirs.truncated).outcome);
-        seen.push(ours.outcome);
+        assert!(
+            (actual.reward - expected.reward).abs() < 1e-8,
+            "{} != {}",
+            actual.reward,
+            expected.reward
+        );
+        assert_eq!(actual.outcome, Step::new(0.0, expected.terminated, expected.truncated).outcome);
+        seen.push(actual.outcome);
     }
     assert!(ends.iter().all(|end| seen.contains(end)));
 
@@ -65,11 +73,11 @@ fn compare<T: Task<Observation = f32>>(
     for (seed, row) in firsts.chunks_mut(size).enumerate() {
         env.reset(seed as u64, row).unwrap();
     }
-    let (ours, theirs) = (Moments::of(&firsts, size), Moments::of(&starts.concat(), size));
+    let (actual, expected) = (Moments::of(&firsts, size), Moments::of(&starts.concat(), size));
     for column in 0..size {
-        let deviation = theirs.variance(column).sqrt();
-        assert!((ours.mean[column] - theirs.mean[column]).abs() <= 0.12 * deviation);
-        assert!((ours.variance(column).sqrt() - deviation).abs() <= 0.08 * deviation);
+        let deviation = expected.variance(column).sqrt();
+        assert!((actual.mean[column] - expected.mean[column]).abs() <= 0.12 * deviation);
+        assert!((actual.variance(column).sqrt() - deviation).abs() <= 0.08 * deviation);
     }
 }
 

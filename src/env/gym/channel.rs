@@ -55,13 +55,13 @@ const MODULES: &[(&str, &str)] = &modules![
     "serve",
     "snapshot",
     "spaces",
+    "spin_wait",
     "starting",
     "streams",
     "suspects",
     "team",
     "values",
-    "vector",
-    "vigil"
+    "vector"
 ];
 
 /// How often a wait looks at the clock, and at whether Python still lives. The end of the socket

@@ -45,8 +45,8 @@ impl Child {
     /// Once it has started, whatever an environment does wrong is a failure and not bad input. But
     /// only an episode's end shows that a batch needs `env.autoreset`.
     pub fn fault(&self, problem: Problem) -> Fault {
-        let own = usize::try_from(self.memory.progress()[0]).ok();
-        let environment = own.map(|index| self.envs.start + index);
+        let local_index = usize::try_from(self.memory.progress()[0]).ok();
+        let environment = local_index.map(|index| self.envs.start + index);
         let input = problem.key.as_deref() == Some("env.autoreset");
         Fault { environment, error: Problem { input, ..problem }.into_error() }
     }
@@ -79,13 +79,13 @@ impl Child {
     /// Fills in its rows of what is acted on next.
     pub fn read_observations(&mut self, out: &mut Stepped) {
         let (at, rows, size) = (self.memory.at, self.rows(), self.spec.observation.size());
-        each_type!((all = &mut out.observations) => {
-            self.memory.read(at.observations, 0, &mut all[scaled(&rows, size)]);
+        each_type!((observations = &mut out.observations) => {
+            self.memory.read(at.observations, 0, &mut observations[scaled(&rows, size)]);
         });
         if self.spec.masked {
-            let own = scaled(&rows, self.spec.mask_width());
-            self.read_flags(at.masks, &mut out.masks[own.clone()]);
-            self.read_flags(at.final_masks, &mut out.final_masks[own]);
+            let mask_span = scaled(&rows, self.spec.mask_width());
+            self.read_flags(at.masks, &mut out.masks[mask_span.clone()]);
+            self.read_flags(at.final_masks, &mut out.final_masks[mask_span]);
         }
         if self.kind != Kind::Copies {
             self.read_flags(at.absent, &mut out.absent[rows]);
@@ -112,7 +112,7 @@ impl Child {
             self.memory.read(at.scores, 0, &mut out.scores[rows.clone()]);
         }
         self.memory.read(at.outcomes, 0, &mut self.bytes[..rows.len()]);
-        for (own, (row, &byte)) in rows.zip(&self.bytes).enumerate() {
+        for (local_row, (row, &byte)) in rows.zip(&self.bytes).enumerate() {
             out.outcomes[row] = match byte {
                 RUNNING | HELD => Outcome::Running,
                 TRUNCATED => Outcome::Truncated,
@@ -120,8 +120,8 @@ impl Child {
             };
             out.idle.get_mut(row).into_iter().for_each(|idle| *idle = byte >= IDLE);
             if byte != RUNNING && byte < IDLE {
-                each_type!((all = &mut out.finals) => {
-                    self.memory.read(at.finals, own * size, &mut all[row * size..][..size]);
+                each_type!((finals = &mut out.finals) => {
+                    self.memory.read(at.finals, local_row * size, &mut finals[row * size..][..size]);
                 });
             }
         }

@@ -21,9 +21,9 @@ pub(crate) fn has_batch_state(trained: &Trained) -> bool {
 impl Bridge {
     pub(super) fn take_over(&mut self, trained: &Trained) -> Result<(), Fault> {
         let marks = marks(trained);
-        let statistics = Vec::from_iter(marks.iter().filter_map(|own| own.statistics.as_ref()));
-        let levels = marks.iter().filter(|_| trained.is_same_task).map(|own| {
-            let Marks { hooks, carried, batch, .. } = own;
+        let statistics = Vec::from_iter(marks.iter().filter_map(|saved| saved.statistics.as_ref()));
+        let levels = marks.iter().filter(|_| trained.is_same_task).map(|saved| {
+            let Marks { hooks, carried, batch, .. } = saved;
             json!({"hooks": hooks, "carried": carried, "batch": batch})
         });
         let levels = Vec::from_iter(levels);

@@ -85,8 +85,8 @@ impl Bridge {
     }
 
     fn watch_bounds(&mut self, out: &Stepped) {
-        if let Some(breach) = self.limits.as_ref().and_then(|own| {
-            own.breach(&out.observations.numbers(self.children[0].spec.observation))
+        if let Some(breach) = self.limits.as_ref().and_then(|limits| {
+            limits.breach(&out.observations.numbers(self.children[0].spec.observation))
         }) {
             self.limits = None;
             self.warnings.insert(OUTSIDE_SPACE.into(), breach);

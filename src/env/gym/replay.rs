@@ -72,7 +72,7 @@ impl Child {
         let marks = |index: usize| &self.journals[index].marks;
         let given_up = self.oldest_first().into_iter().filter(|_| is_given_up);
         let marks = json!({
-            "generators": Vec::from_iter(self.journals.iter().map(|own| &own.marks.generators)),
+            "generators": Vec::from_iter(self.journals.iter().map(|journal| &journal.marks.generators)),
             "attributes": marks(0).attributes,
             "shared": marks(0).shared,
             "given_up": Vec::from_iter(given_up.map(|index| (index, marks(index)))),

@@ -143,7 +143,7 @@ impl<'a> Starter<'a> {
             (session != Session::Background, request.render && envs.start == 0);
         let exhausted = |error: io::Error| Error::starting("Python", &error);
         let file = anonymous_file().map_err(exhausted)?;
-        let (socket, theirs) = UnixStream::pair().map_err(exhausted)?;
+        let (socket, child_end) = UnixStream::pair().map_err(exhausted)?;
         let no_python = |cause: &dyn Display| {
             let (path, source) = (python.path.display(), python.source);
             let problem = Problem {
@@ -157,7 +157,7 @@ impl<'a> Starter<'a> {
             };
             explain(config, problem)
         };
-        let process = Process::start(&python.path, theirs, &file, attached, render);
+        let process = Process::start(&python.path, child_end, &file, attached, render);
         let process = process.map_err(|error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::PermissionDenied => no_python(&error),
             _ if error.raw_os_error() == Some(libc::ENOEXEC) => no_python(&error),
@@ -264,13 +264,13 @@ impl Bridge {
         });
         let mut starters = starters.into_iter().collect::<Result<Vec<_>>>()?;
         let streams =
-            starters.iter_mut().try_fold(Value::Null, |streams, own| own.make(streams))?;
+            starters.iter_mut().try_fold(Value::Null, |streams, starter| starter.make(streams))?;
 
         let (first, rest) = starters.split_first_mut().expect("there is a process");
         let mut opened = first.open(streams, None)?;
         let spec = opened.spec();
         spec.check().map_err(|error| config.locate(&["env.id"], error))?;
-        let others = rest.iter_mut().map(|own| own.open(Value::Null, Some(spec.masked)));
+        let others = rest.iter_mut().map(|starter| starter.open(Value::Null, Some(spec.masked)));
         let others = others.collect::<Result<Vec<_>>>()?;
         if others.iter().any(|other| other.spec() != spec) {
             return Err(Error::input("the environment has other spaces in another process"));
@@ -279,7 +279,8 @@ impl Bridge {
             return Err(Error::input("the environment has other wrappers in another process"));
         }
         let children = starters.into_iter().zip([&opened].into_iter().chain(&others));
-        let children = children.map(|(own, opened)| own.finish(opened)).collect::<Result<_>>()?;
+        let children =
+            children.map(|(starter, opened)| starter.finish(opened)).collect::<Result<_>>()?;
 
         let executable = opened.code["python"].as_str().unwrap_or("Python");
         let mut description = format!("Gymnasium {} in {executable}", opened.gymnasium);

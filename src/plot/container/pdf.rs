@@ -25,7 +25,7 @@ pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
         return Err(damaged("it counts more objects than a PDF can have"));
     }
     let mut entries = attachments(&pdf);
-    entries.retain(|[name, _]| !is_ours(name));
+    entries.retain(|[name, _]| !is_payload_name(name));
     let size = dictionary! {"Size" => archive.len() as i64};
     let kind =
         dictionary! {"Type" => "EmbeddedFile", "Subtype" => "application/zip", "Params" => size};
@@ -51,7 +51,8 @@ pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
 
 pub(super) fn extract(picture: &[u8]) -> Result<Option<Vec<u8>>> {
     let pdf = open(picture)?;
-    let Some([_, file]) = attachments(&pdf).into_iter().find(|[name, _]| is_ours(name)) else {
+    let Some([_, file]) = attachments(&pdf).into_iter().find(|[name, _]| is_payload_name(name))
+    else {
         return Ok(None);
     };
     let content = || {
@@ -71,7 +72,7 @@ fn encrypted() -> Error {
     Error::input("this PDF is encrypted").hint("save a copy without a password")
 }
 
-fn is_ours(name: &Object) -> bool {
+fn is_payload_name(name: &Object) -> bool {
     decode_text_string(name).is_ok_and(|name| name == NAME)
 }
 
@@ -88,8 +89,9 @@ fn attachments(pdf: &Document) -> Vec<[Object; 2]> {
         if !seen.insert(std::ptr::from_ref(node)) {
             continue;
         }
-        let list =
-            |key| node.get_deref(key, pdf).and_then(Object::as_array).map_or(&[][..], |all| all);
+        let list = |key| {
+            node.get_deref(key, pdf).and_then(Object::as_array).map_or(&[][..], |items| items)
+        };
         waiting.extend(list(b"Kids"));
         found.extend_from_slice(list(b"Names").as_chunks().0);
     }

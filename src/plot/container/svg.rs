@@ -25,7 +25,7 @@ struct Outline<'a> {
     /// The text of each payload element.
     parts: Vec<Range<usize>>,
     /// Those elements, or whole the one around them if it holds nothing else.
-    ours: Vec<Range<usize>>,
+    payload_spans: Vec<Range<usize>>,
 }
 
 pub(super) fn is_svg(picture: &[u8]) -> bool {
@@ -50,8 +50,8 @@ fn outline(picture: &[u8]) -> Result<Outline<'_>> {
     reader.config_mut().allow_unmatched_ends = true;
     let position = |reader: &Reader<_>| reader.buffer_position() as usize;
     let with_space = |end: usize| picture.len() - picture[end..].trim_ascii_start().len();
-    let (mut parts, mut ours, mut opened, mut closing) = (vec![], vec![], false, None);
-    // The payload element's name; and where rlkit's `<metadata>` starts, after how many of `ours`.
+    let (mut parts, mut payload_spans, mut opened, mut closing) = (vec![], vec![], false, None);
+    // The payload element's name; and where rlkit's `<metadata>` starts, after how many of `payload_spans`.
     let (mut payload, mut holder) = ("rlkit:payload".to_owned(), None);
     while let (start, Ok(event)) = (position(&reader), reader.read_event()) {
         // A program that writes the file again may choose another prefix, and declare it anywhere.
@@ -66,21 +66,22 @@ fn outline(picture: &[u8]) -> Result<Outline<'_>> {
                 let inside = reader.read_to_end(tag.name());
                 let inside = inside.map_err(|_| damaged("its payload element is not closed"))?;
                 parts.push(inside.start as usize..inside.end as usize);
-                ours.push(start..with_space(position(&reader)));
+                payload_spans.push(start..with_space(position(&reader)));
             }
             Event::Start(tag) if tag.local_name().as_ref() == "svg" => {
                 (opened, holder) = (true, None)
             }
             Event::Start(tag) => {
-                holder = (attribute(&tag, ID) == Some("id")).then_some((start, ours.len()));
+                holder =
+                    (attribute(&tag, ID) == Some("id")).then_some((start, payload_spans.len()));
             }
             Event::End(tag) if tag.local_name().as_ref() == "svg" && opened => {
                 (closing, holder) =
                     (Some((&picture[start + 2..][..tag.name().0.len()], start)), None);
             }
             Event::End(_) if let Some((start, before)) = holder.take() => {
-                ours.truncate(before);
-                ours.push(start..with_space(position(&reader)));
+                payload_spans.truncate(before);
+                payload_spans.push(start..with_space(position(&reader)));
             }
             Event::Empty(tag)
                 if tag.local_name().as_ref() == "svg" && !opened && closing.is_none() =>
@@ -93,9 +94,10 @@ fn outline(picture: &[u8]) -> Result<Outline<'_>> {
             _ => holder = None,
         }
     }
-    let closing = closing.filter(|(_, end)| ours.last().is_none_or(|last| last.end <= *end));
+    let closing =
+        closing.filter(|(_, end)| payload_spans.last().is_none_or(|last| last.end <= *end));
     let (root, end) = closing.ok_or_else(|| damaged("the SVG ends early"))?;
-    Ok(Outline { root, end, parts, ours })
+    Ok(Outline { root, end, parts, payload_spans })
 }
 
 pub(super) fn extract(picture: &[u8]) -> Result<Option<Vec<u8>>> {
@@ -109,9 +111,9 @@ pub(super) fn extract(picture: &[u8]) -> Result<Option<Vec<u8>>> {
 }
 
 pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
-    let Outline { root, end, ours, .. } = outline(picture)?;
+    let Outline { root, end, payload_spans, .. } = outline(picture)?;
     let (mut out, mut copied) = (Vec::new(), 0);
-    for old in ours.into_iter().chain(std::iter::once(end..end)) {
+    for old in payload_spans.into_iter().chain(std::iter::once(end..end)) {
         out.extend_from_slice(&picture[copied..old.start]);
         copied = old.end;
     }

@@ -51,7 +51,7 @@ impl Directory {
     }
 
     /// Where the payload's entry is, and where its value is.
-    fn own_entry(&self, tiff: &[u8]) -> Result<Option<(usize, Range<usize>)>> {
+    fn payload_entry(&self, tiff: &[u8]) -> Result<Option<(usize, Range<usize>)>> {
         let mut starts = self.entries.clone().step_by(ENTRY);
         let Some(at) = starts.find(|&at| tiff[at..at + 2] == self.short(TAG)) else {
             return Ok(None);
@@ -82,17 +82,17 @@ pub(super) fn payload(tiff: &[u8]) -> Result<&[u8]> {
         return Ok(&[]);
     }
     let directory = Directory::find(tiff).ok_or_else(|| damaged("its EXIF data is unreadable"))?;
-    Ok(directory.own_entry(tiff)?.map_or(&[], |(_, value)| &tiff[value]))
+    Ok(directory.payload_entry(tiff)?.map_or(&[], |(_, value)| &tiff[value]))
 }
 
 /// Whether it has nothing, or nothing but the payload's tag.
 pub(super) fn is_bare(tiff: &[u8]) -> bool {
-    let only_ours = |found: Directory| {
+    let has_only_payload = |found: Directory| {
         let (entries, next) = (&tiff[found.entries.clone()], &tiff[found.entries.end..]);
         entries.chunks(ENTRY).all(|entry| entry[..2] == found.short(TAG))
             && next.first_chunk().is_none_or(|offset| *offset == [0; 4])
     };
-    tiff.is_empty() || Directory::find(tiff).is_some_and(only_ours)
+    tiff.is_empty() || Directory::find(tiff).is_some_and(has_only_payload)
 }
 
 /// `tiff` with `archive` in its tag, and what is left of `archive` if that takes the block past
@@ -109,7 +109,7 @@ pub(super) fn embed(mut tiff: Vec<u8>, archive: &[u8], limit: usize) -> Result<(
         let room = limit.saturating_sub(start);
         if archive.len() <= room { archive.len() } else { room / 2 }
     };
-    let (at, value) = match directory.own_entry(&tiff)? {
+    let (at, value) = match directory.payload_entry(&tiff)? {
         Some((at, old)) => {
             tiff[old.clone()].fill(0);
             // An editor may have moved the old value to the middle, where its space can be reused.

@@ -36,14 +36,14 @@ impl Frame {
 
 /// Adds a point wherever the line crosses this `x`.
 fn cross(points: Points, x: f64) -> Points {
-    let mut all = Vec::from_iter(points.first().copied());
+    let mut refined = Vec::from_iter(points.first().copied());
     for &[(x0, y0), (x1, y1)] in points.array_windows() {
         if x0.min(x1) < x && x < x0.max(x1) {
-            all.push((x, y0 + (y1 - y0) * ((x - x0) / (x1 - x0))));
+            refined.push((x, y0 + (y1 - y0) * ((x - x0) / (x1 - x0))));
         }
-        all.push((x1, y1));
+        refined.push((x1, y1));
     }
-    all
+    refined
 }
 
 #[cfg(test)]

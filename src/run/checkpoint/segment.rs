@@ -52,10 +52,12 @@ impl Segments {
 
     /// Files that rlkit would not have named so are not its own.
     pub fn prune(&self, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
-        let is_own = |name: &str| name.len() == 64 && name.bytes().all(|c| c.is_ascii_hexdigit());
-        let all = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let unwanted = all
-            .filter(|file| file.file_name().to_str().is_some_and(|n| is_own(n) && !is_wanted(n)));
+        let is_segment =
+            |name: &str| name.len() == 64 && name.bytes().all(|c| c.is_ascii_hexdigit());
+        let entries = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let unwanted = entries.filter(|file| {
+            file.file_name().to_str().is_some_and(|n| is_segment(n) && !is_wanted(n))
+        });
         files::prune(&unwanted.map(|file| file.path()).collect::<Vec<_>>())
     }
 }

@@ -85,11 +85,11 @@ impl Snapshot {
     pub(super) fn read(
         step: u64,
         training: &[u8],
-        mut all: &[u8],
+        mut unread: &[u8],
     ) -> Result<(Self, Record), Unusable> {
         let Trainer { record, action_bytes } = rmp_serde::from_slice(training)?;
-        let mut take = |&bytes: &usize| all.split_off(..bytes).map(Rope::from);
-        let actions = (action_bytes.iter().map(|own| own.iter().map(&mut take).collect()))
+        let mut take = |&bytes: &usize| unread.split_off(..bytes).map(Rope::from);
+        let actions = (action_bytes.iter().map(|lengths| lengths.iter().map(&mut take).collect()))
             .collect::<Option<_>>()
             .ok_or(Unusable::Damaged("it lacks some actions".into()))?;
         let state = with_environments(merged(&[training], &Trainer::KEYS)?, gym::reveal);

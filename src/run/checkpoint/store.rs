@@ -118,7 +118,7 @@ impl Checkpoints {
     /// Those that are whole, newest first.
     fn whole(&self) -> impl Iterator<Item = Result<Checkpoint>> {
         let (steps, error) =
-            self.steps().map_or_else(|error| (vec![], Some(error)), |all| (all, None));
+            self.steps().map_or_else(|error| (vec![], Some(error)), |steps| (steps, None));
         let read = |step| self.usable(step, Checkpoint::read(&self.path(step)));
         error.map(Err).into_iter().chain(steps.into_iter().rev().filter_map(read))
     }
@@ -209,9 +209,9 @@ impl Keeper {
         let folder = Checkpoints::of(run_dir);
         let label = |step| Some((step, Label::read(&folder.path(step))?));
         let labels = folder.steps()?.into_iter().filter(|&s| s <= step).filter_map(label).collect();
-        let mut own = Self { folder, keep, labels, trusted: HashSet::new() };
-        own.trusted = own.segments_of_newest(1).into_iter().map(Into::into).collect();
-        Ok(own)
+        let mut store = Self { folder, keep, labels, trusted: HashSet::new() };
+        store.trusted = store.segments_of_newest(1).into_iter().map(Into::into).collect();
+        Ok(store)
     }
 
     pub fn move_to(&mut self, run_dir: &Path) {

@@ -37,7 +37,7 @@ pub(crate) struct Header {
 /// The start of a file.
 pub(in crate::run) enum Head {
     /// With the number of bytes read, which is where events start if the code was read too.
-    Own(Box<Header>, u64),
+    Versioned(Box<Header>, u64),
     /// No format number: the whole text, which may be a log of the Python script.
     Foreign(String),
 }
@@ -82,7 +82,7 @@ impl crate::run::Run {
     /// The whole header of one of rlkit's own logs, as it was before any resume.
     pub fn first_header(&self) -> Result<Header> {
         match Head::read(std::io::BufReader::new(self.open()?), &self.log, true)? {
-            Head::Own(header, ..) => Ok(*header),
+            Head::Versioned(header, ..) => Ok(*header),
             Head::Foreign(_) => Err(damaged(&self.log, "rlkit did not write it")),
         }
     }
@@ -93,7 +93,7 @@ impl Head {
     pub fn read(reader: impl BufRead, path: &Path, with_code: bool) -> Result<Self> {
         let mut reader = reader.take(MAX_BYTES as u64);
         let (mut text, mut read) = (Vec::new(), 0);
-        let (mut own, mut has_variables, mut in_code) = (false, false, false);
+        let (mut has_format, mut has_variables, mut in_code) = (false, false, false);
         loop {
             let start = text.len();
             read += reader.read_until(b'\n', &mut text).map_err(|e| Error::reading(path, e))?;
@@ -103,24 +103,24 @@ impl Head {
                 return Err(damaged(path, "it has no events in its first 128 MiB"));
             }
             if line.is_empty() {
-                if !own {
+                if !has_format {
                     return Ok(Self::Foreign(yaml::decode(&text)));
                 }
                 // A newer format need not have an `events:` line, and deserves its own message.
                 parse(&text, path)?;
                 return Err(damaged(path, "it ends before `events:`"));
             }
-            own |= line.starts_with(b"format:");
+            has_format |= line.starts_with(b"format:");
             has_variables |= line.starts_with(b"env_vars:");
             let is_events = line.starts_with(b"events:");
             if line[0].is_ascii_alphabetic() {
-                in_code = own && !with_code && line.starts_with(b"code:");
+                in_code = has_format && !with_code && line.starts_with(b"code:");
             }
             if in_code || is_events {
                 text.truncate(start);
             }
             if is_events || in_code && has_variables {
-                return Ok(Self::Own(parse(&text, path)?.into(), read as u64));
+                return Ok(Self::Versioned(parse(&text, path)?.into(), read as u64));
             }
         }
     }

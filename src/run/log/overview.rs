@@ -75,7 +75,7 @@ impl Overview {
     /// the last whole event ends.
     pub(super) fn from_file(run: &Run, file: &File, lock: Option<Lock>) -> Result<(Self, u64)> {
         let (header, read) = match Head::read(BufReader::new(file), &run.log, false)? {
-            Head::Own(header, read) => (*header, read),
+            Head::Versioned(header, read) => (*header, read),
             Head::Foreign(text) => return Ok((legacy::read(run, &text)?.0, 0)),
         };
         let mut overview = Self::new(run, header);

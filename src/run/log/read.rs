@@ -37,7 +37,9 @@ impl Log {
         let file = run.open()?;
         let lock = liveness::probe(run, &file);
         let (overview, source, start) = match Head::read(BufReader::new(&file), &run.log, true)? {
-            Head::Own(header, start) => (Overview::new(run, *header), Source::File(file), start),
+            Head::Versioned(header, start) => {
+                (Overview::new(run, *header), Source::File(file), start)
+            }
             Head::Foreign(text) => {
                 let (overview, lines) = legacy::read(run, &text)?;
                 (overview, Source::Memory(lines), 0)

@@ -154,7 +154,9 @@ impl Logger {
             || Error::failed(format!("another process has taken over {}", self.dir.display()));
         self.heartbeat = None;
         let kept = match run.open() {
-            Ok(theirs) if liveness::probe(&run, &theirs) == Lock::Held => return Err(taken_over()),
+            Ok(other_file) if liveness::probe(&run, &other_file) == Lock::Held => {
+                return Err(taken_over());
+            }
             Ok(_) => Some(files::set_aside(&run.log)?),
             Err(_) => None,
         };

@@ -23,15 +23,16 @@ impl Search {
     /// How long a whole run of the user's config takes, as soon as that can be told. Its present
     /// stage has been `going` for so many seconds.
     pub(super) fn pace(&self, going: f64) -> Option<f64> {
-        let own = self.journal.trials.first()?;
-        if own.end.is_some() {
-            return own.is_finished().then_some(own.took);
+        let baseline = self.journal.trials.first()?;
+        if baseline.end.is_some() {
+            return baseline.is_finished().then_some(baseline.took);
         }
         let line = Overview::read(&self.run(Task::Trial(0))).ok()?.latest;
         let [step, seconds, speed] =
             ["step", "seconds", "steps_per_second"].map(|key| line.get(key)?.as_f64());
-        let left = (self.own.steps as f64 - step?).max(0.0) / speed.filter(|&speed| speed > 0.0)?;
-        (seconds? >= SETTLED).then_some(own.took + going + left)
+        let left =
+            (self.config.steps as f64 - step?).max(0.0) / speed.filter(|&speed| speed > 0.0)?;
+        (seconds? >= SETTLED).then_some(baseline.took + going + left)
     }
 
     /// Whether the time has yet to be held against the [`pace`](Self::pace).

@@ -6,17 +6,17 @@ const GAMMAS: &str = "0.95,0.98,0.99,0.995,0.999";
 
 /// As `--search` takes them. Sizes lie around the config's own, which its user has fitted to the
 /// machine. Nothing here changes the network's shape or asks for more environments.
-pub(super) fn space(own: &Config, has_continuous_actions: bool) -> Vec<String> {
+pub(super) fn space(config: &Config, has_continuous_actions: bool) -> Vec<String> {
     let around = |key: &str, size: usize, powers: std::ops::RangeInclusive<i32>| {
         let scaled = powers.map(|power| (size as f64 * 2f64.powi(power)).ceil().to_string());
         let mut sizes = Vec::from_iter(scaled);
         sizes.dedup();
         format!("{key}={}", sizes.join(","))
     };
-    let name = own.algorithm.name();
-    let mut all = vec![format!("{name}.gamma={GAMMAS}")];
-    let mut add = |more: &[&str]| all.extend(more.iter().map(|text| text.to_string()));
-    if let Some(learning) = own.learning() {
+    let name = config.algorithm.name();
+    let mut arguments = vec![format!("{name}.gamma={GAMMAS}")];
+    let mut add = |more: &[&str]| arguments.extend(more.iter().map(|text| text.to_string()));
+    if let Some(learning) = config.learning() {
         let rates = [0.5, 1.0, 2.0].map(|factor| (factor * learning.updates_per_step).to_string());
         add(&[
             &format!("{name}.lr=1e-4..1e-2:log"),
@@ -25,28 +25,29 @@ pub(super) fn space(own: &Config, has_continuous_actions: bool) -> Vec<String> {
             "replay.n_step=1,3,5,10",
         ]);
     }
-    match own.algorithm {
+    match config.algorithm {
         AlgorithmChoice::Ppo => {
             // Steps are rounded up to whole rounds, so a long round would buy a trial more of them.
-            let longest =
-                (own.steps / 12 / own.workers.round() as u64).checked_ilog2().unwrap_or(0) as i32;
+            let longest = (config.steps / 12 / config.workers.round() as u64)
+                .checked_ilog2()
+                .unwrap_or(0) as i32;
             add(&[
                 "ppo.lr=3e-4..1e-2:log",
                 "ppo.lambda=0.8,0.9,0.95,0.98",
                 "ppo.epochs=4,6,10,16",
                 "ppo.clip=0.1,0.2,0.3",
                 "ppo.entropy=0,0.01,0.03",
-                &around("ppo.minibatch", own.ppo.minibatch, -1..=1),
+                &around("ppo.minibatch", config.ppo.minibatch, -1..=1),
                 &around(
                     "workers.rollout",
-                    own.workers.rollout,
+                    config.workers.rollout,
                     (longest - 1).min(0)..=longest.min(2),
                 ),
                 "model.activation=tanh,relu",
             ]);
             // A batch's size may be fixed.
-            if !own.env.vector && own.workers.envs > 1 {
-                add(&[&around("workers.envs", own.workers.envs, -2..=0)]);
+            if !config.env.vector && config.workers.envs > 1 {
+                add(&[&around("workers.envs", config.workers.envs, -2..=0)]);
             }
             if has_continuous_actions {
                 add(&["model.init_std=0.4..2:log"]);
@@ -65,6 +66,6 @@ pub(super) fn space(own: &Config, has_continuous_actions: bool) -> Vec<String> {
         ]),
     }
     // Fine-tuning keeps its parent's model.
-    all.retain(|argument| own.init_from.is_none() || !argument.starts_with("model."));
-    all
+    arguments.retain(|argument| config.init_from.is_none() || !argument.starts_with("model."));
+    arguments
 }

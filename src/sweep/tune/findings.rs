@@ -63,16 +63,24 @@ pub(crate) struct Findings {
 impl Search {
     /// Only a search that has `ended` has a winner.
     pub fn findings(&self, ended: bool) -> Findings {
-        let tried = |(trial, own): (usize, &Trial)| {
-            let (status, error) = match &own.end {
+        let tried = |(trial, record): (usize, &Trial)| {
+            let (status, error) = match &record.end {
                 Some(End::Finished) => ("finished", None),
                 Some(End::Stopped) => ("stopped", None),
                 Some(End::Failed { error, .. }) => ("failed", Some(error.clone())),
                 None => ("unfinished", None),
             };
             let (run, overrides) =
-                (Task::Trial(trial).id(), self.plan.base.settings(&own.overrides));
-            Tried { trial, run, overrides, status, steps: own.steps(), value: own.value(), error }
+                (Task::Trial(trial).id(), self.plan.base.settings(&record.overrides));
+            Tried {
+                trial,
+                run,
+                overrides,
+                status,
+                steps: record.steps(),
+                value: record.value(),
+                error,
+            }
         };
         let trials = Vec::from_iter(self.journal.trials.iter().enumerate().map(tried));
         let tested = |trial: usize, seeds: &[u64]| {
@@ -107,7 +115,7 @@ impl Search {
             baseline: self.baseline().and_then(|trial| tested(trial, &reporting)),
             failed: failed.into_iter().map(failure).collect(),
             steps: trials.iter().map(|trial| trial.steps).chain(repeats).sum(),
-            steps_per_run: self.own.steps,
+            steps_per_run: self.config.steps,
             seconds: self.journal.seconds,
             trials,
         }
@@ -115,18 +123,20 @@ impl Search {
 
     /// The keys that `tested` changes, each with the user's own value and its new one.
     pub fn changes<'a>(&self, tested: &'a Tested) -> Vec<(&'a str, Value, &'a Value)> {
-        let mut own = self.own.clone();
-        own.ppo = own.ppo.spelt_out(self.plan.has_cnn);
-        let own = own.to_json();
-        let before = |key| value_at(&own, key).cloned().unwrap_or_default();
-        let all = tested.overrides.iter().map(|(key, after)| (key.as_str(), before(key), after));
-        all.filter(|(_, before, after)| before != *after).collect()
+        let mut config = self.config.clone();
+        config.ppo = config.ppo.spelt_out(self.plan.has_cnn);
+        let config = config.to_json();
+        let before = |key| value_at(&config, key).cloned().unwrap_or_default();
+        let tried = tested.overrides.iter().map(|(key, after)| (key.as_str(), before(key), after));
+        tried.filter(|(_, before, after)| before != *after).collect()
     }
 
     /// Writes the result and the winner's config into the search's folder. Gives the latter, with its path.
     pub fn write(&self, best: &Tested, baseline: Option<&Tested>) -> Result<(PathBuf, String)> {
-        let scores =
-            baseline.into_iter().chain([best]).flat_map(|own| own.runs.iter().zip(&own.values));
+        let scores = baseline
+            .into_iter()
+            .chain([best])
+            .flat_map(|repeated| repeated.runs.iter().zip(&repeated.values));
         let runs: Map<_, _> = scores.map(|(id, value)| (id.clone(), json!(value))).collect();
         let result =
             json!({"metric": self.plan.metric, "best": best, "baseline": baseline, "runs": runs});
@@ -167,9 +177,9 @@ impl Search {
         };
         let dots = |label: &str, runs: Vec<Series>| Line { label: label.into(), dots: true, runs };
         let trials = |status: &str| {
-            let such = findings.trials.iter().filter(|own| own.status == status);
+            let such = findings.trials.iter().filter(|tried| tried.status == status);
             Vec::from_iter(
-                such.filter_map(|own| dot(Task::Trial(own.trial), own.trial, own.value?)),
+                such.filter_map(|tried| dot(Task::Trial(tried.trial), tried.trial, tried.value?)),
             )
         };
         let fresh = |label: &str, tested: &Tested| {
@@ -189,7 +199,7 @@ impl Search {
         ];
         let best = findings.best.as_ref().filter(|best| best.trial > 0);
         lines.extend(best.map(|best| fresh(&format!("the winner, trial {}", best.trial), best)));
-        lines.extend(findings.baseline.iter().map(|own| fresh("your config", own)));
+        lines.extend(findings.baseline.iter().map(|repeated| fresh("your config", repeated)));
         lines.retain(|line| !line.runs.is_empty());
         if lines.is_empty() {
             return Err(Error::failed(format!(

@@ -127,8 +127,8 @@ impl Journal {
                 self.trials.push(Trial::new(overrides, positions))
             }
             Event::Scored { trial, steps, value, finished, took } => {
-                let own = self.trials.get_mut(trial).ok_or(unknown(trial))?;
-                own.score(Score { steps, value: value.unwrap_or(f64::NAN) }, finished, took);
+                let record = self.trials.get_mut(trial).ok_or(unknown(trial))?;
+                record.score(Score { steps, value: value.unwrap_or(f64::NAN) }, finished, took);
             }
             Event::Stopped { trial } => {
                 self.trials.get_mut(trial).ok_or(unknown(trial))?.end = Some(End::Stopped);

@@ -37,7 +37,7 @@ pub(crate) struct Search {
     pub dir: PathBuf,
     pub plan: Plan,
     /// The user's config, which is trial 0.
-    own: Config,
+    config: Config,
     journal: Journal,
     /// Why repeats have failed. Only this process knows, so a resume tries them again.
     failed_repeats: HashMap<(usize, u64), String>,
@@ -126,8 +126,8 @@ impl Search {
     }
 
     fn new(dir: PathBuf, _lock: Appender, plan: Plan, journal: Journal) -> Result<Self> {
-        let (own, since) = (plan.base.resolve(&[])?, (Instant::now(), journal.seconds));
-        Ok(Self { dir, plan, own, journal, failed_repeats: HashMap::new(), since, _lock })
+        let (config, since) = (plan.base.resolve(&[])?, (Instant::now(), journal.seconds));
+        Ok(Self { dir, plan, config, journal, failed_repeats: HashMap::new(), since, _lock })
     }
 
     fn is_reopened_by(&self, budget: Budget) -> bool {

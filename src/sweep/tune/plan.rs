@@ -92,14 +92,14 @@ impl Plan {
         let Request { config: file, overrides, search, only, budget, seeds, metric, minimize } =
             request;
         let mut base = Base::new(file.as_deref(), overrides, begun.map(|plan| &plan.base))?;
-        let own = base.resolve_beside(&[])?;
-        own.require_env()?;
+        let config = base.resolve_beside(&[])?;
+        config.require_env()?;
         let mut logged = Logged::default();
-        logged.add(&own);
+        logged.add(&config);
         let metric = logged.choose(metric)?;
         let mut space: Vec<Dimension> = Vec::new();
         for argument in &search {
-            let dimension = Dimension::parse(argument, &own)?;
+            let dimension = Dimension::parse(argument, &config)?;
             let refuse =
                 |problem: &str| Err(Error::input(format!("--search {argument}: {problem}")));
             let section = dimension.key.split('.').next();
@@ -110,14 +110,14 @@ impl Plan {
             }
             space.push(dimension);
         }
-        if let Some(name) = &own.init_from {
+        if let Some(name) = &config.init_from {
             Parent::named(runs_dir, name.as_ref())
-                .map_err(|error| own.locate(&["init_from"], error))?;
+                .map_err(|error| config.locate(&["init_from"], error))?;
         }
-        let spec = try_environment(&own)?;
+        let spec = try_environment(&config)?;
         let is_continuous = matches!(spec.action, ActionSpace::Continuous { .. });
-        for argument in defaults::space(&own, is_continuous).iter().filter(|_| !only) {
-            let dimension = Dimension::parse(argument, &own)?;
+        for argument in defaults::space(&config, is_continuous).iter().filter(|_| !only) {
+            let dimension = Dimension::parse(argument, &config)?;
             if !base.holds(&dimension.key) && space.iter().all(|asked| asked.key != dimension.key) {
                 space.push(dimension);
             }
@@ -129,10 +129,10 @@ impl Plan {
             .hint("name one with --search"));
         }
         for (index, argument) in search.iter().enumerate() {
-            check_extremes(&space, index, &own)
+            check_extremes(&space, index, &config)
                 .map_err(|error| error.at(format!("--search {argument}")))?;
         }
-        base.name_parent(runs_dir, &own)?;
+        base.name_parent(runs_dir, &config)?;
         Ok(Self {
             format: FORMAT,
             id: String::new(),
@@ -191,7 +191,7 @@ impl Plan {
             other.space[named..].iter().any(|dimension| plan.base.holds(&dimension.key))
         };
         self.space == asked.space
-            || self.named.is_none_or(|own| own == named)
+            || self.named.is_none_or(|planned| planned == named)
                 && self.space.starts_with(&asked.space[..named])
                 && (self.space.len() == named) == (asked.space.len() == named)
                 && !holds_one_of(self, asked)
@@ -201,7 +201,11 @@ impl Plan {
     /// The user's config, and the same with each extreme value.
     fn samples(&self) -> Vec<Config> {
         let changes = self.space.iter().flat_map(Dimension::extremes).map(|change| vec![change]);
-        [vec![]].into_iter().chain(changes).flat_map(|own| self.base.resolve(&own)).collect()
+        [vec![]]
+            .into_iter()
+            .chain(changes)
+            .flat_map(|overrides| self.base.resolve(&overrides))
+            .collect()
     }
 
     pub fn unfair_ranking(&self) -> Option<String> {
@@ -219,15 +223,15 @@ pub(super) fn try_environment(config: &Config) -> Result<Spec> {
 }
 
 /// A large minibatch may fit only with a long rollout, so a value is also tried among other settings.
-fn check_extremes(space: &[Dimension], index: usize, own: &Config) -> Result<()> {
+fn check_extremes(space: &[Dimension], index: usize, config: &Config) -> Result<()> {
     let random = &mut stream(0, 0, Purpose::Search);
     for change in space[index].extremes() {
-        let Err(error) = own.with(&[&change]) else { continue };
+        let Err(error) = config.with(&[&change]) else { continue };
         let fits = |_| {
-            let drawn = space.iter().zip(sampler::draw(space, &[], random));
-            let mut all = Vec::from_iter(drawn.map(|(dimension, at)| dimension.at(at)));
-            all[index] = change.clone();
-            own.with(&all).is_ok()
+            let sampled = space.iter().zip(sampler::sample(space, &[], random));
+            let mut overrides = Vec::from_iter(sampled.map(|(dimension, at)| dimension.at(at)));
+            overrides[index] = change.clone();
+            config.with(&overrides).is_ok()
         };
         if !(0..COMPANIONS).any(fits) {
             let is_single = space[index].extremes().len() == 1;

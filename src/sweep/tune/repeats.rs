@@ -35,7 +35,7 @@ impl Search {
     }
 
     fn seeds(&self, offset: u64, count: usize) -> Vec<u64> {
-        (0..count as u64).map(|index| self.own.seed.wrapping_add(offset + index)).collect()
+        (0..count as u64).map(|index| self.config.seed.wrapping_add(offset + index)).collect()
     }
 
     /// Those that a finalist was in the running on.
@@ -65,8 +65,8 @@ impl Search {
             let seeds = self.seeds(OFFSETS[0], rounds.len());
             let merit = |trial: usize| {
                 let (_, values) = self.repeated(trial, &seeds);
-                let own = self.journal.trials[trial].value();
-                (values.len(), values.into_iter().chain(own).sum::<f64>())
+                let trial_value = self.journal.trials[trial].value();
+                (values.len(), values.into_iter().chain(trial_value).sum::<f64>())
             };
             field.sort_by(|&a, &b| {
                 let (a, b) = (merit(a), merit(b));
@@ -82,16 +82,17 @@ impl Search {
 
     /// The user's own config, unless it failed.
     pub(super) fn baseline(&self) -> Option<usize> {
-        self.journal.trials.first().filter(|own| own.is_finished()).map(|_| 0)
+        self.journal.trials.first().filter(|baseline| baseline.is_finished()).map(|_| 0)
     }
 
     /// Once all trials have ended. A round's are known only when those before it are in.
     pub(super) fn missing_repeats(&self) -> Vec<Task> {
         let missing = |trials: Vec<usize>, seeds: Vec<u64>| {
-            let all =
+            let repeats =
                 trials.into_iter().flat_map(|trial| seeds.iter().map(move |&seed| (trial, seed)));
-            let left = all.filter(|own| {
-                !self.journal.repeats.contains_key(own) && !self.failed_repeats.contains_key(own)
+            let left = repeats.filter(|repeat| {
+                !self.journal.repeats.contains_key(repeat)
+                    && !self.failed_repeats.contains_key(repeat)
             });
             Vec::from_iter(left.map(|(trial, seed)| Task::Repeat(trial, seed)))
         };

@@ -25,7 +25,7 @@ pub(super) fn known_to(trial: usize) -> usize {
 }
 
 /// A position in each dimension. `ranked` has those of the known trials, best first.
-pub(super) fn draw(
+pub(super) fn sample(
     space: &[Dimension],
     ranked: &[&[Option<f64>]],
     random: &mut Stream,
@@ -49,8 +49,8 @@ pub(super) fn draw(
             let position = positions.get(index).copied().flatten().unwrap_or(f64::NAN);
             let _ = optimizer.tell(position * width, rank as f64);
         }
-        let Ok(drawn) = optimizer.ask(random);
-        dimension.categories().map_or(drawn, |_| (drawn + 0.5) / width)
+        let Ok(sampled) = optimizer.ask(random);
+        dimension.categories().map_or(sampled, |_| (sampled + 0.5) / width)
     };
     space.iter().enumerate().map(position).collect()
 }
@@ -69,15 +69,15 @@ pub(super) fn centre(
     let best = &ranked[..(ranked.len() / share).max(least)];
     let position = |(index, dimension): (usize, &Dimension)| {
         let known = best.iter().filter_map(|positions| *positions.get(index)?);
-        let all = Vec::from_iter(known.filter(|at| (0.0..1.0).contains(at)));
+        let values = Vec::from_iter(known.filter(|at| (0.0..1.0).contains(at)));
         match dimension.categories() {
             Some(_) => {
                 let uses = |&at: &f64| {
-                    all.iter().filter(move |&&own| dimension.at(own) == dimension.at(at))
+                    values.iter().filter(move |&&other| dimension.at(other) == dimension.at(at))
                 };
-                all.iter().copied().rev().max_by_key(|at| uses(at).count())
+                values.iter().copied().rev().max_by_key(|at| uses(at).count())
             }
-            None => (!all.is_empty()).then(|| all.iter().sum::<f64>() / all.len() as f64),
+            None => (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64),
         }
     };
     space.iter().enumerate().map(position).collect()
@@ -90,9 +90,9 @@ mod tests {
     use crate::math::random::{Purpose, stream};
 
     fn space() -> [Dimension; 2] {
-        let own = Config::from_yaml("env: {id: X}").unwrap();
+        let config = Config::from_yaml("env: {id: X}").unwrap();
         ["ppo.lambda=0..1", "model.activation=tanh,relu,elu"]
-            .map(|argument| Dimension::parse(argument, &own).unwrap())
+            .map(|argument| Dimension::parse(argument, &config).unwrap())
     }
 
     #[test]
@@ -111,12 +111,12 @@ mod tests {
         let space = space();
         let random = &mut stream(0, 0, Purpose::Search);
         let cost = |at: &[f64]| (at[0] - 0.2).abs() + f64::from(at[1] < 2.0 / 3.0);
-        let mut known = Vec::from_iter((0..60).map(|_| draw(&space, &[], random)));
+        let mut known = Vec::from_iter((0..60).map(|_| sample(&space, &[], random)));
         known.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
         let known = Vec::from_iter(known.iter().map(|at| [Some(at[0]), Some(at[1])]));
         let ranked = Vec::from_iter(known.iter().map(|at| &at[..]));
         // A random draw costs 0.34 + 0.67 on average.
-        let mean = (0..100).map(|_| cost(&draw(&space, &ranked, random))).sum::<f64>() / 100.0;
+        let mean = (0..100).map(|_| cost(&sample(&space, &ranked, random))).sum::<f64>() / 100.0;
         assert!(mean < 0.3, "{mean}");
     }
 }

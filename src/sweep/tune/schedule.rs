@@ -79,22 +79,31 @@ impl Search {
 
     /// New settings that make a valid config, and their positions.
     fn propose(&self, number: usize) -> Option<(Vec<String>, Vec<Option<f64>>)> {
-        let (space, trials, own) = (&self.plan.space, &self.journal.trials, self.own.to_json());
+        let (space, trials, baseline) =
+            (&self.plan.space, &self.journal.trials, self.config.to_json());
         if number == 0 {
-            return Some((vec![], space.iter().map(|dimension| dimension.locate(&own)).collect()));
+            return Some((
+                vec![],
+                space.iter().map(|dimension| dimension.locate(&baseline)).collect(),
+            ));
         }
         let ranks = self.order().rank(&trials[..sampler::known_to(number)]);
         let ranked = Vec::from_iter(ranks.into_iter().map(|known| &trials[known].positions[..]));
         let tried: HashSet<&[String]> = trials.iter().map(|trial| &trial.overrides[..]).collect();
-        let random = &mut stream(self.own.seed, number, Purpose::Search);
+        let random = &mut stream(self.config.seed, number, Purpose::Search);
         let guides = std::iter::repeat_n(&ranked[..], DRAWS[0])
             .chain(std::iter::repeat_n(&[][..], DRAWS[1]));
-        let drawn = guides.map(|known| sampler::draw(space, known, random));
-        sampler::centre(space, &ranked, number).into_iter().chain(drawn).find_map(|positions| {
-            let overrides =
-                Vec::from_iter(space.iter().zip(&positions).map(|(own, at)| own.at(*at)));
+        let sampled = guides.map(|known| sampler::sample(space, known, random));
+        sampler::centre(space, &ranked, number).into_iter().chain(sampled).find_map(|positions| {
+            let overrides = Vec::from_iter(
+                space.iter().zip(&positions).map(|(dimension, at)| dimension.at(*at)),
+            );
             let is_new = !tried.contains(&overrides[..])
-                && self.plan.base.resolve(&overrides).is_ok_and(|config| config.to_json() != own);
+                && self
+                    .plan
+                    .base
+                    .resolve(&overrides)
+                    .is_ok_and(|config| config.to_json() != baseline);
             is_new.then(|| (overrides, positions.into_iter().map(Some).collect()))
         })
     }

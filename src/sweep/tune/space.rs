@@ -27,8 +27,8 @@ pub(crate) enum Values {
 }
 
 impl Dimension {
-    /// Reads `KEY=LOW..HIGH[:log]` or `KEY=A,B,C`. `own` tells which keys take fractions.
-    pub fn parse(argument: &str, own: &Config) -> Result<Self> {
+    /// Reads `KEY=LOW..HIGH[:log]` or `KEY=A,B,C`. `baseline` tells which keys take fractions.
+    pub fn parse(argument: &str, baseline: &Config) -> Result<Self> {
         let refuse = |problem: &str| Error::input(format!("--search {argument}: {problem}"));
         let (key, text) = argument.split_once('=').ok_or_else(|| {
             refuse("expected KEY=LOW..HIGH, KEY=LOW..HIGH:log or KEY=A,B,C, such as ppo.lr=1e-4..1e-2:log")
@@ -61,7 +61,7 @@ impl Dimension {
                     low,
                     high,
                     log,
-                    whole: ends.iter().all(|end| is_whole(own, key, end)),
+                    whole: ends.iter().all(|end| is_whole(baseline, key, end)),
                 }
             }
             None => {
@@ -171,9 +171,9 @@ fn numbers(texts: &[String]) -> Option<Vec<f64>> {
 }
 
 /// By the key's own type. Where it has none, as in `env.kwargs`, by how the number is written.
-fn is_whole(own: &Config, key: &str, number: &str) -> bool {
-    let changed = own.with(&[format!("{key}={number}")]);
-    let config = changed.as_ref().unwrap_or(own).to_json();
+fn is_whole(baseline: &Config, key: &str, number: &str) -> bool {
+    let changed = baseline.with(&[format!("{key}={number}")]);
+    let config = changed.as_ref().unwrap_or(baseline).to_json();
     value_at(&config, key).is_some_and(|value| value.is_i64() || value.is_u64())
 }
 

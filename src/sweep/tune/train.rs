@@ -50,8 +50,8 @@ impl Search {
                     self.conclude(&job, ended, &display)?;
                 }
             }
-            let own = pool.running().find(|job| job.task == Task::Trial(0));
-            let going = own.map_or(0.0, |job| job.began.elapsed().as_secs_f64());
+            let baseline = pool.running().find(|job| job.task == Task::Trial(0));
+            let going = baseline.map_or(0.0, |job| job.began.elapsed().as_secs_f64());
             let pace = self.is_young().then(|| self.pace(going)).flatten();
             match pace.map_or(Ok(None), |pace| self.check_time(pace, resources.jobs)) {
                 Ok(Some(warning)) if !std::mem::replace(&mut has_warned, true) => {
@@ -75,20 +75,21 @@ impl Search {
     fn arguments(&self, task: Task) -> Vec<OsString> {
         let (Task::Trial(number) | Task::Repeat(number, _)) = task;
         let Trial { overrides, scores, .. } = &self.journal.trials[number];
-        let mut own = overrides.clone();
+        let mut run_overrides = overrides.clone();
         if let Task::Repeat(_, seed) = task {
-            own.push(format!("seed={seed}"));
-            return self.plan.base.arguments(&self.dir, &self.run(task), &own);
+            run_overrides.push(format!("seed={seed}"));
+            return self.plan.base.arguments(&self.dir, &self.run(task), &run_overrides);
         }
-        own.push("log.curve=false".into());
+        run_overrides.push("log.curve=false".into());
         // A trial needs its buffer for its next stage.
-        own.extend((!self.own.replay.save).then(|| "replay.save=true".into()));
-        let mut arguments = self.plan.base.arguments(&self.dir, &self.run(task), &own);
+        run_overrides.extend((!self.config.replay.save).then(|| "replay.save=true".into()));
+        let mut arguments = self.plan.base.arguments(&self.dir, &self.run(task), &run_overrides);
         let share = Some(STAGES[scores.len()]).filter(|&share| share < 1.0);
         // Before learning has begun, every trial has the same score.
-        let warmup = self.own.learning().map_or(0, |_| self.own.replay.warmup.min(self.own.steps));
+        let warmup =
+            self.config.learning().map_or(0, |_| self.config.replay.warmup.min(self.config.steps));
         let pause =
-            share.map(|share| warmup + (share * (self.own.steps - warmup) as f64).ceil() as u64);
+            share.map(|share| warmup + (share * (self.config.steps - warmup) as f64).ceil() as u64);
         arguments.extend(pause.map(|step| format!("--pause={step}").into()));
         arguments
     }

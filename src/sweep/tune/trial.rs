@@ -100,15 +100,15 @@ impl Order {
     /// Whether the last of `trials` goes on after its latest score. `None` until every trial before
     /// it has come that far or ended, so that the answer does not depend on which ran faster.
     pub fn goes_on(self, trials: &[Trial]) -> Option<bool> {
-        let (own, earlier) = trials.split_last()?;
-        let Some(stage) = own.scores.len().checked_sub(1) else { return Some(true) };
+        let (latest, earlier) = trials.split_last()?;
+        let Some(stage) = latest.scores.len().checked_sub(1) else { return Some(true) };
         if earlier.iter().any(|trial| trial.end.is_none() && trial.scores.len() <= stage) {
             return None;
         }
         let rivals = earlier.iter().rev().filter(|trial| trial.scores.len() > stage).take(RIVALS);
         // Where rewards are sparse most scores are equal, and only the usual share of those goes on.
         let is_ahead =
-            |rival: &&Trial| match self.of(rival.scores[stage].value, own.scores[stage].value) {
+            |rival: &&Trial| match self.of(rival.scores[stage].value, latest.scores[stage].value) {
                 Ordering::Equal => {
                     !matches!(rival.end, Some(End::Stopped)) || rival.scores.len() > stage + 1
                 }
@@ -151,8 +151,8 @@ mod tests {
 
     #[test]
     fn half_go_on_from_the_second_stage() {
-        let goes_on = |own: f64| {
-            let trials = [7.0, 5.0, 3.0, own].map(|value| trial(&[9.0, value]));
+        let goes_on = |latest: f64| {
+            let trials = [7.0, 5.0, 3.0, latest].map(|value| trial(&[9.0, value]));
             Order { minimize: false }.goes_on(&trials).unwrap()
         };
         assert_eq!([8.0, 6.0, 4.0].map(goes_on), [true, true, false]);

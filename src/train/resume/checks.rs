@@ -20,20 +20,23 @@ pub(in crate::train) fn describe(difference: &Difference) -> String {
 pub(in crate::train) fn may_change(logged: &Config, wanted: &Config, change: &Difference) -> bool {
     let key = change.key.as_str();
     let Definition { changeable, shaping, .. } = algorithm::of(logged);
-    let is_own = changeable.iter().any(|own| key.starts_with(own)) && !shaping.contains(&key);
+    let is_changeable =
+        changeable.iter().any(|prefix| key.starts_with(prefix)) && !shaping.contains(&key);
     // A built-in environment moves to Gymnasium for its `info`, and its episodes cannot follow.
     let moves = key == "log.info" && is_built_in(logged) != is_built_in(wanted);
     // What had no name may have got one since.
     let is_named = key == "env.id" && logged.env.id.starts_with(crate::host::PREFIX);
     // A secret may have been renewed, or be missing on this machine.
     let is_secret = secret::fills_in(&secret::redact(&change.before), &change.after);
-    is_own || is_named || is_secret || Config::is_adjustable(key) && !moves
+    is_changeable || is_named || is_secret || Config::is_adjustable(key) && !moves
 }
 
 /// The changes that a resume from `step` makes, if all of them can apply.
 pub(super) fn changes(logged: &Config, wanted: &Config, step: u64) -> Result<Map<String, Value>> {
     let differences = logged.differences(wanted);
-    if let Some(fixed) = differences.iter().find(|own| !may_change(logged, wanted, own)) {
+    if let Some(fixed) =
+        differences.iter().find(|difference| !may_change(logged, wanted, difference))
+    {
         let problem = format!("a resumed run cannot change {}", describe(fixed));
         return Err(wanted
             .refuse(&[&fixed.key], problem)

@@ -35,7 +35,7 @@ struct Opening {
 enum Request<C> {
     /// Make a new worker, in place of any that there is.
     Open(Opening),
-    Obey(C),
+    Execute(C),
     /// The answer to a `Claim`.
     Grant(usize),
 }
@@ -52,7 +52,7 @@ impl<R> Response<R> {
     fn reply(self) -> Result<R, Failure> {
         match self {
             Self::Executed(result) => result,
-            _ => unreachable!("a worker answers `Obey` with `Executed`"),
+            _ => unreachable!("a worker answers `Execute` with `Executed`"),
         }
     }
 }
@@ -91,13 +91,13 @@ pub(super) fn assemble<W: Worker>(config: Config, address: &str) -> Result<Assem
         busy: 0,
         lost: (0..plan.config.workers.count).collect(),
     };
-    let theirs = cluster.replace_the_lost()?;
-    if theirs.spec != plan.env_info.spec {
+    let remote_env = cluster.replace_the_lost()?;
+    if remote_env.spec != plan.env_info.spec {
         return Err(Error::input("the environment has other spaces on Ray's nodes than here"));
     }
     let place = format!("workers run on Ray, in a cluster of {} CPUs", cluster.relay.cpus);
     plan.env_info.description =
-        Some(theirs.description.map_or(place.clone(), |python| format!("{place}\n{python}")));
+        Some(remote_env.description.map_or(place.clone(), |python| format!("{place}\n{python}")));
     Ok((plan, Box::new(cluster), threads::pool(1)?))
 }
 
@@ -247,13 +247,13 @@ impl<W: Worker> Transport<W> for Cluster<W> {
             self.replace_the_lost()?;
         }
         let responses =
-            self.exchange(|worker| Request::Obey(command(worker)))?.map_err(Setback::Lost)?;
+            self.exchange(|worker| Request::Execute(command(worker)))?.map_err(Setback::Lost)?;
         Ok(responses.into_iter().map(Response::reply).collect::<Result<_, Failure>>()?)
     }
 
     fn post(&mut self, worker: usize, command: W::Command) -> Result<()> {
         self.busy += 1;
-        self.send(worker, &Request::Obey(command))
+        self.send(worker, &Request::Execute(command))
     }
 
     fn receive(&mut self, wait: bool) -> Result<Option<(usize, W::Reply)>, Setback> {

@@ -1,4 +1,4 @@
-//! `rlkit ray-worker`: one worker on a node, obeying the driver over its stdin.
+//! `rlkit ray-worker`: one worker on a node, executing the commands that come over its stdin.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -91,7 +91,7 @@ impl Node {
                     });
                     Response::Opened(opened.into())
                 }
-                (Request::Obey(command), Some(worker)) => {
+                (Request::Execute(command), Some(worker)) => {
                     Response::Executed(
                         worker.execute(command, Instant::now(), &mut || link.claim()),
                     )

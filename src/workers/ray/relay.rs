@@ -78,9 +78,9 @@ impl Relay {
     pub fn connect(address: &str) -> Result<Self> {
         let interpreter = Interpreter::find();
         let start = || {
-            let (socket, theirs) = UnixStream::pair()?;
+            let (socket, child_end) = UnixStream::pair()?;
             let mut command = Command::new(&interpreter.path);
-            command.args(["-u", "-c", &isolated(SCRIPT)]).stdin(OwnedFd::from(theirs));
+            command.args(["-u", "-c", &isolated(SCRIPT)]).stdin(OwnedFd::from(child_end));
             command.stdout(io::stderr().as_fd().try_clone_to_owned()?);
             io::Result::Ok(Self {
                 python: ignore_stop_signals(&mut command).spawn()?,

@@ -170,11 +170,12 @@ fn a_pdf_looks_like_the_png_and_carries_the_same_data() {
     tool(&sandbox, "pdftoppm", &["-png", "-r", "200", "-singlefile", "f.pdf", "poppler"]);
     fs::remove_dir_all(sandbox.path("runs")).unwrap();
     sandbox.exits(0, &["plot", "redraw", "f.pdf", "-o", "f.png"]);
-    let [ours, theirs] = ["f.png", "poppler.png"].map(|name| pixels(&sandbox, name));
-    assert_eq!(theirs.dimensions(), (800, 500));
+    let [by_rlkit, by_poppler] = ["f.png", "poppler.png"].map(|name| pixels(&sandbox, name));
+    assert_eq!(by_poppler.dimensions(), (800, 500));
     // In blocks, since the two smooth their edges in other ways.
-    let [ours, theirs] = [ours, theirs].map(|picture| image::imageops::thumbnail(&picture, 50, 31));
-    let worst = ours.iter().zip(theirs.iter()).map(|(a, b)| a.abs_diff(*b)).max();
+    let [by_rlkit, by_poppler] =
+        [by_rlkit, by_poppler].map(|picture| image::imageops::thumbnail(&picture, 50, 31));
+    let worst = by_rlkit.iter().zip(by_poppler.iter()).map(|(a, b)| a.abs_diff(*b)).max();
     assert!(worst < Some(20), "{worst:?}");
 }
 

@@ -1,4 +1,4 @@
-"""Waits for the next step awake, in a process that steps in time with others.
+"""Spin-waits for the next step, in a process that steps in time with others.
 
 The one that finishes first would sleep for a moment in every step. Its core would then go idle, and
 processes that wake together often land on one core, or in a virtual machine on its two threads.
@@ -20,7 +20,7 @@ TAKEN = 0.0005
 LOSS, MEMORY = 0.05, 0.2
 
 
-class Vigil:
+class SpinWait:
     def __init__(self, channel: socket.socket) -> None:
         self.requests = select.poll()
         self.requests.register(channel, select.POLLIN)
