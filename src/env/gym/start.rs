@@ -38,6 +38,7 @@ pub(super) enum Kind {
     /// PettingZoo's, of which there are copies too.
     Agents,
     /// All the environments at once.
+    #[serde(rename = "batch")]
     VecEnv,
 }
 
