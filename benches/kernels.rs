@@ -22,14 +22,12 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use blocked::Engine;
-use buffer::{Buffer, Parameters, Shape, padded, stride};
+use buffer::{Buffer, Parameters, Shape, TILE, padded, stride};
 use error::{Error, Result};
 use fearless_simd::prelude::*;
 use linear::Linear;
 use product::{Finish, Start, Strided};
 use simd::{InstructionSet, Isa, WithIsa, vectorized};
-
-const TILE: usize = 144;
 
 /// The best of many short trials, since noise only ever slows one down.
 fn gigaflops(flops: usize, mut work: impl FnMut()) -> f64 {
@@ -77,9 +75,9 @@ fn row<I: Isa>(isa: I, shape @ Shape { rows: inputs, width }: Shape, engine: Opt
         }),
         gigaflops(flops, || {
             let below = (&mut *out, stride(inputs));
-            linear.pass_down(on, (&deltas, TILE), Finish::ReluSlope(&values), below)
+            linear.pass_down(on, (&deltas, TILE), Finish::ReluDerivative(&values), below)
         }),
-        gigaflops(flops, || linear.add_gradient(isa, x, &deltas, &mut out)),
+        gigaflops(flops, || linear.add_gradient(isa, x, &deltas, (&mut out, false))),
     ];
     rates.iter().for_each(|rate| print!(" {rate:>8.0}"));
 }
@@ -95,7 +93,8 @@ impl WithIsa for Table {
         if !matches!(widest, Engine::Plain(_)) {
             kernels.push(("blocked, AVX-512F", Some(widest)));
         }
-        kernels.extend(Engine::bf16().filter(|_| I::LANES == 16).map(|own| ("bf16", Some(own))));
+        kernels
+            .extend(Engine::bf16().filter(|_| I::LANES == 16).map(|engine| ("bf16", Some(engine))));
         print!("\n{}: ceiling {:.0} GFLOP/s\n{:9}", self.0.name(), ceiling(isa), "");
         kernels.iter().for_each(|(name, _)| print!("{name:>27}"));
         println!("\n{:>9}{}", "layer", "  forward backward  weights".repeat(kernels.len()));

@@ -14,7 +14,8 @@ trap 'rm -rf "$RLKIT_RUNS_DIR"' EXIT
 python3 -B "$here/backends.py" --rlkit "$here/rlkit" --device "$device" --no-sb3 || status=1
 
 printf '\n| preset on %s | steps/s | return |\n| --- | ---: | ---: |\n' "$device"
-for preset in catch recall pendulum cartpole acrobot mountaincar mountaincar-continuous; do
+for preset in catch recall pendulum cartpole acrobot mountaincar mountaincar-continuous \
+    pendulum-sac pendulum-td3 cartpole-dqn; do
     "$here/rlkit" --json train --config "$preset" backend=torch "devices=[$device]" log.curve=false |
         python3 -c '
 import json, sys

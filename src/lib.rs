@@ -17,7 +17,6 @@ mod halt;
 mod host;
 mod math;
 mod nn;
-mod pair;
 mod parallel;
 pub mod plot;
 mod policy;

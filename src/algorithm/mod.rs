@@ -4,6 +4,8 @@ pub(crate) mod metrics;
 mod off_policy;
 mod post_mortem;
 mod ppo;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -51,6 +53,8 @@ pub(crate) struct Definition {
     pub start: fn(Order) -> Result<Started>,
     /// Runs one of its workers on a Ray node.
     pub serve: fn(Node) -> Result<()>,
+    /// The networks and losses of one that learns from a replay buffer.
+    off_policy: Option<off_policy::Method>,
 }
 
 /// An algorithm at step 0, with its workers ready.

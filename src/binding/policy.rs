@@ -40,7 +40,7 @@ impl Loaded {
 }
 
 fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predictor, Value) {
-    let (spec, architecture) = (&policy.model.spec, &policy.model.architecture);
+    let (spec, network) = (&policy.model.spec, &policy.model.network);
     let is_continuous = matches!(spec.action, ActionSpace::Continuous { .. });
     let usual_type = if is_continuous && !spec.action_whole { "float32" } else { "int64" };
     let description = json!({
@@ -51,8 +51,8 @@ fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predicto
         "has_forms": !spec.forms.is_empty() || is_built_in(config),
         "has_pixels": spec.observation.has_pixels(),
         "width": spec.observation.size(),
-        "frames": architecture.frames,
-        "units": architecture.memory().unwrap_or(0),
+        "frames": network.frame_stack.frames,
+        "units": network.lstm_units().unwrap_or(0),
         "masked": spec.masked,
         "choices": match spec.action.distribution() {
             Distribution::Categorical(counts) => counts,
@@ -69,9 +69,9 @@ fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predicto
 
 /// Each array of an observation: its [`Form`], the byte of a row that it starts at, and whether the
 /// policy sees it.
-fn parts(Model { spec, architecture, .. }: &Model) -> Vec<Value> {
+fn parts(Model { spec, network, .. }: &Model) -> Vec<Value> {
     let plain = |path: Vec<String>, shape| Form { path, shape, counts: vec![], starts: vec![] };
-    let visible = Visible::of_first_trunk(architecture);
+    let visible = Visible::of_head(network);
     let mut parts: Vec<(Form, usize, bool, bool)> = match spec.observation.image() {
         Some(image) => vec![(plain(vec![], image.shape()), 0, true, true)],
         _ if spec.entries.is_empty() => {
@@ -81,7 +81,7 @@ fn parts(Model { spec, architecture, .. }: &Model) -> Vec<Value> {
             let form =
                 plain(entry.name.split('.').map(String::from).collect(), entry.shape.clone());
             let start = entry.image.map_or(size_of::<f32>() * numbers.start, |image| image.start);
-            (form, start, entry.image.is_some(), visible.has(architecture, entry, &numbers))
+            (form, start, entry.image.is_some(), visible.has(&network.frame_stack, entry, &numbers))
         })),
     };
     // A built-in environment has none, and nor has every checkpoint.

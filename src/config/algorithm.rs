@@ -1,24 +1,77 @@
 //! What follows from `algorithm`: which keys there are, and the defaults of some.
 
-use serde_json::{Value, json};
-
 use super::compare::dotted_keys;
-use super::{Config, overrides, typed};
-use crate::yaml::Node;
+use super::{Config, DqnConfig, Learning, PpoConfig, SacConfig, Td3Config, overrides, typed};
+use crate::yaml::{self, Limits, Node};
 use crate::{Error, Result};
 
-choice! {
-    /// `algorithm`.
-    AlgorithmChoice {
-        /// Proximal policy optimisation.
-        Ppo,
-        /// Soft actor-critic, for continuous actions.
-        Sac,
-        /// Twin delayed deep deterministic policy gradients, for continuous actions.
-        Td3,
-        /// Deep Q-learning, for one discrete choice.
-        Dqn,
-    }
+/// The section that has an algorithm's own keys, and all else that a config has to know of it.
+pub(super) trait Section {
+    /// Its keys and sections outside of this one, among those that only some algorithms have.
+    const SHARED_KEYS: &[&str];
+    /// Dotted keys with its defaults, in YAML, where those are not what their sections declare.
+    const DEFAULTS: &str;
+    /// What a search tries for these keys, as `--search` takes it.
+    const SEARCH: &[&str];
+
+    /// `None` for an algorithm that has no replay buffer.
+    fn learning(&self) -> Option<Learning>;
+    fn check(&self, config: &Config) -> Result<()>;
+}
+
+/// Declares each algorithm with its field of [`Config`], whose name is also its own.
+macro_rules! algorithms {
+    ($($(#[$doc:meta])* $variant:ident => $field:ident: $section:ty,)*) => {
+        choice! {
+            /// `algorithm`.
+            AlgorithmChoice { $($(#[$doc])* $variant,)* }
+        }
+
+        impl AlgorithmChoice {
+            pub(crate) const COUNT: usize = [$(Self::$variant),*].len();
+            pub(crate) const ALL: [Self; Self::COUNT] = [$(Self::$variant),*];
+
+            /// As a config spells it, which is also the name of its section.
+            pub(crate) fn name(self) -> &'static str {
+                [$(stringify!($field)),*][self as usize]
+            }
+
+            pub(crate) fn search(self) -> &'static [&'static str] {
+                [$(<$section>::SEARCH),*][self as usize]
+            }
+
+            fn shared_keys(self) -> &'static [&'static str] {
+                [$(<$section>::SHARED_KEYS),*][self as usize]
+            }
+
+            fn defaults(self) -> &'static str {
+                [$(<$section>::DEFAULTS),*][self as usize]
+            }
+        }
+
+        impl Config {
+            /// `None` for an algorithm that has no replay buffer.
+            pub(crate) fn learning(&self) -> Option<Learning> {
+                match self.algorithm { $(AlgorithmChoice::$variant => self.$field.learning(),)* }
+            }
+
+            pub(super) fn check_algorithm(&self) -> Result<()> {
+                self.learning().iter().try_for_each(|learning| learning.check(self))?;
+                match self.algorithm { $(AlgorithmChoice::$variant => self.$field.check(self),)* }
+            }
+        }
+    };
+}
+
+algorithms! {
+    /// Proximal policy optimisation.
+    Ppo => ppo: PpoConfig,
+    /// Soft actor-critic, for continuous actions.
+    Sac => sac: SacConfig,
+    /// Twin delayed deep deterministic policy gradients, for continuous actions.
+    Td3 => td3: Td3Config,
+    /// Deep Q-learning, for one discrete choice.
+    Dqn => dqn: DqnConfig,
 }
 
 choice! {
@@ -31,26 +84,6 @@ choice! {
     }
 }
 
-use AlgorithmChoice::{Dqn, Ppo, Sac, Td3};
-
-/// The sections and keys that only some algorithms have.
-const OWNERS: [(&str, &[AlgorithmChoice]); 14] = [
-    ("ppo", &[Ppo]),
-    ("sac", &[Sac]),
-    ("td3", &[Td3]),
-    ("dqn", &[Dqn]),
-    ("replay", &[Sac, Td3, Dqn]),
-    ("workers.merge", &[Ppo]),
-    ("model.shared", &[Ppo]),
-    ("model.squash", &[Ppo]),
-    ("model.std", &[Ppo]),
-    ("model.init_std", &[Ppo]),
-    ("model.lstm", &[Ppo]),
-    ("normalize.actions", &[Ppo]),
-    ("model.critic", &[Ppo, Sac, Td3]),
-    ("model.critic.action_scale", &[Sac, Td3]),
-];
-
 /// Keys of different algorithms that do the same job.
 const ALIKE: [(&str, &str); 5] = [
     ("minibatch", "batch"),
@@ -61,67 +94,54 @@ const ALIKE: [(&str, &str); 5] = [
 ];
 
 impl AlgorithmChoice {
-    pub(crate) const ALL: [Self; 4] = [Ppo, Sac, Td3, Dqn];
-
-    /// As a config spells it, which is also the name of its section.
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Ppo => "ppo",
-            Sac => "sac",
-            Td3 => "td3",
-            Dqn => "dqn",
-        }
-    }
-
     /// The one that a config's tree names.
     pub(super) fn of(written: &Node) -> Result<Self> {
-        written.get("algorithm").map_or(Ok(Ppo), |node| typed::from_node(node, "algorithm", Ppo))
-    }
-
-    /// Where its defaults are not those that the sections declare.
-    fn defaults(self) -> Vec<(&'static str, Value)> {
-        let mut values = vec![("workers.rollout", json!(8)), ("model.activation", json!("relu"))];
-        match self {
-            Ppo => values.clear(),
-            Sac | Td3 => values.extend([
-                ("model.critic.hidden", json!([128, 128])),
-                ("model.critic.layer_norm", json!(true)),
-                ("replay.n_step", json!(1)),
-            ]),
-            Dqn => values
-                .extend([("model.hidden", json!([128, 128])), ("model.layer_norm", json!(true))]),
-        }
-        values
+        written
+            .get("algorithm")
+            .map_or(Ok(Self::Ppo), |node| typed::from_node(node, "algorithm", Self::Ppo))
     }
 
     /// What is written, with its own default for each key that is not.
     pub(super) fn add_defaults(self, written: &Node) -> Result<Node> {
         let mut tree = written.clone();
-        for (key, value) in self.defaults().into_iter().filter(|(key, _)| written.at(key).is_none())
+        let defaults = yaml::parse(self.defaults(), "the defaults", Limits::CONFIG)?.to_json();
+        for (key, value) in
+            defaults.as_object().into_iter().flatten().filter(|(key, _)| written.at(key).is_none())
         {
             // Only a section that is no mapping refuses, and reading it says so better.
-            let _ = overrides::set(&mut tree, key, overrides::tree_of(&value, "the defaults")?);
+            let _ = overrides::set(&mut tree, key, overrides::tree_of(value, "the defaults")?);
         }
         Ok(tree)
     }
 
-    /// The sections and keys that it does not have.
+    /// Its own section, and the others' keys that it has.
+    fn keys(self) -> impl Iterator<Item = &'static str> {
+        [self.name()].into_iter().chain(self.shared_keys().iter().copied())
+    }
+
+    fn has(self, key: &str) -> bool {
+        self.keys().any(|known| known == key)
+    }
+
+    /// The sections and keys that it does not have. Some come more than once.
     pub(super) fn foreign_keys(self) -> impl Iterator<Item = &'static str> {
-        OWNERS.iter().filter(move |(_, owners)| !owners.contains(&self)).map(|(key, _)| *key)
+        Self::ALL.into_iter().flat_map(Self::keys).filter(move |key| !self.has(key))
     }
 
     /// Refuses another algorithm's keys, which would have no effect.
     pub(super) fn check_keys(self, written: &Node) -> Result<()> {
-        for (key, owners) in OWNERS.iter().filter(|(_, owners)| !owners.contains(&self)) {
+        for key in self.foreign_keys() {
+            let owners = Vec::from_iter(
+                Self::ALL.into_iter().filter(|owner| owner.has(key)).map(Self::name),
+            );
             let Some(node) = written.at(key) else { continue };
             let (key, place) = match &node.value {
-                crate::yaml::Value::Map(entries) if !entries.is_empty() => {
+                yaml::Value::Map(entries) if !entries.is_empty() => {
                     let (name, _) = &entries[0];
                     (format!("{key}.{}", name.text().unwrap_or("?")), &name.place)
                 }
                 _ => (key.to_string(), &node.place),
             };
-            let owners: Vec<&str> = owners.iter().map(|owner| owner.name()).collect();
             let problem = format!(
                 "`{key}` is a key of {}, but `algorithm` is {}",
                 owners.join(", "),
@@ -157,16 +177,6 @@ impl Config {
         match schedule {
             Schedule::Linear => lr * (1.0 - step as f64 / self.total_steps() as f64),
             Schedule::Constant => lr,
-        }
-    }
-
-    pub(super) fn check_algorithm(&self) -> Result<()> {
-        self.learning().iter().try_for_each(|learning| learning.check(self))?;
-        match self.algorithm {
-            Ppo => self.ppo.check(self),
-            Sac => self.sac.check(self),
-            Td3 => self.td3.check(self),
-            Dqn => self.dqn.check(self),
         }
     }
 }

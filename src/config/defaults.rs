@@ -13,7 +13,7 @@ pub(crate) type Keys = Map<String, Value>;
 
 /// The config that writes nothing but its algorithm.
 pub(super) fn bare(algorithm: AlgorithmChoice) -> &'static Value {
-    static ALL: LazyLock<[Value; 4]> = LazyLock::new(|| {
+    static ALL: LazyLock<[Value; AlgorithmChoice::COUNT]> = LazyLock::new(|| {
         let config = |algorithm: AlgorithmChoice| {
             Config::from_yaml(&format!("algorithm: {}", algorithm.name()))
         };
@@ -33,7 +33,7 @@ pub(super) fn todays(algorithm: AlgorithmChoice) -> &'static Keys {
             None => drop(found.insert(key[1..].into(), value.clone())),
         }
     }
-    static ALL: LazyLock<[Keys; 4]> = LazyLock::new(|| {
+    static ALL: LazyLock<[Keys; AlgorithmChoice::COUNT]> = LazyLock::new(|| {
         AlgorithmChoice::ALL.map(|algorithm| {
             let mut keys = Keys::new();
             leaves(String::new(), bare(algorithm), &mut keys);

@@ -145,7 +145,7 @@ pub(super) fn of(algorithm: AlgorithmChoice) -> &'static Keys {
         let table = yaml::parse(text, "the earlier defaults", Limits::CONFIG).expect("it is YAML");
         serde_json::from_value(table.to_json()).expect("it is a mapping")
     }
-    static ALL: LazyLock<[Keys; 4]> = LazyLock::new(|| {
+    static ALL: LazyLock<[Keys; AlgorithmChoice::COUNT]> = LazyLock::new(|| {
         let common = read(OF_ALL);
         AlgorithmChoice::ALL.map(|algorithm| {
             let specific = OF_SOME.iter().filter(|(some, _)| some.contains(&algorithm));

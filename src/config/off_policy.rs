@@ -1,7 +1,8 @@
 //! The settings of SAC, TD3 and DQN.
 
+use super::algorithm::Section;
 use super::check::MILLION;
-use super::{AlgorithmChoice, Config, Schedule};
+use super::{Config, Schedule};
 use crate::Result;
 
 /// Declares a section that starts with the keys of [`Learning`].
@@ -24,10 +25,9 @@ macro_rules! learning_section {
             }
         }
 
-        impl $name {
-            fn learning(&self) -> Learning {
-                let Self { gamma, lr, schedule, batch, updates_per_step, .. } = *self;
-                Learning { gamma, lr, schedule, batch, updates_per_step }
+        impl From<&$name> for Learning {
+            fn from(&$name { gamma, lr, schedule, batch, updates_per_step, .. }: &$name) -> Self {
+                Self { gamma, lr, schedule, batch, updates_per_step }
             }
         }
     };
@@ -103,7 +103,7 @@ choice! {
     }
 }
 
-/// The keys that all three have.
+/// The keys that they all have.
 #[derive(Clone, Copy)]
 pub(crate) struct Learning {
     pub gamma: f64,
@@ -111,18 +111,6 @@ pub(crate) struct Learning {
     pub schedule: Schedule,
     pub batch: usize,
     pub updates_per_step: f64,
-}
-
-impl Config {
-    /// `None` for an algorithm that has no replay buffer.
-    pub(crate) fn learning(&self) -> Option<Learning> {
-        match self.algorithm {
-            AlgorithmChoice::Ppo => None,
-            AlgorithmChoice::Sac => Some(self.sac.learning()),
-            AlgorithmChoice::Td3 => Some(self.td3.learning()),
-            AlgorithmChoice::Dqn => Some(self.dqn.learning()),
-        }
-    }
 }
 
 impl Learning {
@@ -136,8 +124,21 @@ impl Learning {
     }
 }
 
-impl SacConfig {
-    pub(super) fn check(&self, config: &Config) -> Result<()> {
+impl Section for SacConfig {
+    const SHARED_KEYS: &[&str] = &["replay", "model.critic", "model.critic.action_scale"];
+    const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.critic.hidden: [128, 128], \
+                            model.critic.layer_norm: true, replay.n_step: 1}";
+    const SEARCH: &[&str] = &[
+        "sac.tau=0.002..0.05:log",
+        "sac.alpha=0.005..0.2:log",
+        "sac.target_entropy=-1.5,-1,-0.5,0",
+    ];
+
+    fn learning(&self) -> Option<Learning> {
+        Some(self.into())
+    }
+
+    fn check(&self, config: &Config) -> Result<()> {
         config.check_share("sac.tau", self.tau)?;
         config.check_count("sac.policy_delay", self.policy_delay, 1..=MILLION)?;
         config.check_positive("sac.alpha", self.alpha)?;
@@ -149,8 +150,16 @@ impl SacConfig {
     }
 }
 
-impl Td3Config {
-    pub(super) fn check(&self, config: &Config) -> Result<()> {
+impl Section for Td3Config {
+    const SHARED_KEYS: &[&str] = SacConfig::SHARED_KEYS;
+    const DEFAULTS: &str = SacConfig::DEFAULTS;
+    const SEARCH: &[&str] = &["td3.tau=0.002..0.05:log", "td3.noise=0.05..0.5:log"];
+
+    fn learning(&self) -> Option<Learning> {
+        Some(self.into())
+    }
+
+    fn check(&self, config: &Config) -> Result<()> {
         config.check_share("td3.tau", self.tau)?;
         config.check_count("td3.policy_delay", self.policy_delay, 1..=MILLION)?;
         config.check_not_negative("td3.noise", self.noise)?;
@@ -159,8 +168,20 @@ impl Td3Config {
     }
 }
 
-impl DqnConfig {
-    pub(super) fn check(&self, config: &Config) -> Result<()> {
+impl Section for DqnConfig {
+    const SHARED_KEYS: &[&str] = &["replay"];
+    const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.hidden: [128, 128], model.layer_norm: true}";
+    const SEARCH: &[&str] = &[
+        "dqn.target_every=50,100,250,500,1000",
+        "dqn.epsilon=0.01..0.2:log",
+        "dqn.anneal=0.05,0.1,0.2,0.4",
+    ];
+
+    fn learning(&self) -> Option<Learning> {
+        Some(self.into())
+    }
+
+    fn check(&self, config: &Config) -> Result<()> {
         config.check_steps("dqn.target_every", Some(self.target_every as u64))?;
         config.check_fraction("dqn.epsilon", self.epsilon)?;
         config.check_fraction("dqn.anneal", self.anneal)

@@ -1,8 +1,9 @@
 //! PPO's settings.
 
+use super::algorithm::Section;
 use super::check::MILLION;
 use super::workers::{MAX_ROUND, ROUND_KEYS};
-use super::{Config, Schedule};
+use super::{Config, Learning, Schedule};
 use crate::Result;
 
 section! {
@@ -69,8 +70,33 @@ impl PpoConfig {
     pub(crate) fn target_kl_by(&self, mode: KlMode) -> Option<f64> {
         self.target_kl.filter(|_| self.kl_mode == mode)
     }
+}
 
-    pub(super) fn check(&self, config: &Config) -> Result<()> {
+impl Section for PpoConfig {
+    const SHARED_KEYS: &[&str] = &[
+        "workers.merge",
+        "model.shared",
+        "model.squash",
+        "model.std",
+        "model.init_std",
+        "model.lstm",
+        "normalize.actions",
+        "model.critic",
+    ];
+    const DEFAULTS: &str = "{}";
+    const SEARCH: &[&str] = &[
+        "ppo.lr=3e-4..1e-2:log",
+        "ppo.lambda=0.8,0.9,0.95,0.98",
+        "ppo.epochs=4,6,10,16",
+        "ppo.clip=0.1,0.2,0.3",
+        "ppo.entropy=0,0.01,0.03",
+    ];
+
+    fn learning(&self) -> Option<Learning> {
+        None
+    }
+
+    fn check(&self, config: &Config) -> Result<()> {
         config.check_count("ppo.epochs", self.passes(false), 1..=10_000)?;
         config.check_count("ppo.minibatch", self.minibatch, 1..=MAX_ROUND)?;
         config.check_count("ppo.sequence", self.sequence, 1..=MILLION)?;

@@ -10,6 +10,12 @@ pub(crate) enum Observations {
     Bytes(Vec<u8>),
 }
 
+impl Default for Observations {
+    fn default() -> Self {
+        Self::Floats(vec![])
+    }
+}
+
 /// Evaluates `$body` with each named [`Observations`] bound to its vector, whichever the type.
 macro_rules! each_type {
     (($($name:ident = $rows:expr),*) => $body:expr) => {{
@@ -33,7 +39,7 @@ impl Observations {
     }
 
     /// The numbers of vector observations; none for images.
-    #[inline]
+    #[cfg(test)]
     pub fn floats(&self) -> &[f32] {
         match self {
             Self::Floats(values) => values,

@@ -14,8 +14,8 @@ use crate::env::{Observations, Source};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, environment_seeds, stream};
-use crate::nn::{self, Backend, Placement};
-use crate::policy::{Actor, Policy, Runner, check_fit};
+use crate::nn::{Backend, Placement};
+use crate::policy::{Actor, Policy, check_fit};
 use crate::run::checkpoint::Snapshot;
 use crate::terminal::{grouped, one_line, warn};
 
@@ -142,9 +142,8 @@ pub(crate) fn play(
 
     let (model, beside_python) = (&policy.model, batch.runs_in_python());
     let rows = envs * batch.spec().agents;
-    let placement = Placement { beside_python, ..Placement::new(backend, Device::Cpu, rows) };
-    let mut runner = Runner::new(model, nn::open(&model.architecture, placement)?);
-    policy.load_into(&mut *runner.network)?;
+    let placement = Placement { beside_python, ..Placement::new(backend, Device::Cpu) };
+    let mut runner = policy.runner(placement)?;
     // Bounds and masks are this environment's own, whatever they were in training.
     let mut stepped = Stepped::new(batch.spec(), envs, config.log.info.len());
     let mut actor = Actor::new(batch.spec(), model, rows);
@@ -165,7 +164,6 @@ pub(crate) fn play(
             .step(&actor.clipped, &mut stepped)
             .and_then(|()| actor.observe(&stepped))
             .map_err(failed)?;
-        actor.rewind(&mut runner)?;
         let transition = Transition {
             observations: &observations,
             actions: &actor.clipped,

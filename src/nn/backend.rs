@@ -1,37 +1,16 @@
-//! Which backend computes a network, and making one there.
+//! What each backend can do, and opening an executor on one.
 
+use super::executor::Executor;
+use super::graph::Network;
+use super::native;
 use super::native::simd::InstructionSet;
+use super::placement::{Backend, Placement};
 #[cfg(feature = "torch")]
 use super::torch;
-use super::{Architecture, Network, native};
 use crate::Result;
-use crate::config::{BackendChoice, Config, Device, Precision};
-
-/// `backend`, with `auto` decided.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Backend {
-    Native,
-    Torch,
-}
+use crate::config::{Device, Precision};
 
 impl Backend {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Native => "native",
-            Self::Torch => "torch",
-        }
-    }
-
-    /// The one that trains `config`.
-    pub fn for_training(config: &Config) -> Result<Self> {
-        let on_gpu = config.parsed_devices()?.iter().any(|device| *device != Device::Cpu);
-        Ok(if on_gpu || config.backend == BackendChoice::Torch {
-            Self::Torch
-        } else {
-            Self::Native
-        })
-    }
-
     /// Why it will not compute in the `precision` that is asked for, if so.
     pub fn lacks(self, precision: Precision) -> Result<Option<&'static str>> {
         Ok(match (precision, self) {
@@ -55,45 +34,24 @@ impl Backend {
     }
 }
 
-/// Where a copy of a network runs.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Placement {
-    pub backend: Backend,
-    #[cfg_attr(not(feature = "torch"), allow(dead_code, reason = "the native backend has one"))]
-    pub device: Device,
-    /// What it asks for. See [`Backend::lacks`].
-    pub precision: Precision,
-    /// Environments that it acts for.
-    pub envs: usize,
-    /// Whether they run in another process, which has the core between any two actions.
-    pub beside_python: bool,
-}
-
-impl Placement {
-    /// In f32.
-    pub fn new(backend: Backend, device: Device, envs: usize) -> Self {
-        Self { backend, device, precision: Precision::F32, envs, beside_python: false }
-    }
-}
-
-/// A network of zeros, with a fresh optimiser.
-pub(crate) fn open(architecture: &Architecture, placement: Placement) -> Result<Box<dyn Network>> {
+/// An executor for these networks, whose weights are zeros and whose optimisers are fresh.
+pub(crate) fn open(networks: &[&Network], placement: Placement) -> Result<Box<dyn Executor>> {
     match placement.backend {
-        Backend::Native => native::open(architecture, placement),
-        Backend::Torch => torch::open(architecture, placement),
+        Backend::Native => native::open(networks, placement),
+        Backend::Torch => torch::open(networks, placement),
     }
 }
 
 /// Stands in for the backend in a build without it.
 #[cfg(not(feature = "torch"))]
 mod torch {
-    use super::{Architecture, Device, Network, Placement, Result};
+    use super::{Device, Executor, Network, Placement, Result};
 
     pub fn prepare(_: &[Device]) -> Result<()> {
         Err(missing())
     }
 
-    pub fn open(_: &Architecture, _: Placement) -> Result<Box<dyn Network>> {
+    pub fn open(_: &[&Network], _: Placement) -> Result<Box<dyn Executor>> {
         Err(missing())
     }
 

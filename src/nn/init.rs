@@ -3,17 +3,17 @@
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
-use super::architecture::{Architecture, Init};
+use super::graph::{Init, Network};
 use crate::math::random::{Purpose, Stream, stream};
 
 /// Past this many multiplications, a matrix keeps its random unit vectors: in so many dimensions
 /// they are close to orthogonal already, and the exact thing would take many seconds.
 const MAX_ORTHOGONAL_WORK: usize = 2_000_000_000;
 
-pub(crate) fn initial_weights(architecture: &Architecture, seed: u64) -> Vec<f32> {
+pub(crate) fn initial_weights(network: &Network, seed: u64) -> Vec<f32> {
     let mut random = stream(seed, 0, Purpose::Weights);
-    let mut weights = vec![0.0; architecture.parameters()];
-    for tensor in architecture.tensors() {
+    let mut weights = vec![0.0; network.parameters()];
+    for tensor in &network.tensors {
         let values = &mut weights[tensor.range.clone()];
         match tensor.init {
             Init::Constant(value) => values.fill(value),

@@ -1,100 +1,165 @@
-//! Every layer written naively in f64, straight from its definition, and a trial that holds a
-//! backend to that.
+//! Every operation written naively in f64, straight from its definition, one row at a time.
 
-use std::ops::Range;
+use std::collections::HashMap;
 
-use rand::RngExt;
-
-use super::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
-use super::{Architecture, Columns, Input, Layer, Network, Operation, Pass, Reading, Rows, Wanted};
-use crate::Result;
-use crate::config::Activation;
-use crate::env::{Image, Observations};
-use crate::math::random::{Purpose, Stream, stream};
-
-pub(crate) struct Reference<'a> {
-    pub architecture: &'a Architecture,
-    pub weights: Vec<f64>,
-    pub readings: Vec<Reading>,
-}
+use super::executor::{Feed, Field, Rows};
+use super::graph::op::{Id, LAYER_NORM_EPSILON, Layer, LayerKind, Node, Op, needed_for};
+use super::graph::{Network, PixelScale, Program};
+use crate::env::Image;
 
 pub(crate) fn widened<T: Copy + Into<f64>>(values: &[T]) -> Vec<f64> {
     values.iter().map(|&x| x.into()).collect()
 }
 
-impl<'a> Reference<'a> {
-    #[cfg(test)]
-    pub fn new(architecture: &'a Architecture, weights: Vec<f64>) -> Self {
-        Self { architecture, weights, readings: architecture.readings() }
+#[derive(Clone)]
+pub(crate) struct Reference<'a> {
+    pub networks: &'a [Network],
+    pub weights: Vec<Vec<f64>>,
+    pub pixel_scales: &'a [PixelScale],
+    pub program: &'a Program,
+    pub feed: &'a Feed<'a>,
+}
+
+/// For each row of a run, the value of each node.
+pub(crate) struct Values(Vec<Vec<Vec<f64>>>);
+
+impl Values {
+    /// Row by row.
+    pub fn of(&self, id: Id) -> Vec<f64> {
+        self.0.iter().flat_map(|row| &row[id]).copied().collect()
     }
 
-    /// A row of outputs for each row of an input, which are whole steps of `envs` environments. Only
-    /// pixels are read from its `bytes`.
-    pub fn outputs(
-        &self,
-        bytes: &[u8],
-        numbers: &[f64],
-        starts: &[bool],
-        envs: usize,
-    ) -> Vec<Vec<f64>> {
-        let (layers, width) = (&self.architecture.layers, self.architecture.inputs());
-        // Of each environment and layer: an LSTM's hidden and cell value for each unit.
-        let mut memories = vec![vec![vec![]; layers.len()]; envs];
-        let row = |index: usize| {
-            let (count, mut results) = (self.architecture.numbers(), Vec::<Vec<f64>>::new());
-            let numbers = &numbers[index * count..][..count];
-            for (layer, memory) in layers.iter().zip(&mut memories[index % envs]) {
-                if starts.get(index) == Some(&true) {
-                    memory.clear();
+    pub fn sum(&self, id: Id) -> f64 {
+        self.of(id).iter().sum()
+    }
+}
+
+/// Each LSTM's hidden and cell state.
+type States = HashMap<Id, [Vec<f64>; 2]>;
+
+impl Reference<'_> {
+    /// Whatever passes no gradient keeps its value from `frozen`, as finite differences need.
+    pub fn values(&self, frozen: Option<&Values>) -> Values {
+        let sequences: Vec<Vec<usize>> = match &self.feed.rows {
+            Rows::Range(range) => range.clone().map(|row| vec![row]).collect(),
+            Rows::Chosen(rows) => rows.iter().map(|&row| vec![row as usize]).collect(),
+            Rows::Sequences { rows, parts } => parts
+                .iter()
+                .map(|part| rows[part.clone()].iter().map(|&row| row as usize).collect())
+                .collect(),
+        };
+        let Program { nodes, loss, .. } = self.program;
+        let (needed, mut all) = (needed_for(nodes, self.program.results().chain(*loss)), vec![]);
+        for sequence in sequences {
+            let mut states = States::new();
+            for row in sequence {
+                let mut values = vec![vec![]; nodes.len()];
+                for &id in &needed {
+                    values[id] = match (&nodes[id].op, frozen) {
+                        (Op::Detach | Op::Sort | Op::LstmCell, Some(frozen)) => {
+                            frozen.0[all.len()][id].clone()
+                        }
+                        _ => self.value(id, row, &values, &mut states),
+                    };
                 }
-                let x = match (layer.source, &layer.operation) {
-                    (Some(source), _) => results[source].clone(),
-                    (None, Operation::Convolution { image, .. }) => {
-                        self.pixels(&bytes[index * width..], *image)
-                    }
-                    (None, Operation::Join { tops, numbers: chosen }) => {
-                        let tops = tops.iter().flat_map(|&top| &results[top]);
-                        tops.chain(chosen.iter().flat_map(|own| &numbers[own.clone()]))
-                            .copied()
-                            .collect()
-                    }
-                    (None, _) => numbers.to_vec(),
-                };
-                results.push(self.apply(layer, &x, memory));
+                all.push(values);
             }
-            let outputs = layers.iter().zip(results).filter(|(layer, _)| !layer.columns.is_empty());
-            outputs.flat_map(|(_, values)| values).collect()
-        };
-        (0..bytes.len().max(numbers.len()) / width).map(row).collect()
+        }
+        Values(all)
     }
 
-    /// As channel, row, column.
-    fn pixels(&self, row: &[u8], image: usize) -> Vec<f64> {
-        let Architecture { input, frames, images, .. } = self.architecture;
+    fn value(&self, id: Id, row: usize, values: &[Vec<f64>], states: &mut States) -> Vec<f64> {
+        let node @ Node { op, inputs, .. } = &self.program.nodes[id];
+        let (x, width) =
+            (Vec::from_iter(inputs.iter().map(|&input| &values[input][..])), node.width());
+        let at = |operand: usize, column: usize| x[operand][column % x[operand].len()];
+        let each = |rule: &dyn Fn(usize) -> f64| (0..width).map(rule).collect();
+        match *op {
+            Op::Input(field) => each(&|column| self.element(field, row * width + column)),
+            // Its value is its field, and where it starts in that.
+            Op::Observation { field, count } => {
+                let index = row * count + x.first().map_or(0, |pick| pick[0] as usize);
+                vec![field as f64, (index * self.networks[0].frame_stack.width()) as f64]
+            }
+            Op::Numbers => each(&|column| match self.feed.fields[x[0][0] as usize] {
+                Field::Bytes(bytes) => self.networks[0]
+                    .frame_stack
+                    .number_in(&bytes[x[0][1] as usize..], column)
+                    .into(),
+                _ => self.element(x[0][0] as usize, x[0][1] as usize + column),
+            }),
+            Op::Pixels(image) => {
+                each(&|column| self.pixel((x[0][0] as usize, x[0][1] as usize), image, column))
+            }
+            Op::Constant(ref bits) => each(&|column| f32::from_bits(bits[column]).into()),
+            Op::Scalar(index) => vec![self.feed.scalars[index].into()],
+            Op::Layer(layer) => self.layer(id, layer, &x, states),
+            Op::LstmCell => states[&inputs[0]][1].clone(),
+            Op::Unary(unary) => each(&|column| unary.apply(x[0][column])),
+            Op::Binary(binary) => each(&|column| binary.apply(at(0, column), at(1, column))),
+            Op::Select => each(&|column| at(if at(0, column) != 0.0 { 1 } else { 2 }, column)),
+            Op::Slice(start) => x[0][start..start + width].to_vec(),
+            Op::Concat | Op::Detach => x.concat(),
+            Op::Repeat(times) => each(&|column| x[0][column / times]),
+            Op::Sum(run) => x[0].chunks(run).map(|run| run.iter().sum()).collect(),
+            Op::LogSoftmax(run) => each(&|column| {
+                let others = x[0][column / run * run..][..run].iter();
+                let largest = others.clone().copied().fold(f64::MIN, f64::max);
+                x[0][column]
+                    - largest
+                    - others.map(|logit| (logit - largest).exp()).sum::<f64>().ln()
+            }),
+            Op::Sort => {
+                let mut sorted = x[0].to_vec();
+                sorted.sort_by(f64::total_cmp);
+                sorted
+            }
+            Op::ArgMax => {
+                vec![(0..x[0].len()).fold(0, |best, i| if x[0][i] > x[0][best] { i } else { best })
+                    as f64]
+            }
+            Op::RowShare | Op::InputGradient(_) | Op::ActivationGradient(_) => {
+                unreachable!("it only goes forward")
+            }
+        }
+    }
+
+    fn element(&self, field: usize, index: usize) -> f64 {
+        match self.feed.fields[field] {
+            Field::Floats(values) => values[index].into(),
+            Field::Flags(flags) => flags[index].into(),
+            Field::Bytes(bytes) => bytes[index].into(),
+        }
+    }
+
+    /// Of the frame stack that starts there. `index` counts by channel, row and column.
+    fn pixel(&self, (field, first): (usize, usize), image: usize, index: usize) -> f64 {
+        let frame_stack = &self.networks[0].frame_stack;
         let Image { start, frames: stacked, height, width, channels, channels_first } =
-            images[image];
-        let Reading { channels: each, clip } = &self.readings[image];
-        let area = height * width;
-        let pixel = |index: usize| {
-            let (frame, channel, place) =
-                (index / area / channels, index / area % channels, index % area);
-            let within =
-                if channels_first { channel * area + place } else { place * channels + channel };
-            let first = frame / stacked * input.size() + start + frame % stacked * channels * area;
-            let ((mean, scale), clip) = (each[channel], f64::from(*clip));
-            ((f64::from(row[first + within]) - f64::from(mean)) * f64::from(scale))
-                .clamp(-clip, clip)
-        };
-        (0..frames * stacked * channels * area).map(pixel).collect()
+            frame_stack.images[image];
+        let (area, PixelScale { channels: scales, clip }) =
+            (height * width, &self.pixel_scales[image]);
+        let (frame, channel, place) =
+            (index / area / channels, index / area % channels, index % area);
+        let within =
+            if channels_first { channel * area + place } else { place * channels + channel };
+        let frame =
+            frame / stacked * frame_stack.space.size() + start + frame % stacked * channels * area;
+        let ((mean, scale), clip) = (scales[channel], f64::from(*clip));
+        ((self.element(field, first + frame + within) - f64::from(mean)) * f64::from(scale))
+            .clamp(-clip, clip)
     }
 
-    fn apply(&self, layer: &Layer, x: &[f64], memory: &mut Vec<(f64, f64)>) -> Vec<f64> {
-        let tensor = |index: usize| &self.weights[layer.tensors[index].range.clone()];
-        let linear = || add_product(tensor(1).to_vec(), x, tensor(0));
-        match layer.operation {
-            Operation::Convolution { kernel, stride, .. } => {
-                let ([channels, height, width], [filters, rows, columns]) =
-                    (layer.input, layer.output);
+    fn layer(&self, id: Id, layer: Layer, x: &[&[f64]], states: &mut States) -> Vec<f64> {
+        let (node, tensors) =
+            (&self.program.nodes[id], &self.networks[layer.network].tensors[layer.tensor..]);
+        let tensor = |index: usize| &self.weights[layer.network][tensors[index].range.clone()];
+        match layer.kind {
+            LayerKind::Parameter => tensor(0).to_vec(),
+            LayerKind::Linear => add_product(tensor(1).to_vec(), x[0], tensor(0)),
+            LayerKind::Convolution { kernel, stride } => {
+                let ([channels, height, width], [_, rows, columns]) =
+                    (self.program.nodes[node.inputs[0]].shape, node.shape);
                 let (taps, weight) = (channels * kernel * kernel, tensor(0));
                 let output = |index: usize| {
                     let (filter, top, left) = (
@@ -106,50 +171,39 @@ impl<'a> Reference<'a> {
                         let (channel, down, right) =
                             (tap / kernel / kernel, tap / kernel % kernel, tap % kernel);
                         weight[filter * taps + tap]
-                            * x[(channel * height + top + down) * width + left + right]
+                            * x[0][(channel * height + top + down) * width + left + right]
                     };
-                    (tensor(1)[filter] + (0..taps).map(tap).sum::<f64>()).max(0.0)
+                    tensor(1)[filter] + (0..taps).map(tap).sum::<f64>()
                 };
-                (0..filters * rows * columns).map(output).collect()
+                (0..node.width()).map(output).collect()
             }
-            Operation::Dense { activation, .. } => {
-                let activate = |z: f64| match activation {
-                    Activation::Tanh => z.tanh(),
-                    Activation::Relu => z.max(0.0),
-                    Activation::LeakyRelu => z.max(f64::from(LEAKY_SLOPE) * z),
-                    Activation::Elu => {
-                        if z > 0.0 {
-                            z
-                        } else {
-                            z.exp_m1()
-                        }
-                    }
-                    Activation::Silu => z / (1.0 + (-z).exp()),
-                };
-                linear().into_iter().map(activate).collect()
-            }
-            Operation::Norm => {
-                let mean = x.iter().sum::<f64>() / x.len() as f64;
-                let variance = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / x.len() as f64;
+            LayerKind::LayerNorm => {
+                let (x, count) = (x[0], x[0].len() as f64);
+                let mean = x.iter().sum::<f64>() / count;
+                let variance = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / count;
                 let deviation = (variance + f64::from(LAYER_NORM_EPSILON)).sqrt();
                 (0..x.len())
                     .map(|i| tensor(0)[i] * (x[i] - mean) / deviation + tensor(1)[i])
                     .collect()
             }
-            Operation::Lstm { units } => {
-                memory.resize(units, (0.0, 0.0));
-                let hidden: Vec<f64> = memory.iter().map(|unit| unit.0).collect();
-                let gates = add_product(linear(), &hidden, tensor(2));
-                for (unit, (hidden, cell)) in memory.iter_mut().enumerate() {
-                    let gate = |index: usize| 1.0 / (1.0 + (-gates[index * units + unit]).exp());
-                    *cell = gate(1) * *cell + gate(0) * gates[2 * units + unit].tanh();
-                    *hidden = gate(3) * cell.tanh();
+            LayerKind::Lstm => {
+                let (units, state) = (
+                    node.width(),
+                    states.entry(id).or_insert_with(|| [x[1].to_vec(), x[2].to_vec()]),
+                );
+                if x[3][0] != 0.0 {
+                    state.iter_mut().for_each(|half| half.fill(0.0));
                 }
-                memory.iter().map(|unit| unit.0).collect()
+                let ([hidden, cell], gates) =
+                    (&mut state.clone(), add_product(x[0].to_vec(), &state[0], tensor(0)));
+                for unit in 0..units {
+                    let gate = |index: usize| 1.0 / (1.0 + (-gates[index * units + unit]).exp());
+                    cell[unit] = gate(1) * cell[unit] + gate(0) * gates[2 * units + unit].tanh();
+                    hidden[unit] = gate(3) * cell[unit].tanh();
+                }
+                *state = [hidden.clone(), cell.clone()];
+                hidden.clone()
             }
-            Operation::Join { .. } => x.to_vec(),
-            Operation::Head { .. } => linear(),
-            Operation::Constant { .. } => tensor(0).to_vec(),
         }
     }
 }
@@ -159,119 +213,4 @@ fn add_product(mut sums: Vec<f64>, x: &[f64], matrix: &[f64]) -> Vec<f64> {
         sums.iter_mut().zip(row).for_each(|(sum, weight)| *sum += x * weight);
     }
     sums
-}
-
-/// Random weights and inputs, and a loss that is a random weighted sum of the outputs.
-pub(crate) struct Trial<'a> {
-    pub architecture: &'a Architecture,
-    pub weights: Vec<f32>,
-    pub readings: Vec<Reading>,
-    pub inputs: Observations,
-    /// Those of `inputs` that are no pixels.
-    pub numbers: Vec<f32>,
-    pub starts: Vec<bool>,
-    pub envs: usize,
-    pub slopes: Columns,
-}
-
-/// What a network made of a trial, row by row.
-pub(crate) struct Answers {
-    pub outputs: Vec<f32>,
-    /// By the weights, and then by the numbers of the input.
-    pub gradient: Vec<f32>,
-}
-
-impl<'a> Trial<'a> {
-    /// The last environment also starts an episode at step 3.
-    pub fn new(architecture: &'a Architecture, envs: usize, steps: usize, seed: u64) -> Self {
-        let (rows, mut random) = (envs * steps, stream(seed, 1, Purpose::Weights));
-        // No bias or gain may be at a value that hides a mistake, nor a head close to zero.
-        let mut weights = super::initial_weights(architecture, seed);
-        for layer in &architecture.layers {
-            let is_plain = |shape: &[usize]| shape.len() == 1 || !layer.columns.is_empty();
-            for tensor in layer.tensors.iter().filter(|tensor| is_plain(&tensor.shape)) {
-                weights[tensor.range.clone()]
-                    .iter_mut()
-                    .for_each(|w| *w += random.random_range(-0.3..0.3));
-            }
-        }
-        let mut draw = |_| random.random_range(-2.0..2.0);
-        let numbers: Vec<f32> = (0..rows * architecture.numbers()).map(&mut draw).collect();
-        let mut inputs = Observations::Floats(numbers.clone());
-        if architecture.input.has_pixels() {
-            let (mut bytes, mut left) = (vec![], numbers.iter());
-            let Architecture { input, frames, extra, .. } = *architecture;
-            let frame = (input.numbers(), input.size() - size_of::<f32>() * input.numbers());
-            let row = [vec![frame; frames], vec![(extra, 0)]].concat();
-            for (numbers, pixels) in row.repeat(rows) {
-                bytes.extend(left.by_ref().take(numbers).flat_map(|x| x.to_le_bytes()));
-                bytes.extend((0..pixels).map(|_| random.random::<u8>()));
-            }
-            inputs = Observations::Bytes(bytes);
-        }
-        let mut slopes = Columns::zeros(architecture.outputs(), rows);
-        slopes.fill_with(|| random.random_range(-1.0..1.0));
-        let starts = (0..rows).map(|row| row < envs || row == 4 * envs - 1).collect();
-        // Each channel has its own, and a clip that some pixels reach.
-        let mut readings = architecture.readings();
-        for Reading { channels, clip } in &mut readings {
-            channels.fill_with(|| {
-                (random.random_range(50.0..150.0), random.random_range(0.004..0.008))
-            });
-            *clip = 0.7;
-        }
-        Self { architecture, weights, readings, inputs, numbers, starts, envs, slopes }
-    }
-
-    /// With the weights that `network` has.
-    pub fn run(&self, network: &mut dyn Network) -> Result<Answers> {
-        let (rows, inputs) = (self.starts.len(), self.architecture.numbers());
-        let by_row = |all: &Columns, columns: usize| -> Vec<f32> {
-            (0..rows * columns).map(|at| all.column(at % columns)[at / columns]).collect()
-        };
-        network.set_readings(&self.readings)?;
-        let (values, starts) = (&self.inputs, &self.starts[..]);
-        let input = Input { starts, ..Input::new(values, Rows::Range(0..rows), Pass::Learn) };
-        let outputs = by_row(network.forward(input)?, self.architecture.outputs());
-        network.clear_gradient()?;
-        let wanted = Wanted { weights: true, inputs: 0..inputs };
-        let by_inputs = by_row(network.backward(&self.slopes, wanted)?, inputs);
-        Ok(Answers { outputs, gradient: [network.gradient()?, by_inputs].concat() })
-    }
-
-    /// The parts of [`Answers::gradient`]: each tensor's, and the inputs'.
-    pub fn parts(&self) -> Vec<Range<usize>> {
-        let inputs = self.weights.len()..self.weights.len() + self.numbers.len();
-        let tensors = self.architecture.tensors().map(|tensor| tensor.range.clone());
-        tensors.chain([inputs]).filter(|part| !part.is_empty()).collect()
-    }
-
-    /// The right outputs, after adding `nudge` to the weights and inputs from `first` on.
-    pub fn outputs(&self, first: usize, nudge: &[f64]) -> Vec<Vec<f64>> {
-        let mut weights = [widened(&self.weights), widened(&self.numbers)].concat();
-        weights[first..].iter_mut().zip(nudge).for_each(|(x, nudge)| *x += nudge);
-        let inputs = weights.split_off(self.weights.len());
-        Reference { architecture: self.architecture, weights, readings: self.readings.clone() }
-            .outputs(self.inputs.bytes(), &inputs, &self.starts, self.envs)
-    }
-
-    /// How far `gradient` is from a finite difference along a random direction in `part`, relative
-    /// to its norm there.
-    pub fn slope_error(&self, gradient: &[f32], part: Range<usize>, random: &mut Stream) -> f64 {
-        const STEP: f64 = 1e-9;
-        let signs: Vec<f64> =
-            part.clone().map(|_| if random.random() { 1.0 } else { -1.0 }).collect();
-        let [above, below] = [STEP, -STEP].map(|step| {
-            let nudge: Vec<f64> = signs.iter().map(|sign| sign * step).collect();
-            let rows = self.outputs(part.start, &nudge).into_iter().enumerate();
-            let slope = |row: usize, column| f64::from(self.slopes.column(column)[row]);
-            let terms = rows
-                .flat_map(|(row, ys)| ys.into_iter().enumerate().map(move |(c, y)| (row, c, y)));
-            terms.map(|(row, column, y)| y * slope(row, column)).sum::<f64>()
-        });
-        let gradient = widened(&gradient[part]);
-        let claimed: f64 = gradient.iter().zip(&signs).map(|(g, sign)| g * sign).sum();
-        (claimed - (above - below) / (2.0 * STEP)).abs()
-            / gradient.iter().map(|g| g * g).sum::<f64>().sqrt()
-    }
 }

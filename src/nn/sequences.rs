@@ -1,30 +1,35 @@
 //! The order in which an LSTM meets a minibatch's samples.
 
+use std::ops::Range;
+
 /// Sequences of different lengths, without padding: first step 0 of each, longest first, then step 1
 /// of each that has one, and so on.
-pub(crate) struct Sequences {
-    pub samples: Vec<u32>,
+#[derive(Default)]
+pub(super) struct Sequences {
+    pub rows: Vec<u32>,
     /// How many sequences are still going at each step.
     pub widths: Vec<usize>,
 }
 
 impl Sequences {
-    /// Cuts `order` wherever a sample is not the `next` of the one before. The longest come first.
-    pub fn runs(order: &[u32], next: impl Fn(usize) -> usize) -> Vec<&[u32]> {
-        let mut runs: Vec<&[u32]> =
-            order.chunk_by(|&a, &b| next(a as usize) == b as usize).collect();
-        runs.sort_by_key(|run| std::cmp::Reverse(run.len()));
-        runs
+    /// Takes these `parts` of `rows`, of which the longest come first.
+    pub fn pack(&mut self, rows: &[u32], parts: &[Range<usize>]) {
+        self.rows.clear();
+        self.widths.clear();
+        for step in 0..parts[0].len() {
+            let before = self.rows.len();
+            self.rows.extend(parts.iter().map_while(|part| rows[part.clone()].get(step)));
+            self.widths.push(self.rows.len() - before);
+        }
     }
 
-    pub fn new(runs: &[&[u32]]) -> Self {
-        let (mut samples, mut widths) = (vec![], vec![]);
-        for step in 0..runs.first().map_or(0, |longest| longest.len()) {
-            let before = samples.len();
-            samples.extend(runs.iter().map_while(|run| run.get(step)));
-            widths.push(samples.len() - before);
-        }
-        Self { samples, widths }
+    /// Takes rows that each begin a sequence.
+    #[inline]
+    pub fn single_steps(&mut self, rows: impl Iterator<Item = u32>) {
+        self.rows.clear();
+        self.rows.extend(rows);
+        self.widths.clear();
+        self.widths.push(self.rows.len());
     }
 }
 
@@ -33,8 +38,9 @@ mod tests {
     use super::Sequences;
 
     #[test]
-    fn runs_are_packed_longest_first() {
-        let packed = Sequences::new(&Sequences::runs(&[7, 0, 2, 4, 1, 3], |sample| sample + 2));
-        assert_eq!((packed.samples, packed.widths), (vec![0, 1, 7, 2, 3, 4], vec![3, 2, 1]));
+    fn sequences_are_packed_step_by_step() {
+        let mut packed = Sequences::default();
+        packed.pack(&[7, 0, 2, 4, 1, 3], &[1..4, 4..6, 0..1]);
+        assert_eq!((packed.rows, packed.widths), (vec![0, 1, 7, 2, 3, 4], vec![3, 2, 1]));
     }
 }

@@ -1,23 +1,13 @@
 //! From raw observations to actions, the same way in training and in evaluation.
 
 use super::normalizer::{Frozen, Normalizer};
-use super::{Explorer, Model};
+use super::{Explorer, Model, Runner};
 use crate::env::context::Context;
 use crate::env::vec_env::{Fault, Stepped};
 use crate::env::{ActionSpace, ObservationSpace, Observations, Outcome, Spec};
 use crate::math::distribution::{Distribution, mask};
 use crate::math::random::Stream;
-use crate::nn::Network;
 use crate::{Error, Result};
-
-/// What computes a policy.
-pub(crate) trait Act {
-    /// For each environment's row of `seen`, fills a row of `out` as the
-    /// [`ActionRule`](super::ActionRule) does. A recurrent state is first cleared where `starts`.
-    fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> Result<()>;
-
-    fn network(&mut self) -> &mut dyn Network;
-}
 
 /// An action whose step is [held](Stepped::is_held), as it was drawn.
 #[derive(Clone, Debug)]
@@ -51,9 +41,13 @@ pub(crate) struct Actor {
     pub advice: Option<String>,
     /// Chooses the actions, where the outputs are no distribution.
     pub explorer: Option<Explorer>,
+    /// The network's value for each environment, if its runner gives them.
+    pub values: Vec<f32>,
+    /// A row of LSTM state for each environment, or none before the first action; and the same
+    /// before the last action.
+    pub memory: Vec<f32>,
+    pub last_memory: Vec<f32>,
     outputs: Vec<f32>,
-    /// Where a step can be held: an LSTM's units, and its state before the last action.
-    memory: Option<(usize, Vec<f32>)>,
     units: Vec<(f32, f32)>,
     normalizer: Option<Frozen>,
     frames: usize,
@@ -64,8 +58,8 @@ pub(crate) struct Actor {
 
 impl Actor {
     /// For `envs` rows of environments with this `spec`, whose bounds and masks may not be the model's.
-    pub fn new(spec: &Spec, Model { architecture, rule, .. }: &Model, envs: usize) -> Self {
-        let context = architecture.frames;
+    pub fn new(spec: &Spec, Model { network, rule, .. }: &Model, envs: usize) -> Self {
+        let context = network.frame_stack.frames;
         let (frames, distribution) = (envs * context, spec.action.distribution());
         Self {
             state: ActorState {
@@ -78,8 +72,10 @@ impl Actor {
             actions: vec![0.0; envs * distribution.width()],
             clipped: vec![0.0; envs * distribution.width()],
             log_probs: vec![0.0; envs],
-            outputs: vec![0.0; envs * distribution.outputs()],
-            memory: architecture.memory().filter(|_| spec.agents > 1).map(|units| (units, vec![])),
+            values: vec![],
+            memory: vec![],
+            last_memory: vec![],
+            outputs: vec![],
             units: rule.units.repeat(envs),
             advice: None,
             explorer: Explorer::new(rule, envs),
@@ -115,6 +111,10 @@ impl Actor {
                 let width = self.distribution.width();
                 let action = self.actions[row * width..][..width].to_vec();
                 held.push(Held { row, action, log_prob: self.log_probs[row] });
+                // It is to be shown the same again, and so forgets having seen it.
+                let width = self.last_memory.len() / stepped.rewards.len();
+                self.memory[row * width..][..width]
+                    .copy_from_slice(&self.last_memory[row * width..][..width]);
             } else {
                 *start = stepped.outcomes[row] != Outcome::Running;
                 suspect |= *start | !(reward as f32).is_finite();
@@ -129,40 +129,45 @@ impl Actor {
         Ok(())
     }
 
-    /// Follows [`observe`](Self::observe). A row that is to be shown the same again forgets having seen it.
+    /// Fills `outputs` and any `values`, and moves `memory` on.
     #[inline]
-    pub fn rewind(&mut self, policy: &mut dyn Act) -> Result<()> {
-        let ActorState { starts, held, .. } = &self.state;
-        if let Some(&(units, ref before)) = self.memory.as_ref().filter(|_| !held.is_empty()) {
-            let mut memory = policy.network().memory()?;
-            for part in (0..memory.len()).step_by(starts.len() * units) {
-                for own in held.iter().map(|own| part + own.row * units) {
-                    memory[own..own + units].copy_from_slice(&before[own..own + units]);
-                }
-            }
-            policy.network().set_memory(&memory)?;
+    fn run(&mut self, runner: &mut Runner) -> Result<()> {
+        let &mut Runner { parameters, gives_values, memory, .. } = runner;
+        if memory > 0 {
+            self.memory.resize(self.state.starts.len() * memory, 0.0);
+            std::mem::swap(&mut self.memory, &mut self.last_memory);
+        }
+        let rows = runner.run(&self.seen, &self.state.starts, &self.last_memory)?;
+        self.outputs.clear();
+        if !gives_values && memory == 0 {
+            self.outputs.extend_from_slice(rows);
+            return Ok(());
+        }
+        self.values.clear();
+        self.memory.clear();
+        for row in rows.chunks_exact(parameters + usize::from(gives_values) + memory) {
+            self.outputs.extend_from_slice(&row[..parameters]);
+            self.values.extend(gives_values.then(|| row[parameters]));
+            self.memory.extend_from_slice(&row[row.len() - memory..]);
         }
         Ok(())
     }
 
     /// Chooses each environment's action: drawn with `noise`, or without it the likeliest.
     #[inline]
-    pub fn act(&mut self, policy: &mut dyn Act, mut noise: Option<&mut Stream>) -> Result<()> {
-        let ActorState { context, starts, masks, held } = &self.state;
-        crate::env::each_type!((seen = &mut self.seen, raw = &context.frame_stacks) => seen.copy_from_slice(raw));
+    pub fn act(&mut self, runner: &mut Runner, mut noise: Option<&mut Stream>) -> Result<()> {
+        crate::env::each_type!((seen = &mut self.seen, raw = &self.state.context.frame_stacks) => seen.copy_from_slice(raw));
         if let Some(normalizer) = &self.normalizer {
             normalizer.apply(&mut self.seen, 0);
         }
-        if let Some((_, memory)) = &mut self.memory {
-            *memory = policy.network().memory()?;
-        }
-        policy.act(&self.seen, starts, &mut self.outputs)?;
+        self.run(runner)?;
+        let ActorState { masks, held, .. } = &self.state;
         if !all_finite(&self.outputs) {
             let error = Error::failed("the policy's output is NaN or infinite");
             return Err(self.advice.iter().fold(error, Error::hint));
         }
         mask(&mut self.outputs, masks);
-        let (outputs, width) = (self.distribution.outputs(), self.distribution.width());
+        let (outputs, width) = (runner.parameters, self.distribution.width());
         for (index, log_prob) in self.log_probs.iter_mut().enumerate() {
             let (row, action) = (
                 &self.outputs[index * outputs..][..outputs],
@@ -207,6 +212,14 @@ impl Actor {
             normalizer.apply(frame_stacks, start);
         }
     }
+}
+
+/// From `[outer, inner, units]` to `[inner, outer, units]`. Checkpoints and Python have LSTM states by
+/// part and then by environment, and an actor has them the other way round.
+pub(crate) fn swap_axes(values: &[f32], outer: usize, units: usize) -> Vec<f32> {
+    let inner = values.len().checked_div(outer * units).unwrap_or(0);
+    let run = |at: usize| &values[(at % outer * inner + at / outer) * units..][..units];
+    (0..inner * outer).flat_map(run).copied().collect()
 }
 
 #[inline]

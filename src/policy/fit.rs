@@ -59,7 +59,7 @@ fn forms(spec: &Spec) -> String {
         ([], None) => format!("{:?}", [spec.observation.size()]),
         ([whole], _) if spec.entries.is_empty() => describe(whole),
         (all, _) => {
-            by_name(all.iter().map(|own| format!("{:?} {}", own.path.join("."), describe(own))))
+            by_name(all.iter().map(|form| format!("{:?} {}", form.path.join("."), describe(form))))
         }
     }
 }

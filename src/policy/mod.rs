@@ -1,4 +1,4 @@
-//! Plain data that acts: layers, weights, a normaliser and a rule for actions. Evaluation and export
+//! Plain data that acts: a graph, its weights, a normaliser and a rule for actions. Evaluation and export
 //! need nothing else.
 
 mod actor;
@@ -10,29 +10,31 @@ pub(crate) mod onnx;
 pub(crate) mod predictor;
 mod rule;
 mod runner;
+mod trunk;
 mod visible;
 
 use std::sync::Arc;
 
-pub(crate) use actor::{Act, Actor, ActorState, Held, all_finite};
+pub(crate) use actor::{Actor, ActorState, Held, all_finite, swap_axes};
 pub(crate) use explorer::Explorer;
 pub(crate) use fit::check_fit;
-pub(crate) use model::{Model, add_trunk, squash};
+pub(crate) use model::{Model, squash};
 pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};
 pub(crate) use runner::Runner;
+pub(crate) use trunk::{MEMORY, OBSERVATION, STARTS, Trunk, VALUE_MEMORY, new_graph};
 pub(crate) use visible::{Visible, check_visible};
 
 use crate::Result;
 use crate::config::Config;
 use crate::digest::sha256;
 use crate::math::packed;
-use crate::nn::{Network, initial_weights};
+use crate::nn::{Placement, initial_weights};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
     pub model: Arc<Model>,
-    /// Flat, as the architecture lays them out.
+    /// Flat, in the order of its network's tensors.
     pub weights: Vec<f32>,
     /// None with `normalize.observations` off.
     pub normalizer: Option<Normalizer>,
@@ -42,16 +44,17 @@ impl Policy {
     /// Before any learning.
     pub fn initial(model: Arc<Model>, config: &Config) -> Self {
         Self {
-            weights: initial_weights(&model.architecture, config.seed),
+            weights: initial_weights(&model.network, config.seed),
             normalizer: Normalizer::of(config, &model.spec),
             model,
         }
     }
 
-    /// Gives a network its weights, and its way of reading pixels.
-    pub fn load_into(&self, network: &mut dyn Network) -> Result<()> {
-        network.set_weights(&self.weights)?;
-        self.normalizer.iter().try_for_each(|own| own.tell(&self.model.spec, network))
+    /// Ready to act, without values.
+    pub fn runner(&self, placement: Placement) -> Result<Runner> {
+        let mut runner = Runner::new(&self.model, placement, false)?;
+        runner.load(&self.weights, self.normalizer.as_ref(), &self.model.spec)?;
+        Ok(runner)
     }
 
     /// The SHA-256 of the weights as little-endian f32, in hexadecimal.

@@ -1,113 +1,92 @@
-//! A policy without its numbers, and the layers that the `model` keys stand for.
+//! A policy without its numbers.
 
 use std::f32::consts::SQRT_2;
 
-use super::{ActionRule, Deviation, Visible};
-use crate::config::{Activation, CnnConfig, Config, ModelConfig, PLAIN_PIXELS, StdKind};
+use super::rule::{ActionRule, Deviation};
+use super::trunk::{MEMORY, Trunk, VALUE_MEMORY, new_graph};
+use super::visible::Visible;
+use crate::config::{Config, StdKind};
 use crate::env::{ActionSpace, Spec};
 use crate::math::distribution::Distribution;
-use crate::nn::{Architecture, Operation};
+use crate::nn::graph::{Call, Graph, Network, Value};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Model {
-    /// Its first head is the policy's. Any others are its algorithm's own.
-    pub architecture: Architecture,
+    /// Its outputs are `head` and any `log_std`, which the rule reads, and `memory` with an LSTM. Any
+    /// `value` and `value_memory` are its algorithm's.
+    pub network: Network,
     pub spec: Spec,
     pub rule: ActionRule,
 }
 
 impl Model {
+    /// The numbers in one environment's LSTM state: the policy's, or the value's as well.
+    pub fn memory_width(&self, with_value: bool) -> usize {
+        let trunks = 1 + usize::from(with_value && self.network.output("value_memory").is_some());
+        2 * trunks * self.network.lstm_units().unwrap_or(0)
+    }
+
+    /// As an executor's first network. `memory` has either [width](Self::memory_width).
+    pub fn call<'g>(
+        &'g self,
+        graph: &'g Graph,
+        observation: Value<'g>,
+        starts: Value<'g>,
+        memory: Value<'g>,
+    ) -> Call<'g> {
+        let (each, all) = (self.memory_width(false), memory.width());
+        graph.call(
+            &self.network,
+            0,
+            &[observation, starts, memory.slice(0..each), memory.slice(all - each..all)],
+        )
+    }
+
     /// A policy head and a value head, on a trunk each or on one; then any free log deviations.
     /// It is also the model of every checkpoint that does not describe its own.
-    pub fn actor_critic(Config { model, env, normalize, .. }: &Config, spec: &Spec) -> Self {
-        let mut layers = Architecture::new(spec, env.context);
-        let (name, visible) = (
-            if model.shared { "shared" } else { "policy" },
-            Visible::of_policy(&layers, spec, model),
-        );
-        let mut tops = vec![add_trunk(&mut layers, name, model, visible, SQRT_2)];
-        if !model.shared {
-            let visible = Visible::whole(&layers);
-            tops.push(add_trunk(&mut layers, "value", &model.of_critic(), visible, SQRT_2));
-        }
+    pub fn actor_critic(config @ Config { model, normalize, .. }: &Config, spec: &Spec) -> Self {
+        let (graph, name) =
+            (new_graph(config, spec), if model.shared { "shared" } else { "policy" });
+        let visible = Visible::of_policy(&graph.frame_stack, spec, model);
+        let (features, memory) =
+            Trunk { name, model, visible, gain: SQRT_2 }.build_recurrent(&graph, MEMORY);
+        let (value_features, value_memory) = if model.shared {
+            (features, None)
+        } else {
+            let (model, visible) = (&model.of_critic(), Visible::whole(&graph.frame_stack));
+            Trunk { name: "value", model, visible, gain: SQRT_2 }
+                .build_recurrent(&graph, VALUE_MEMORY)
+        };
         let (width, deviation) = match (spec.action.distribution(), model.std) {
-            (Distribution::Gaussian(size), StdKind::Free) => {
-                (size, Deviation::Log { column: size + 1 })
-            }
+            (Distribution::Gaussian(size), StdKind::Free) => (size, Deviation::Log),
             (Distribution::Gaussian(size), StdKind::State) => {
                 (2 * size, Deviation::Sigmoid { log_max: (2.0 * model.init_std).ln() })
             }
             (choices, _) => (choices.outputs(), Deviation::None),
         };
-        layers.push("policy.head", tops[0], Operation::Head { width, shared: false }, 0.01);
-        let value = Operation::Head { width: 1, shared: model.shared };
-        let gain = 1.0 / model.value_scale.max(1.0) as f32;
-        layers.push("value.head", tops[tops.len() - 1], value, gain);
-        if let Deviation::Log { .. } = deviation {
-            layers.push(
-                "policy.log_std",
-                None,
-                Operation::Constant { width },
-                model.init_std.ln() as f32,
-            );
+        let mut outputs = vec![
+            ("head", features.linear("policy.head", width, 0.01)),
+            (
+                "value",
+                value_features.linear("value.head", 1, 1.0 / model.value_scale.max(1.0) as f32),
+            ),
+        ];
+        if let Deviation::Log = deviation {
+            outputs.push((
+                "log_std",
+                graph.parameter("policy.log_std", width, model.init_std.ln() as f32),
+            ));
         }
+        outputs.extend(memory.map(|state| ("memory", state)));
+        outputs.extend(value_memory.map(|state| ("value_memory", state)));
         let (mut squash, mut units) = (squash(&spec.action, model.squash), vec![]);
         if normalize.actions {
             units = self::units(&spec.action);
             squash.iter_mut().flatten().for_each(|bounds| *bounds = (0.0, 1.0));
         }
         let rule = ActionRule { squash, deviation, units };
-        Self { architecture: layers, spec: spec.clone(), rule }
+        Self { network: Network::new(&graph, &outputs), spec: spec.clone(), rule }
     }
-}
-
-/// Returns the last of its layers.
-fn add_cnn(layers: &mut Architecture, name: &str, cnn: &CnnConfig, image: usize) -> usize {
-    let mut top = None;
-    layers.pixels = cnn.fixed_pixels().unwrap_or(PLAIN_PIXELS);
-    for (index, [filters, kernel, stride]) in cnn.convolutions().enumerate() {
-        let convolution = Operation::Convolution { filters, kernel, stride, image };
-        top = layers.push(&format!("{name}.conv{index}"), top, convolution, SQRT_2);
-    }
-    let features = Operation::Dense { width: cnn.features, activation: Activation::Relu };
-    layers.push(&format!("{name}.features"), top, features, SQRT_2).expect("it is a source")
-}
-
-/// A CNN for each image in `visible`, beside its numbers; then the hidden layers, then the LSTM. Returns
-/// the last of them. `gain` is that of the hidden layers' initial weights.
-pub(crate) fn add_trunk(
-    layers: &mut Architecture,
-    trunk: &str,
-    model: &ModelConfig,
-    Visible { images, numbers }: Visible,
-    gain: f32,
-) -> Option<usize> {
-    let is_alone = layers.images.len() == 1;
-    let name = |image| if is_alone { trunk.into() } else { format!("{trunk}.image{image}") };
-    let tops: Vec<usize> =
-        images.into_iter().map(|image| add_cnn(layers, &name(image), &model.cnn, image)).collect();
-    let mut top = match (&tops[..], &numbers[..]) {
-        ([], [all]) if all.len() == layers.numbers() => None,
-        (&[top], []) => Some(top),
-        _ => layers.push(&format!("{trunk}.inputs"), None, Operation::Join { tops, numbers }, 0.0),
-    };
-    let mut add = |name: &str, operation, scale| {
-        top = layers.push(&format!("{trunk}.{name}"), top, operation, scale);
-    };
-    for (index, &width) in model.hidden.iter().enumerate() {
-        add(
-            &format!("hidden{index}"),
-            Operation::Dense { width, activation: model.activation },
-            gain,
-        );
-        if model.layer_norm {
-            add(&format!("norm{index}"), Operation::Norm, 1.0);
-        }
-    }
-    if model.lstm > 0 {
-        add("lstm", Operation::Lstm { units: model.lstm }, 1.0);
-    }
-    top
 }
 
 /// A dimension with an infinite bound is never squashed.

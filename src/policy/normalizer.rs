@@ -6,7 +6,8 @@ use crate::Result;
 use crate::config::Config;
 use crate::env::{ObservationSpace, Observations, Spec};
 use crate::math::moments::Moments;
-use crate::nn::{Network, Reading};
+use crate::nn::Executor;
+use crate::nn::graph::PixelScale;
 
 /// It only keeps the scale of a number that has never changed within f32.
 const EPSILON: f64 = 1e-60;
@@ -50,9 +51,9 @@ impl Normalizer {
 
     /// What it would be once it had also seen these.
     pub fn after(&self, more: &Moments) -> Self {
-        let mut own = self.clone();
-        own.moments.merge(more);
-        own
+        let mut later = self.clone();
+        later.moments.merge(more);
+        later
     }
 
     /// For runs of `frames` observations at a time. `None` for images alone.
@@ -69,7 +70,7 @@ impl Normalizer {
     }
 
     /// One for each image, if it standardises pixels.
-    pub fn readings(&self, spec: &Spec) -> Option<Vec<Reading>> {
+    pub fn pixel_scales(&self, spec: &Spec) -> Option<Vec<PixelScale>> {
         let Moments { mean, m2, .. } = &self.moments;
         let mut columns = spec.observation.numbers()..mean.len();
         let channel = |at: usize| {
@@ -77,7 +78,7 @@ impl Normalizer {
             (mean[at] as f32, (PIXEL_DEVIATION / deviation.unwrap_or(USUAL_PIXEL_DEVIATION)) as f32)
         };
         (!columns.is_empty()).then(|| {
-            Vec::from_iter(spec.images().iter().map(|image| Reading {
+            Vec::from_iter(spec.images().iter().map(|image| PixelScale {
                 channels: columns.by_ref().take(image.channels).map(channel).collect(),
                 clip: self.clip,
             }))
@@ -85,8 +86,8 @@ impl Normalizer {
     }
 
     /// Pixels stay bytes until a network reads them, so it is the network that standardises them.
-    pub fn tell(&self, spec: &Spec, network: &mut dyn Network) -> Result<()> {
-        self.readings(spec).map_or(Ok(()), |readings| network.set_readings(&readings))
+    pub fn scale_pixels(&self, spec: &Spec, executor: &mut dyn Executor) -> Result<()> {
+        self.pixel_scales(spec).map_or(Ok(()), |scales| executor.set_pixel_scales(&scales))
     }
 }
 

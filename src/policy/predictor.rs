@@ -1,11 +1,11 @@
 //! Acting for a caller that steps its own environments, and keeps their state between calls.
 
-use super::{Act, Actor, Policy, Runner, all_finite};
+use super::{Actor, Policy, Runner, all_finite, swap_axes};
 use crate::config::Device;
 use crate::env::Observations;
 use crate::math::packed;
 use crate::math::random::{Purpose, Stream, stream};
-use crate::nn::{self, Backend, Input, Memory, Network, Pass, Placement, Rows};
+use crate::nn::{Backend, Placement};
 use crate::{Error, Result};
 
 /// A policy on the native backend. It acts just as an evaluation does.
@@ -57,14 +57,10 @@ impl Predictor {
     fn prepare(&mut self, rows: usize) -> Result<()> {
         let Policy { model, normalizer, .. } = &self.policy;
         let runner = match self.ready.take() {
-            // Only an LSTM's network depends on how many it acts for.
-            Some((_, runner)) if model.architecture.memory().is_none() => runner,
-            _ => {
-                let placement = Placement::new(Backend::Native, Device::Cpu, rows);
-                let placement = Placement { beside_python: self.beside_python, ..placement };
-                let mut runner = Runner::new(model, nn::open(&model.architecture, placement)?);
-                self.policy.load_into(&mut *runner.network)?;
-                runner
+            Some((_, runner)) => runner,
+            None => {
+                let placement = Placement::new(Backend::Native, Device::Cpu);
+                self.policy.runner(Placement { beside_python: self.beside_python, ..placement })?
             }
         };
         let mut actor = Actor::new(&model.spec, model, rows);
@@ -86,8 +82,8 @@ impl Predictor {
         if self.ready.as_ref().is_none_or(|(actor, _)| actor.state.starts.len() != rows) {
             self.prepare(rows)?;
         }
-        let (architecture, (actor, runner)) =
-            (&self.policy.model.architecture, self.ready.as_mut().expect("it was just prepared"));
+        let (network, (actor, runner)) =
+            (&self.policy.model.network, self.ready.as_mut().expect("it was just prepared"));
 
         let state = &mut actor.state;
         let is_first = question.frame_stacks.is_empty() && question.memory.is_empty();
@@ -100,18 +96,12 @@ impl Predictor {
         state.context.advance(&latest, &state.starts);
 
         let noise = (!question.deterministic).then_some(&mut self.noise);
-        let mut memory = vec![];
-        if let Some(units) = architecture.memory() {
-            // Any other trunk is the algorithm's own, and does not run.
-            let mut states = packed::from_bytes(question.memory);
-            states.resize(architecture.trunks().len() * 2 * rows * units, 0.0);
-            actor.act(&mut Remembering { runner, states: &states, policy: &self.policy }, noise)?;
-            memory = packed::to_bytes(&runner.network.memory()?[..2 * rows * units]);
-        } else {
-            actor.act(runner, noise)?;
-        }
+        let units = network.lstm_units().unwrap_or(0);
+        actor.memory = swap_axes(&packed::from_bytes(question.memory), 2, units);
+        actor.act(runner, noise)?;
+        let memory = packed::to_bytes(&swap_axes(&actor.memory, rows, units));
         let frame_stacks = match &actor.state.context.frame_stacks {
-            _ if architecture.frames == 1 => vec![],
+            _ if network.frame_stack.frames == 1 => vec![],
             Observations::Floats(values) => packed::to_bytes(values),
             Observations::Bytes(bytes) => bytes.clone(),
         };
@@ -119,10 +109,11 @@ impl Predictor {
     }
 
     fn check(&self, question: &Question, latest: &Observations, rows: usize) -> Result<()> {
-        let (spec, architecture) = (&self.policy.model.spec, &self.policy.model.architecture);
+        let (spec, frames) =
+            (&self.policy.model.spec, self.policy.model.network.frame_stack.frames);
         let row_bytes = spec.observation.size() * spec.observation.element_bytes();
-        let frames = if architecture.frames > 1 { architecture.frames } else { 0 };
-        let memory_bytes = 2 * size_of::<f32>() * architecture.memory().unwrap_or(0);
+        let frames = if frames > 1 { frames } else { 0 };
+        let memory_bytes = size_of::<f32>() * self.policy.model.memory_width(false);
         let fits = |given: &[u8], each: usize| given.is_empty() || given.len() == rows * each;
         let state = (question.frame_stacks.len(), question.memory.len());
         let problem: String = if rows == 0 || question.observations.len() != rows * row_bytes {
@@ -139,28 +130,6 @@ impl Predictor {
             return Ok(());
         };
         Err(Error::input(problem))
-    }
-}
-
-/// An LSTM that goes on from the caller's `states`, rather than from its own.
-struct Remembering<'a> {
-    runner: &'a mut Runner,
-    states: &'a [f32],
-    policy: &'a Policy,
-}
-
-impl Act for Remembering<'_> {
-    fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> Result<()> {
-        let rows = starts.len();
-        let memory = Some(Memory { widths: &[rows], states: self.states });
-        let input =
-            Input { starts, memory, ..Input::new(seen, Rows::Range(0..rows), Pass::Act(0)) };
-        self.policy.model.rule.apply(self.runner.network.forward(input)?, out, out.len() / rows);
-        Ok(())
-    }
-
-    fn network(&mut self) -> &mut dyn Network {
-        self.runner.network()
     }
 }
 

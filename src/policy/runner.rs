@@ -1,52 +1,61 @@
 //! A policy's network on a backend, ready to act.
 
-use super::{Act, ActionRule, Model};
+use super::model::Model;
+use super::normalizer::Normalizer;
+use super::trunk::{MEMORY, OBSERVATION, STARTS};
 use crate::Result;
-use crate::env::Observations;
-use crate::nn::{Columns, Input, Network, Pass, Rows};
+use crate::env::{Observations, Spec};
+use crate::nn::graph::{Goals, Graph, Value};
+use crate::nn::{self, Executor, Feed, Field, Placement, ProgramId};
 
 pub(crate) struct Runner {
-    pub network: Box<dyn Network>,
-    rule: ActionRule,
-    /// Numbers in the distribution of one action.
-    width: usize,
-    max_rows: usize,
+    /// The policy's network is its only one.
+    pub executor: Box<dyn Executor>,
+    program: ProgramId,
+    /// A row of its output is the parameters of an action's distribution, then any value, and then
+    /// the LSTMs' new state.
+    pub parameters: usize,
+    pub gives_values: bool,
+    pub memory: usize,
 }
 
 impl Runner {
-    pub fn new(model: &Model, network: Box<dyn Network>) -> Self {
-        let (width, max_rows) = (model.spec.action.distribution().outputs(), network.max_rows());
-        Self { network, rule: model.rule.clone(), width, max_rows }
+    pub fn new(model: &Model, placement: Placement, gives_values: bool) -> Result<Self> {
+        let (graph, memory) =
+            (Graph::new(model.network.frame_stack.clone()), model.memory_width(gives_values));
+        let call = model.call(
+            &graph,
+            graph.observation(OBSERVATION),
+            graph.input(STARTS, 1),
+            graph.input(MEMORY, memory),
+        );
+        let mut parts = model.rule.parameters(&call);
+        let parameters = parts.iter().map(|part| part.width()).sum();
+        let names: &[&str] =
+            if gives_values { &["value", "memory", "value_memory"] } else { &["memory"] };
+        parts.extend(names.iter().filter_map(|name| call.get(name)));
+        let goals = Goals { output: Some(Value::concat(&parts)), acts: true, ..Goals::default() };
+        let mut executor = nn::open(&[&model.network], placement)?;
+        let program = executor.compile(&graph.program(goals))?;
+        Ok(Self { executor, program, parameters, gives_values, memory })
     }
 
-    /// [`Act::act`], which also shows each pass's outputs and their number of rows to `watch`.
-    #[inline]
-    pub fn act_watched(
+    /// Takes a policy's weights, and its way of reading pixels.
+    pub fn load(
         &mut self,
-        (values, starts): (&Observations, &[bool]),
-        out: &mut [f32],
-        mut watch: impl FnMut(&Columns, usize),
+        weights: &[f32],
+        normalizer: Option<&Normalizer>,
+        spec: &Spec,
     ) -> Result<()> {
-        let mut first = 0;
-        while first < starts.len() {
-            let end = starts.len().min(first.saturating_add(self.max_rows));
-            let (rows, starts) = (Rows::Range(first..end), &starts[first..end]);
-            let outputs =
-                self.network.forward(Input { starts, ..Input::new(values, rows, Pass::Act(0)) })?;
-            self.rule.apply(outputs, &mut out[first * self.width..end * self.width], self.width);
-            watch(outputs, end - first);
-            first = end;
-        }
-        Ok(())
-    }
-}
-
-impl Act for Runner {
-    fn act(&mut self, seen: &Observations, starts: &[bool], out: &mut [f32]) -> Result<()> {
-        self.act_watched((seen, starts), out, |_, _| ())
+        self.executor.set_weights(0, weights)?;
+        normalizer.map_or(Ok(()), |normalizer| normalizer.scale_pixels(spec, &mut *self.executor))
     }
 
-    fn network(&mut self) -> &mut dyn Network {
-        &mut *self.network
+    /// A row for each environment. An LSTM's state is first cleared where `starts`.
+    #[inline]
+    pub fn run(&mut self, seen: &Observations, starts: &[bool], memory: &[f32]) -> Result<&[f32]> {
+        let fields = [seen.into(), Field::Flags(starts), Field::Floats(memory)];
+        self.executor.run(self.program, &Feed::new(&fields, starts.len()))?;
+        self.executor.take_output(self.program)
     }
 }

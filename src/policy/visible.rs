@@ -5,69 +5,69 @@ use std::ops::Range;
 use crate::Result;
 use crate::config::{Config, ModelConfig};
 use crate::env::{Entry, Spec};
-use crate::nn::{Architecture, Operation};
+use crate::nn::graph::op::{Op, needed_for};
+use crate::nn::graph::{FrameStack, Network};
 use crate::terminal::{closest, one_line};
 
 pub(crate) struct Visible {
-    /// Among the architecture's images and numbers.
+    /// Among a frame stack's images and numbers.
     pub images: Vec<usize>,
     pub numbers: Vec<Range<usize>>,
 }
 
 impl Visible {
-    pub fn whole(architecture: &Architecture) -> Self {
-        let numbers = Some(0..architecture.numbers()).filter(|all| !all.is_empty());
+    pub fn whole(frame_stack: &FrameStack) -> Self {
+        let numbers = Some(0..frame_stack.numbers()).filter(|all| !all.is_empty());
         Self {
-            images: (0..architecture.images.len()).collect(),
+            images: (0..frame_stack.images.len()).collect(),
             numbers: numbers.into_iter().collect(),
         }
     }
 
     /// All but `model.critic_only`.
-    pub fn of_policy(architecture: &Architecture, spec: &Spec, model: &ModelConfig) -> Self {
+    pub fn of_policy(frame_stack: &FrameStack, spec: &Spec, model: &ModelConfig) -> Self {
         let hidden = spec.critic_only(model);
         let is_seen = |entry: &Entry| !entry.is_among(&hidden);
         if spec.entries.iter().all(is_seen) {
-            return Self::whole(architecture);
+            return Self::whole(frame_stack);
         }
         let images = spec.entries.iter().filter(|entry| entry.image.is_some()).enumerate();
         let images = images.filter(|(_, entry)| is_seen(entry)).map(|(index, _)| index).collect();
         let mut numbers: Vec<Range<usize>> = vec![];
-        for first in (0..architecture.frames).map(|frame| frame * spec.observation.numbers()) {
-            for (_, own) in
-                spec.placed_entries().filter(|(entry, own)| is_seen(entry) && !own.is_empty())
+        for first in (0..frame_stack.frames).map(|frame| frame * spec.observation.numbers()) {
+            for (_, range) in
+                spec.placed_entries().filter(|(entry, range)| is_seen(entry) && !range.is_empty())
             {
-                match numbers.last_mut().filter(|last| last.end == first + own.start) {
-                    Some(last) => last.end = first + own.end,
-                    None => numbers.push(first + own.start..first + own.end),
+                match numbers.last_mut().filter(|last| last.end == first + range.start) {
+                    Some(last) => last.end = first + range.end,
+                    None => numbers.push(first + range.start..first + range.end),
                 }
             }
         }
         Self { images, numbers }
     }
 
-    /// What the policy's trunk has been built to see.
-    pub fn of_first_trunk(architecture: &Architecture) -> Self {
-        let image_of = |top| match architecture.chain(Some(top))[0].operation {
-            Operation::Convolution { image, .. } => image,
-            _ => unreachable!("only CNNs are joined"),
-        };
-        match architecture.trunks()[0].layers.first().map(|first| &first.operation) {
-            Some(Operation::Convolution { image, .. }) => {
-                Self { images: vec![*image], numbers: vec![] }
+    /// What a policy's actions depend on.
+    pub fn of_head(network @ Network { nodes, .. }: &Network) -> Self {
+        let mut visible = Self { images: vec![], numbers: vec![] };
+        for node in needed_for(nodes, network.output("head")).into_iter().map(|id| &nodes[id]) {
+            let reads_numbers = node.inputs.iter().any(|&input| nodes[input].op == Op::Numbers);
+            match node.op {
+                Op::Pixels(image) => visible.images.push(image),
+                Op::Slice(start) if reads_numbers => {
+                    visible.numbers.push(start..start + node.width())
+                }
+                _ if reads_numbers => visible.numbers.push(0..network.frame_stack.numbers()),
+                _ => {}
             }
-            Some(Operation::Join { tops, numbers }) => Self {
-                images: tops.iter().copied().map(image_of).collect(),
-                numbers: numbers.clone(),
-            },
-            _ => Self { images: vec![], ..Self::whole(architecture) },
         }
+        visible
     }
 
     /// For an entry as [`Spec::placed_entries`] gives it.
-    pub fn has(&self, architecture: &Architecture, entry: &Entry, numbers: &Range<usize>) -> bool {
+    pub fn has(&self, frame_stack: &FrameStack, entry: &Entry, numbers: &Range<usize>) -> bool {
         match entry.image {
-            Some(image) => self.images.iter().any(|&index| architecture.images[index] == image),
+            Some(image) => self.images.iter().any(|&index| frame_stack.images[index] == image),
             None => self.numbers.iter().any(|seen| seen.contains(&numbers.start)),
         }
     }

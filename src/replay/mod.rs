@@ -17,8 +17,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use row::{Arrival, Entry, Layout};
-#[cfg(test)]
-pub(crate) use sample::Stop;
 pub(crate) use sample::{Minibatch, Returns};
 pub(crate) use segment::Segment;
 

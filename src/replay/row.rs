@@ -122,20 +122,56 @@ impl Layout {
         le_floats(&row[REWARD.end..self.mask_at()])
     }
 
+    pub(super) fn read_actions<'a>(
+        &self,
+        rows: impl ExactSizeIterator<Item = &'a [u8]>,
+        to: &mut Vec<f32>,
+    ) {
+        read_floats(rows, REWARD.end..self.mask_at(), to);
+    }
+
     #[inline]
     pub(super) fn mask(&self, row: &[u8]) -> impl Iterator<Item = bool> {
         row[self.mask_at()..self.observation_at()].iter().map(|&byte| byte != 0)
     }
 
-    #[inline]
-    pub(super) fn append_observation(&self, row: &[u8], to: &mut Observations) {
-        let stored = &row[self.observation_at()..];
+    pub(super) fn read_observations<'a>(
+        &self,
+        rows: impl ExactSizeIterator<Item = &'a [u8]>,
+        to: &mut Observations,
+    ) {
+        let at = self.observation_at();
         match to {
-            Observations::Bytes(to) => to.extend_from_slice(stored),
-            Observations::Floats(to) if self.bytes => {
-                to.extend(stored.iter().map(|&x| f32::from(x)))
+            Observations::Floats(to) if !self.bytes => read_floats(rows, at..self.width(), to),
+            Observations::Floats(to) => {
+                to.clear();
+                rows.for_each(|row| to.extend(row[at..].iter().map(|&x| f32::from(x))));
             }
-            Observations::Floats(to) => to.extend(le_floats(stored)),
+            Observations::Bytes(to) => {
+                to.clear();
+                rows.for_each(|row| to.extend_from_slice(&row[at..]));
+            }
+        }
+    }
+}
+
+/// Makes `to` these `bytes` of each row.
+fn read_floats<'a>(
+    rows: impl ExactSizeIterator<Item = &'a [u8]>,
+    bytes: Range<usize>,
+    to: &mut Vec<f32>,
+) {
+    let width = bytes.len() / size_of::<f32>();
+    to.resize(rows.len() * width, 0.0);
+    for (to, row) in to.chunks_exact_mut(width).zip(rows) {
+        let from = row[bytes.clone()].as_chunks().0;
+        // A call to copy a few would cost more than they do.
+        match width {
+            1..=4 => [0, 1, 2, 3]
+                .map(|at| at.min(width - 1))
+                .into_iter()
+                .for_each(|at| to[at] = f32::from_le_bytes(from[at])),
+            _ => to.iter_mut().zip(from).for_each(|(to, from)| *to = f32::from_le_bytes(*from)),
         }
     }
 }

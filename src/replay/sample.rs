@@ -2,90 +2,77 @@
 
 use rand::RngExt;
 
-use super::{Arrival, Layout, Replay, row};
-use crate::env::{ObservationSpace, Observations, each_type};
+use super::{Arrival, Replay, row};
+use crate::env::{ObservationSpace, Observations};
 use crate::math::random::Stream;
-use crate::nn::Columns;
 
 const CACHE_LINE: usize = 64;
 
-/// Samples to learn from. The target of each is `reward + discount value(next_observation)`.
+/// Samples to learn from. Each has [`Returns::ends`] ways to end its return, and the target of one
+/// that ends there is `reward + discount value(next_observation)`.
+#[derive(Clone, Default)]
 pub(crate) struct Minibatch {
     /// Where each is in the buffer.
     pub steps: Vec<u64>,
     /// Frame stacks, raw until their user normalises them.
     pub observations: Observations,
-    pub actions: Columns,
-    /// The discounted sum of up to n.
+    pub actions: Vec<f32>,
+    /// Importance weights, the largest of which is 1.
+    pub weights: Vec<f32>,
+
+    // The rest have an entry for each end of each sample.
+    /// The discounted sum so far.
     pub rewards: Vec<f32>,
     /// The discount over that many steps, or 0 where the episode terminated.
     pub discounts: Vec<f32>,
     pub next_observations: Observations,
     /// What is allowed there, an entry for each choice. Empty without masks.
     pub next_masks: Vec<bool>,
-    /// Importance weights, the largest of which is 1.
-    pub weights: Vec<f32>,
-    /// Where the returns of several steps pass between their two ends, by sample and then by time.
-    pub stops: Vec<Stop>,
-    /// As `next_observations` and `next_masks`, for each of those.
-    pub stop_observations: Observations,
-    pub stop_masks: Vec<bool>,
+    /// Whether the return goes on from there, and then the first number of the action that was taken.
+    pub goes_on: Vec<bool>,
+    pub next_actions: Vec<f32>,
+    /// Room to work in.
+    ends: Vec<End>,
+    frames: Vec<u64>,
 }
 
-/// An observation in the middle of a sample's return.
-pub(crate) struct Stop {
-    pub sample: usize,
-    /// What the sample would have, had its return ended here.
-    pub reward: f32,
-    pub discount: f32,
-    /// The first number of the action that was taken here.
-    pub action: f32,
+#[derive(Clone, Copy)]
+struct End {
+    row: u64,
+    reward: f32,
+    discount: f32,
+    /// If the return goes on.
+    action: Option<f32>,
+}
+
+fn refill<T>(values: &mut Vec<T>, new: impl Iterator<Item = T>) {
+    values.clear();
+    values.extend(new);
 }
 
 impl Minibatch {
     pub fn new(space: ObservationSpace) -> Self {
-        Self {
-            steps: vec![],
-            observations: Observations::zeros(space, 0),
-            actions: Columns::zeros(0, 0),
-            rewards: vec![],
-            discounts: vec![],
-            next_observations: Observations::zeros(space, 0),
-            next_masks: vec![],
-            weights: vec![],
-            stops: vec![],
-            stop_observations: Observations::zeros(space, 0),
-            stop_masks: vec![],
-        }
+        let [observations, next_observations] = [(); 2].map(|()| Observations::zeros(space, 0));
+        Self { observations, next_observations, ..Self::default() }
+    }
+
+    /// A copy whose rewards, discounts and next observations are those of whole returns alone.
+    pub fn with_last_ends(&self) -> Self {
+        let (mut copy, rows) = (self.clone(), self.len().max(1));
+        let (ends, width) = (self.rewards.len() / rows, self.observations.len() / rows);
+        let last = (1..=self.len()).map(|row| row * ends - 1);
+        refill(&mut copy.rewards, last.clone().map(|at| self.rewards[at]));
+        refill(&mut copy.discounts, last.clone().map(|at| self.discounts[at]));
+        copy.next_observations.clear();
+        last.for_each(|at| {
+            copy.next_observations.extend(&self.next_observations, at * width..(at + 1) * width)
+        });
+        copy
     }
 
     #[inline]
     pub fn len(&self) -> usize {
         self.steps.len()
-    }
-
-    /// Makes a sample's return end at this one of the stops.
-    pub fn end_at(&mut self, stop: usize) {
-        fn copy<T: Copy>(
-            (from, stop): (&[T], usize),
-            to: &mut [T],
-            (sample, samples): (usize, usize),
-        ) {
-            let width = to.len() / samples;
-            to[sample * width..][..width].copy_from_slice(&from[stop * width..][..width]);
-        }
-        let Stop { sample, reward, discount, .. } = self.stops[stop];
-        let row = (sample, self.len());
-        (self.rewards[sample], self.discounts[sample]) = (reward, discount);
-        copy((&self.stop_masks, stop), &mut self.next_masks, row);
-        each_type!((from = &self.stop_observations, to = &mut self.next_observations) => copy((from, stop), to, row));
-    }
-
-    /// Given the value of each next observation.
-    pub fn targets(&self, values: impl Iterator<Item = f32>, targets: &mut Vec<f32>) {
-        let all = self.rewards.iter().zip(&self.discounts).zip(values);
-        targets.clear();
-        targets.extend(all.map(|((reward, discount), value)| reward + discount * value));
     }
 }
 
@@ -94,8 +81,9 @@ pub(crate) struct Returns {
     pub n_step: usize,
     pub gamma: f32,
     pub factor: f32,
-    /// Whether to fill in [`Minibatch::stops`].
-    pub with_stops: bool,
+    /// 1 for the whole return alone, or `n_step` for an end after each step. A return that is shorter
+    /// repeats its last end.
+    pub ends: usize,
 }
 
 impl Replay {
@@ -119,7 +107,8 @@ impl Replay {
             match (self.ahead[slot] > 0 && self.has_its_frame_stack(index), &mut self.priorities) {
                 (true, priorities) => {
                     steps.push(index);
-                    weights.push(priorities.as_ref().map_or(1.0, |own| own.get(slot).powf(-beta)));
+                    weights
+                        .push(priorities.as_ref().map_or(1.0, |tree| tree.get(slot).powf(-beta)));
                 }
                 (false, Some(priorities)) => priorities.set(slot, 0.0),
                 (false, None) => {}
@@ -156,16 +145,24 @@ impl Replay {
         self.frame_stack(index).count() == self.shape.context
     }
 
-    #[inline]
-    fn append_frame_stack(&self, index: u64, frames: &mut Vec<u64>, to: &mut Observations) {
-        if self.shape.context == 1 {
-            return self.shape.layout.append_observation(self.row(index), to);
-        }
+    /// Those that end at these `rows`. `frames` is room for all of their rows.
+    fn read_frame_stacks(
+        &self,
+        rows: impl Iterator<Item = u64>,
+        frames: &mut Vec<u64>,
+        to: &mut Observations,
+    ) {
         frames.clear();
-        frames.extend(self.frame_stack(index));
-        for &frame in frames.iter().rev() {
-            self.shape.layout.append_observation(self.row(frame), to);
+        if self.shape.context == 1 {
+            frames.extend(rows);
+        } else {
+            for row in rows {
+                let first = frames.len();
+                frames.extend(self.frame_stack(row));
+                frames[first..].reverse();
+            }
         }
+        self.shape.layout.read_observations(frames.iter().map(|&frame| self.row(frame)), to);
     }
 
     #[inline]
@@ -176,49 +173,47 @@ impl Replay {
 
     /// Fills in the chosen steps. A return stops short at an episode's end, or at its newest step.
     pub fn fill(&self, returns: &Returns, batch: &mut Minibatch) {
-        let layout @ Layout { action, mask, .. } = &self.shape.layout;
-        batch.actions.reshape(*action, batch.len());
-        batch.observations.clear();
-        batch.next_observations.clear();
-        batch.rewards.clear();
-        batch.discounts.clear();
-        batch.next_masks.clear();
-        batch.stops.clear();
-        batch.stop_observations.clear();
-        batch.stop_masks.clear();
+        let layout = &self.shape.layout;
         self.fetch(&batch.steps, returns.n_step);
-
-        let mut frames = vec![];
-        for (sample, &first) in batch.steps.iter().enumerate() {
-            let (mut last, mut sum, mut discount) = (first, 0.0, 1.0);
+        batch.ends.clear();
+        for &first in &batch.steps {
+            let (all, mut end) = (
+                batch.ends.len() + returns.ends,
+                End { row: first, reward: 0.0, discount: 1.0, action: None },
+            );
             for step in 0..returns.n_step {
-                let Some(next) = self.after(last) else { break };
+                let Some(next) = self.after(end.row) else { break };
                 let row = self.row(next);
-                for (column, value) in layout.action(row).enumerate().take_while(|_| step == 0) {
-                    batch.actions.column_mut(column)[sample] = value;
+                if step > 0 && returns.ends > 1 {
+                    batch.ends.push(End { action: layout.action(row).next(), ..end });
                 }
-                if step > 0 && returns.with_stops {
-                    let action = layout.action(row).next().unwrap_or_default();
-                    batch.stops.push(Stop { sample, reward: sum, discount, action });
-                    self.append_frame_stack(last, &mut frames, &mut batch.stop_observations);
-                    batch.stop_masks.extend(layout.mask(self.row(last)));
-                }
-                sum += discount * returns.factor * row::reward(row);
+                end.reward += end.discount * returns.factor * row::reward(row);
                 if row::arrival(row) == Arrival::Terminated {
                     // Its last observation is not kept, and any other serves.
-                    discount = 0.0;
+                    end.discount = 0.0;
                     break;
                 }
-                (last, discount) = (next, discount * returns.gamma);
+                (end.row, end.discount) = (next, end.discount * returns.gamma);
             }
-            batch.rewards.push(sum);
-            batch.discounts.push(discount);
-            self.append_frame_stack(first, &mut frames, &mut batch.observations);
-            self.append_frame_stack(last, &mut frames, &mut batch.next_observations);
-            if *mask > 0 {
-                batch.next_masks.extend(layout.mask(self.row(last)));
-            }
+            batch.ends.resize(all, end);
         }
+
+        let Minibatch { steps, ends, frames, .. } = batch;
+        refill(&mut batch.rewards, ends.iter().map(|end| end.reward));
+        refill(&mut batch.discounts, ends.iter().map(|end| end.discount));
+        refill(&mut batch.goes_on, ends.iter().map(|end| end.action.is_some()));
+        refill(&mut batch.next_actions, ends.iter().map(|end| end.action.unwrap_or_default()));
+        let ends = ends.iter().map(|end| end.row);
+        refill(
+            &mut batch.next_masks,
+            ends.clone().take_while(|_| layout.mask > 0).flat_map(|row| layout.mask(self.row(row))),
+        );
+        layout.read_actions(
+            steps.iter().map(|&step| self.row(self.after(step).expect("it is a step"))),
+            &mut batch.actions,
+        );
+        self.read_frame_stacks(steps.iter().copied(), frames, &mut batch.observations);
+        self.read_frame_stacks(ends, frames, &mut batch.next_observations);
     }
 
     /// Reads from where these steps' rows mostly are, so that the waits for memory overlap. `fill`

@@ -24,7 +24,7 @@ fn add(replay: &mut Replay, env: usize, (arrival, observation, reward): (Arrival
 }
 
 fn filled(replay: &Replay, mut batch: Minibatch, n_step: usize) -> Minibatch {
-    replay.fill(&Returns { n_step, gamma: 0.5, factor: 2.0, with_stops: true }, &mut batch);
+    replay.fill(&Returns { n_step, gamma: 0.5, factor: 2.0, ends: 1 }, &mut batch);
     batch
 }
 
@@ -50,22 +50,34 @@ fn returns_stop_at_an_episodes_end_and_bootstrap_through_truncation() {
     replay.select_all(&mut batch);
     let mut batch = filled(&replay, batch, 2);
     assert_eq!(batch.observations.floats(), [1.0, 5.0, 2.0, 6.0, 3.0, 8.0]);
-    assert_eq!(batch.actions[..6], [-1.0, -8.0, -2.0, -16.0, -4.0, -32.0]);
+    assert_eq!(batch.actions, [-1.0, -8.0, -2.0, -16.0, -4.0, -32.0]);
     assert_eq!(batch.rewards, [4.0, 32.0, 8.0, 32.0, 8.0, 64.0]);
     assert_eq!(batch.discounts, [0.25, 0.25, 0.0, 0.5, 0.0, 0.5]);
     let next = [0, 1, 3, 5]
         .map(|row| (batch.next_observations.floats()[row], batch.next_masks[2 * row + 1]));
     assert_eq!(next, [(3.0, false), (7.0, false), (7.0, false), (10.0, true)]);
 
-    let stops = batch.stops.iter().map(|own| (own.sample, own.reward, own.discount, own.action));
+    // With an end after each step, the first three samples go on after their first.
+    let (rewards, discounts) = (batch.rewards.clone(), batch.discounts.clone());
+    replay.fill(&Returns { n_step: 2, gamma: 0.5, factor: 2.0, ends: 2 }, &mut batch);
+    let end = |at: usize| {
+        (batch.rewards[at], batch.discounts[at], batch.goes_on[at], batch.next_actions[at])
+    };
     assert_eq!(
-        Vec::from_iter(stops),
-        [(0, 2.0, 0.5, -2.0), (1, 16.0, 0.5, -16.0), (2, 4.0, 0.5, -4.0)]
+        [0, 2, 4].map(end),
+        [(2.0, 0.5, true, -2.0), (16.0, 0.5, true, -16.0), (4.0, 0.5, true, -4.0)]
     );
-    assert_eq!(batch.stop_observations.floats(), [2.0, 6.0, 3.0]);
-    batch.end_at(1);
-    assert_eq!((batch.rewards[1], batch.discounts[1]), (16.0, 0.5));
-    assert_eq!((batch.next_observations.floats()[1], batch.next_masks[3]), (6.0, true));
+    assert_eq!(
+        [0, 2, 4].map(|at| (batch.next_observations.floats()[at], batch.next_masks[2 * at + 1])),
+        [(2.0, true), (6.0, true), (3.0, false)]
+    );
+    assert_eq!(
+        (&batch.with_last_ends().rewards, batch.with_last_ends().next_observations.floats()[0]),
+        (&rewards, 3.0)
+    );
+    for at in [1, 3, 5, 6, 7, 8, 9, 10, 11] {
+        assert_eq!(end(at), (rewards[at / 2], discounts[at / 2], false, 0.0));
+    }
 }
 
 /// Environments that take turns unevenly, with each observation's frame stack as an actor has it.
@@ -135,12 +147,12 @@ fn a_restored_buffer_goes_on_alike_and_a_save_shares_all_that_is_old() {
             let rows = &segments[..segments.len() - alpha.map_or(0, |_| 2)];
             let new: usize = rows.iter().filter(is_new).map(|segment| segment.bytes().len()).sum();
             assert!(new <= (256 + 70) * shape.layout.width(), "{new}");
-            assert!(segments[rows.len()..].iter().all(|own| own.bytes().len() <= 4 * 1500));
+            assert!(segments[rows.len()..].iter().all(|segment| segment.bytes().len() <= 4 * 1500));
             earlier = segments.iter().map(|segment| segment.name().clone()).collect();
 
             let mut restored = Replay::restore(shape, position, &segments).unwrap();
             world.go_on(70, &mut [&mut replay, &mut restored]);
-            let [own, theirs] = [&mut replay, &mut restored].map(|replay| {
+            let [original, copy] = [&mut replay, &mut restored].map(|replay| {
                 let batch = drawn(replay, 50, &mut world.random.clone());
                 batch
                     .steps
@@ -149,7 +161,7 @@ fn a_restored_buffer_goes_on_alike_and_a_save_shares_all_that_is_old() {
                     .for_each(|(&step, &error)| replay.set_error(step, error));
                 (batch.steps, batch.rewards, batch.weights, batch.next_observations)
             });
-            assert_eq!(own, theirs);
+            assert_eq!(original, copy);
         }
     }
 }
@@ -190,7 +202,9 @@ fn steps_are_drawn_in_proportion_to_their_priorities_and_weighted_against_them()
 
 #[test]
 fn the_lasting_segments_are_those_that_a_later_save_names_too() {
-    let names = |all: &[Segment]| all.iter().map(|own| own.name().clone()).collect::<Vec<_>>();
+    let names = |segments: &[Segment]| {
+        segments.iter().map(|segment| segment.name().clone()).collect::<Vec<_>>()
+    };
     for (rows, more) in [(100, 10), (900, 50), (900, 400), (2000, 23), (2000, 24), (2000, 5000)] {
         let (mut replay, mut world) = (Replay::new(shape(1000, 2, 1, None)), World::new(2));
         world.go_on(rows, &mut [&mut replay]);
@@ -223,7 +237,7 @@ fn bytes_are_held_once_and_as_bytes() {
     layout.write(&entry(0), &mut rows).unwrap();
     assert_eq!(rows, [0, 0, 0, 0, 2, 0, 0, 0x80, 0x3f, 0, 0, 0, 0x40, 0, 255]);
     let mut read = Observations::Floats(vec![]);
-    layout.append_observation(&rows, &mut read);
+    layout.read_observations([&rows[..]].into_iter(), &mut read);
     assert_eq!(read.floats(), [0.0, 255.0]);
     assert_eq!(layout.write(&entry(1), &mut rows), Err((1, 0.5)));
 }

@@ -20,11 +20,14 @@ pub(crate) struct Check {
     pub steps_per_second: Option<f64>,
 }
 
+/// PPO with each kind of network, and then other algorithms with an MLP.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Family {
     Mlp,
     Cnn,
     Lstm,
+    Sac,
+    Dqn,
 }
 
 /// A kind of network on a backend on a device.
@@ -41,6 +44,8 @@ impl Subject {
             Family::Mlp => "mlp",
             Family::Cnn => "cnn",
             Family::Lstm => "lstm",
+            Family::Sac => "sac",
+            Family::Dqn => "dqn",
         };
         Check {
             device: self.device.to_string(),
@@ -59,9 +64,11 @@ pub(crate) fn run(torch: Option<&TorchSurvey>) -> impl Iterator<Item = Check> {
         let devices = [Device::Cpu].into_iter().chain(torch.gpus().map(|gpu| gpu.device));
         places.extend(devices.map(|device| (Backend::Torch, device)));
     }
-    let subjects = places.into_iter().flat_map(|(backend, device)| {
-        [Family::Mlp, Family::Cnn, Family::Lstm].map(|family| Subject { family, backend, device })
-    });
+    let subjects =
+        places.into_iter().flat_map(|(backend, device)| {
+            [Family::Mlp, Family::Cnn, Family::Lstm, Family::Sac, Family::Dqn]
+                .map(|family| Subject { family, backend, device })
+        });
     subjects.flat_map(|subject| {
         let training = std::iter::once_with(move || training::checks(subject));
         arithmetic::checks(subject).into_iter().chain(training.flatten())

@@ -9,10 +9,13 @@ use crate::run::checkpoint::{Checkpoints, Which};
 use crate::terminal::grouped;
 use crate::{Config, Error, Result, Summary, Trainer};
 
-/// Before the stop, and again after it.
+/// PPO's rounds before the stop, and again after it.
 const ROUNDS: u64 = 2;
-/// CUDA's sums have no fixed order, so there a resumed run may miss the unbroken one by this part
-/// of what the rounds after the stop changed.
+/// The same for the steps of an off-policy algorithm, which learns after the first `WARMUP` of them.
+const STEPS: u64 = 512;
+const WARMUP: u64 = 256;
+/// On a GPU only an MLP is held to the same bits. Another network may miss the unbroken run by this
+/// part of what the rounds after the stop changed.
 const GPU_DRIFT: f64 = 0.5;
 
 /// The weights of one run when it stopped, when it had been resumed, and without the stop.
@@ -37,9 +40,11 @@ pub(super) fn checks(subject: Subject) -> Vec<Check> {
             [&resumed, &stopped].map(|weights| relative_error(weights, &widened(&unbroken)));
         let drift =
             format!("off an unbroken run by {:.1e} of its last rounds' change", missed / moved);
-        match subject.device {
+        match (subject.device, subject.family) {
             _ if resumed == unbroken => Ok("the same bits as an unbroken run".into()),
-            Device::Cuda(_) if missed < GPU_DRIFT * moved => Ok(drift),
+            (Device::Cuda(_), Family::Cnn | Family::Lstm) if missed < GPU_DRIFT * moved => {
+                Ok(drift)
+            }
             _ => Err(drift),
         }
     });
@@ -56,18 +61,25 @@ fn train(Subject { family, backend, device }: Subject) -> Result<Runs> {
         Family::Mlp => "pendulum",
         Family::Cnn => "catch",
         Family::Lstm => "recall",
+        Family::Sac => "pendulum-sac",
+        Family::Dqn => "cartpole-dqn",
     };
     let (_, text) = presets::find(preset).expect("it is built in");
-    let config = Config::from_yaml(text)?.with(&[
-        &format!("backend={}", backend.name()),
-        &format!("devices=[{device}]"),
+    let config = Config::from_yaml(text)?;
+    let mut keys = vec![
+        format!("backend={}", backend.name()),
+        format!("devices=[{device}]"),
         // A falling rate would depend on where the run ends.
-        "ppo.schedule=constant",
-        "eval.episodes=0",
-        "log.curve=false",
-    ])?;
-    let [half, whole] = [ROUNDS, 2 * ROUNDS]
-        .map(|rounds| format!("steps={}", rounds * config.workers.round() as u64));
+        format!("{}.schedule=constant", config.algorithm.name()),
+        "eval.episodes=0".into(),
+        "log.curve=false".into(),
+    ];
+    keys.extend(config.learning().map(|_| format!("replay.warmup={WARMUP}")));
+    keys.extend((family == Family::Dqn).then(|| "dqn.exploration=ladder".into()));
+    let (config, round) = (config.with(&keys)?, config.workers.round() as u64);
+    let half =
+        if config.learning().is_some() { STEPS.next_multiple_of(round) } else { ROUNDS * round };
+    let [half, whole] = [half, 2 * half].map(|steps| format!("steps={steps}"));
     let run = |trainer: Trainer| trainer.runs_dir(runs.path()).quiet(true).signals(false).run();
 
     let first = run(Trainer::new(config.with(&[half])?))?;

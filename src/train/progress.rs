@@ -40,7 +40,7 @@ impl Progress {
             let from =
                 if step > 0 { format!(" from step {}", grouped(step)) } else { String::new() };
             let (workers, parameters) =
-                (&config.workers, grouped(plan.model.architecture.parameters() as u64));
+                (&config.workers, grouped(plan.model.network.parameters() as u64));
             note(format_args!(
                 "run {id}: {}, {} steps{from}",
                 one_line(&config.env.id),

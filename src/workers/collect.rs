@@ -9,7 +9,7 @@ use crate::env::vec_env::{Fault, NewActions, Restored, Stepped, VecEnv, taken};
 use crate::halt::Halt;
 use crate::math::moments::Moments;
 use crate::math::random::{Purpose, Stream, stream};
-use crate::policy::{Act, Actor, Normalizer};
+use crate::policy::{Actor, Normalizer, Runner};
 use crate::rope::Rope;
 use crate::run::checkpoint::stored;
 
@@ -109,7 +109,7 @@ impl Collector {
         self.steps = 0;
         self.actor.set_normalizer(normalizer);
         let (spec, is_new) =
-            (self.batch.spec(), normalizer.is_some_and(|own| own.moments.count == 0));
+            (self.batch.spec(), normalizer.is_some_and(|normalizer| normalizer.moments.count == 0));
         self.reward_range = (step == 0).then_some((f64::INFINITY, f64::NEG_INFINITY));
         self.survey = normalizer.map(|normalizer| Survey::new(spec, normalizer));
         let numbers = spec.observation.numbers();
@@ -119,7 +119,7 @@ impl Collector {
     /// Takes `steps` steps in every environment.
     pub fn collect(
         &mut self,
-        policy: &mut dyn Act,
+        runner: &mut Runner,
         recorder: &mut impl Recorder,
         steps: usize,
     ) -> Result<(), Fault> {
@@ -127,18 +127,17 @@ impl Collector {
         for _ in 0..steps {
             self.halt.check()?;
             let (actor, stepped) = (&mut self.actor, &mut self.stepped);
-            if let Some(own) = &mut self.stand_in {
+            if let Some(stand_in) = &mut self.stand_in {
                 let numbers = actor.state.context.frame_stacks.numbers(space);
-                own.moments.merge(&Moments::of(&numbers, space.numbers()));
-                actor.set_normalizer(Some(own));
+                stand_in.moments.merge(&Moments::of(&numbers, space.numbers()));
+                actor.set_normalizer(Some(stand_in));
             }
-            actor.act(policy, Some(&mut self.noise))?;
+            actor.act(runner, Some(&mut self.noise))?;
             recorder.acted(actor);
             self.batch.step(&actor.clipped, stepped)?;
             recorder.stepped(actor, stepped);
             let were_held = actor.state.held.len();
             actor.observe(stepped)?;
-            actor.rewind(policy)?;
             self.finished.count(&mut self.episodes, stepped);
             let steps = stepped.steps() + actor.state.held.len() - were_held;
             self.steps += steps;

@@ -3,13 +3,14 @@
 use std::sync::LazyLock;
 
 use indicatif::HumanBytes;
+use rustix::process::{Resource, getrlimit};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::Worker;
 use crate::Result;
 use crate::config::{Config, Synchrony};
 use crate::env::{ActionSpace, ObservationSpace, Spec};
-use crate::nn::{TILE, native};
+use crate::nn::native::{self, TILE};
 use crate::policy::Model;
 use crate::terminal::grouped;
 
@@ -36,13 +37,13 @@ pub(super) fn check_early<W: Worker>(
 /// `resident` is how many of the workers live in this process.
 pub(super) fn check<W: Worker>(
     config: &Config,
-    Model { architecture, spec, .. }: &Model,
+    Model { network, spec, .. }: &Model,
     resident: usize,
 ) -> Result<()> {
     let (workers, resident) = (&config.workers, resident as f64);
-    let frame_stack = spec.observation.element_bytes() as f64 * architecture.inputs() as f64;
+    let frame_stack = spec.observation.element_bytes() as f64 * network.frame_stack.width() as f64;
     // An LSTM keeps two states for each of two trunks.
-    let (states, rows) = match architecture.memory() {
+    let (states, rows) = match network.lstm_units() {
         Some(units) => (16.0 * units as f64, W::recurrent_rows(config)),
         None => (0.0, TILE),
     };
@@ -56,8 +57,8 @@ pub(super) fn check<W: Worker>(
         slack * workers.rollout as f64 * sample + 8.0 * frame_stack + ENVIRONMENT_BYTES;
     let rollout = resident * (workers.envs * spec.agents) as f64 * each_environment;
     let model = resident
-        * (4.0 * PARAMETER_COPIES * architecture.parameters() as f64
-            + rows as f64 * native::workspace_bytes(architecture));
+        * (4.0 * PARAMETER_COPIES * network.parameters() as f64
+            + rows as f64 * native::workspace_bytes(network));
 
     let Some(limit) = limit().filter(|&limit| model + rollout > limit as f64) else {
         return Ok(());
@@ -92,15 +93,11 @@ pub(super) fn check<W: Worker>(
 
 /// The least of the machine's memory, a container's or a cluster job's share of it, and `ulimit -v`.
 pub(crate) fn limit() -> Option<u64> {
-    let mut address_space = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: these only report numbers, one of them into a valid `rlimit`.
-    let (pages, page) = unsafe {
-        libc::getrlimit(libc::RLIMIT_AS, &mut address_space);
-        (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE))
-    };
-    let machine = u64::try_from(pages).ok()?.checked_mul(u64::try_from(page).ok()?)?;
+    // SAFETY: it only reports a number.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    let machine = u64::try_from(pages).ok()?.checked_mul(rustix::param::page_size() as u64)?;
     static CGROUP: LazyLock<Option<u64>> = LazyLock::new(cgroup_limit);
-    CGROUP.into_iter().chain([machine, address_space.rlim_cur]).min()
+    CGROUP.into_iter().chain([machine]).chain(getrlimit(Resource::As).current).min()
 }
 
 fn cgroup_limit() -> Option<u64> {

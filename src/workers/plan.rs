@@ -73,10 +73,9 @@ impl Plan {
         self.config.workers.round() * self.model.spec.agents
     }
 
-    /// For a network that acts for one worker's batch.
     pub fn placement(&self, device: Device) -> Placement {
         let precision = self.config.model.precision;
-        Placement { precision, ..Placement::new(self.backend, device, self.rows()) }
+        Placement { precision, ..Placement::new(self.backend, device) }
     }
 
     /// What is set, but will not be as its user thinks.
@@ -86,7 +85,7 @@ impl Plan {
             all.push(format!("`model.precision` is bf16, but {why}; this run computes in f32"));
         }
         let (cnn, usual) = (&model.cnn, CnnConfig::default());
-        if !cnn.is_usual() && self.model.architecture.images.is_empty() {
+        if !cnn.is_usual() && self.model.network.frame_stack.images.is_empty() {
             all.push(format!(
                 "`model.cnn` has no effect: the observation is no Box of uint8, from 0 to 255 and at least \
                  {} pixels a side, and `model.images` names none",

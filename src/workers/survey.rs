@@ -131,7 +131,7 @@ mod tests {
             survey.add(&Stepped { observations, ..Stepped::new(&spec, 2, 0) });
             let moments = survey.finish();
             assert_eq!(moments, Moments { count: 2, mean: vec![3.0, 7.0], m2: vec![10.0, 0.0] });
-            let readings = normalizer.after(&moments).readings(&spec).unwrap();
+            let readings = normalizer.after(&moments).pixel_scales(&spec).unwrap();
             assert_eq!(
                 readings[0].channels,
                 [(3.0, (0.25 / 5f64.sqrt()) as f32), (7.0, 1.0 / 256.0)]

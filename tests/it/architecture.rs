@@ -93,3 +93,28 @@ fn the_core_names_no_algorithm() {
         }
     }
 }
+
+#[test]
+fn the_files_of_an_algorithm_or_a_backend_import_each_other_in_no_circle() {
+    for folder in
+        ["algorithm/ppo", "algorithm/off_policy", "nn", "nn/graph", "nn/native", "nn/torch"]
+    {
+        let folder = repository("src").join(folder);
+        let files = sources(&folder)
+            .into_iter()
+            .filter(|(path, _)| path.parent() == Some(&folder) && !path.ends_with("mod.rs"));
+        let named = |(path, text): (PathBuf, String)| {
+            let siblings = imports(&text.replace("crate::", "").replace("super::", "crate::"));
+            (path.file_stem().unwrap().to_string_lossy().into_owned(), siblings)
+        };
+        let mut left = Vec::from_iter(files.map(named));
+        assert!(left.iter().any(|(_, siblings)| !siblings.is_empty()));
+        let is_free = |left: &[(String, Vec<String>)], siblings: &[String]| {
+            !left.iter().any(|(name, _)| siblings.contains(name))
+        };
+        while let Some(free) = left.iter().position(|(_, siblings)| is_free(&left, siblings)) {
+            left.remove(free);
+        }
+        assert!(left.is_empty(), "{}: {left:?}", folder.display());
+    }
+}

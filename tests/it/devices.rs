@@ -42,6 +42,11 @@ fn the_check_passes_and_leaves_nothing_behind() {
             assert!(passed.contains(&format!("cpu {subject} {what}")), "{passed:?}");
         }
     }
+    for backend in ["native"].into_iter().chain(cfg!(feature = "torch").then_some("torch")) {
+        for what in ["sac train", "sac resume", "dqn train", "dqn resume"] {
+            assert!(passed.contains(&format!("cpu {backend} {what}")), "{passed:?}");
+        }
+    }
     assert_eq!(std::fs::read_dir(sandbox.path("")).unwrap().count(), 1);
 }
 

@@ -5,6 +5,7 @@ mod agents;
 mod architecture;
 mod as_written;
 mod batched;
+mod bits;
 mod by_default;
 mod config;
 mod curriculum;

@@ -239,3 +239,20 @@ fn a_stored_run_pools_with_a_new_seed_though_keys_have_been_added_since() {
         (1, &serde_json::json!(["discrete", "new"]))
     );
 }
+
+#[test]
+fn checkpoints_of_format_2_play_as_they_did_and_resume() {
+    for name in ["cnn", "lstm", "sac"] {
+        let (sandbox, stored) = (Sandbox::new(), repository("tests/fixtures/checkpoint-format-2"));
+        copy(&stored.join(name), &sandbox, &format!("runs/{name}"));
+        let events = sandbox.json(&["logs", "show", name])["events"].take();
+        let logged =
+            events.as_array().unwrap().iter().find(|event| event["event"] == "eval").unwrap();
+        assert_close(
+            &sandbox.json(&["eval", name, "--episodes=10"])["return_mean"],
+            &logged["return_mean"],
+        );
+        let said = stderr(&sandbox.exits(0, &["train", "--resume", name, "steps=512"]));
+        assert!(said.contains("from step 256") && !said.contains("warning"), "{said}");
+    }
+}

@@ -362,7 +362,7 @@ fn a_run_of_format_1_evaluates_and_resumes() {
     assert!(stderr(&output).contains("from step 8,192") && !stderr(&output).contains("warning"));
 
     let reseal = "import hashlib, re; path = 'runs/old/checkpoints/000009216.safetensors'\n\
-        data = open(path, 'rb').read().replace(b'\"format\":\"1\"', b'\"format\":\"2\"')\n\
+        data = open(path, 'rb').read().replace(b'\"format\":\"2\"', b'\"format\":\"3\"')\n\
         data = re.sub(rb'(?<=\"sha256\":\")\\w{64}', b'0' * 64, data)\n\
         open(path, 'wb').write(data.replace(b'0' * 64, hashlib.sha256(data).hexdigest().encode()))";
     sandbox.python(&["-c", reseal]);

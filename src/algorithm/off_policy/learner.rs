@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::messages::{Report, Shared};
-use super::networks::Networks;
-use super::{Rule, Update, if_diverged, learning, method, stored};
+use super::method::{if_diverged, learning};
+use super::stored::{self, Weights};
+use super::updater::Updater;
 use crate::algorithm::metrics::{Metric, Metrics};
 use crate::algorithm::post_mortem::PostMortem;
 use crate::config::Config;
 use crate::math::random::{Purpose, Stream, stream};
-use crate::nn::{Adam, Placement};
-use crate::policy::normalizer::Frozen;
+use crate::nn::{Adam, Backend, Placement};
 use crate::policy::{Normalizer, Policy, all_finite};
-use crate::replay::{Minibatch, Replay, Returns, Segment, Shape};
+use crate::replay::{Replay, Segment, Shape};
 use crate::terminal::grouped;
 use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{Failure, Plan};
@@ -27,22 +27,26 @@ const RETURN_DEVIATION: f32 = 10.0;
 const LEEWAY: f32 = 2.0;
 /// The usual error follows about this many updates.
 const REMEMBERED_UPDATES: f32 = 100.0;
+/// Reading from a device waits for it, so torch's results are read after up to so many updates.
+const MOST_UNREAD: usize = 64;
 
 pub(super) struct Learner {
     plan: Arc<Plan>,
     pub step: u64,
     pub counts: stored::Counts,
-    pub networks: Networks,
+    pub updater: Updater,
     pub replay: Replay,
-    rule: Box<dyn Rule>,
     normalizer: Option<Normalizer>,
-    /// What [`Networks::standardise`] has made of it, until new steps change it.
-    frozen: Option<Option<Frozen>>,
+    /// Whether the updater has yet to be given it.
+    normalizer_is_new: bool,
     pub returns: DiscountedReturns,
     random: Stream,
-    batch: Minibatch,
-    errors: Vec<f32>,
-    report: Vec<(&'static str, f32)>,
+    /// The place in the buffer and the weight of each sample whose TD error has not been read.
+    unread: Vec<(u64, f32)>,
+    /// Those that were read last.
+    td_errors: Vec<f32>,
+    /// Of the updates whose results have been read.
+    pub metrics: Metrics,
 }
 
 /// What rewards are multiplied by.
@@ -51,80 +55,74 @@ pub(super) fn reward_factor(config: &Config, returns: &DiscountedReturns) -> f32
     factor / config.model.value_scale as f32
 }
 
-/// Makes the chosen steps of `batch` what the networks see.
-pub(super) fn fill(
-    replay: &Replay,
-    config: &Config,
-    (normalizer, factor): (Option<&Frozen>, f32),
-    batch: &mut Minibatch,
-) {
-    let (n_step, gamma) = (config.replay.n_step, learning(config).gamma as f32);
-    replay.fill(&Returns { n_step, gamma, factor, with_stops: method(config).needs_stops }, batch);
-    if let Some(normalizer) = normalizer {
-        let Minibatch { observations, next_observations, stop_observations, .. } = batch;
-        for all in [observations, next_observations, stop_observations] {
-            normalizer.apply(all, 0);
-        }
-    }
-}
-
 impl Learner {
     pub fn new(plan: Arc<Plan>, shape: Shape) -> Result<Self> {
         let Plan { config, model, .. } = &*plan;
         let device = config.parsed_devices()?[0];
         plan.prepare(&[device])?;
-        let placement = Placement { envs: 1, ..plan.placement(device) };
         Ok(Self {
             step: 0,
             counts: stored::Counts::default(),
-            networks: Networks::new(config, model, placement, true)?,
+            updater: Updater::new(
+                config,
+                model,
+                Placement { is_sharded: true, ..plan.placement(device) },
+            )?,
             replay: Replay::new(shape),
-            rule: (method(config).rule)(config, model)?,
             normalizer: Normalizer::of(config, &model.spec),
-            frozen: None,
+            normalizer_is_new: true,
             returns: DiscountedReturns::default(),
             random: stream(config.seed, 0, Purpose::Replay),
-            batch: Minibatch::new(model.spec.observation),
-            errors: vec![],
-            report: vec![],
+            unread: vec![],
+            td_errors: vec![],
+            metrics: Metrics::default(),
             plan,
         })
     }
 
     pub fn policy(&mut self) -> Result<Policy> {
-        let (weights, normalizer) =
-            (self.networks.policy.first().weights()?, self.normalizer.clone());
+        let (weights, normalizer) = (self.updater.executor.weights(0)?, self.normalizer.clone());
         Ok(Policy { model: self.plan.model.clone(), weights, normalizer })
     }
 
-    pub fn shared(&mut self) -> Result<Arc<Shared>> {
-        let Policy { weights, normalizer, .. } = self.policy()?;
-        let judges =
-            self.plan.config.replay.prioritized.then(|| self.networks.judges()).transpose()?;
-        let (step, returns, leeway) = (self.step, self.returns.clone(), self.leeway());
-        Ok(Arc::new(Shared { step, weights, normalizer, returns, leeway, judges }))
+    pub fn shared(&mut self) -> Result<Arc<Shared>, Failure> {
+        self.read_results()?;
+        let (Policy { weights, normalizer, .. }, updater) = (self.policy()?, &mut self.updater);
+        let others = || {
+            updater.networks.learnt()[1..]
+                .iter()
+                .map(|&index| updater.executor.weights(index).map(Weights))
+                .collect::<Result<_>>()
+        };
+        let other_networks = self.plan.config.replay.prioritized.then(others).transpose()?;
+        let (step, returns, leeway) =
+            (self.step, self.returns.clone(), LEEWAY * self.counts.usual_error);
+        Ok(Arc::new(Shared { step, weights, normalizer, returns, leeway, other_networks }))
     }
 
     pub fn append(&mut self, worker: usize, report: &Report) {
-        let mut errors = report.errors.iter().copied();
+        let mut errors = report.td_errors.iter().copied();
         for (env, rows) in report.rows.iter().enumerate() {
             self.replay.append(worker * report.rows.len() + env, rows, &mut errors);
         }
     }
 
     /// Takes in a worker's steps. Those past the warm-up earn updates.
-    pub fn take(&mut self, worker: usize, report: &Report) {
+    pub fn take(&mut self, worker: usize, report: &Report) -> Result<(), Failure> {
+        // New steps could take the places of those that wait for their priorities.
+        self.read_results()?;
         self.append(worker, report);
         if let Some((normalizer, new)) = self.normalizer.as_mut().zip(report.observations.as_ref())
         {
             normalizer.moments.merge(new);
-            self.frozen = None;
+            self.normalizer_is_new = true;
         }
         report.returns.iter().for_each(|new| self.returns.merge(new));
         let config = &self.plan.config;
         self.step += report.steps;
         let warm = (self.step - self.counts.filled_from).saturating_sub(config.replay.warmup);
         self.counts.owed += warm.min(report.samples) as f64 * learning(config).updates_per_step;
+        Ok(())
     }
 
     pub fn owes_an_update(&self) -> bool {
@@ -133,67 +131,79 @@ impl Learner {
 
     /// The learning rate, which follows the step that the latest round began at.
     pub fn lr(&self) -> f64 {
-        let (config, own) = (&self.plan.config, learning(&self.plan.config));
-        config.scheduled(own.lr, own.schedule, self.step.saturating_sub(self.plan.round() as u64))
+        let (config, learning) = (&self.plan.config, learning(&self.plan.config));
+        config.scheduled(
+            learning.lr,
+            learning.schedule,
+            self.step.saturating_sub(self.plan.round() as u64),
+        )
     }
 
-    /// For [`Rule::correct`].
-    fn leeway(&self) -> f32 {
-        LEEWAY * self.counts.usual_error
-    }
-
-    /// Draws a batch, learns from it, and gives its steps their new priorities.
-    pub fn update(&mut self, metrics: &mut Metrics) -> Result<(), Failure> {
+    /// Samples a batch, and learns from it.
+    pub fn update(&mut self) -> Result<(), Failure> {
         self.plan.halt.check()?;
-        let (factor, lr) = (reward_factor(&self.plan.config, &self.returns), self.lr() as f32);
-        let leeway = self.leeway();
-        let Self { plan, counts, replay, batch, random, errors, report, frozen, .. } = self;
-        let config = &plan.config;
-        let frozen = match frozen {
-            Some(frozen) => frozen,
-            none => none.insert(self.networks.standardise(self.normalizer.as_ref(), &plan.model)?),
-        };
-        self.networks.catch_up_during(|| {
-            replay.sample(learning(config).batch, config.replay.beta as f32, random, batch);
-            fill(replay, config, (frozen.as_ref(), factor), batch);
-        })?;
-        self.rule.correct(&mut self.networks, batch, leeway, random)?;
-
+        let adam = Adam { lr: self.lr() as f32, epsilon: ADAM_EPSILON, max_grad_norm: None };
+        let Self { plan, counts, updater, replay, random, unread, .. } = self;
+        let (config, samples) = (&plan.config, learning(&plan.config).batch);
+        if std::mem::take(&mut self.normalizer_is_new) {
+            updater.set_normalizer(self.normalizer.as_ref(), &plan.model)?;
+        }
+        replay.sample(samples, config.replay.beta as f32, random, &mut updater.batch);
+        updater.load(
+            replay,
+            LEEWAY * counts.usual_error,
+            reward_factor(config, &self.returns),
+            random,
+        )?;
         (counts.updates, counts.owed) = (counts.updates + 1, counts.owed - 1.0);
-        report.clear();
-        let (number, adam) =
-            (counts.updates, Adam { lr, epsilon: ADAM_EPSILON, max_grad_norm: None });
-        let mut update = Update { number, adam, reward_factor: factor, random, errors, report };
-        self.rule.update(&mut self.networks, batch, &mut update)?;
-        if let Some((name, value)) = self.report.iter().find(|(_, value)| !value.is_finite()) {
+        updater.update(counts.updates, &adam)?;
+        unread
+            .extend(updater.batch.steps.iter().copied().zip(updater.batch.weights.iter().copied()));
+        if plan.backend == Backend::Native || unread.len() >= MOST_UNREAD * samples {
+            self.read_results()?;
+        }
+        Ok(())
+    }
+
+    /// Adds the last updates to the metrics, and gives their steps new priorities.
+    pub fn read_results(&mut self) -> Result<(), Failure> {
+        if self.unread.is_empty() {
+            return Ok(());
+        }
+        let mut flaw = None;
+        let td_errors = self.updater.take_results(|name, sum, count| {
+            flaw = flaw.or((!sum.is_finite()).then_some((name, sum)));
+            self.metrics.add(name, Metric::Mean { sum, count });
+        })?;
+        td_errors.clone_into(&mut self.td_errors);
+        if let Some((name, value)) = flaw {
             return Err(self.diverged(&format!("{name} is {value}")));
         }
-        for &(name, value) in &self.report {
-            metrics.add(name, Metric::Mean { sum: value.into(), count: 1 });
+        let (rows, usual) = (self.updater.batch.len(), &mut self.counts.usual_error);
+        for (samples, errors) in self.unread.chunks(rows).zip(self.td_errors.chunks(rows)) {
+            let (mut sum, mut weights) = (0.0, 0.0);
+            for (&(step, weight), &error) in samples.iter().zip(errors) {
+                (sum, weights) = (sum + weight * error, weights + weight);
+                self.replay.set_error(step, error);
+            }
+            *usual += (sum / weights - *usual) / REMEMBERED_UPDATES;
         }
-        let (weights, usual) = (&self.batch.weights, &mut self.counts.usual_error);
-        let sum: f32 = weights.iter().zip(&self.errors).map(|(weight, error)| weight * error).sum();
-        *usual += (sum / weights.iter().sum::<f32>() - *usual) / REMEMBERED_UPDATES;
-        for (&step, &error) in self.batch.steps.iter().zip(&self.errors) {
-            self.replay.set_error(step, error);
-        }
+        self.unread.clear();
         Ok(())
     }
 
     /// With the last batch that it learnt from.
     fn diverged(&self, what: &str) -> Failure {
-        let (batch, rows, mut file) = (&self.batch, self.batch.len(), PostMortem::default());
+        let (batch, mut file) = (self.updater.batch.with_last_ends(), PostMortem::default());
+        let rows = batch.len();
         file.observations("observations", rows, &batch.observations);
         file.observations("next_observations", rows, &batch.next_observations);
-        let size = self.plan.model.spec.action.distribution().width();
-        let actions: Vec<f32> =
-            (0..rows * size).map(|at| batch.actions.column(at % size)[at / size]).collect();
         for (name, values) in [
-            ("actions", &actions),
+            ("actions", &batch.actions[..]),
             ("rewards", &batch.rewards),
             ("discounts", &batch.discounts),
             ("weights", &batch.weights),
-            ("errors", &self.errors),
+            ("errors", &self.td_errors[self.td_errors.len().saturating_sub(rows)..]),
         ] {
             file.floats(name, rows, values);
         }
@@ -204,12 +214,15 @@ impl Learner {
 
     /// Everything but the policy, unless something is no longer finite.
     pub fn save(&mut self) -> Result<(stored::Learner, Arc<[Segment]>), Failure> {
-        let (networks, finite) = self.networks.save()?;
-        if !finite || !all_finite(&self.networks.policy.first().weights()?) {
+        let networks = self.updater.save()?;
+        if !networks.values().all(stored::Network::is_finite)
+            || !all_finite(&self.updater.executor.weights(0)?)
+        {
             return Err(self.diverged("a weight or a gradient is NaN or infinite"));
         }
         let (replay, segments) = self.replay.save();
-        let (counts, random) = (self.counts, (&self.random).into());
+        let (networks, counts, random) =
+            (stored::Networks::Named(networks), self.counts, (&self.random).into());
         let (returns, largest_return) = (self.returns.moments.clone().into(), self.returns.largest);
         Ok((
             stored::Learner { networks, replay, counts, returns, largest_return, random },
@@ -226,9 +239,12 @@ impl Learner {
         segments: &[Segment],
     ) -> Result<Option<String>> {
         (self.returns, self.random) = (saved.returns(), (&saved.random).into());
-        self.networks.restore(&policy.weights, saved.networks)?;
+        self.updater.restore(&policy.weights, saved.networks.named(), false)?;
         (self.step, self.counts) = (step, saved.counts);
-        (self.normalizer, self.frozen) = (policy.normalizer.clone(), None);
+        (self.normalizer, self.normalizer_is_new) = (policy.normalizer.clone(), true);
+        // What a broken round has left is dropped.
+        self.updater.take_results(|_, _, _| ())?;
+        (self.unread, self.metrics) = Default::default();
         let (shape, config) = (self.replay.shape(), &self.plan.config.replay);
         self.replay = Replay::new(shape);
         if !segments.is_empty() {

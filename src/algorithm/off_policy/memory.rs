@@ -2,10 +2,9 @@
 
 use indicatif::HumanBytes;
 
-use super::{critics, learning, method};
+use super::method::{Named, Networks, ends, learning, method};
 use crate::Result;
-use crate::nn::TILE;
-use crate::nn::native::workspace_bytes;
+use crate::nn::native::{TILE, workspace_bytes};
 use crate::replay::{MAX_CAPACITY, Shape};
 use crate::terminal::grouped;
 use crate::workers::Plan;
@@ -13,21 +12,19 @@ use crate::workers::memory::{PARAMETER_COPIES, limit};
 
 /// The rest is for the environments, the segments that wait to be saved, and the system.
 const USABLE: f64 = 0.9;
-/// Copies of a batch's frame stacks: two as drawn, and those on their way into the networks.
-const FRAME_STACK_COPIES: f64 = 6.0;
 
 pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<()> {
-    let (critic, critics) = (critics::architecture(config, &model.spec), method(config).critics);
-    let networks = [(&model.architecture, 2), (&critic, critics)].map(|(layers, count)| {
-        count as f64
-            * (4.0 * PARAMETER_COPIES * layers.parameters() as f64
-                + 2.0 * TILE as f64 * workspace_bytes(layers))
-    });
-    let networks = networks[0] + networks[1];
-    let batch = model.spec.observation.element_bytes() as f64
-        * FRAME_STACK_COPIES
-        * model.architecture.inputs() as f64
-        * learning(config).batch as f64;
+    let bytes = |Named { network, .. }: &Named| {
+        4.0 * PARAMETER_COPIES * network.parameters() as f64
+            + 2.0 * TILE as f64 * workspace_bytes(network)
+    };
+    let networks: f64 =
+        Networks::of(config, model).0.iter().filter(|named| !named.is_target).map(bytes).sum();
+    // A sample's first frame stack and one for each step, with as many again on their way to a device.
+    let frame_stacks = 2 * (1 + ends(config));
+    let batch = (model.spec.observation.element_bytes() * frame_stacks * learning(config).batch)
+        as f64
+        * model.network.frame_stack.width() as f64;
     let limit = limit().unwrap_or(u64::MAX);
     let room = USABLE * limit as f64 - networks - batch;
     let fitting = ((room / shape.bytes_per_row() as f64) as u64).min(MAX_CAPACITY);
@@ -44,7 +41,7 @@ pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<
     if fitting < config.observations_in_a_round() {
         let batch_key = format!("{}.batch", config.algorithm.name());
         let keys = ["model.critic.hidden", "model.hidden", &batch_key, "workers.rollout"];
-        let keys = &keys[usize::from(critics == 0)..];
+        let keys = &keys[usize::from(!method(config).continuous)..];
         let least =
             networks + batch + (config.observations_in_a_round() * shape.bytes_per_row()) as f64;
         let problem = format!("the learner cannot fit in memory: {}", needs(least));

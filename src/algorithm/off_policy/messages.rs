@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::stored::Judges;
+use super::stored::Weights;
 use crate::env::vec_env::NewActions;
 use crate::math::moments::Moments;
 use crate::math::packed;
@@ -33,8 +33,8 @@ pub(super) struct Shared {
     pub normalizer: Option<Normalizer>,
     pub returns: DiscountedReturns,
     pub leeway: f32,
-    /// Only where steps need a first priority.
-    pub judges: Option<Judges>,
+    /// Where steps need a first priority: every network that is learnt, but the policy's.
+    pub other_networks: Option<Vec<Weights>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,9 +51,9 @@ pub(super) struct Report {
     pub samples: u64,
     /// For each agent of each environment, its rows for the buffer.
     pub rows: Vec<ByteBuf>,
-    /// With priorities, the error of each step in them, in their order.
+    /// With priorities, the TD error of each step in them, in their order.
     #[serde(with = "packed")]
-    pub errors: Vec<f32>,
+    pub td_errors: Vec<f32>,
     pub state: Option<(Collector, Vec<NewActions>)>,
     /// Of its raw observations and its discounted returns, where those are normalised.
     pub observations: Option<Moments>,

@@ -1,29 +1,29 @@
 //! The policies that these algorithms learn, and the environments that those can act in.
 
+use super::method::method;
 use crate::Result;
 use crate::config::{Config, ModelConfig};
 use crate::env::{ActionSpace, Spec};
-use crate::nn::architecture::Init;
-use crate::nn::{Architecture, Layer, Operation};
-use crate::policy::{ActionRule, Deviation, Model, Visible, add_trunk, squash};
+use crate::nn::graph::{Graph, Init, Network, Value};
+use crate::policy::{ActionRule, Deviation, Model, Trunk, Visible, new_graph, squash};
 
 /// Adam's steps have the same size whatever the weights', so small ones learn in fewer updates. They
 /// start as small as PyTorch's, and smaller still where a norm restores the signal.
-pub(super) fn trunk(
-    layers: &mut Architecture,
+pub(super) fn trunk<'g>(
+    graph: &'g Graph,
     name: &str,
     model: &ModelConfig,
     visible: Visible,
-) -> Option<usize> {
-    let gain = if model.layer_norm { 0.3 } else { 0.58 };
-    let top = add_trunk(layers, name, model, visible, gain);
+    action: Option<Value<'g>>,
+) -> Value<'g> {
+    let (gain, first) = (if model.layer_norm { 0.3 } else { 0.58 }, graph.tensors.borrow().len());
+    let starts_dense = visible.images.is_empty();
+    let features = Trunk { name, model, visible, gain }.build(graph, action);
     // Without a bias, ReLU and a norm would give the same for any multiple of an input.
-    if let Some(Layer { operation: Operation::Dense { .. }, tensors, .. }) =
-        layers.layers.iter_mut().find(|layer| !layer.tensors.is_empty())
-    {
-        tensors[1].init = Init::Orthogonal(gain);
+    if let Some(bias) = graph.tensors.borrow_mut().get_mut(first + 1).filter(|_| starts_dense) {
+        bias.init = Init::Orthogonal(gain);
     }
-    top
+    features
 }
 
 /// One trunk, with `heads` of these names and widths.
@@ -33,15 +33,19 @@ pub(super) fn model(
     heads: &[(&str, usize)],
     deviation: Deviation,
 ) -> Model {
-    let mut architecture = Architecture::new(spec, config.env.context);
-    let visible = Visible::of_policy(&architecture, spec, &config.model);
-    let top = trunk(&mut architecture, "policy", &config.model, visible);
-    for (index, &(name, width)) in heads.iter().enumerate() {
-        let head = Operation::Head { width, shared: index > 0 };
-        architecture.push(&format!("policy.{name}"), top, head, 0.01);
-    }
+    let graph = new_graph(config, spec);
+    let features = trunk(
+        &graph,
+        "policy",
+        &config.model,
+        Visible::of_policy(&graph.frame_stack, spec, &config.model),
+        None,
+    );
+    let heads = heads
+        .iter()
+        .map(|&(name, width)| (name, features.linear(&format!("policy.{name}"), width, 0.01)));
     let rule = ActionRule { squash: squash(&spec.action, true), deviation, units: vec![] };
-    Model { architecture, spec: spec.clone(), rule }
+    Model { network: Network::new(&graph, &Vec::from_iter(heads)), spec: spec.clone(), rule }
 }
 
 /// Refuses spaces that the algorithm does not fit, and names those that do.
@@ -55,7 +59,7 @@ pub(super) fn admit(config: &Config, spec: &Spec) -> Result<()> {
         }
         _ => ("several choices in each action", None, "ppo"),
     };
-    let (wanted, name) = (super::method(config).continuous, config.algorithm.name());
+    let (wanted, name) = (method(config).continuous, config.algorithm.name());
     if continuous == Some(wanted) {
         return Ok(());
     }

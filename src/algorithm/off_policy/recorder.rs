@@ -69,7 +69,7 @@ impl Steps {
             for frame in first..context.length {
                 let arrival = if frame == first { Arrival::Start } else { Arrival::Frame };
                 let (mask, observation) = (
-                    own(masks, env, starts.len()),
+                    row_of(masks, env, starts.len()),
                     (&context.frame_stacks, env * context.length + frame),
                 );
                 self.write(env, &Entry { arrival, reward: 0.0, action: &[], mask, observation });
@@ -99,7 +99,7 @@ impl Steps {
 }
 
 /// Row `env` of `envs`.
-fn own<T>(all: &[T], env: usize, envs: usize) -> &[T] {
+fn row_of<T>(all: &[T], env: usize, envs: usize) -> &[T] {
     let width = all.len() / envs;
     &all[env * width..][..width]
 }
@@ -116,13 +116,13 @@ impl Recorder for Steps {
             *action = if *radius > 0.0 { (*action - centre) / radius } else { 0.0 };
         }
         for (env, &outcome) in stepped.outcomes.iter().enumerate() {
-            let (reward, action) = (stepped.rewards[env] as f32, own(&actions, env, envs));
+            let (reward, action) = (stepped.rewards[env] as f32, row_of(&actions, env, envs));
             let (mask, observation) =
-                (own(&stepped.masks, env, envs), (&stepped.observations, env));
+                (row_of(&stepped.masks, env, envs), (&stepped.observations, env));
             let mut entry = Entry { arrival: outcome.into(), reward, action, mask, observation };
             if outcome != Outcome::Running {
                 let (mask, observation) =
-                    (own(&stepped.final_masks, env, envs), (&stepped.finals, env));
+                    (row_of(&stepped.final_masks, env, envs), (&stepped.finals, env));
                 if !stepped.is_idle(env) {
                     self.write(env, &Entry { mask, observation, ..entry });
                 }

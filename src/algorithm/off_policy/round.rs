@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use super::OffPolicy;
 use super::messages::{Command, Reply, Report};
-use super::{OffPolicy, learning, rates};
+use super::method::{exploration_rates, learning};
 use crate::algorithm::metrics::{Metric, Metrics, Span};
 use crate::config::{Config, Synchrony};
 use crate::workers::Setback;
@@ -45,8 +46,10 @@ impl OffPolicy {
             Synchrony::Lockstep => self.in_turns(end, &mut record)?,
             Synchrony::Async => self.at_once(config, end, &mut record)?,
         }
-        let (learner, mut metrics) = (&self.learner, record.metrics);
-        for rate in rates(config, learner.step, 0) {
+        let (learner, mut metrics) = (&mut self.learner, record.metrics);
+        learner.read_results()?;
+        metrics.merge(std::mem::take(&mut learner.metrics));
+        for rate in exploration_rates(config, learner.step, 0) {
             metrics.add("exploration", Metric::Mean { sum: rate, count: 1 });
         }
         metrics.add("lr", Metric::Latest(learner.lr()));
@@ -68,8 +71,9 @@ impl OffPolicy {
             }
             let began = Instant::now();
             while self.learner.owes_an_update() {
-                self.learner.update(&mut record.metrics)?;
+                self.learner.update()?;
             }
+            self.learner.read_results()?;
             record.span(None, "learn", began.elapsed().as_secs_f64());
         }
         Ok(())
@@ -102,7 +106,7 @@ impl OffPolicy {
                 }
             }
             let began = Instant::now();
-            self.learner.update(&mut record.metrics)?;
+            self.learner.update()?;
             learning += began.elapsed().as_secs_f64();
         }
         record.span(None, "learn", learning);
@@ -111,7 +115,7 @@ impl OffPolicy {
 
     fn take(&mut self, worker: usize, reply: Reply, record: &mut Record) -> Result<(), Setback> {
         let mut report = report_of(reply)?;
-        self.learner.take(worker, &report);
+        self.learner.take(worker, &report)?;
         self.keep_worker(worker, &mut report);
         record.metrics.episodes.merge(&report.episodes);
         record.span(Some(worker), "collect", report.seconds);

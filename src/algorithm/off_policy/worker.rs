@@ -5,19 +5,20 @@ use std::time::Instant;
 
 use serde_bytes::ByteBuf;
 
-use super::learner::{fill, reward_factor};
+use super::learner::reward_factor;
 use super::messages::{Command, Reply, Report, Shared};
-use super::networks::Networks;
+use super::method::{exploration_rates, if_diverged, learning, method};
+use super::policy;
 use super::recorder::Steps;
-use super::{Rule, if_diverged, learning, method, policy, rates};
+use super::updater::Updater;
 use crate::config::{Config, Device, Synchrony};
 use crate::env::vec_env::{Fault, Restored, VecEnv};
 use crate::env::{Source, Spec};
 use crate::halt::Halt;
 use crate::math::random::{Purpose, stream};
-use crate::nn::{self, Backend, Placement};
+use crate::nn::{Backend, Placement};
 use crate::policy::{Model, Runner, all_finite};
-use crate::replay::{self, Replay, Shape};
+use crate::replay::{Replay, Shape};
 use crate::rope::Rope;
 use crate::run::checkpoint::stored;
 use crate::workers::rewards::DiscountedReturns;
@@ -36,7 +37,7 @@ pub(super) struct Worker {
     runner: Runner,
     steps: Steps,
     /// Its own copy of what the learner has, made when it first needs one.
-    judge: Option<(Networks, Box<dyn Rule>)>,
+    updater: Option<Updater>,
 }
 
 impl workers::Worker for Worker {
@@ -73,9 +74,9 @@ impl workers::Worker for Worker {
             source: source.clone(),
             halt: halt.clone(),
             collector,
-            runner: Runner::new(model, nn::open(&model.architecture, placement)?),
+            runner: Runner::new(model, placement, false)?,
             steps: Steps::new(plan),
-            judge: None,
+            updater: None,
         })
     }
 
@@ -133,15 +134,14 @@ impl Worker {
     fn collect(&mut self, shared: &Shared, with_state: bool) -> Result<Report, Fault> {
         let (began, Self { index, config, model, collector, steps, runner, .. }) =
             (Instant::now(), &mut *self);
-        runner.network.set_weights(&shared.weights)?;
-        shared.normalizer.iter().try_for_each(|own| own.tell(&model.spec, &mut *runner.network))?;
+        runner.load(&shared.weights, shared.normalizer.as_ref(), &model.spec)?;
         collector.begin_round(shared.step, shared.normalizer.as_ref());
         let explorer = collector.actor.explorer.as_mut().expect("its model has one");
         explorer.at_random = shared.step < config.replay.warmup && config.init_from.is_none();
-        let own = rates(config, shared.step, *index * config.workers.envs);
+        let rates = exploration_rates(config, shared.step, *index * config.workers.envs);
         let agents = explorer.rates.chunks_mut(collector.stepped.agents);
-        agents.zip(own).for_each(|(rates, own)| rates.fill(own as f32));
-        let frame_stacks = shared.judges.is_some().then(|| {
+        agents.zip(rates).for_each(|(agents, rate)| agents.fill(rate as f32));
+        let frame_stacks = shared.other_networks.is_some().then(|| {
             steps.begin(&collector.actor.state);
             steps.take()
         });
@@ -167,57 +167,56 @@ impl Worker {
             ..Report::default()
         };
         if let Some(frame_stacks) = frame_stacks.transpose()? {
-            report.errors = self.first_errors(shared, &frame_stacks, &report)?;
+            report.td_errors = self.td_errors(shared, &frame_stacks, &report)?;
         }
         report.seconds = began.elapsed().as_secs_f64();
         Ok(report)
     }
 
-    /// The error of each step in `report`, whose environments began with these `frame_stacks`.
-    fn first_errors(
+    /// The TD error of each step in `report`, whose environments began with these `frame_stacks`.
+    fn td_errors(
         &mut self,
         shared: &Shared,
         frame_stacks: &[ByteBuf],
         report: &Report,
     ) -> Result<Vec<f32>> {
         let Self { config, model, .. } = self;
-        let judges = shared.judges.as_ref().expect("the caller has looked");
-        let (networks, rule) = match &mut self.judge {
-            Some(judge) => judge,
-            none => none.insert((
-                Networks::new(config, model, self.placement, false)?,
-                (method(config).rule)(config, model)?,
-            )),
+        let updater = match &mut self.updater {
+            Some(updater) => updater,
+            none => none.insert(Updater::new(config, model, self.placement)?),
         };
-        networks.adopt(&shared.weights, judges)?;
+        let others = shared.other_networks.iter().flatten().map(|weights| &weights.0);
+        for (index, weights) in
+            updater.networks.learnt().into_iter().zip([&shared.weights].into_iter().chain(others))
+        {
+            updater.set_weights(index, weights)?;
+        }
 
         let (envs, context) = (frame_stacks.len(), config.env.context);
         let capacity = (envs * (context + 2 * config.workers.rollout)) as u64;
-        let mut own =
+        let mut replay =
             Replay::new(Shape { layout: self.steps.layout, capacity, envs, context, alpha: None });
         for (env, (frame_stack, rows)) in frame_stacks.iter().zip(&report.rows).enumerate() {
-            own.append(env, frame_stack, &mut std::iter::empty());
-            own.append(env, rows, &mut std::iter::empty());
+            replay.append(env, frame_stack, &mut std::iter::empty());
+            replay.append(env, rows, &mut std::iter::empty());
         }
-        let (mut batch, mut errors) = (replay::Minibatch::new(model.spec.observation), vec![]);
-        own.select_all(&mut batch);
-        if batch.len() == 0 {
-            return Ok(errors);
+        replay.select_all(&mut updater.batch);
+        if updater.batch.len() == 0 {
+            return Ok(vec![]);
         }
         // With these steps counted in, so that those of the first round have a scale too.
         let (mut returns, seen) = (shared.returns.clone(), report.observations.as_ref());
         report.returns.iter().for_each(|new| returns.merge(new));
-        let normalizer = shared.normalizer.as_ref().zip(seen).map(|(own, new)| own.after(new));
-        let frozen = networks.standardise(normalizer.as_ref(), model)?;
-        fill(&own, config, (frozen.as_ref(), reward_factor(config, &returns)), &mut batch);
+        let normalizer = shared.normalizer.as_ref().zip(seen).map(|(known, new)| known.after(new));
+        updater.set_normalizer(normalizer.as_ref(), model)?;
         let mut random =
             stream(config.seed.wrapping_add(shared.step), self.index + 1, Purpose::Replay);
-        rule.correct(networks, &mut batch, shared.leeway, &mut random)?;
-        rule.judge(networks, &batch, &mut random, &mut errors)?;
-        match all_finite(&errors) {
-            true => Ok(errors),
+        updater.load(&replay, shared.leeway, reward_factor(config, &returns), &mut random)?;
+        let errors = updater.td_errors()?;
+        match all_finite(errors) {
+            true => Ok(errors.to_vec()),
             false => {
-                Err(Error::failed("a step's error is NaN or infinite").hint(if_diverged(config)))
+                Err(Error::failed("a step's TD error is NaN or infinite").hint(if_diverged(config)))
             }
         }
     }

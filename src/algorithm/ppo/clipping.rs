@@ -14,9 +14,9 @@ pub(super) fn warning(actions: &[f32], model: &Model, config: &Config) -> Option
     let ActionSpace::Continuous { low, high } = &model.spec.action else { return None };
     let (width, samples) = (low.len(), (actions.len() / low.len()) as f64);
     low.iter().zip(high).enumerate().find_map(|(index, (&low, &high))| {
-        let (own, [least, most]) =
-            (actions.iter().skip(index).step_by(width), model.rule.in_own_units(index, [low, high]));
-        let share = own.filter(|x| !(least..=most).contains(x)).count() as f64 / samples;
+        let (drawn, [least, most]) =
+            (actions.iter().skip(index).step_by(width), model.rule.in_distribution_units(index, [low, high]));
+        let share = drawn.filter(|x| !(least..=most).contains(x)).count() as f64 / samples;
         let is_most = share > 0.5 + SURE * 0.5 / samples.sqrt();
         let remedy = match config.normalize.actions {
             true => "`model.init_std` counts in half the distance between them, so set it to 1 or less",

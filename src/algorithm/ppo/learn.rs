@@ -4,84 +4,103 @@ use std::ops::Range;
 
 use rand::seq::SliceRandom;
 
-use super::actor_critic::ActorCritic;
-use super::advantage::{self, Trajectories};
 use super::epochs::{Minibatch, Minibatches};
-use super::loss::{Losses, Objective};
+use super::loss::{self, Losses};
 use super::messages::Update;
-use super::rollout::Rollout;
-use crate::config::{KlMode, PpoConfig};
+use super::rollout::{COLLECTED, ESTIMATED, Rollout, Samples};
+use crate::config::Config;
 use crate::halt::Halt;
 use crate::math::random::{Purpose, Stream, stream};
-use crate::nn::Adam;
-use crate::workers::Plan;
+use crate::nn::graph::Graph;
+use crate::nn::{Adam, Feed, Field, Placement, ProgramId, Rows};
+use crate::policy::{Model, Runner};
 use crate::{Error, Result};
 
 const ADAM_EPSILON: f32 = 1e-5;
 
 pub(super) struct Learner {
-    pub model: Box<dyn ActorCritic>,
+    /// Acting gives the values too where they come for free, or where an LSTM has to follow every step.
+    pub runner: Runner,
     pub rollout: Rollout,
     pub shuffle: Stream,
     pub kl_coef: f32,
     /// This round's so far.
     pub losses: Losses,
-    ppo: PpoConfig,
+    config: Config,
+    value_program: ProgramId,
+    loss_program: ProgramId,
+    /// How many samples the loss's sums cover.
+    unread: usize,
     /// Consecutive steps that are shuffled as one.
     sequence: usize,
+    /// Room for the first sample of each of an epoch's sequences, and for a minibatch's sequences.
+    firsts: Vec<u32>,
+    sequences: Vec<Range<usize>>,
     halt: Halt,
 }
 
 impl Learner {
-    pub fn new(worker: usize, plan: &Plan, model: Box<dyn ActorCritic>) -> Self {
-        let (config, envs) = (&plan.config, plan.rows());
-        let mut rollout = Rollout::new(plan.model.spec.observation, envs);
+    pub fn new(
+        worker: usize,
+        config: &Config,
+        model: &Model,
+        placement: Placement,
+        halt: Halt,
+    ) -> Result<Self> {
+        let envs = config.workers.envs * model.spec.agents;
+        let mut rollout = Rollout::new(model.spec.observation, envs);
         rollout
             .observations
-            .reserve(envs * config.workers.rollout * plan.model.architecture.inputs());
-        Self {
-            model,
+            .reserve(envs * config.workers.rollout * model.network.frame_stack.width());
+        let mut runner =
+            Runner::new(model, placement, config.model.shared || config.model.lstm > 0)?;
+        let graph = Graph::new(model.network.frame_stack.clone());
+        let Samples { observation, memory, .. } = Samples::new(&graph, model);
+        let value = model.call(&graph, observation, graph.constant(0.0), memory).output("value");
+        Ok(Self {
+            value_program: runner.executor.compile(&value.program())?,
+            loss_program: runner.executor.compile(&loss::program(config, model))?,
+            runner,
             rollout,
             shuffle: stream(config.seed, worker, Purpose::Shuffle),
             kl_coef: 0.0,
             losses: Losses::default(),
-            ppo: config.ppo.clone(),
+            config: config.clone(),
+            unread: 0,
             sequence: if config.model.lstm > 0 { config.ppo.sequence } else { 1 },
-            halt: plan.halt.clone(),
-        }
+            firsts: vec![],
+            sequences: vec![],
+            halt,
+        })
     }
 
-    /// Computes values, advantages and returns.
+    /// Computes values, advantages and returns, and leaves the rollout on the device.
     pub fn estimate(&mut self) -> Result<()> {
-        let rollout = &mut self.rollout;
-        self.model.load(rollout)?;
-        rollout.advantages.resize(rollout.samples(), 0.0);
-        let Rollout {
-            envs,
-            rewards,
-            outcomes,
-            idle,
-            values,
-            bootstrap_values,
-            advantages,
-            returns,
-            ..
-        } = rollout;
-        let steps = Trajectories { envs: *envs, rewards, outcomes, idle, values, bootstrap_values };
-        advantage::estimate(&steps, self.ppo.gamma as f32, self.ppo.lambda as f32, advantages);
-        returns.clear();
-        returns.extend(advantages.iter().zip(&*values).map(|(advantage, value)| advantage + value));
-        Ok(())
+        let (rollout, executor, program) =
+            (&mut self.rollout, &mut self.runner.executor, self.value_program);
+        executor.upload(&rollout.fields(), COLLECTED)?;
+        if rollout.values.is_empty() {
+            executor.run(program, &Feed::resident(&rollout.fields(), rollout.samples()))?;
+            rollout.values.extend(executor.take_output(program)?);
+        }
+        if !rollout.bootstraps.is_empty() {
+            let memory = Field::Floats(&rollout.bootstrap_memory);
+            let fields = [(&rollout.bootstrap_observations).into(), Field::Flags(&[]), memory];
+            executor.run(program, &Feed::new(&fields, rollout.bootstraps.len()))?;
+            rollout.bootstrap_values.extend(executor.take_output(program)?);
+        }
+        rollout.estimate(&self.config);
+        executor.upload(&rollout.fields(), ESTIMATED)
     }
 
     /// Takes a step that all workers have worked out together.
     pub fn apply(&mut self, update: Option<&Update>) -> Result<()> {
         let Some(Update { gradient, lr }) = update else { return Ok(()) };
-        self.model.network().set_gradient(gradient)?;
+        self.runner.executor.set_gradient(0, gradient)?;
         self.step(*lr)
     }
 
-    fn shuffle(&mut self) -> Result<()> {
+    fn shuffle(&mut self) {
         let (samples, envs) = (self.rollout.samples() as u32, self.rollout.envs as u32);
         let Rollout { order, idle, .. } = &mut self.rollout;
         order.clear();
@@ -90,8 +109,9 @@ impl Learner {
             order.shuffle(&mut self.shuffle);
         } else {
             let span = self.sequence * envs as usize;
-            let mut firsts: Vec<u32> =
-                (0..samples).step_by(span).flat_map(|step| step..step + envs).collect();
+            let firsts = &mut self.firsts;
+            firsts.clear();
+            firsts.extend((0..samples).step_by(span).flat_map(|step| step..step + envs));
             firsts.shuffle(&mut self.shuffle);
             order.extend(
                 firsts
@@ -102,7 +122,6 @@ impl Learner {
         if !idle.is_empty() {
             order.retain(|&sample| !idle[sample as usize]);
         }
-        self.model.begin_epoch(&self.rollout)
     }
 }
 
@@ -112,36 +131,39 @@ impl Minibatches for Learner {
     fn differentiate(&mut self, Minibatch { index, count, advantages }: Minibatch) -> Result<()> {
         self.halt.check()?;
         if index == 0 && self.rollout.steps() > 0 {
-            self.shuffle()?;
+            self.shuffle();
         }
-        let ppo = &self.ppo;
-        let objective = Objective {
-            clip: ppo.clip as f32,
-            value_clip: ppo.value_clip.map(|clip| clip as f32),
-            value_coef: ppo.value_coef as f32,
-            entropy_coef: ppo.entropy as f32,
-            kl_coef: ppo.target_kl_by(KlMode::Penalty).map_or(0.0, |_| self.kl_coef),
-            advantage_mean: advantages.mean,
-            advantage_scale: advantages.scale,
-        };
-        let range = part(self.rollout.order.len(), count, index);
-        if range.is_empty() {
+        let samples = &self.rollout.order[part(self.rollout.order.len(), count, index)];
+        if samples.is_empty() {
             // Other workers have this minibatch's samples, and its gradient counts by those.
             return Ok(());
         }
-        self.model.differentiate(&self.rollout, range, &objective)
+        let rows = if self.sequence == 1 {
+            Rows::Chosen(samples)
+        } else {
+            self.rollout.cut_into_sequences(samples, &mut self.sequences);
+            Rows::Sequences { rows: samples, parts: &self.sequences }
+        };
+        self.unread += samples.len();
+        let (fields, scalars) =
+            (&self.rollout.fields(), &[advantages.mean, advantages.scale, self.kl_coef]);
+        self.runner
+            .executor
+            .run(self.loss_program, &Feed { fields, rows, scalars, is_resident: true })
     }
 
     /// They also count towards the round's.
     fn losses(&mut self) -> Result<Losses> {
-        let losses = self.model.take_losses()?;
+        let sums = self.runner.executor.take_sums(self.loss_program)?;
+        let sums = sums.try_into().expect("the loss has these sums");
+        let losses = Losses { samples: std::mem::take(&mut self.unread), sums };
         self.losses += losses;
         Ok(losses)
     }
 
     fn step(&mut self, lr: f32) -> Result<()> {
-        let max_grad_norm = self.ppo.max_grad_norm.map(|norm| norm as f32);
-        self.model.network().step(&Adam { lr, epsilon: ADAM_EPSILON, max_grad_norm })
+        let max_grad_norm = self.config.ppo.max_grad_norm.map(|norm| norm as f32);
+        self.runner.executor.step(0, &Adam { lr, epsilon: ADAM_EPSILON, max_grad_norm }, None)
     }
 }
 

@@ -1,55 +1,63 @@
-//! PPO's loss. `slopes.rs` computes it on the CPU, and `torch/loss.rs` on libtorch's devices.
-//!
-//! For a sample with ratio `ρ = π(a) / π_old(a)`, standardised advantage `A`, value `v`, value at
-//! collection `v_old` and return `R`:
-//!
-//! ```text
-//! policy = max(-ρ A, -clamp(ρ, 1 - clip, 1 + clip) A)
-//! value  = (v - R)², or with value_clip c: max of that and (v_old + clamp(v - v_old, -c, c) - R)²
-//! kl     = ρ - 1 - ln ρ
-//! loss   = policy + value_coef value - entropy_coef entropy + kl_coef kl
-//! ```
-//!
-//! A minibatch's loss is the mean over its samples.
+//! PPO's loss (Schulman et al., 2017), and what is logged of it.
 
 use serde::{Deserialize, Serialize};
 
-/// `ln ρ` is capped here, with no gradient beyond, so that one stray sample cannot overflow f32.
-pub(super) const MAX_LOG_RATIO: f32 = 20.0;
+use super::rollout::Samples;
+use crate::config::{Config, KlMode};
+use crate::nn::graph::distributions::{Likelihood, likelihood, masked};
+use crate::nn::graph::{Goals, Graph, Program};
+use crate::policy::Model;
 
-/// The settings of one minibatch's loss.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Objective {
-    pub clip: f32,
-    pub value_clip: Option<f32>,
-    pub value_coef: f32,
-    pub entropy_coef: f32,
-    pub kl_coef: f32,
-    /// `A = (advantage - advantage_mean) * advantage_scale`.
-    pub advantage_mean: f32,
-    pub advantage_scale: f32,
+/// `ln ρ` is capped here, with no gradient beyond, so that one stray sample cannot overflow f32.
+const MAX_LOG_RATIO: f32 = 20.0;
+
+/// The names of their means in the log.
+const TERMS: [&str; 5] = ["policy_loss", "value_loss", "entropy", "kl", "clip_fraction"];
+
+/// Its scalars are the advantages' mean and scale, and the coefficient of any KL penalty. Its sums are
+/// those of [`Losses`].
+pub(super) fn program(config @ Config { ppo, .. }: &Config, model: &Model) -> Program {
+    let graph = Graph::new(model.network.frame_stack.clone());
+    let batch = Samples::new(&graph, model);
+    let network = model.call(&graph, batch.observation, batch.starts, batch.memory);
+    let mut parameters = model.rule.parameters(&network);
+    parameters[0] = masked(parameters[0], batch.allowed);
+    let Likelihood { log_prob, entropy } =
+        likelihood(&model.spec.action.distribution(), &parameters, batch.action);
+
+    let log_ratio = (log_prob - batch.log_prob).min(MAX_LOG_RATIO);
+    let (ratio, clip) = (log_ratio.exp(), ppo.clip as f32);
+    let advantage = (batch.advantage - graph.scalar(0)) * graph.scalar(1);
+    let policy_loss = -(ratio * advantage).min(ratio.clamp(1.0 - clip, 1.0 + clip) * advantage);
+    let kl = ratio - 1.0 - log_ratio;
+
+    let value = network.output("value") * config.model.value_scale as f32;
+    let mut value_loss = (value - batch.value_target).square();
+    if let Some(clip) = ppo.value_clip.map(|clip| clip as f32) {
+        let clipped = value.max(batch.value - clip).min(batch.value + clip);
+        value_loss = value_loss.max((clipped - batch.value_target).square());
+    }
+
+    let mut loss = policy_loss + ppo.value_coef as f32 * value_loss - ppo.entropy as f32 * entropy;
+    if ppo.target_kl_by(KlMode::Penalty).is_some() {
+        loss = loss + graph.scalar(2) * kl;
+    }
+    let sums = vec![policy_loss, value_loss, entropy, kl, (ratio - 1.0).abs().greater(clip)];
+    graph.program(Goals { sums, loss: Some((loss, vec![0])), ..Goals::default() })
 }
 
 /// Each term of the loss, summed over `samples` samples, before its coefficient.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Losses {
     pub samples: usize,
-    pub policy: f64,
-    pub value: f64,
-    pub entropy: f64,
-    pub kl: f64,
-    /// How many had `|ρ - 1| > clip`.
-    pub clipped: f64,
+    /// In the order of [`TERMS`].
+    pub sums: [f64; TERMS.len()],
 }
 
 impl std::ops::AddAssign for Losses {
     fn add_assign(&mut self, other: Self) {
         self.samples += other.samples;
-        self.policy += other.policy;
-        self.value += other.value;
-        self.entropy += other.entropy;
-        self.kl += other.kl;
-        self.clipped += other.clipped;
+        self.sums.iter_mut().zip(other.sums).for_each(|(sum, term)| *sum += term);
     }
 }
 
@@ -63,18 +71,13 @@ impl std::iter::Sum for Losses {
 
 impl Losses {
     /// Each term, under the name of its mean in the log.
-    pub fn sums(&self) -> [(&'static str, f64); 5] {
-        [
-            ("policy_loss", self.policy),
-            ("value_loss", self.value),
-            ("entropy", self.entropy),
-            ("kl", self.kl),
-            ("clip_fraction", self.clipped),
-        ]
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        TERMS.into_iter().zip(self.sums)
     }
 
     pub fn mean_kl(&self) -> f64 {
-        self.kl / self.samples.max(1) as f64
+        let [.., kl, _] = self.sums;
+        kl / self.samples.max(1) as f64
     }
 
     /// Whether `kl_mode: stop` ends the round's learning at this minibatch.

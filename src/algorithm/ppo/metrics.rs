@@ -26,19 +26,19 @@ pub(super) fn add(
     seconds: f64,
 ) {
     let mut busy = 0.0f64;
-    for (worker, Report { totals: own, .. }) in reports.iter().enumerate() {
-        metrics.episodes.merge(&own.episodes);
-        for (name, sum) in own.losses.sums() {
-            metrics.add(name, Metric::Mean { sum, count: own.losses.samples });
+    for (worker, Report { totals, .. }) in reports.iter().enumerate() {
+        metrics.episodes.merge(&totals.episodes);
+        for (name, sum) in totals.losses.named() {
+            metrics.add(name, Metric::Mean { sum, count: totals.losses.samples });
         }
         // A return less its value is the advantage.
-        let (errors, targets) = (own.advantages.clone(), own.targets.clone());
+        let (errors, targets) = (totals.advantages.clone(), totals.targets.clone());
         metrics.add("explained_variance", Metric::ExplainedVariance { errors, targets });
-        for (name, times) in ["collect", "learn"].into_iter().zip(own.times.windows(2)) {
+        for (name, times) in ["collect", "learn"].into_iter().zip(totals.times.windows(2)) {
             let (start, seconds) = (times[0], times[1] - times[0]);
             metrics.spans.push(Span { worker: Some(worker), name, start, seconds });
         }
-        busy = busy.max(own.times[2]).min(seconds);
+        busy = busy.max(totals.times[2]).min(seconds);
     }
     if let Some(kl_coef) = kl_coef {
         metrics.add("kl_coef", Metric::Latest(kl_coef.into()));

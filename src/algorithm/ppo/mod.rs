@@ -1,6 +1,5 @@
 //! Proximal policy optimisation. `round.rs` has it top to bottom.
 
-mod actor_critic;
 mod advantage;
 mod clipping;
 mod epochs;
@@ -9,15 +8,12 @@ mod loss;
 mod messages;
 mod metrics;
 mod post_mortem;
-mod recording;
 mod rollout;
 mod round;
-mod slopes;
 mod stored;
 #[cfg(test)]
 mod tests;
-#[cfg(feature = "torch")]
-mod torch;
+mod together;
 mod worker;
 
 use std::sync::Arc;
@@ -41,6 +37,7 @@ pub(super) const DEFINITION: Definition = Definition {
     shaping: &[],
     start,
     serve: Node::serve::<Worker>,
+    off_policy: None,
 };
 
 /// From this many workers on, averaging weights can learn clearly worse. See docs/scaling.md.

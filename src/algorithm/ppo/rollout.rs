@@ -2,20 +2,66 @@
 
 use std::ops::Range;
 
+use super::advantage::{self, Trajectories};
+use crate::config::Config;
 use crate::env::vec_env::Stepped;
 use crate::env::{ObservationSpace, Observations, Outcome};
-use crate::nn::Sequences;
-use crate::policy::Actor;
+use crate::nn::Field;
+use crate::nn::graph::{Graph, Value};
+use crate::policy::{Actor, MEMORY, Model, OBSERVATION, STARTS};
 use crate::workers::Recorder;
 
+/// The [fields](Rollout::fields) that acting fills, and those that follow from the values.
+pub(super) const COLLECTED: Range<usize> = 0..6;
+pub(super) const ESTIMATED: Range<usize> = 6..9;
+
+/// A rollout as values of a graph. `log_prob` and `value` are those of when it was collected.
+pub(super) struct Samples<'g> {
+    pub observation: Value<'g>,
+    pub starts: Value<'g>,
+    pub memory: Value<'g>,
+    pub allowed: Option<Value<'g>>,
+    pub action: Value<'g>,
+    pub log_prob: Value<'g>,
+    pub value: Value<'g>,
+    pub advantage: Value<'g>,
+    pub value_target: Value<'g>,
+}
+
+impl<'g> Samples<'g> {
+    pub fn new(graph: &'g Graph, model @ Model { spec, .. }: &Model) -> Self {
+        let [log_prob, value, advantage, value_target] =
+            [5, 6, 7, 8].map(|field| graph.input(field, 1));
+        let (observation, starts) = (graph.observation(OBSERVATION), graph.input(STARTS, 1));
+        let (memory, action) = (
+            graph.input(MEMORY, model.memory_width(true)),
+            graph.input(4, spec.action.distribution().width()),
+        );
+        let allowed = spec.masked.then(|| graph.input(3, spec.mask_width()));
+        Self {
+            observation,
+            starts,
+            memory,
+            allowed,
+            action,
+            log_prob,
+            value,
+            advantage,
+            value_target,
+        }
+    }
+}
+
 /// Sample `t * envs + e` is step `t` of the batch's row `e`. The buffers are reused from round to round.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Rollout {
     pub envs: usize,
     /// What the policy saw: context frame stacks, already normalised.
     pub observations: Observations,
     /// Whether each sample is the first of its episode.
     pub starts: Vec<bool>,
+    /// The LSTMs' state before each sample.
+    pub memory: Vec<f32>,
     /// The actions allowed, an entry for each logit. Empty without masks.
     pub masks: Vec<bool>,
     /// As drawn, before clipping to the bounds.
@@ -29,10 +75,10 @@ pub(super) struct Rollout {
     /// In rising order, the samples that need the value of the observation after them: the
     /// truncated ones, and those still running at the last step.
     pub bootstraps: Vec<u32>,
-    /// Those observations, as the policy would see them.
+    /// Those observations, as the policy would see them, and the LSTMs' state before each.
     pub bootstrap_observations: Observations,
+    pub bootstrap_memory: Vec<f32>,
 
-    /// Filled by [`load`](super::actor_critic::ActorCritic::load), as is `bootstrap_values`.
     pub values: Vec<f32>,
     pub bootstrap_values: Vec<f32>,
     pub advantages: Vec<f32>,
@@ -45,24 +91,24 @@ pub(super) struct Rollout {
 
 impl Rollout {
     pub fn new(space: ObservationSpace, envs: usize) -> Self {
-        Self {
-            envs,
-            observations: Observations::zeros(space, 0),
-            starts: vec![],
-            masks: vec![],
-            actions: vec![],
-            log_probs: vec![],
-            rewards: vec![],
-            outcomes: vec![],
-            idle: vec![],
-            bootstraps: vec![],
-            bootstrap_observations: Observations::zeros(space, 0),
-            values: vec![],
-            bootstrap_values: vec![],
-            advantages: vec![],
-            returns: vec![],
-            order: vec![],
-        }
+        let [observations, bootstrap_observations] =
+            [(); 2].map(|()| Observations::zeros(space, 0));
+        Self { envs, observations, bootstrap_observations, ..Self::default() }
+    }
+
+    /// In the order that [`Samples::new`] reads them.
+    pub fn fields(&self) -> [Field<'_>; ESTIMATED.end] {
+        [
+            (&self.observations).into(),
+            Field::Flags(&self.starts),
+            Field::Floats(&self.memory),
+            Field::Flags(&self.masks),
+            Field::Floats(&self.actions),
+            Field::Floats(&self.log_probs),
+            Field::Floats(&self.values),
+            Field::Floats(&self.advantages),
+            Field::Floats(&self.returns),
+        ]
     }
 
     pub fn samples(&self) -> usize {
@@ -74,14 +120,25 @@ impl Rollout {
         self.samples() - self.idle.iter().filter(|idle| **idle).count()
     }
 
-    /// This part of `order`, cut into the sequences that an LSTM goes through.
-    pub fn runs(&self, minibatch: Range<usize>) -> Vec<&[u32]> {
+    /// Cuts these samples into the sequences that an LSTM goes through, the longest first.
+    pub fn cut_into_sequences(&self, samples: &[u32], parts: &mut Vec<Range<usize>>) {
         let is_held =
             |&at: &usize| self.idle.get(at) == Some(&true) && self.outcomes[at] == Outcome::Running;
-        Sequences::runs(&self.order[minibatch], |sample| {
-            let mut later = (sample + self.envs..).step_by(self.envs);
-            later.find(|at| !is_held(at)).expect("the rollout has an end")
-        })
+        let next = |sample: u32| {
+            (sample as usize + self.envs..).step_by(self.envs).find(|at| !is_held(at))
+        };
+        parts.clear();
+        for sequence in samples.chunk_by(|&a, &b| next(a) == Some(b as usize)) {
+            let start = parts.last().map_or(0, |part| part.end);
+            parts.push(start..start + sequence.len());
+        }
+        parts.sort_unstable_by_key(|part| (std::cmp::Reverse(part.len()), part.start));
+    }
+
+    fn add_bootstrap(&mut self, sample: usize, actor: &Actor) {
+        let width = actor.memory.len() / self.envs;
+        self.bootstraps.push(sample as u32);
+        self.bootstrap_memory.extend(&actor.memory[sample % self.envs * width..][..width]);
     }
 
     /// Adds the observations that follow the last step.
@@ -92,9 +149,10 @@ impl Rollout {
             let width = actor.state.context.width();
             let truncated = self.bootstrap_observations.split_off(earlier * width);
             self.bootstraps.truncate(earlier);
+            self.bootstrap_memory.truncate(earlier * actor.memory.len() / self.envs);
             let mut taken = 0;
-            for (index, outcome) in self.outcomes[last..].iter().enumerate() {
-                match outcome {
+            for index in 0..self.envs {
+                match self.outcomes[last + index] {
                     Outcome::Terminated => continue,
                     Outcome::Running => actor.current(index, &mut self.bootstrap_observations),
                     Outcome::Truncated => {
@@ -102,9 +160,23 @@ impl Rollout {
                         taken += width;
                     }
                 }
-                self.bootstraps.push((last + index) as u32);
+                self.add_bootstrap(last + index, actor);
             }
         }
+    }
+
+    /// From the network's `values` and `bootstrap_values` to true ones, advantages and returns.
+    pub fn estimate(&mut self, Config { ppo, model, .. }: &Config) {
+        let Self { envs, rewards, outcomes, idle, values, bootstrap_values, advantages, .. } = self;
+        for value in values.iter_mut().chain(&mut *bootstrap_values) {
+            *value *= model.value_scale as f32;
+        }
+        advantages.resize(values.len(), 0.0);
+        let steps = Trajectories { envs: *envs, rewards, outcomes, idle, values, bootstrap_values };
+        advantage::estimate(&steps, ppo.gamma as f32, ppo.lambda as f32, advantages);
+        self.returns.clear();
+        self.returns
+            .extend(advantages.iter().zip(values).map(|(advantage, value)| advantage + *value));
     }
 
     pub fn clear(&mut self) {
@@ -117,6 +189,8 @@ impl Rollout {
         self.bootstraps.clear();
         self.order.clear();
         for floats in [
+            &mut self.memory,
+            &mut self.bootstrap_memory,
             &mut self.actions,
             &mut self.log_probs,
             &mut self.rewards,
@@ -138,6 +212,10 @@ impl Recorder for Rollout {
         self.masks.extend_from_slice(&actor.state.masks);
         self.actions.extend_from_slice(&actor.actions);
         self.log_probs.extend_from_slice(&actor.log_probs);
+        if !actor.values.is_empty() {
+            self.values.extend_from_slice(&actor.values);
+            self.memory.extend_from_slice(&actor.last_memory);
+        }
     }
 
     #[inline]
@@ -147,7 +225,7 @@ impl Recorder for Rollout {
         self.outcomes.extend_from_slice(&stepped.outcomes);
         self.idle.extend_from_slice(&stepped.idle);
         for (index, _) in outcomes.filter(|(_, end)| **end == Outcome::Truncated) {
-            self.bootstraps.push((first + index) as u32);
+            self.add_bootstrap(first + index, actor);
             actor.peek(index, &stepped.finals, &mut self.bootstrap_observations);
         }
     }

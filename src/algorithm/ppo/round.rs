@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use super::loss::{Losses, adapt_kl_coef};
 use super::messages::{Command, Reply, Report, Shared, each};
-use super::{Ppo, epochs, metrics};
+use super::together::together;
+use super::{Ppo, metrics};
 use crate::algorithm::Metrics;
 use crate::config::{KlMode, Merge, PpoConfig};
 use crate::math::average;
@@ -23,7 +24,7 @@ impl Ppo {
         let replies = match config.workers.merge {
             Merge::Weights => workers.call(&|_| Command::Round(before.clone(), lr as f32))?,
             Merge::Gradients => {
-                epochs::together(workers, (&config.ppo, &self.plan.model), &before, lr as f32)?
+                together(workers, (&config.ppo, &self.plan.model), &before, lr as f32)?
             }
         };
         let reports: Vec<Report> = each!(replies, Reply::Report(report) => *report).collect();
@@ -50,13 +51,13 @@ fn merge(ppo: &PpoConfig, before: &Shared, reports: &[Report]) -> Shared {
     let losses: Losses = reports.iter().map(|report| report.totals.losses).sum();
     let adapt = |target| adapt_kl_coef(before.kl_coef, losses.mean_kl(), target);
     Shared {
-        step: before.step + reports.iter().map(|own| own.totals.steps as u64).sum::<u64>(),
+        step: before.step + reports.iter().map(|report| report.totals.steps as u64).sum::<u64>(),
         // Every agent may have spent a short round waiting.
         weights: match advantages.count {
             0 => before.weights.clone(),
-            _ => {
-                average::weighted(reports.iter().map(|own| (&own.weights[..], own.totals.samples)))
-            }
+            _ => average::weighted(
+                reports.iter().map(|report| (&report.weights[..], report.totals.samples)),
+            ),
         },
         normalizer,
         returns,

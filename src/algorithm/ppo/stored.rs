@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::advantage::Spread;
-use crate::run::checkpoint::stored::{Collector, Moments, Network, Stream};
+use crate::math::packed;
+use crate::run::checkpoint::stored::{Collector, Moments, Optimiser, Stream};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct State {
@@ -22,8 +23,17 @@ pub(super) struct State {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Worker {
-    pub backend: Network,
+    pub backend: Backend,
     pub shuffle: Stream,
     #[serde(flatten)]
     pub collector: Collector,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Backend {
+    #[serde(flatten)]
+    pub optimiser: Optimiser,
+    /// For each trunk, the LSTM's hidden and then its cell state, `[envs, units]` each.
+    #[serde(with = "packed")]
+    pub recurrent: Vec<f32>,
 }

@@ -7,13 +7,13 @@ use super::epochs::{self, Minibatches};
 use super::learn::Learner;
 use super::messages::{Command, Reply, Report, Shared, Totals};
 use super::rollout::Rollout;
-use super::{actor_critic, clipping, post_mortem, stored};
+use super::{clipping, post_mortem, stored};
 use crate::config::{Config, Device, Synchrony};
 use crate::env::Spec;
 use crate::env::vec_env::{Fault, VecEnv, taken};
 use crate::math::moments::Moments;
 use crate::nn::Placement;
-use crate::policy::{Model, all_finite};
+use crate::policy::{Model, all_finite, swap_axes};
 use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{self, Claim, Collector, Failure, Plan, unless_it_panics};
 use crate::{Error, Result};
@@ -47,10 +47,12 @@ impl workers::Worker for Worker {
     fn new(index: usize, plan: &Plan, batch: Box<dyn VecEnv>, device: Device) -> Result<Self> {
         let (config, beside_python) = (&plan.config, batch.runs_in_python());
         let placement = Placement { beside_python, ..plan.placement(device) };
-        let model = actor_critic::open(&plan.model, config.model.value_scale, placement)?;
         let mut collector = Collector::new(index, plan, batch);
         collector.actor.advice = Some(IF_DIVERGED.into());
-        let (learner, began) = (Learner::new(index, plan, model), (Instant::now(), 0));
+        let (learner, began) = (
+            Learner::new(index, config, &plan.model, placement, plan.halt.clone())?,
+            (Instant::now(), 0),
+        );
         Ok(Self {
             index,
             config: config.clone(),
@@ -90,7 +92,11 @@ impl Worker {
             Command::Restore(step, Some(state), actions) => {
                 self.began.1 = step;
                 learner.rollout.clear();
-                learner.model.network().set_state(&state.backend.into())?;
+                let stored::Backend { optimiser, recurrent } = state.backend;
+                learner.runner.executor.set_optimiser(0, &optimiser.into())?;
+                let units = self.config.model.lstm;
+                self.collector.actor.memory =
+                    swap_axes(&recurrent, learner.runner.memory / units.max(1), units);
                 learner.shuffle = (&state.shuffle).into();
                 Reply::Ready(self.collector.restore(step, state.collector, &actions)?.warning())
             }
@@ -111,7 +117,7 @@ impl Worker {
             Command::Differentiate(update, minibatch) => {
                 learner.apply(update.as_deref())?;
                 learner.differentiate(minibatch)?;
-                Reply::Gradient(learner.model.network().gradient()?, learner.losses()?)
+                Reply::Gradient(learner.runner.executor.gradient(0)?, learner.losses()?)
             }
             Command::Finish(update) => {
                 learner.apply(update.as_deref())?;
@@ -125,20 +131,16 @@ impl Worker {
         let Self { config, model: policy, collector, learner, totals, began: (began, _), .. } =
             self;
         totals.times[0] = began.elapsed().as_secs_f64();
-        let Learner { model, rollout, kl_coef, .. } = learner;
+        let Learner { runner, rollout, kl_coef, .. } = learner;
         *kl_coef = shared.kl_coef;
         rollout.clear();
-        model.network().set_weights(&shared.weights)?;
-        shared.normalizer.iter().try_for_each(|own| own.tell(&policy.spec, model.network()))?;
-        model.begin_rollout();
+        runner.load(&shared.weights, shared.normalizer.as_ref(), &policy.spec)?;
         collector.begin_round(shared.step, shared.normalizer.as_ref());
         match config.workers.sync {
-            Synchrony::Lockstep => {
-                collector.collect(&mut **model, rollout, config.workers.rollout)?
-            }
+            Synchrony::Lockstep => collector.collect(runner, rollout, config.workers.rollout)?,
             Synchrony::Async => {
                 while let steps @ 1.. = claim() {
-                    collector.collect(&mut **model, rollout, steps)?;
+                    collector.collect(runner, rollout, steps)?;
                 }
             }
         }
@@ -158,8 +160,8 @@ impl Worker {
                 .extend(warning.map(|text| ("clipped actions".into(), text)));
         }
         // A new policy acts much the same whatever it sees, so its first round can be read anew.
-        if let Some(new) = shared.normalizer.as_ref().filter(|own| own.moments.count == 0) {
-            new.after(&totals.observations).tell(&policy.spec, model.network())?;
+        if let Some(new) = shared.normalizer.as_ref().filter(|known| known.moments.count == 0) {
+            new.after(&totals.observations).scale_pixels(&policy.spec, &mut *runner.executor)?;
         }
         if config.normalize.rewards {
             let Rollout { rewards, outcomes, idle, returns: scratch, .. } = rollout;
@@ -184,16 +186,22 @@ impl Worker {
         let diverged = |what: String| Err(Error::failed(what).hint(IF_DIVERGED));
         learner.losses()?;
         let losses = std::mem::take(&mut learner.losses);
-        if let Some((name, value)) = losses.sums().into_iter().find(|(_, sum)| !sum.is_finite()) {
+        if let Some((name, value)) = losses.named().find(|(_, sum)| !sum.is_finite()) {
             return diverged(format!("{name} is {value}"));
         }
-        let network = learner.model.network();
-        let (weights, optimiser) = (network.weights()?, network.state()?);
+        let executor = &mut learner.runner.executor;
+        let (weights, optimiser) = (executor.weights(0)?, executor.optimiser(0)?);
         if !all_finite(&weights) || !all_finite(&optimiser.second_moments) {
             return diverged("a weight or a gradient is NaN or infinite".into());
         }
         let ((saved, actions), shuffle) = (collector.save()?, (&learner.shuffle).into());
-        let state = stored::Worker { backend: optimiser.into(), shuffle, collector: saved };
+        let recurrent =
+            swap_axes(&collector.actor.memory, learner.rollout.envs, self.config.model.lstm);
+        let state = stored::Worker {
+            backend: stored::Backend { optimiser: optimiser.into(), recurrent },
+            shuffle,
+            collector: saved,
+        };
         (totals.episodes, totals.losses) = (std::mem::take(&mut collector.finished), losses);
         totals.times[2] = self.began.0.elapsed().as_secs_f64();
         let totals = std::mem::take(totals);

@@ -3,10 +3,14 @@
 use std::ops::{Deref, DerefMut};
 
 /// Floats in a cache line, and in the widest vector.
-pub(crate) const LINE: usize = 16;
+pub(super) const LINE: usize = 16;
+
+/// The rows that a program usually takes at once: a multiple of the product's six rows and of the
+/// widest vector.
+pub(crate) const TILE: usize = 144;
 
 /// A row's width with its padding, which always holds zeros.
-pub(crate) fn padded(width: usize) -> usize {
+pub(super) fn padded(width: usize) -> usize {
     width.next_multiple_of(LINE)
 }
 
@@ -22,7 +26,7 @@ pub(super) fn stride(width: usize) -> usize {
 struct CacheLine([f32; LINE]);
 
 #[derive(Clone, Default)]
-pub(crate) struct Buffer(Vec<CacheLine>);
+pub(super) struct Buffer(Vec<CacheLine>);
 
 impl Buffer {
     pub fn zeros(floats: usize) -> Self {

@@ -1,4 +1,4 @@
-//! A convolution with ReLU, as blocked products that read the image where it lies.
+//! A convolution, as blocked products that read the image where it lies.
 //!
 //! Its outputs lie by sample, row, column and filter, with the filters padded. The first of a
 //! network reads bytes, which it turns into floats a few samples at a time.
@@ -7,19 +7,38 @@ use fearless_simd::prelude::*;
 
 use super::blocked::{Engine, Gathered, Into, Offsets, Panels, multiply};
 use super::buffer::{Buffer, LINE, Parameters, padded};
-use super::chain::{Builder, Samples};
-use super::product::Strided;
+use super::layout::Layout;
+use super::pixels::Reader;
 use super::simd::{Isa, vectorized};
-use crate::nn::{Layer, Operation};
+use crate::nn::graph::op::Shape;
+use crate::nn::graph::{FrameStack, TensorInfo};
 
 /// The samples that go through together have about this many inputs, and so stay in cache.
 const GROUP: usize = 32 * 1024;
 
+pub(super) enum Input<'a, Row> {
+    Floats(&'a [f32]),
+    /// A reader for each image, and what gives a sample's frame stack.
+    Pixels(&'a [Reader], Row),
+}
+
+/// What a backward pass reads and writes.
+pub(super) struct Backward<'a> {
+    /// The gradient at its outputs; or at these outputs of a ReLU after it, and then it is overwritten.
+    pub dy: &'a mut [f32],
+    pub relu: Option<&'a [f32]>,
+    /// For the gradient at its input.
+    pub dx: Option<&'a mut [f32]>,
+    /// Its network's, to add to.
+    pub gradient: Option<&'a mut [f32]>,
+}
+
+#[derive(Clone)]
 pub(super) struct Convolution {
     engine: Engine,
     /// Offsets into the parameters. The weights are a padded row of filters for each tap.
-    weight: usize,
-    bias: usize,
+    pub weight: usize,
+    pub bias: usize,
     filters: usize,
     kernel: usize,
     /// Floats in one sample's input, and in one row and one pixel of it.
@@ -32,23 +51,26 @@ pub(super) struct Convolution {
     image: usize,
     frames: Vec<std::ops::Range<usize>>,
     pixels: Buffer,
-    outputs: Buffer,
     /// In panels: a row for each filter, with a column for each float of a window. With its version.
     transposed: (Buffer, u64),
 }
 
 impl Convolution {
-    pub fn new(layer: &Layer, builder: &mut Builder) -> Self {
-        let Operation::Convolution { filters, kernel, stride, image } = layer.operation else {
-            unreachable!("the caller has looked");
-        };
-        let (architecture, [channels, height, width]) = (builder.architecture, layer.input);
+    /// It reads an `image` of a frame stack, or else another convolution's outputs.
+    pub fn new(
+        [[channels, height, width], [filters, rows, columns]]: [Shape; 2],
+        [kernel, stride]: [usize; 2],
+        image: Option<(&FrameStack, usize)>,
+        tensors: &[TensorInfo],
+        layout: &mut Layout,
+        engine: Engine,
+    ) -> Self {
         // An input is some planes, each with some channels side by side.
         let (mut planes, mut pixel, mut frames) = (1, padded(channels), vec![]);
-        if layer.source.is_none() {
-            let (image, step) = (architecture.images[image], architecture.input.size());
+        if let Some((frame_stack, image)) = image {
+            let (image, step) = (frame_stack.images[image], frame_stack.space.size());
             let size = image.size() / image.frames;
-            let starts = (0..architecture.frames * image.frames)
+            let starts = (0..frame_stack.frames * image.frames)
                 .map(|at| at / image.frames * step + image.start + at % image.frames * size);
             frames = starts.map(|start| start..start + size).collect();
             planes = if image.channels_first { channels } else { frames.len() };
@@ -60,27 +82,25 @@ impl Convolution {
             let (plane, place) = (tap / side_by_side / area, tap / side_by_side % area);
             at(plane, place / kernel, place % kernel) + tap % side_by_side
         };
-        let [_, rows, columns] = layer.output;
         let window = |place: usize| at(0, place / columns * stride, place % columns * stride);
 
-        let (row, layout) = (padded(filters), &mut builder.layout);
+        let row = padded(filters);
         let weight = layout.reserve(channels * area * row);
         let by_channel = [(planes, area * side_by_side * row), (side_by_side, row)];
         let sides = [&[(filters, 1)], &by_channel[..], &[(area, side_by_side * row)]].concat();
-        layout.place(&layer.tensors[0], weight, &sides);
+        layout.place(&tensors[0], weight, &sides);
         Self {
-            engine: builder.engines.exact,
+            engine,
             weight,
-            bias: layout.add(&layer.tensors[1]),
+            bias: layout.add(&tensors[1]),
             filters,
             kernel,
             steps: [planes * height * width * pixel, width * pixel, pixel],
             windows: (0..rows * columns).map(window).collect(),
             taps: (0..channels * area).map(tap).collect(),
-            image,
+            image: image.map_or(0, |(_, index)| index),
             frames,
             pixels: Buffer::default(),
-            outputs: Buffer::default(),
             transposed: Default::default(),
         }
     }
@@ -90,10 +110,6 @@ impl Convolution {
         self.windows.len() * padded(self.filters)
     }
 
-    pub fn outputs(&self) -> Strided<'_> {
-        Strided::rows(&self.outputs, self.size())
-    }
-
     /// Runs of samples, as their first and their number.
     fn groups(&self, rows: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
         let group = GROUP.div_ceil(self.steps[0].max(self.size()));
@@ -101,24 +117,32 @@ impl Convolution {
     }
 
     /// Readies the pixels of a group, if it is the first layer.
-    fn load<I: Isa>(&mut self, isa: I, samples: &Samples, (first, count): (usize, usize)) {
-        let Some(size) = self.frames.first().map(ExactSizeIterator::len) else { return };
-        let mut to = self.pixels.grow(count * self.steps[0]).chunks_exact_mut(size);
-        let (rows, frames) = (samples.bytes_from(first).take(count), &self.frames);
-        let reader = &samples.readers[self.image];
+    fn load<'a, I: Isa>(
+        &mut self,
+        isa: I,
+        x: &Input<impl Fn(usize) -> &'a [u8]>,
+        (first, count): (usize, usize),
+    ) {
+        let Input::Pixels(readers, row) = x else { return };
+        let mut to = self.pixels.grow(count * self.steps[0]).chunks_exact_mut(self.frames[0].len());
+        let (reader, frames) = (&readers[self.image], &self.frames);
         vectorized!(isa, {
-            for row in rows {
+            for bytes in (first..first + count).map(row) {
                 for (frame, to) in frames.iter().zip(&mut to) {
-                    reader.read(&row[frame.clone()], to);
+                    reader.read(&bytes[frame.clone()], to);
                 }
             }
         });
     }
 
     /// A row for each output of a group that has been loaded, and a column for each tap.
-    fn patches<'a>(&'a self, x: &'a [f32], (first, count): (usize, usize)) -> Gathered<'a> {
+    fn patches<'a, Row>(
+        &'a self,
+        x: &Input<'a, Row>,
+        (first, count): (usize, usize),
+    ) -> Gathered<'a> {
         let values =
-            if self.frames.is_empty() { &x[first * self.steps[0]..] } else { &self.pixels };
+            if let Input::Floats(x) = x { &x[first * self.steps[0]..] } else { &self.pixels };
         let depth = Offsets { table: &self.taps, period: 0, count: self.taps.len() };
         Gathered { values, rows: self.windows_of(count), depth }
     }
@@ -127,49 +151,46 @@ impl Convolution {
         Offsets { table: &self.windows, period: self.steps[0], count: samples * self.windows.len() }
     }
 
-    pub fn forward<I: Isa>(
+    pub fn forward<'a, I: Isa>(
         &mut self,
         (isa, parameters): (I, &Parameters),
-        x: &[f32],
-        samples: &Samples,
+        (x, rows): (&Input<impl Fn(usize) -> &'a [u8]>, usize),
+        relu: bool,
+        outputs: &mut [f32],
     ) {
-        let (row, size, mut outputs) =
-            (padded(self.filters), self.size(), std::mem::take(&mut self.outputs));
-        outputs.grow(samples.rows * size);
+        let (row, size) = (padded(self.filters), self.size());
         let weights = Panels::rows(&parameters[self.weight..], row, row);
-        let into = Into::Biased { bias: &parameters[self.bias..], relu: true };
-        for group @ (first, _) in self.groups(samples.rows) {
-            self.load(isa, samples, group);
+        let into = Into::Biased { bias: &parameters[self.bias..], relu };
+        for group @ (first, _) in self.groups(rows) {
+            self.load(isa, x, group);
             let patches = self.patches(x, group);
             let c = (&mut outputs[first * size..], Offsets::every(row, patches.rows.count));
             multiply(self.engine, (patches, weights), into, c);
         }
-        self.outputs = outputs;
     }
 
-    /// From the `deltas` at its outputs, adds to the gradient and, unless it is the first layer,
-    /// fills `below` with those at its inputs.
-    pub fn backward<I: Isa>(
+    pub fn backward<'a, I: Isa>(
         &mut self,
         (isa, parameters): (I, &Parameters),
-        (x, samples): (&[f32], &Samples),
-        [deltas, below]: [&mut Buffer; 2],
-        gradient: &mut [f32],
+        (x, rows): (&Input<impl Fn(usize) -> &'a [u8]>, usize),
+        Backward { dy, relu, mut dx, mut gradient }: Backward,
     ) {
-        let (row, size, passes_down) = (padded(self.filters), self.size(), self.frames.is_empty());
-        if passes_down && parameters.is_newer_than(&mut self.transposed.1) {
+        let (row, size, step) = (padded(self.filters), self.size(), self.steps[0]);
+        if dx.is_some() && parameters.is_newer_than(&mut self.transposed.1) {
             self.transpose(&parameters[self.weight..]);
         }
-        for group @ (first, count) in self.groups(samples.rows) {
-            let (deltas, outputs) = (&mut deltas[first * size..][..count * size], &self.outputs);
-            through_relu(isa, &outputs[first * size..], deltas, &mut gradient[self.bias..][..row]);
-            self.load(isa, samples, group);
-            let factors = (self.patches(x, group).transposed(), Panels::rows(deltas, row, row));
-            let c = (&mut gradient[self.weight..], Offsets::every(row, self.taps.len()));
-            multiply(self.engine, factors, Into::Sum, c);
-            if passes_down {
-                let own = &mut below.grow((first + count) * self.steps[0])[first * self.steps[0]..];
-                self.pass_down(deltas, count, own);
+        for group @ (first, count) in self.groups(rows) {
+            let deltas = &mut dy[first * size..][..count * size];
+            let bias = gradient.as_mut().map(|gradient| &mut gradient[self.bias..][..row]);
+            through_relu(isa, relu.map(|outputs| &outputs[first * size..]), deltas, (bias, row));
+            if let Some(gradient) = &mut gradient {
+                self.load(isa, x, group);
+                let factors = (self.patches(x, group).transposed(), Panels::rows(deltas, row, row));
+                let c = (&mut gradient[self.weight..], Offsets::every(row, self.taps.len()));
+                multiply(self.engine, factors, Into::Sum, c);
+            }
+            if let Some(dx) = &mut dx {
+                self.pass_down(deltas, count, &mut dx[first * step..][..count * step]);
             }
         }
     }
@@ -199,16 +220,32 @@ impl Convolution {
     }
 }
 
-/// Clears the deltas whose `outputs` are zero, and adds each row that is left to `sums`.
-fn through_relu<I: Isa>(isa: I, outputs: &[f32], deltas: &mut [f32], sums: &mut [f32]) {
+/// Clears the deltas at which any `outputs` are zero, and then adds each row of `width` to any `sums`.
+fn through_relu<I: Isa>(
+    isa: I,
+    outputs: Option<&[f32]>,
+    deltas: &mut [f32],
+    (mut sums, width): (Option<&mut [f32]>, usize),
+) {
     vectorized!(isa, {
-        let (zero, width) = (isa.splat(0.0), sums.len());
-        for (outputs, deltas) in outputs.chunks_exact(width).zip(deltas.chunks_exact_mut(width)) {
-            let each = outputs.chunks_exact(I::LANES).zip(deltas.chunks_exact_mut(I::LANES));
-            for ((output, delta), sum) in each.zip(sums.chunks_exact_mut(I::LANES)) {
-                let kept = isa.load(output, 0).simd_gt(zero).select(isa.load(delta, 0), zero);
-                isa.store(delta, 0, kept);
-                isa.store(sum, 0, kept + isa.load(sum, 0));
+        let zero = isa.splat(0.0);
+        for (row, deltas) in deltas.chunks_exact_mut(width).enumerate() {
+            if let Some(outputs) = outputs {
+                let outputs = outputs[row * width..].chunks_exact(I::LANES);
+                for (delta, output) in deltas.chunks_exact_mut(I::LANES).zip(outputs) {
+                    isa.store(
+                        delta,
+                        0,
+                        isa.load(output, 0).simd_gt(zero).select(isa.load(delta, 0), zero),
+                    );
+                }
+            }
+            if let Some(sums) = &mut sums {
+                for (sum, delta) in
+                    sums.chunks_exact_mut(I::LANES).zip(deltas.chunks_exact(I::LANES))
+                {
+                    isa.store(sum, 0, isa.load(delta, 0) + isa.load(sum, 0));
+                }
             }
         }
     });

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::buffer::padded;
-use crate::nn::architecture::TensorInfo;
+use crate::nn::graph::TensorInfo;
 
 /// A tensor of the flat layout, as runs of equal length, and their places here.
 struct Slot {
@@ -28,7 +28,7 @@ impl Layout {
         offset
     }
 
-    /// Gives a vector a padded row of its own, and returns where that starts.
+    /// Gives a vector a padded row of its buffer, and returns where that starts.
     pub fn add(&mut self, tensor: &TensorInfo) -> usize {
         let offset = self.reserve(tensor.range.len());
         self.place(tensor, offset, &[(tensor.range.len(), 1)]);
@@ -45,19 +45,19 @@ impl Layout {
         self.slots.push(Slot { flat: tensor.range.clone(), starts, step });
     }
 
-    pub fn import(&self, flat: &[f32], own: &mut [f32]) {
+    pub fn import(&self, flat: &[f32], buffer: &mut [f32]) {
         for Slot { flat: range, starts, step } in &self.slots {
             let runs = flat[range.clone()].chunks_exact(range.len() / starts.len());
             for (run, &start) in runs.zip(starts) {
                 match step {
-                    1 => own[start..][..run.len()].copy_from_slice(run),
-                    _ => run.iter().enumerate().for_each(|(at, &x)| own[start + at * step] = x),
+                    1 => buffer[start..][..run.len()].copy_from_slice(run),
+                    _ => run.iter().enumerate().for_each(|(at, &x)| buffer[start + at * step] = x),
                 }
             }
         }
     }
 
-    pub fn export(&self, own: &[f32]) -> Vec<f32> {
+    pub fn export(&self, buffer: &[f32]) -> Vec<f32> {
         let mut flat = Vec::with_capacity(self.slots.iter().map(|slot| slot.flat.len()).sum());
         let mut slots: Vec<&Slot> = self.slots.iter().collect();
         slots.sort_by_key(|slot| slot.flat.start);
@@ -65,8 +65,8 @@ impl Layout {
             let length = range.len() / starts.len();
             for &start in starts {
                 match step {
-                    1 => flat.extend_from_slice(&own[start..][..length]),
-                    _ => flat.extend((0..length).map(|at| own[start + at * step])),
+                    1 => flat.extend_from_slice(&buffer[start..][..length]),
+                    _ => flat.extend((0..length).map(|at| buffer[start + at * step])),
                 }
             }
         }

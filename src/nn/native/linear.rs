@@ -1,9 +1,8 @@
 //! A matrix of weights and its three products, by whichever kernel suits its size.
 
-use super::TILE;
 use super::blocked::pack::{Packed, rows_of_words};
 use super::blocked::{self, Engine, Into, Offsets};
-use super::buffer::{Buffer, Parameters, Shape, padded, stride};
+use super::buffer::{Buffer, Parameters, Shape, TILE, padded, stride};
 use super::narrow::transpose;
 use super::product::{Finish, Product, Start, Strided, multiply};
 use super::simd::Isa;
@@ -14,6 +13,7 @@ pub(super) const MOST_DIRECT: usize = 256 * 256;
 const FEW_ROWS: usize = 12;
 
 /// `[inputs, width]`, in padded rows.
+#[derive(Clone)]
 pub(super) struct Linear {
     pub shape: Shape,
     /// Where it is in the parameters.
@@ -23,11 +23,13 @@ pub(super) struct Linear {
     method: Method,
 }
 
+#[derive(Clone)]
 enum Method {
     Direct { transposed: Buffer },
     Blocked(Box<Blocked>),
 }
 
+#[derive(Clone)]
 struct Blocked {
     engine: Engine,
     weights: Packed,
@@ -87,8 +89,8 @@ impl Linear {
         let product = Product { a, b, depth, shape: Shape { rows, ..self.shape }, start, finish };
         let is_brief = rows < FEW_ROWS && depth * self.shape.width <= MOST_DIRECT;
         match &mut self.method {
-            Method::Blocked(own) if !is_brief || own.engine.factors() > 1 => {
-                own.forward(isa, &product, parameters.is_newer_than(&mut self.versions[0]), out)
+            Method::Blocked(kernel) if !is_brief || kernel.engine.factors() > 1 => {
+                kernel.forward(isa, &product, parameters.is_newer_than(&mut self.versions[0]), out)
             }
             _ => multiply(isa, &product, out),
         }
@@ -103,25 +105,25 @@ impl Linear {
         finish: Finish,
         (below, step): (&mut [f32], usize),
     ) {
-        let (weights, own_shape) = (&parameters[self.offset..], self.shape);
-        let (shape, depth) = (Shape { rows, width: own_shape.rows }, own_shape.width);
+        let (weights, matrix) = (&parameters[self.offset..], self.shape);
+        let (shape, depth) = (Shape { rows, width: matrix.rows }, matrix.width);
         let is_stale = parameters.is_newer_than(&mut self.versions[1]);
         match &mut self.method {
             Method::Direct { transposed } => {
                 if is_stale {
                     transposed.grow(padded(depth) * shape.stride());
-                    transpose(isa, weights, own_shape, transposed);
+                    transpose(isa, weights, matrix, transposed);
                 }
                 let (a, start) = (Strided::rows(deltas, stride(depth)), Start::Zero);
                 multiply(isa, &Product { a, b: transposed, depth, shape, start, finish }, below);
             }
-            Method::Blocked(own) => {
-                let Blocked { engine, transposed, scratch, .. } = &mut **own;
+            Method::Blocked(kernel) => {
+                let Blocked { engine, transposed, scratch, .. } = &mut **kernel;
                 if is_stale {
-                    transposed.fill_transposed((isa, *engine), weights, own_shape, scratch);
+                    transposed.fill_transposed((isa, *engine), weights, matrix, scratch);
                 }
-                let (from, own_shape) = ((deltas, stride(depth)), Shape { rows, width: depth });
-                let a = rows_of_words((isa, *engine), from, own_shape, scratch);
+                let (from, matrix) = ((deltas, stride(depth)), Shape { rows, width: depth });
+                let a = rows_of_words((isa, *engine), from, matrix, scratch);
                 let c = (&mut *below, Offsets::every(step, rows));
                 blocked::multiply(*engine, (a, transposed.panels()), Into::Product, c);
                 finish.apply(isa, shape, below);
@@ -129,43 +131,49 @@ impl Linear {
         }
     }
 
-    /// Adds `xᵀ deltas` to its part of `gradient`. The rows of `x` must be padded.
+    /// Adds `xᵀ deltas` to its part of `gradient`, or with `replaces` puts it there. The rows of `x`
+    /// must be padded.
     pub fn add_gradient<I: Isa>(
         &mut self,
         isa: I,
         (x, rows): (Strided, usize),
         deltas: &[f32],
-        gradient: &mut [f32],
+        (gradient, replaces): (&mut [f32], bool),
     ) {
         let (shape, gradient) = (self.shape, &mut gradient[self.offset..]);
-        let Method::Blocked(own) = &mut self.method else {
-            return accumulate(isa, x.transposed(), deltas, rows, shape, gradient);
+        let Method::Blocked(kernel) = &mut self.method else {
+            return accumulate(isa, x.transposed(), deltas, rows, shape, (gradient, replaces));
         };
-        let on = (isa, own.engine);
-        own.inputs.fill(on, (x.values, x.row_step), Shape { rows, width: shape.rows });
-        own.deltas.fill(on, (deltas, shape.stride()), Shape { rows, ..shape });
-        let factors = (own.inputs.transposed(), own.deltas.panels());
+        let on = (isa, kernel.engine);
+        kernel.inputs.fill(on, (x.values, x.row_step), Shape { rows, width: shape.rows });
+        kernel.deltas.fill(on, (deltas, shape.stride()), Shape { rows, ..shape });
+        let factors = (kernel.inputs.transposed(), kernel.deltas.panels());
         let c_rows = Offsets::every(shape.stride(), shape.rows);
-        blocked::multiply(own.engine, factors, Into::Sum, (gradient, c_rows));
+        blocked::multiply(
+            kernel.engine,
+            factors,
+            if replaces { Into::Product } else { Into::Sum },
+            (gradient, c_rows),
+        );
     }
 }
 
-/// `c += a b`.
+/// `c += a b`, or with `replaces`, `c = a b`.
 pub(super) fn accumulate<I: Isa>(
     isa: I,
     a: Strided,
     b: &[f32],
     depth: usize,
     shape: Shape,
-    c: &mut [f32],
+    (c, replaces): (&mut [f32], bool),
 ) {
-    let (start, finish) = (Start::Accumulate, Finish::Nothing);
     // With 16 lanes, a whole tile's strip of `b` and the lines of `a` do not fit in L1 together.
     // That matters once there are enough rows to read them again.
     let part = if I::LANES == 16 && shape.rows >= 12 { TILE / 2 } else { TILE };
     for first in (0..depth).step_by(part) {
         let a = Strided { values: &a.values[first * a.depth_step..], ..a };
         let (b, depth) = (&b[first * shape.stride()..], part.min(depth - first));
-        multiply(isa, &Product { a, b, depth, shape, start, finish }, c);
+        let start = if replaces && first == 0 { Start::Zero } else { Start::Accumulate };
+        multiply(isa, &Product { a, b, depth, shape, start, finish: Finish::Nothing }, c);
     }
 }

@@ -7,107 +7,51 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::buffer::{Buffer, Parameters, Shape, padded, stride};
-use super::chain::{Builder, Samples};
+use super::buffer::{Parameters, padded, stride};
 use super::linear::Linear;
 use super::math::{sigmoid, tanh};
-use super::narrow::add_rows;
 use super::product::{Finish, Start, Strided};
 use super::simd::{Isa, vectorized};
-use crate::nn::Layer;
 
-pub(super) struct Lstm {
-    pub linear: Linear,
-    recurrent: Linear,
-    bias: usize,
-    units: usize,
-    /// For each row: the hidden and the cell state that it began with, and those that it ended with.
-    before: [Buffer; 2],
-    after: [Buffer; 2],
-    /// After their activations, and the deltas before those.
-    gates: Buffer,
-    pub gate_deltas: Buffer,
-    /// For each sequence, the deltas at the two states that come from its later steps.
-    carried: [Buffer; 2],
+/// One tile's buffers. Each pair is of the hidden and the cell state.
+pub(super) struct Lstm<'a> {
+    pub units: usize,
+    /// How many sequences are still going at each step.
+    pub widths: &'a [usize],
+    /// Not zero for each row that clears the state.
+    pub starts: &'a [f32],
+    /// Before their recurrent term; and after the forward pass, after their activations.
+    pub gates: &'a mut [f32],
+    /// For each row, the state that it began with and the one that it ended with.
+    pub before: [&'a mut [f32]; 2],
+    pub after: [&'a mut [f32]; 2],
 }
 
-/// The rows of each step.
-fn steps(widths: &[usize]) -> impl DoubleEndedIterator<Item = Range<usize>> {
-    let mut end = 0;
-    let next = |width: &usize| {
-        end += width;
-        end - width..end
-    };
-    Vec::from_iter(widths.iter().map(next)).into_iter()
-}
-
-impl Lstm {
-    pub fn new(layer: &Layer, builder: &mut Builder) -> Self {
-        let (units, linear) = (layer.output[0], builder.input_weights(layer, (4, layer.output[0])));
-        let (shape, gates) =
-            (Shape { rows: units, ..linear.shape }, [(4, padded(units)), (units, 1)]);
-        let engine = builder.engines.for_matrix(shape);
-        let layout = &mut builder.layout;
-        let (bias, recurrent) =
-            (layout.reserve(shape.width), layout.reserve(padded(units) * shape.stride()));
-        layout.place(&layer.tensors[1], bias, &gates);
-        layout.place(
-            &layer.tensors[2],
-            recurrent,
-            &[&[(units, shape.stride())], &gates[..]].concat(),
-        );
-        let (before, after, gates, gate_deltas, carried) = Default::default();
-        let recurrent = Linear::new(shape, recurrent, engine);
-        Self { linear, recurrent, bias, units, before, after, gates, gate_deltas, carried }
-    }
-
-    pub fn outputs(&self) -> Strided<'_> {
-        Strided::rows(&self.after[0], stride(self.units))
-    }
-
-    /// Writes the state after `rows`, as `[2, rows, units]`.
-    pub fn keep_state(&self, rows: Range<usize>, state: &mut [f32]) {
-        let halves = state.chunks_exact_mut(rows.len() * self.units).zip(&self.after);
-        for (state, after) in halves {
-            let after = after.chunks(stride(self.units)).skip(rows.start);
-            let each = state.chunks_exact_mut(self.units).zip(after);
-            each.for_each(|(to, from)| to.copy_from_slice(&from[..self.units]));
-        }
-    }
-
+impl Lstm<'_> {
+    /// Each sequence begins with its row of `initial`.
     pub fn forward<I: Isa>(
         &mut self,
-        on @ (isa, parameters): (I, &Parameters),
-        x: Strided,
-        samples: &Samples,
+        on @ (isa, _): (I, &Parameters),
+        recurrent: &mut Linear,
+        initial: [&[f32]; 2],
     ) {
-        let (units, step, wide) = (self.units, stride(self.units), self.linear.shape.stride());
-        let gates = self.gates.grow(samples.rows * wide);
-        let biased = (Start::Bias(&parameters[self.bias..]), Finish::Nothing);
-        self.linear.forward(on, (x, samples.rows), biased, gates);
-        for buffer in self.before.iter_mut().chain(&mut self.after) {
-            buffer.grow(samples.rows * step);
-        }
-
-        let mut earlier = None;
-        for rows in steps(samples.widths) {
-            let firsts = samples.state.chunks_exact(samples.widths[0] * units);
-            for ((before, after), first) in self.before.iter_mut().zip(&self.after).zip(firsts) {
-                for (sequence, row) in rows.clone().enumerate() {
-                    let to = &mut before[row * step..][..units];
-                    match earlier {
-                        _ if samples.starts.get(row) == Some(&true) => to.fill(0.0),
-                        None => to.copy_from_slice(&first[sequence * units..][..units]),
-                        Some(start) => {
-                            to.copy_from_slice(&after[(start + sequence) * step..][..units])
-                        }
-                    }
-                }
+        let (units, step, wide) = (self.units, stride(self.units), recurrent.shape.stride());
+        let (mut earlier, mut rows) = (None, 0..0);
+        for width in self.widths {
+            rows = rows.end..rows.end + width;
+            for ((before, after), initial) in self.before.iter_mut().zip(&self.after).zip(initial) {
+                let from = earlier.map_or(initial, |start: usize| &after[start * step..]);
+                let (to, starts) =
+                    (&mut before[rows.start * step..rows.end * step], &self.starts[rows.clone()]);
+                to.copy_from_slice(&from[..to.len()]);
+                let cleared =
+                    to.chunks_exact_mut(step).zip(starts).filter(|(_, start)| **start != 0.0);
+                cleared.for_each(|(state, _)| state.fill(0.0));
             }
             let (hidden, gates) =
-                (&self.before[0][rows.start * step..], &mut gates[rows.start * wide..]);
+                (&self.before[0][rows.start * step..], &mut self.gates[rows.start * wide..]);
             let x = (Strided::rows(hidden, step), rows.len());
-            self.recurrent.forward(on, x, (Start::Accumulate, Finish::Nothing), gates);
+            recurrent.forward(on, x, (Start::Accumulate, Finish::Nothing), gates);
             let [hidden, cells] =
                 self.after.each_mut().map(|all| &mut all[rows.start * step..rows.end * step]);
             open_gates(isa, units, (gates, &self.before[1][rows.start * step..]), (hidden, cells));
@@ -115,62 +59,63 @@ impl Lstm {
         }
     }
 
-    /// Fills `gate_deltas` from the `deltas` at its outputs, and adds to any gradient.
+    /// From the `deltas` at its outputs to those at its gates. `carried` is room for the deltas at each
+    /// sequence's state that come from its later steps.
     pub fn backward<I: Isa>(
-        &mut self,
+        &self,
         on @ (isa, _): (I, &Parameters),
-        (x, samples): (Strided, &Samples),
-        deltas: &[f32],
-        gradient: Option<&mut [f32]>,
+        recurrent: &mut Linear,
+        (deltas, gate_deltas): (&[f32], &mut [f32]),
+        mut carried: [&mut [f32]; 2],
     ) {
-        let (step, wide) = (stride(self.units), self.linear.shape.stride());
-        self.gate_deltas.grow(samples.rows * wide);
-        self.carried.iter_mut().for_each(|own| own.grow(samples.widths[0] * step).fill(0.0));
-        for rows in steps(samples.widths).rev() {
-            self.step_back(isa, rows.clone(), deltas);
+        let (step, wide) = (stride(self.units), recurrent.shape.stride());
+        carried.iter_mut().for_each(|state| state[..self.widths[0] * step].fill(0.0));
+        let mut rows = self.starts.len()..self.starts.len();
+        for width in self.widths.iter().rev() {
+            rows = rows.start - width..rows.start;
+            self.step_back(isa, rows.clone(), (deltas, gate_deltas), &mut carried);
             if rows.start > 0 {
-                let from = (&self.gate_deltas[rows.start * wide..], rows.len());
-                self.recurrent.pass_down(on, from, Finish::Nothing, (&mut self.carried[0], step));
+                let from = (&gate_deltas[rows.start * wide..], rows.len());
+                recurrent.pass_down(on, from, Finish::Nothing, (carried[0], step));
             }
             for (sequence, _) in
-                rows.enumerate().filter(|(_, row)| samples.starts.get(*row) == Some(&true))
+                rows.clone().enumerate().filter(|&(_, row)| self.starts[row] != 0.0)
             {
-                self.carried.iter_mut().for_each(|own| own[sequence * step..][..step].fill(0.0));
+                carried.iter_mut().for_each(|state| state[sequence * step..][..step].fill(0.0));
             }
-        }
-        if let Some(gradient) = gradient {
-            let (rows, deltas) = (samples.rows, &*self.gate_deltas);
-            self.linear.add_gradient(isa, (x, rows), deltas, gradient);
-            let hidden = Strided::rows(&self.before[0], step);
-            self.recurrent.add_gradient(isa, (hidden, rows), deltas, gradient);
-            add_rows(isa, deltas, Shape { rows, ..self.linear.shape }, &mut gradient[self.bias..]);
         }
     }
 
     /// One step's deltas at the gates, and at the cells that it began with.
-    fn step_back<I: Isa>(&mut self, isa: I, rows: Range<usize>, deltas: &[f32]) {
+    fn step_back<I: Isa>(
+        &self,
+        isa: I,
+        rows: Range<usize>,
+        (deltas, gate_deltas): (&[f32], &mut [f32]),
+        [by_hidden, by_cell]: &mut [&mut [f32]; 2],
+    ) {
         let (gate, step, wide) =
-            (padded(self.units), stride(self.units), self.linear.shape.stride());
-        let Self { gates, gate_deltas, before, after, carried: [by_hidden, by_cell], .. } = self;
+            (padded(self.units), stride(self.units), stride(4 * padded(self.units)));
+        let Self { gates, before, after, .. } = self;
         vectorized!(isa, {
             let one = isa.splat(1.0);
             for (sequence, row) in rows.enumerate() {
                 let (gates, out) = (&gates[row * wide..], &mut gate_deltas[row * wide..]);
                 for unit in (0..gate).step_by(I::LANES) {
-                    let (at, own) = (row * step + unit, sequence * step + unit);
+                    let (at, carried) = (row * step + unit, sequence * step + unit);
                     let (input, forget) = (isa.load(gates, unit), isa.load(gates, gate + unit));
                     let candidate = isa.load(gates, 2 * gate + unit);
                     let (output, shown) =
-                        (isa.load(gates, 3 * gate + unit), tanh(isa, isa.load(&after[1], at)));
-                    let hidden = isa.load(deltas, at) + isa.load(by_hidden, own);
+                        (isa.load(gates, 3 * gate + unit), tanh(isa, isa.load(after[1], at)));
+                    let hidden = isa.load(deltas, at) + isa.load(by_hidden, carried);
                     let cell =
-                        (hidden * output).mul_add(one - shown * shown, isa.load(by_cell, own));
+                        (hidden * output).mul_add(one - shown * shown, isa.load(by_cell, carried));
                     let kept = cell * forget;
                     isa.store(out, unit, cell * candidate * input * (one - input));
-                    isa.store(out, gate + unit, kept * isa.load(&before[1], at) * (one - forget));
+                    isa.store(out, gate + unit, kept * isa.load(before[1], at) * (one - forget));
                     isa.store(out, 2 * gate + unit, cell * input * (one - candidate * candidate));
                     isa.store(out, 3 * gate + unit, hidden * shown * output * (one - output));
-                    isa.store(by_cell, own, kept);
+                    isa.store(by_cell, carried, kept);
                 }
             }
         });

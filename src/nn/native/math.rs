@@ -29,14 +29,14 @@ fn split_power<I: Isa>(isa: I, x: I::Vector, factor: f32) -> (I::Vector, I::Vect
 
 /// The relative error is below `3e-7 + 1e-7 |x|`. It is exactly 0 below -88, and stops growing at 88.
 #[inline(always)]
-pub(crate) fn exp<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+pub(super) fn exp<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     let (power, scale) = split_power(isa, isa.splat(88.0).min(isa.splat(-88.0).max(x)), LOG2_E);
     power * scale
 }
 
 /// The absolute error is below 3e-7, and `tanh(0)` is exactly 0.
 #[inline(always)]
-pub(crate) fn tanh<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+pub(super) fn tanh<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     let (power, scale) =
         split_power(isa, isa.splat(10.0).min(isa.splat(-10.0).max(x)), 2.0 * LOG2_E);
     let one = isa.splat(1.0);
@@ -67,20 +67,24 @@ pub(super) fn sqrt<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     (-root).mul_add(root, x).mul_add(inverse * 0.5, root)
 }
 
-/// For finite `x >= 1`. The error is below `2e-7 (1 + ln x)`.
+/// For normal, positive numbers the error is below `2e-7 (1 + |ln x|)`. Zero, negative numbers and
+/// what is not finite give what the standard library does.
 #[inline(always)]
-pub(crate) fn ln<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+pub(super) fn ln<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     // x = 2^n m, with m from sqrt(1/2) to sqrt(2); then ln m = 2 atanh((m - 1) / (m + 1)).
-    let n = (x.to_bits() - isa.splat(FRAC_1_SQRT_2).to_bits()) >> 23;
-    let m = I::Vector::from_bits(x.to_bits() - (n << 23));
+    let (zero, one) = (isa.splat(0.0), isa.splat(1.0).to_bits());
+    let biased = (x.to_bits() + one - isa.splat(FRAC_1_SQRT_2).to_bits()) >> 23;
+    let m = I::Vector::from_bits(x.to_bits() + one - (biased << 23));
     let two_to_23 = isa.splat(8_388_608.0);
-    let n = I::Vector::from_bits(n | two_to_23.to_bits()) - two_to_23;
+    let n = I::Vector::from_bits(biased | two_to_23.to_bits()) - (two_to_23 + 127.0);
     let s = (m - 1.0) / (m + 1.0);
     let square = s * s;
     let series = (isa.splat(2.0 / 7.0).mul_add(square, isa.splat(2.0 / 5.0)))
         .mul_add(square, isa.splat(2.0 / 3.0))
         .mul_add(square, isa.splat(2.0));
-    n.mul_add(isa.splat(LN_2), s * series)
+    let log = x.simd_lt(isa.splat(f32::INFINITY)).select(n.mul_add(isa.splat(LN_2), s * series), x);
+    let otherwise = x.simd_eq(zero).select(isa.splat(f32::NEG_INFINITY), isa.splat(f32::NAN));
+    x.simd_gt(zero).select(log, otherwise)
 }
 
 /// `values` must be whole vectors.
@@ -104,24 +108,26 @@ pub(super) fn tanh_in_place<I: Isa>(isa: I, values: &mut [f32]) {
     });
 }
 
-/// `x` above zero and `exp(x) - 1` below, with its slope. Both must be whole vectors.
-pub(super) fn elu_in_place<I: Isa>(isa: I, values: &mut [f32], slopes: &mut [f32]) {
+/// `x` above zero and `exp(x) - 1` below, with its derivative. Both must be whole vectors.
+pub(super) fn elu_in_place<I: Isa>(isa: I, values: &mut [f32], derivatives: &mut [f32]) {
     vectorized!(isa, {
         let zero = isa.splat(0.0);
-        for (value, out) in values.chunks_exact_mut(I::LANES).zip(slopes.chunks_exact_mut(I::LANES))
+        for (value, out) in
+            values.chunks_exact_mut(I::LANES).zip(derivatives.chunks_exact_mut(I::LANES))
         {
             let x = isa.load(value, 0);
-            let slope = exp(isa, isa.splat(-40.0).max(zero.min(x)));
-            isa.store(value, 0, x.simd_gt(zero).select(x, slope - 1.0));
-            isa.store(out, 0, slope);
+            let power = exp(isa, isa.splat(-40.0).max(zero.min(x)));
+            isa.store(value, 0, x.simd_gt(zero).select(x, power - 1.0));
+            isa.store(out, 0, power);
         }
     });
 }
 
 /// The same for `x sigmoid(x)`.
-pub(super) fn silu_in_place<I: Isa>(isa: I, values: &mut [f32], slopes: &mut [f32]) {
+pub(super) fn silu_in_place<I: Isa>(isa: I, values: &mut [f32], derivatives: &mut [f32]) {
     vectorized!(isa, {
-        for (value, out) in values.chunks_exact_mut(I::LANES).zip(slopes.chunks_exact_mut(I::LANES))
+        for (value, out) in
+            values.chunks_exact_mut(I::LANES).zip(derivatives.chunks_exact_mut(I::LANES))
         {
             let x = isa.load(value, 0);
             let share = sigmoid(isa, x);

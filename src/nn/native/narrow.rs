@@ -3,35 +3,72 @@
 use fearless_simd::prelude::*;
 
 use super::buffer::{LINE, Shape, padded, stride};
-use super::product::Strided;
 use super::simd::{Isa, vectorized};
 
-/// `out[o * step + row] = bias[o] + x[row] · weights[o]`. The weights have a row, as wide as `x`'s,
-/// for each output. The results lie by output, so that the loss is vectorised across samples.
+/// `out[row] = bias + x[row] · weights`, with a row of weights that is as wide as `x`'s.
+#[inline(always)]
 pub(super) fn project<I: Isa>(
     isa: I,
     x: &[f32],
     shape: Shape,
-    weights: &[f32],
-    bias: &[f32],
-    (out, step): (&mut [f32], usize),
+    (weights, bias): (&[f32], f32),
+    out: &mut [f32],
 ) {
-    let (columns, stride) = (shape.columns(), shape.stride());
+    let (weights, stride) = (&weights[..shape.columns()], shape.stride());
     assert!(x.len() >= shape.rows * stride);
-    vectorized!(isa, {
-        for (output, &bias) in bias.iter().enumerate() {
-            let weights = &weights[output * stride..][..columns];
-            let (fours, rest) = out[output * step..][..shape.rows].as_chunks_mut::<4>();
-            let (twos, ones) = rest.as_chunks_mut::<2>();
-            let mut from = x.as_ptr();
-            // SAFETY: `from` advances over `shape.rows` rows in all, which the assertion covers.
-            unsafe {
-                dots(isa, &mut from, stride, weights, bias, fours);
-                dots(isa, &mut from, stride, weights, bias, twos);
-                dots(isa, &mut from, stride, weights, bias, ones.as_chunks_mut::<1>().0);
-            }
+    let mut vectors = out[..shape.rows].chunks_exact_mut(I::LANES);
+    let mut from = x.as_ptr();
+    // SAFETY: `from` advances over `shape.rows` rows in all, which the assertion covers.
+    unsafe {
+        for vector in &mut vectors {
+            let mut sums = [isa.splat(0.0); LINE];
+            multiply_rows(isa, &mut from, stride, weights, &mut sums[..I::LANES]);
+            isa.store(vector, 0, sum_each::<I>(sums) + bias);
         }
-    });
+        let (fours, rest) = vectors.into_remainder().as_chunks_mut::<4>();
+        let (twos, ones) = rest.as_chunks_mut::<2>();
+        dots(isa, &mut from, stride, weights, bias, fours);
+        dots(isa, &mut from, stride, weights, bias, twos);
+        dots(isa, &mut from, stride, weights, bias, ones.as_chunks_mut::<1>().0);
+    }
+}
+
+/// A lane for the sum of each of the first `LANES` vectors. It adds in the order of `reduce_sum`, so
+/// that a row's bits do not depend on its place.
+#[inline(always)]
+fn sum_each<I: Isa>(mut vectors: [I::Vector; LINE]) -> I::Vector {
+    for half in [8, 4] {
+        for i in 0..if half < I::LANES { half } else { 0 } {
+            let (low, high) = vectors[i].interleave(vectors[i + half]);
+            vectors[i] = low + high;
+        }
+    }
+    let ((a, b), (c, d)) = (vectors[0].interleave(vectors[2]), vectors[1].interleave(vectors[3]));
+    let ((first, second), (third, fourth)) = (a.interleave(c), b.interleave(d));
+    (first + second) + (third + fourth)
+}
+
+/// Adds the products of a row and `weights` to each of `sums`, and moves `from` past those rows.
+///
+/// # Safety
+/// `from` must point to so many rows, `stride` apart and as long as `weights`.
+#[inline(always)]
+unsafe fn multiply_rows<I: Isa>(
+    isa: I,
+    from: &mut *const f32,
+    stride: usize,
+    weights: &[f32],
+    sums: &mut [I::Vector],
+) {
+    for (index, weight) in weights.chunks_exact(I::LANES).enumerate() {
+        let weight = isa.load(weight, 0);
+        for (row, sum) in sums.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *sum = unsafe { isa.read(from.add(row * stride + index * I::LANES)) }
+                .mul_add(weight, *sum);
+        }
+    }
+    *from = from.wrapping_add(sums.len() * stride);
 }
 
 /// # Safety
@@ -47,18 +84,11 @@ unsafe fn dots<I: Isa, const R: usize>(
 ) {
     for group in out {
         let mut sums = [isa.splat(0.0); R];
-        for (index, weight) in weights.chunks_exact(I::LANES).enumerate() {
-            let weight = isa.load(weight, 0);
-            for (row, sum) in sums.iter_mut().enumerate() {
-                // SAFETY: the caller's promise.
-                *sum = unsafe { isa.read(from.add(row * stride + index * I::LANES)) }
-                    .mul_add(weight, *sum);
-            }
-        }
+        // SAFETY: the caller's promise.
+        unsafe { multiply_rows(isa, from, stride, weights, &mut sums) };
         for (result, sum) in group.iter_mut().zip(&sums) {
             *result = sum.reduce_sum() + bias;
         }
-        *from = from.wrapping_add(R * stride);
     }
 }
 
@@ -86,9 +116,9 @@ fn add_strips<I: Isa, const V: usize>(
             *total = isa.load(strip, v * I::LANES);
         }
         for row in 0..shape.rows {
-            let own = &deltas[row * shape.stride() + column..][..V * I::LANES];
+            let strip = &deltas[row * shape.stride() + column..][..V * I::LANES];
             for (v, total) in totals.iter_mut().enumerate() {
-                *total += isa.load(own, v * I::LANES);
+                *total += isa.load(strip, v * I::LANES);
             }
         }
         for (v, total) in totals.into_iter().enumerate() {
@@ -99,23 +129,14 @@ fn add_strips<I: Isa, const V: usize>(
     column
 }
 
-/// Adds the sum of each of `rows`, which are `length` long, to its entry of `sums`.
-pub(super) fn add_row_sums<I: Isa>(isa: I, rows: Strided, length: usize, sums: &mut [f32]) {
+pub(super) fn sum<I: Isa>(isa: I, values: &[f32]) -> f32 {
     vectorized!(isa, {
-        for (row, sum) in rows.values.chunks_exact(rows.row_step).zip(sums) {
-            let mut total = isa.splat(0.0);
-            let mut vectors = row[..length].chunks_exact(I::LANES);
-            for vector in &mut vectors {
-                total += isa.load(vector, 0);
-            }
-            if let rest @ [_, ..] = vectors.remainder() {
-                let mut last = [0.0; LINE];
-                last[..rest.len()].copy_from_slice(rest);
-                total += isa.load(&last, 0);
-            }
-            *sum += total.reduce_sum();
+        let (mut total, mut vectors) = (isa.splat(0.0), values.chunks_exact(I::LANES));
+        for vector in &mut vectors {
+            total += isa.load(vector, 0);
         }
-    });
+        total.reduce_sum() + vectors.remainder().iter().sum::<f32>()
+    })
 }
 
 /// `to[column][row] = from[row][column]`, for a `from` of `shape`. Both have as many rows as the

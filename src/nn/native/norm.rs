@@ -5,13 +5,10 @@ use fearless_simd::prelude::*;
 use super::buffer::{Buffer, Shape, padded};
 use super::product::Finish;
 use super::simd::{Isa, vectorized};
-use crate::nn::architecture::LAYER_NORM_EPSILON;
+use crate::nn::graph::op::LAYER_NORM_EPSILON;
 
-/// One layer's results for a tile, kept for the backward pass.
+#[derive(Clone)]
 pub(super) struct Norm {
-    pub outputs: Buffer,
-    /// Each row's mean, and the reciprocal of its deviation.
-    statistics: Vec<(f32, f32)>,
     /// 1 for each real column, 0 for padding.
     real: Buffer,
 }
@@ -20,28 +17,34 @@ impl Norm {
     pub fn new(width: usize) -> Self {
         let mut real = Buffer::zeros(padded(width));
         real[..width].fill(1.0);
-        Self { outputs: Buffer::default(), statistics: vec![], real }
+        Self { real }
     }
 
-    /// `parameters` is a padded row of gains, then one of shifts.
-    pub fn forward<I: Isa>(&mut self, isa: I, inputs: &[f32], shape: Shape, parameters: &[f32]) {
+    /// `parameters` is a padded row of gains, then one of shifts. `statistics` get each row's mean
+    /// and the reciprocal of its deviation.
+    pub fn forward<I: Isa>(
+        &self,
+        isa: I,
+        inputs: &[f32],
+        shape: Shape,
+        parameters: &[f32],
+        (outputs, statistics): (&mut [f32], &mut [f32]),
+    ) {
         let (columns, stride) = (shape.columns(), shape.stride());
         let (gain, shift, real) =
             (&parameters[..columns], &parameters[columns..][..columns], &self.real[..columns]);
-        self.statistics.resize(shape.rows, (0.0, 0.0));
-        let (statistics, outputs) =
-            (&mut self.statistics[..], self.outputs.grow(shape.rows * stride));
+        let statistics = &mut statistics.as_chunks_mut::<2>().0[..shape.rows];
         let share = 1.0 / shape.width as f32;
         vectorized!(isa, {
             // A pass of its own for each stage: rows then overlap in the CPU's pipeline.
-            for (row, (mean, _)) in inputs.chunks_exact(stride).zip(&mut *statistics) {
+            for (row, [mean, _]) in inputs.chunks_exact(stride).zip(&mut *statistics) {
                 let mut sum = isa.splat(0.0);
                 for y in row[..columns].chunks_exact(I::LANES) {
                     sum += isa.load(y, 0);
                 }
                 *mean = sum.reduce_sum() * share;
             }
-            for (row, (mean, scale)) in inputs.chunks_exact(stride).zip(&mut *statistics) {
+            for (row, [mean, scale]) in inputs.chunks_exact(stride).zip(&mut *statistics) {
                 let mut squares = isa.splat(0.0);
                 for (y, real) in row.chunks_exact(I::LANES).zip(real.chunks_exact(I::LANES)) {
                     let centred = isa.load(real, 0).mul_sub(isa.splat(*mean), isa.load(y, 0));
@@ -50,7 +53,7 @@ impl Norm {
                 *scale = (squares.reduce_sum() * share + LAYER_NORM_EPSILON).sqrt().recip();
             }
             let rows = inputs.chunks_exact(stride).zip(outputs.chunks_exact_mut(stride));
-            for ((row, out), &(mean, scale)) in rows.zip(&*statistics) {
+            for ((row, out), &[mean, scale]) in rows.zip(&*statistics) {
                 for at in (0..columns).step_by(I::LANES) {
                     let unit = (isa.load(row, at) - mean) * scale;
                     isa.store(out, at, unit.mul_add(isa.load(gain, at), isa.load(shift, at)));
@@ -59,24 +62,25 @@ impl Norm {
         });
     }
 
-    /// Turns `deltas` from the gradient at the outputs into the gradient before the activation
-    /// that gave `inputs`, and adds to the gradient of the parameters, if there is one.
+    /// Turns `deltas` from the gradient at the outputs into the one at `inputs`, or before the
+    /// `activation` that gave those, and adds to the gradient of the parameters, if there is one.
     pub fn backward<I: Isa>(
         &self,
         isa: I,
-        (inputs, activation): (&[f32], Finish),
+        (inputs, statistics): (&[f32], &[f32]),
         shape: Shape,
         (parameters, gradient): (&[f32], Option<&mut [f32]>),
-        deltas: &mut [f32],
+        (deltas, activation): (&mut [f32], Finish),
     ) {
         let (columns, stride) = (shape.columns(), shape.stride());
         let (gain, real) = (&parameters[..columns], &self.real[..columns]);
-        let mut gradient = gradient.map(|own| own[..2 * columns].split_at_mut(columns));
-        let (statistics, share) = (&self.statistics[..shape.rows], 1.0 / shape.width as f32);
-        let leak = if let Finish::LeakySlope(_, leak) = activation { leak } else { 0.0 };
+        let mut gradient = gradient.map(|all| all[..2 * columns].split_at_mut(columns));
+        let (statistics, share) =
+            (&statistics.as_chunks::<2>().0[..shape.rows], 1.0 / shape.width as f32);
+        let leak = if let Finish::LeakyDerivative(_, leak) = activation { leak } else { 0.0 };
         vectorized!(isa, {
             let rows = inputs.chunks_exact(stride).zip(deltas.chunks_exact_mut(stride));
-            for (index, ((row, deltas), &(mean, scale))) in rows.zip(statistics).enumerate() {
+            for (index, ((row, deltas), &[mean, scale])) in rows.zip(statistics).enumerate() {
                 let (mut sum, mut along) = (isa.splat(0.0), isa.splat(0.0));
                 for at in (0..columns).step_by(I::LANES) {
                     let (delta, unit) = (isa.load(deltas, at), (isa.load(row, at) - mean) * scale);
@@ -93,16 +97,17 @@ impl Norm {
                     let y = isa.load(row, at);
                     let removed = (y - mean).mul_add(isa.splat(along), isa.splat(sum));
                     let delta = isa.load(deltas, at).mul_sub(isa.load(gain, at), removed) * scale;
-                    let slope = match activation {
-                        Finish::TanhSlope(_) => (-y).mul_add(y, isa.load(real, at)),
-                        Finish::Times(slopes) => {
-                            isa.load(slopes, index * stride + at) * isa.load(real, at)
+                    let derivative = match activation {
+                        Finish::Nothing => isa.load(real, at),
+                        Finish::TanhDerivative(_) => (-y).mul_add(y, isa.load(real, at)),
+                        Finish::Times(derivatives) => {
+                            isa.load(derivatives, index * stride + at) * isa.load(real, at)
                         }
                         _ => y
                             .simd_gt(isa.splat(0.0))
                             .select(isa.splat(1.0), isa.load(real, at) * leak),
                     };
-                    isa.store(deltas, at, delta * slope);
+                    isa.store(deltas, at, delta * derivative);
                 }
             }
         });

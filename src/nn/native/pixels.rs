@@ -1,12 +1,12 @@
 //! From an image's bytes to the floats that its first convolution reads.
 
 use crate::env::Image;
-use crate::nn::Reading;
+use crate::nn::graph::PixelScale;
 
 /// A pattern has this many pixels, so that it fills whole vectors whatever the channels.
 const PATTERN: usize = 64;
 
-/// A [`Reading`], laid out as the bytes of a frame are.
+/// A [`PixelScale`], laid out as the bytes of a frame are.
 pub(super) struct Reader {
     /// For each plane of a frame, the means and the scales of its first bytes. Later ones repeat them.
     planes: Vec<[Vec<f32>; 2]>,
@@ -14,17 +14,17 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn each(images: &[Image], readings: &[Reading]) -> Vec<Self> {
-        let one = |(image, Reading { channels, clip }): (&Image, &Reading)| {
+    pub fn each(images: &[Image], scales: &[PixelScale]) -> Vec<Self> {
+        let one = |(image, PixelScale { channels, clip }): (&Image, &PixelScale)| {
             let planes = channels.chunks(if image.channels_first { 1 } else { channels.len() });
-            let pattern = |own: &[(f32, f32)]| {
+            let pattern = |channels: &[(f32, f32)]| {
                 <[Vec<f32>; 2]>::from(
-                    own.repeat(PATTERN).into_iter().unzip::<_, _, Vec<_>, Vec<_>>(),
+                    channels.repeat(PATTERN).into_iter().unzip::<_, _, Vec<_>, Vec<_>>(),
                 )
             };
             Self { planes: planes.map(pattern).collect(), clip: *clip }
         };
-        images.iter().zip(readings).map(one).collect()
+        images.iter().zip(scales).map(one).collect()
     }
 
     #[inline(always)]

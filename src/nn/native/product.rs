@@ -35,15 +35,15 @@ pub(super) enum Start<'a> {
     Accumulate,
 }
 
-/// The `Slope` forms multiply by an activation's derivative, given its outputs shaped like C.
+/// The `Derivative` forms multiply by an activation's derivative, given its outputs shaped like C.
 #[derive(Clone, Copy)]
 pub(super) enum Finish<'a> {
     Nothing,
     Relu,
     Leaky(f32),
-    ReluSlope(&'a [f32]),
-    LeakySlope(&'a [f32], f32),
-    TanhSlope(&'a [f32]),
+    ReluDerivative(&'a [f32]),
+    LeakyDerivative(&'a [f32], f32),
+    TanhDerivative(&'a [f32]),
     /// By the derivative itself.
     Times(&'a [f32]),
 }
@@ -80,9 +80,9 @@ pub(super) fn multiply<I: Isa>(isa: I, product: &Product, c: &mut [f32]) {
     if let Start::Bias(bias) = start {
         assert!(bias.len() >= columns);
     }
-    if let Finish::ReluSlope(y)
-    | Finish::LeakySlope(y, _)
-    | Finish::TanhSlope(y)
+    if let Finish::ReluDerivative(y)
+    | Finish::LeakyDerivative(y, _)
+    | Finish::TanhDerivative(y)
     | Finish::Times(y) = finish
     {
         assert!(y.len() >= extent(rows));
@@ -221,11 +221,11 @@ unsafe fn panel<I: Isa, const R: usize, const V: usize>(
                 Finish::Nothing => store!(|x| x),
                 Finish::Relu => store!(|x| zero.max(x)),
                 Finish::Leaky(slope) => store!(|x| x.max(x * slope)),
-                Finish::ReluSlope(ys) => store!(ys, |x, y| y.simd_gt(zero).select(x, zero)),
-                Finish::LeakySlope(ys, slope) => {
+                Finish::ReluDerivative(ys) => store!(ys, |x, y| y.simd_gt(zero).select(x, zero)),
+                Finish::LeakyDerivative(ys, slope) => {
                     store!(ys, |x, y| y.simd_gt(zero).select(x, x * slope))
                 }
-                Finish::TanhSlope(ys) => store!(ys, |x, y| (-(x * y)).mul_add(y, x)),
+                Finish::TanhDerivative(ys) => store!(ys, |x, y| (-(x * y)).mul_add(y, x)),
                 Finish::Times(ys) => store!(ys, |x, y| x * y),
             }
             row += R;

@@ -58,9 +58,9 @@ type Lanes<I> = <<I as Isa>::Vector as SimdBase<<I as Isa>::Token>>::Array;
 
 /// An instruction set with its own vector width.
 #[derive(Clone, Copy)]
-pub(crate) struct Own<S, const REGISTERS: usize>(pub S);
+pub(crate) struct FullWidth<S, const REGISTERS: usize>(pub S);
 
-impl<S: Simd, const REGISTERS: usize> Isa for Own<S, REGISTERS> {
+impl<S: Simd, const REGISTERS: usize> Isa for FullWidth<S, REGISTERS> {
     type Token = S;
     type Vector = S::f32s;
     const REGISTERS: usize = REGISTERS;
@@ -101,6 +101,8 @@ pub(crate) enum InstructionSet {
     Neon(fearless_simd::Neon),
     /// Only what every CPU of the architecture has.
     Portable,
+    #[cfg(test)]
+    SixteenLanes,
 }
 
 impl InstructionSet {
@@ -159,18 +161,23 @@ impl InstructionSet {
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => "neon",
             Self::Portable => "portable",
+            #[cfg(test)]
+            Self::SixteenLanes => "sixteen lanes",
         }
     }
 
+    #[inline]
     pub(crate) fn dispatch<W: WithIsa>(self, work: W) -> W::Output {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(token) => work.run(Own::<_, 32>(token)),
+            Self::Avx512(token) => work.run(FullWidth::<_, 32>(token)),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(token) => work.run(Own::<_, 16>(token)),
+            Self::Avx2(token) => work.run(FullWidth::<_, 16>(token)),
             #[cfg(target_arch = "aarch64")]
-            Self::Neon(token) => work.run(Own::<_, 32>(token)),
-            Self::Portable => work.run(Own::<_, 16>(baseline())),
+            Self::Neon(token) => work.run(FullWidth::<_, 32>(token)),
+            Self::Portable => work.run(FullWidth::<_, 16>(baseline())),
+            #[cfg(test)]
+            Self::SixteenLanes => work.run(SixteenLanes(baseline())),
         }
     }
 }
@@ -208,11 +215,10 @@ impl<S: Simd> Isa for SixteenLanes<S> {
     }
 }
 
-/// Does `work` on every instruction set of this CPU, and with AVX-512's shapes.
 #[cfg(test)]
-pub(crate) fn on_each<W: WithIsa + Clone>(work: W) -> Vec<W::Output> {
-    let sets = InstructionSet::available().into_iter();
-    let mut outputs: Vec<_> = sets.map(|set| set.dispatch(work.clone())).collect();
-    outputs.push(work.run(SixteenLanes(baseline())));
-    outputs
+impl InstructionSet {
+    /// Every one of this CPU, and AVX-512's shapes.
+    pub fn tested() -> Vec<Self> {
+        [Self::available(), vec![Self::SixteenLanes]].concat()
+    }
 }

@@ -12,16 +12,16 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use tch::{Kind, Tensor};
 
 use super::driver::{self, Card, cuda_name};
+use crate::Error;
 use crate::config::Device;
 use crate::nn::{Gpu, TorchSurvey};
-use crate::{Error, Result};
+
+pub(super) type Result<T, E = tch::TchError> = std::result::Result<T, E>;
 
 /// Where calls into libtorch go.
 #[derive(Clone, Copy)]
 pub(crate) struct Site {
     pub device: Device,
-    /// The advice for when its memory runs out.
-    pub smaller: &'static str,
 }
 
 impl Site {
@@ -33,7 +33,7 @@ impl Site {
     }
 
     /// Every call comes through here, since a worker may be on another thread each time.
-    pub fn enter<T>(self, work: impl FnOnce() -> super::Result<T>) -> Result<T> {
+    pub fn enter<T>(self, work: impl FnOnce() -> Result<T>) -> crate::Result<T> {
         limit_threads();
         work().map_err(|error| {
             // The rest of the message is a C++ backtrace.
@@ -41,7 +41,7 @@ impl Site {
             let cause = text.lines().next().unwrap_or_default();
             let error = Error::failed(format!("libtorch failed on {}: {cause}", self.device));
             if cause.contains("out of memory") || cause.contains("allocate memory") {
-                error.hint(self.smaller)
+                error.hint("use smaller batches, or lower `workers.envs` or `workers.rollout`")
             } else if cause.contains("no kernel image") {
                 error.hint(
                     "this PyTorch was not compiled for this card; docs/torch.md says which are",
@@ -54,7 +54,7 @@ impl Site {
 }
 
 /// Checks that every one of `devices` can be used.
-pub(crate) fn prepare(devices: &[Device]) -> Result<()> {
+pub(crate) fn prepare(devices: &[Device]) -> crate::Result<()> {
     for &device in devices {
         let Device::Cuda(index) = device else { continue };
         let problem = match &survey().cards {

@@ -1,60 +1,86 @@
-//! Slices to tensors, and back.
+//! Every copy between the host and the device, counted.
 
-use tch::kind::Element;
-use tch::{Device, Tensor};
+use std::cell::Cell;
 
-use super::Result;
-use crate::env::{Observations, each_type};
+use tch::{Device, Kind, Tensor};
 
-/// It does not wait for the work that is queued on the device.
-pub(crate) fn upload<T: Element>(values: &[T], shape: &[i64], device: Device) -> Result<Tensor> {
-    Tensor::f_from_slice(values)?.f_view(shape)?.f_to_device_(device, T::KIND, true, false)
+use super::library::Result;
+use crate::nn::executor::Field;
+
+/// Parts of one upload start at multiples of this, which suits any type and any kernel.
+const ALIGNMENT: usize = 256;
+
+/// How many copies a thread has made. Only a download waits for the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Transfers {
+    pub uploads: u64,
+    pub downloads: u64,
 }
 
-pub(crate) fn upload_indices(
-    indices: impl Iterator<Item = usize>,
-    device: Device,
-) -> Result<Tensor> {
-    let indices: Vec<i64> = indices.map(|index| index as i64).collect();
-    upload(&indices, &[-1], device)
+thread_local! {
+    pub(crate) static TRANSFERS: Cell<Transfers> = Cell::default();
 }
 
-/// Images stay bytes.
-pub(crate) fn upload_rows(rows: &Observations, width: usize, device: Device) -> Result<Tensor> {
-    let shape = [(rows.len() / width) as i64, width as i64];
-    each_type!((values = rows) => upload(values, &shape, device))
+/// Numbers of one type.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a>(&'a [u8], Kind);
+
+impl<'a> Part<'a> {
+    pub fn of<T: tch::kind::Element>(values: &'a [T]) -> Self {
+        // SAFETY: an element is a number or a bool, which has no padding.
+        Self(
+            unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) },
+            T::KIND,
+        )
+    }
 }
 
-pub(crate) fn download(tensor: &Tensor) -> Result<Vec<f32>> {
-    let count = tensor.numel();
-    let mut values = vec![0.0; count];
-    tensor.f_copy_data(&mut values, count)?;
+impl<'a> From<&Field<'a>> for Part<'a> {
+    fn from(field: &Field<'a>) -> Self {
+        match *field {
+            Field::Floats(values) => Self::of(values),
+            Field::Flags(flags) => Self::of(flags),
+            Field::Bytes(bytes) => Self::of(bytes),
+        }
+    }
+}
+
+/// A flat tensor for each part, with one copy from pinned memory that does not wait for the device.
+pub(super) fn upload(parts: &[Part], device: Device) -> Result<Vec<Tensor>> {
+    TRANSFERS
+        .with(|count| count.update(|so_far| Transfers { uploads: so_far.uploads + 1, ..so_far }));
+    let room = |Part(bytes, _): &Part| bytes.len().next_multiple_of(ALIGNMENT);
+    let size = parts.iter().map(room).sum::<usize>().max(ALIGNMENT);
+    let mut packed = Tensor::f_empty([size as i64], (Kind::Uint8, Device::Cpu))?;
+    if device.is_cuda() {
+        // libtorch keeps pinned blocks, and hands one out again only when its copy is done.
+        packed = packed.f_pin_memory(device)?;
+    }
+    let starts = parts.iter().scan(0, |end, part| Some(std::mem::replace(end, *end + room(part))));
+    for (Part(bytes, _), start) in parts.iter().zip(starts.clone()) {
+        // SAFETY: the tensor is new, contiguous, in host memory and long enough for every part.
+        unsafe { packed.data_ptr().cast::<u8>().add(start).copy_from(bytes.as_ptr(), bytes.len()) };
+    }
+    let packed = packed.f_to_device_(device, Kind::Uint8, true, false)?;
+    let view = |(&Part(bytes, kind), start): (&Part, usize)| {
+        packed.f_narrow(0, start as i64, bytes.len() as i64)?.f_view_dtype(kind)
+    };
+    parts.iter().zip(starts).map(view).collect()
+}
+
+pub(super) fn upload_floats(values: &[f32], device: Device) -> Result<Tensor> {
+    Ok(upload(&[Part::of(values)], device)?.remove(0))
+}
+
+pub(super) fn download<T: tch::kind::Element + Default + Copy>(tensor: &Tensor) -> Result<Vec<T>> {
+    TRANSFERS.with(|count| {
+        count.update(|so_far| Transfers { downloads: so_far.downloads + 1, ..so_far })
+    });
+    let mut values = vec![T::default(); tensor.numel()];
+    tensor.f_copy_data(&mut values, tensor.numel())?;
     Ok(values)
 }
 
-pub(crate) fn overwrite(tensor: &mut Tensor, values: &[f32]) -> Result<()> {
-    tensor.f_copy_(&Tensor::f_from_slice(values)?.f_view_as(tensor)?)
-}
-
-/// A tensor in host memory that is refilled at every step, which saves making a new one.
-#[derive(Default)]
-pub(crate) struct Staging(Option<(Tensor, usize)>);
-
-impl Staging {
-    /// Gives the rows on `device`.
-    pub fn fill(&mut self, rows: &Observations, width: usize, device: Device) -> Result<Tensor> {
-        let bytes = each_type!((values = rows) => size_of_val(&values[..]));
-        let staged = match self.0.take() {
-            Some((tensor, size)) if size == bytes => {
-                let source = each_type!((values = rows) => values.as_ptr().cast::<u8>());
-                // SAFETY: the tensor is contiguous, in host memory and `bytes` long, and libtorch
-                // has finished with it: its host operations and blocking copies are synchronous.
-                unsafe { tensor.data_ptr().cast::<u8>().copy_from(source, bytes) };
-                tensor
-            }
-            _ => upload_rows(rows, width, Device::Cpu)?,
-        };
-        let (staged, _) = self.0.insert((staged, bytes));
-        if device.is_cuda() { staged.f_to_device(device) } else { Ok(staged.shallow_clone()) }
-    }
+pub(super) fn overwrite(tensor: &mut Tensor, values: &[f32]) -> Result<()> {
+    tensor.f_copy_(&upload_floats(values, tensor.device())?)
 }

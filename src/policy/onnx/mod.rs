@@ -1,19 +1,18 @@
 //! A whole policy as an ONNX model: raw observations in, actions for `env.step` out.
 
 mod builder;
+mod network;
 mod observation;
 mod proto;
 
 use prost::Message;
 
 use super::{Model, Policy};
-use crate::config::Activation;
 use crate::env::ActionSpace;
 use crate::math::distribution::{Distribution, MASKED_LOGIT};
-use crate::nn::architecture::{LAYER_NORM_EPSILON, LEAKY_SLOPE};
-use crate::nn::{Layer, Operation};
 use crate::{Error, Result};
 use builder::{Builder, Value};
+use network::Printer;
 use observation::Observation;
 use proto::{Attribute, DataType, OperatorSet, Property};
 
@@ -26,8 +25,9 @@ pub(crate) fn export(policy: &Policy, metadata: &[(&str, String)]) -> Result<Vec
     let mut builder = Builder::default();
     let observation = Observation::new(policy, &mut builder);
     let entries = observation.describe().map(|text| ("observation_entries", text));
-    let mut export = Export { policy, observation, memory: None, builder };
-    export.build();
+    let (head, memory) = Printer::new(policy, &observation, &mut builder).print()?;
+    let mut export = Export { policy, builder };
+    export.finish(head, memory);
     let property =
         |(key, value): &(&str, String)| Property { key: (*key).into(), value: value.clone() };
     let model = proto::Model {
@@ -48,121 +48,25 @@ pub(crate) fn export(policy: &Policy, metadata: &[(&str, String)]) -> Result<Vec
 
 struct Export<'a> {
     policy: &'a Policy,
-    observation: Observation<'a>,
-    /// The LSTM's new hidden and cell state, and their size.
-    memory: Option<([Value; 2], usize)>,
     builder: Builder,
 }
 
 impl Export<'_> {
-    fn build(&mut self) {
-        let Model { architecture, spec, .. } = &*self.policy.model;
-        let trunk = &architecture.trunks()[0];
-        let head = self.chain(&[&trunk.layers[..], &trunk.heads[..1]].concat());
+    /// From the network's outputs to the model's.
+    fn finish(&mut self, head: Value, memory: Option<Value>) {
+        let Model { network, spec, .. } = &*self.policy.model;
         let (action, element) = match spec.action.distribution() {
             Distribution::Gaussian(size) => self.continuous(head, size),
             Distribution::Categorical(counts) => (self.choices(head, &counts), DataType::Int64),
         };
         let action = self.builder.reshape(action, &spec.action_shape);
         self.builder.output("action", action, element, &spec.action_shape);
-        if let Some(([hidden, cell], units)) = self.memory {
-            self.builder.output("next_hidden", hidden, DataType::Float, &[units]);
-            self.builder.output("next_cell", cell, DataType::Float, &[units]);
+        if let Some((memory, units)) = memory.zip(network.lstm_units()) {
+            for (half, name) in ["next_hidden", "next_cell"].into_iter().enumerate() {
+                let state = self.builder.columns(memory, half * units, units);
+                self.builder.output(name, state, DataType::Float, &[units]);
+            }
         }
-    }
-
-    /// What these layers, of which the first has no source, make of the input.
-    fn chain(&mut self, layers: &[&Layer]) -> Value {
-        let architecture = &self.policy.model.architecture;
-        let input = match &layers[0].operation {
-            Operation::Convolution { image, .. } => {
-                self.observation.pixels(&mut self.builder, *image)
-            }
-            Operation::Join { tops, numbers } => {
-                let mut parts = Vec::from_iter(
-                    tops.iter().map(|&top| self.chain(&architecture.chain(Some(top)))),
-                );
-                if !numbers.is_empty() {
-                    parts.push(
-                        self.observation
-                            .numbers(&mut self.builder, numbers.iter().cloned().flatten()),
-                    );
-                }
-                self.builder.apply_with("Concat", &parts, [Attribute::of_int("axis", 1)])
-            }
-            _ => self.observation.numbers(&mut self.builder, 0..architecture.numbers()),
-        };
-        layers.iter().fold(input, |x, layer| self.layer(layer, x))
-    }
-
-    fn layer(&mut self, layer: &Layer, mut x: Value) -> Value {
-        let (weights, builder) = (&self.policy.weights, &mut self.builder);
-        let is_convolution = matches!(layer.operation, Operation::Convolution { .. });
-        let below = layer
-            .source
-            .map(|source| self.policy.model.architecture.layers[source].operation.clone());
-        if matches!(below, Some(Operation::Convolution { .. })) && !is_convolution {
-            x = builder.apply("Flatten", &[x]);
-        }
-        let tensors = layer
-            .tensors
-            .iter()
-            .map(|t| builder.tensor(&t.name, &t.shape, &weights[t.range.clone()]));
-        let operands: Vec<Value> = [x].into_iter().chain(tensors).collect();
-        match layer.operation {
-            Operation::Convolution { kernel, stride, .. } => {
-                let square =
-                    |(name, side): (&str, usize)| Attribute::of_ints(name, &[side as i64; 2]);
-                let shape = [("kernel_shape", kernel), ("strides", stride)].map(square);
-                let z = builder.apply_with("Conv", &operands, shape);
-                builder.apply("Relu", &[z])
-            }
-            Operation::Dense { activation, .. } => {
-                match (activation, builder.apply("Gemm", &operands)) {
-                    (Activation::Tanh, z) => builder.apply("Tanh", &[z]),
-                    (Activation::Relu, z) => builder.apply("Relu", &[z]),
-                    (Activation::Elu, z) => builder.apply("Elu", &[z]),
-                    (Activation::Silu, z) => {
-                        let share = builder.apply("Sigmoid", &[z]);
-                        builder.apply("Mul", &[z, share])
-                    }
-                    (Activation::LeakyRelu, z) => builder.apply_with(
-                        "LeakyRelu",
-                        &[z],
-                        [Attribute::of_float("alpha", LEAKY_SLOPE)],
-                    ),
-                }
-            }
-            Operation::Join { .. } => x,
-            Operation::Norm => {
-                let epsilon = Attribute::of_float("epsilon", LAYER_NORM_EPSILON);
-                builder.apply_with("LayerNormalization", &operands, [epsilon])
-            }
-            Operation::Lstm { units } => self.lstm(&operands, units),
-            Operation::Head { .. } => builder.apply("Gemm", &operands),
-            Operation::Constant { .. } => unreachable!("it is in no trunk"),
-        }
-    }
-
-    /// One step, in plain operators, given its input and its tensors.
-    fn lstm(&mut self, operands: &[Value], units: usize) -> Value {
-        let builder = &mut self.builder;
-        let [hidden, cell] =
-            ["hidden", "cell"].map(|name| builder.input(name, DataType::Float, &[units]));
-        let (gates, recurrent) = (builder.apply("Gemm", &operands[..3]), operands[3]);
-        let remembered = builder.apply("MatMul", &[hidden, recurrent]);
-        let gates = builder.apply("Add", &[gates, remembered]);
-        let [input, forget, candidate, output] = std::array::from_fn(|gate| {
-            let part = builder.columns(gates, gate * units, units);
-            builder.apply(if gate == 2 { "Tanh" } else { "Sigmoid" }, &[part])
-        });
-        let terms =
-            [[forget, cell], [input, candidate]].map(|factors| builder.apply("Mul", &factors));
-        let cell = builder.apply("Add", &terms);
-        let shown = builder.apply("Tanh", &[cell]);
-        let hidden = builder.apply("Mul", &[output, shown]);
-        self.memory = Some(([hidden, cell], units));
-        hidden
     }
 
     fn continuous(&mut self, head: Value, size: usize) -> (Value, DataType) {
@@ -211,9 +115,9 @@ impl Export<'_> {
             let mut options = builder.columns(logits, first, count);
             if let Some(masks) = masks {
                 // A mask that allows nothing rules out nothing.
-                let own = builder.columns(masks, first, count);
+                let mask = builder.columns(masks, first, count);
                 let most =
-                    builder.apply_with("ReduceMax", &[own], [Attribute::of_ints("axes", &[1])]);
+                    builder.apply_with("ReduceMax", &[mask], [Attribute::of_ints("axes", &[1])]);
                 let allows_any = builder.combine("Greater", most, &[0.0]);
                 let all = builder.columns(unmasked, first, count);
                 options = builder.apply("Where", &[allows_any, options, all]);

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::builder::{Builder, Value};
 use super::proto::{Attribute, DataType};
 use crate::env::{Entry, Image};
-use crate::nn::Reading;
+use crate::nn::graph::PixelScale;
 use crate::policy::{Model, Policy, Visible};
 
 /// An entry that the policy sees, where it is among the numbers of an observation, and where it
@@ -24,16 +24,17 @@ pub(super) struct Observation<'a> {
 
 impl<'a> Observation<'a> {
     pub fn new(policy: &'a Policy, builder: &mut Builder) -> Self {
-        let Model { architecture, spec, .. } = &*policy.model;
-        let (visible, mut entries, mut width) = (Visible::of_first_trunk(architecture), vec![], 0);
+        let Model { network, spec, .. } = &*policy.model;
+        let frame_stack = &network.frame_stack;
+        let (visible, mut entries, mut width) = (Visible::of_head(network), vec![], 0);
         for (entry, numbers) in spec.placed_entries() {
-            if visible.has(architecture, entry, &numbers) {
+            if visible.has(frame_stack, entry, &numbers) {
                 entries.push((entry, numbers, width));
                 width += entry.size();
             }
         }
         let width = if entries.is_empty() { spec.observation.size() } else { width };
-        let raw = builder.input("observation", DataType::Float, &[architecture.frames * width]);
+        let raw = builder.input("observation", DataType::Float, &[frame_stack.frames * width]);
         Self { policy, entries, width, raw }
     }
 
@@ -45,11 +46,12 @@ impl<'a> Observation<'a> {
         (!self.entries.is_empty()).then(|| serde_json::Value::from_iter(each).to_string())
     }
 
-    /// These of the architecture's numbers, normalised.
+    /// These of a frame stack's numbers, normalised.
     pub fn numbers(&self, builder: &mut Builder, wanted: impl Iterator<Item = usize>) -> Value {
-        let (Model { architecture, spec, .. }, mut x) = (&*self.policy.model, self.raw);
+        let (Model { network, spec, .. }, mut x) = (&*self.policy.model, self.raw);
+        let frame_stack = &network.frame_stack;
         let (wanted, each) = (Vec::from_iter(wanted), spec.observation.numbers());
-        if wanted.len() < architecture.frames * self.width {
+        if wanted.len() < frame_stack.frames * self.width {
             let column = |index: &usize| {
                 let (frame, index) = (index / each, index % each);
                 let found = self.entries.iter().find(|(_, numbers, _)| numbers.contains(&index));
@@ -60,7 +62,8 @@ impl<'a> Observation<'a> {
             x = builder.apply_with("Gather", &[x, columns], [Attribute::of_int("axis", 1)]);
         }
         let normalizer = self.policy.normalizer.as_ref();
-        let frozen = normalizer.and_then(|own| own.freeze(spec.observation, architecture.frames));
+        let frozen = normalizer
+            .and_then(|normalizer| normalizer.freeze(spec.observation, frame_stack.frames));
         let Some(frozen) = frozen else { return x };
         for (operator, all) in [("Sub", &frozen.mean), ("Mul", &frozen.scale)] {
             x = builder.combine(operator, x, &Vec::from_iter(wanted.iter().map(|&at| all[at])));
@@ -68,27 +71,29 @@ impl<'a> Observation<'a> {
         builder.clip(x, &[-frozen.clip], &[frozen.clip])
     }
 
-    /// One of the architecture's images, as channels.
+    /// One of a frame stack's images, as channels.
     pub fn pixels(&self, builder: &mut Builder, index: usize) -> Value {
-        let (Model { architecture, spec, .. }, mut x) = (&*self.policy.model, self.raw);
+        let (Model { network, spec, .. }, mut x) = (&*self.policy.model, self.raw);
+        let frame_stack = &network.frame_stack;
         let image @ Image { height, width, channels, channels_first, .. } =
-            architecture.images[index];
+            frame_stack.images[index];
         if let Some((.., start)) =
             self.entries.iter().find(|(entry, ..)| entry.image == Some(image))
         {
-            x = builder.reshape(x, &[architecture.frames, self.width]);
+            x = builder.reshape(x, &[frame_stack.frames, self.width]);
             x = builder.slice(x, 2, *start, image.size());
         }
-        let frames = architecture.frames * image.frames;
+        let frames = frame_stack.frames * image.frames;
         if channels_first {
             x = builder.reshape(x, &[frames, channels, height * width]);
         } else {
             x = builder.reshape(x, &[frames, height * width, channels]);
             x = builder.apply_with("Transpose", &[x], [Attribute::of_ints("perm", &[0, 1, 3, 2])]);
         }
-        let learnt = self.policy.normalizer.as_ref().and_then(|own| own.readings(spec));
-        let Reading { channels: each, clip } =
-            learnt.unwrap_or_else(|| architecture.readings()).swap_remove(index);
+        let learnt =
+            self.policy.normalizer.as_ref().and_then(|normalizer| normalizer.pixel_scales(spec));
+        let PixelScale { channels: each, clip } =
+            learnt.unwrap_or_else(|| frame_stack.pixel_scales()).swap_remove(index);
         let (means, scales): (Vec<f32>, Vec<f32>) = each.into_iter().unzip();
         for (operator, all) in [("Sub", means), ("Mul", scales)] {
             let column = builder.column(&all);

@@ -8,7 +8,7 @@ use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensors};
 
 use super::snapshot::Encode;
-use super::{Label, Owner, Record, Snapshot, stored};
+use super::{Label, Owner, Record, Snapshot, model, stored};
 use crate::config::{Config, Draft};
 use crate::digest::{sha256, sha256_of};
 use crate::files::{self, Written};
@@ -18,7 +18,7 @@ use crate::policy::{Model, Normalizer, Policy};
 use crate::rope::Rope;
 use crate::{Error, Result, secret};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 /// What stands in the header while the checksum is computed.
 const UNSEALED: &str = "0000000000000000000000000000000000000000000000000000000000000000";
@@ -88,7 +88,7 @@ impl Checkpoint {
     pub fn write(self, path: &Path) -> Result<Written> {
         self.with_pieces(|pieces| {
             files::write_in_folder(path, |file| {
-                pieces.iter().try_for_each(|own| file.write_all(own))
+                pieces.iter().try_for_each(|piece| file.write_all(piece))
             })
         })
     }
@@ -103,7 +103,7 @@ impl Checkpoint {
         let config = secret::conceal(&self.config.to_json());
         let Policy { model, weights, normalizer } = &self.policy;
         let mut tensors: Vec<Tensor> = vec![];
-        for tensor in model.architecture.tensors() {
+        for tensor in &model.network.tensors {
             let bytes = packed::to_bytes(&weights[tensor.range.clone()]);
             tensors.push((tensor.name.clone(), Dtype::F32, tensor.shape.clone(), bytes));
         }
@@ -136,7 +136,7 @@ impl Checkpoint {
             ("label", serde_json::to_string(&self.label).map_err(Error::failed)?),
             ("run", serde_json::to_string(&self.owner).map_err(Error::failed)?),
             ("config", config.to_string()),
-            ("model", serde_json::to_string(&stored::Model::of(model)).map_err(Error::failed)?),
+            ("model", serde_json::to_string(&model::Model::of(model)).map_err(Error::failed)?),
             ("sha256", UNSEALED.into()),
         ];
         let mut header = header(layout, metadata.map(|(key, value)| (key.into(), value)).into())?;
@@ -181,10 +181,10 @@ impl Checkpoint {
             rmp_serde::from_slice::<stored::Spaces>(tensors.tensor("spaces")?.data())?.into();
         let model = match entry("model") {
             "" => Model::actor_critic(&config, &spec),
-            described => serde_json::from_str::<stored::Model>(described)?.on(spec),
+            described => serde_json::from_str::<model::Model>(described)?.on(spec),
         };
         let mut weights = vec![];
-        for expected in model.architecture.tensors() {
+        for expected in &model.network.tensors {
             weights.extend(packed::from_bytes(tensors.tensor(&expected.name)?.data()));
             if weights.len() != expected.range.end {
                 return Err(damaged("its tensors do not fit its model"));

@@ -1,6 +1,8 @@
 //! Checkpoints: what one holds, and the folder of them.
 
 mod format;
+mod layers;
+mod model;
 mod segment;
 mod snapshot;
 pub(crate) mod store;

@@ -3,38 +3,38 @@
 //! `stored.rs`, and an environment's beside it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
-use crate::config::PLAIN_PIXELS;
 use crate::math::{moments, packed, random};
-use crate::{config, env, nn, policy};
+use crate::{env, nn, policy};
 
 /// Declares stored types.
 macro_rules! stored {
     ($($item:item)*) => { $(#[derive(Clone, Debug, Serialize, Deserialize)] $item)* };
 }
+pub(super) use stored;
 
-/// Converts both ways between two enums whose variants correspond.
+/// Converts both ways between two enums whose variants are alike.
 macro_rules! mirror {
-    ($stored:ty, $own:ty: $(($($ours:tt)*) = ($($theirs:tt)*),)*) => {
-        impl From<$own> for $stored {
-            fn from(own: $own) -> Self {
-                type T = $own;
-                match own { $(T::$($theirs)* => Self::$($ours)*,)* }
+    ($stored:ty, $live:ty: $(($($variant:tt)*),)*) => {
+        impl From<$live> for $stored {
+            fn from(live: $live) -> Self {
+                type T = $live;
+                match live { $(T::$($variant)* => Self::$($variant)*,)* }
             }
         }
 
-        impl From<$stored> for $own {
+        impl From<$stored> for $live {
             fn from(stored: $stored) -> Self {
                 type T = $stored;
-                match stored { $(T::$($ours)* => Self::$($theirs)*,)* }
+                match stored { $(T::$($variant)* => Self::$($variant)*,)* }
             }
         }
     };
 }
+pub(super) use mirror;
 
 stored! {
     /// What can be known of a checkpoint from its header alone.
@@ -161,55 +161,13 @@ stored! {
         MultiBinary(usize),
     }
 
-    pub struct Model {
-        frames: usize,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pixels: Option<(f32, f32)>,
-        layers: Vec<Layer>,
-        squash: Vec<Option<(f32, f32)>>,
-        deviation: Deviation,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        units: Vec<(f32, f32)>,
-    }
-
-    struct Layer {
-        name: String,
-        source: Option<usize>,
-        #[serde(flatten)]
-        operation: Operation,
-    }
-
-    #[serde(tag = "kind", rename_all = "snake_case")]
-    enum Operation {
-        Convolution { filters: usize, kernel: usize, stride: usize, #[serde(default, skip_serializing_if = "is_zero")] image: usize },
-        Join { tops: Vec<usize>, numbers: Vec<Range<usize>> },
-        /// The activation is spelt as in a config.
-        Dense { width: usize, activation: config::Activation },
-        Norm,
-        Lstm { units: usize },
-        Head { width: usize, shared: bool },
-        Constant { width: usize },
-    }
-
-    #[serde(tag = "kind", rename_all = "snake_case")]
-    enum Deviation {
-        None,
-        Log { column: usize },
-        Sigmoid { log_max: f64 },
-        Squashed { log_max: f64 },
-        Fixed { rate: f32 },
-        Epsilon { rate: f32 },
-    }
-
-    /// A network's optimiser and recurrent state.
-    pub struct Network {
-        adam_steps: u64,
+    /// A network's Adam.
+    pub struct Optimiser {
+        pub adam_steps: u64,
         #[serde(with = "packed")]
-        first_moments: Vec<f32>,
+        pub first_moments: Vec<f32>,
         #[serde(with = "packed")]
-        second_moments: Vec<f32>,
-        #[serde(with = "packed")]
-        recurrent: Vec<f32>,
+        pub second_moments: Vec<f32>,
     }
 
     /// A worker's environments, and where it stands in them.
@@ -279,10 +237,6 @@ fn one() -> usize {
     1
 }
 
-fn is_zero(index: &usize) -> bool {
-    *index == 0
-}
-
 fn is_one(count: &usize) -> bool {
     *count == 1
 }
@@ -294,16 +248,16 @@ impl Trainer {
 /// Converts both ways between two structs whose fields correspond. Those after a semicolon are
 /// lists or options of things that convert.
 macro_rules! fields {
-    ($stored:ty, $own:ty: $($ours:ident = $theirs:ident),* $(; $each:ident by $convert:ident)*) => {
-        impl From<$own> for $stored {
-            fn from(own: $own) -> Self {
-                Self { $($ours: own.$theirs.into(),)* $($each: $convert(own.$each),)* }
+    ($stored:ty, $live:ty: $($field:ident = $live_field:ident),* $(; $each:ident by $convert:ident)*) => {
+        impl From<$live> for $stored {
+            fn from(live: $live) -> Self {
+                Self { $($field: live.$live_field.into(),)* $($each: $convert(live.$each),)* }
             }
         }
 
-        impl From<$stored> for $own {
+        impl From<$stored> for $live {
             fn from(stored: $stored) -> Self {
-                Self { $($theirs: stored.$ours.into(),)* $($each: $convert(stored.$each),)* }
+                Self { $($live_field: stored.$field.into(),)* $($each: $convert(stored.$each),)* }
             }
         }
     };
@@ -324,44 +278,27 @@ fields!(Form, env::Form: path = path, shape = shape, counts = counts, starts = s
 fields!(Entry, env::Entry: name = name, shape = shape; image by any);
 fields!(Image, env::Image: start = start, frames = frames, height = height, width = width, channels = channels,
     channels_first = channels_first);
-fields!(Network, nn::NetworkState: adam_steps = adam_steps, first_moments = first_moments,
-    second_moments = second_moments, recurrent = recurrent);
+fields!(Optimiser, nn::AdamState<Vec<f32>>: adam_steps = steps, first_moments = first_moments,
+    second_moments = second_moments);
 fields!(Actor, policy::ActorState: context = context, starts = starts, masks = masks; held by each);
 fields!(Held, policy::Held: row = row, action = action, log_prob = log_prob);
 fields!(Context, env::context::Context: windows = frame_stacks, size = size, length = length);
 fields!(Moments, moments::Moments: count = count, mean = mean, m2 = m2);
 mirror! { ObservationSpace, env::ObservationSpace:
-    (Vector(size)) = (Vector(size)),
-    (Image { height, width, channels, channels_first }) = (Image { height, width, channels, channels_first }),
-    (Stack { frames, height, width, channels, channels_first }) = (Stack { frames, height, width, channels, channels_first }),
-    (Mixed { numbers, pixels }) = (Mixed { numbers, pixels }),
+    (Vector(size)),
+    (Image { height, width, channels, channels_first }),
+    (Stack { frames, height, width, channels, channels_first }),
+    (Mixed { numbers, pixels }),
 }
 mirror! { ActionSpace, env::ActionSpace:
-    (Continuous { low, high }) = (Continuous { low, high }),
-    (Discrete(count)) = (Discrete(count)),
-    (MultiDiscrete(counts)) = (MultiDiscrete(counts)),
-    (MultiBinary(count)) = (MultiBinary(count)),
-}
-mirror! { Operation, nn::Operation:
-    (Convolution { filters, kernel, stride, image }) = (Convolution { filters, kernel, stride, image }),
-    (Join { tops, numbers }) = (Join { tops, numbers }),
-    (Dense { width, activation }) = (Dense { width, activation }),
-    (Norm) = (Norm),
-    (Lstm { units }) = (Lstm { units }),
-    (Head { width, shared }) = (Head { width, shared }),
-    (Constant { width }) = (Constant { width }),
-}
-mirror! { Deviation, policy::Deviation:
-    (None) = (None),
-    (Log { column }) = (Log { column }),
-    (Sigmoid { log_max }) = (Sigmoid { log_max }),
-    (Squashed { log_max }) = (Squashed { log_max }),
-    (Fixed { rate }) = (Fixed { rate }),
-    (Epsilon { rate }) = (Epsilon { rate }),
+    (Continuous { low, high }),
+    (Discrete(count)),
+    (MultiDiscrete(counts)),
+    (MultiBinary(count)),
 }
 mirror! { Observations, env::Observations:
-    (Floats(values)) = (Floats(values)),
-    (Bytes(values)) = (Bytes(values)),
+    (Floats(values)),
+    (Bytes(values)),
 }
 
 impl From<&random::Stream> for Stream {
@@ -374,37 +311,5 @@ impl From<&random::Stream> for Stream {
 impl From<&Stream> for random::Stream {
     fn from(Stream { s }: &Stream) -> Self {
         Self::from_seed(std::array::from_fn(|byte| s[byte / 8].to_le_bytes()[byte % 8]))
-    }
-}
-
-impl Model {
-    pub fn of(policy::Model { architecture, rule, .. }: &policy::Model) -> Self {
-        let layer = |nn::Layer { name, source, operation, .. }: &nn::Layer| Layer {
-            name: name.clone(),
-            source: *source,
-            operation: operation.clone().into(),
-        };
-        let (frames, layers) =
-            (architecture.frames, architecture.layers.iter().map(layer).collect());
-        let pixels = Some(architecture.pixels).filter(|&own| own != PLAIN_PIXELS);
-        Self {
-            frames,
-            pixels,
-            layers,
-            squash: rule.squash.clone(),
-            deviation: rule.deviation.into(),
-            units: rule.units.clone(),
-        }
-    }
-
-    pub fn on(self, spec: env::Spec) -> policy::Model {
-        let mut architecture = nn::Architecture::new(&spec, self.frames);
-        architecture.pixels = self.pixels.unwrap_or(PLAIN_PIXELS);
-        for Layer { name, source, operation } in self.layers {
-            architecture.push(&name, source, operation.into(), 1.0);
-        }
-        let Self { squash, units, .. } = self;
-        let rule = policy::ActionRule { squash, deviation: self.deviation.into(), units };
-        policy::Model { architecture, spec, rule }
     }
 }

@@ -25,45 +25,27 @@ pub(super) fn space(config: &Config, has_continuous_actions: bool) -> Vec<String
             "replay.n_step=1,3,5,10",
         ]);
     }
-    match config.algorithm {
-        AlgorithmChoice::Ppo => {
-            // Steps are rounded up to whole rounds, so a long round would buy a trial more of them.
-            let longest = (config.steps / 12 / config.workers.round() as u64)
-                .checked_ilog2()
-                .unwrap_or(0) as i32;
-            add(&[
-                "ppo.lr=3e-4..1e-2:log",
-                "ppo.lambda=0.8,0.9,0.95,0.98",
-                "ppo.epochs=4,6,10,16",
-                "ppo.clip=0.1,0.2,0.3",
-                "ppo.entropy=0,0.01,0.03",
-                &around("ppo.minibatch", config.ppo.minibatch, -1..=1),
-                &around(
-                    "workers.rollout",
-                    config.workers.rollout,
-                    (longest - 1).min(0)..=longest.min(2),
-                ),
-                "model.activation=tanh,relu",
-            ]);
-            // A batch's size may be fixed.
-            if !config.env.vector && config.workers.envs > 1 {
-                add(&[&around("workers.envs", config.workers.envs, -2..=0)]);
-            }
-            if has_continuous_actions {
-                add(&["model.init_std=0.4..2:log"]);
-            }
+    add(config.algorithm.search());
+    if config.algorithm == AlgorithmChoice::Ppo {
+        // Steps are rounded up to whole rounds, so a long round would buy a trial more of them.
+        let longest =
+            (config.steps / 12 / config.workers.round() as u64).checked_ilog2().unwrap_or(0) as i32;
+        add(&[
+            &around("ppo.minibatch", config.ppo.minibatch, -1..=1),
+            &around(
+                "workers.rollout",
+                config.workers.rollout,
+                (longest - 1).min(0)..=longest.min(2),
+            ),
+            "model.activation=tanh,relu",
+        ]);
+        // A batch's size may be fixed.
+        if !config.env.vector && config.workers.envs > 1 {
+            add(&[&around("workers.envs", config.workers.envs, -2..=0)]);
         }
-        AlgorithmChoice::Sac => add(&[
-            "sac.tau=0.002..0.05:log",
-            "sac.alpha=0.005..0.2:log",
-            "sac.target_entropy=-1.5,-1,-0.5,0",
-        ]),
-        AlgorithmChoice::Td3 => add(&["td3.tau=0.002..0.05:log", "td3.noise=0.05..0.5:log"]),
-        AlgorithmChoice::Dqn => add(&[
-            "dqn.target_every=50,100,250,500,1000",
-            "dqn.epsilon=0.01..0.2:log",
-            "dqn.anneal=0.05,0.1,0.2,0.4",
-        ]),
+        if has_continuous_actions {
+            add(&["model.init_std=0.4..2:log"]);
+        }
     }
     // Fine-tuning keeps its parent's model.
     arguments.retain(|argument| config.init_from.is_none() || !argument.starts_with("model."));

@@ -4,24 +4,23 @@ use tch::nn::{self, OptimizerConfig};
 use tch::{Kind, Reduction, Tensor};
 
 use super::*;
-use crate::nn::Operation;
 
 fn table(values: &[f64], rows: usize) -> Tensor {
     Tensor::from_slice(values).view([rows as i64, -1])
 }
 
 /// The heads' outputs, side by side.
-fn forward(architecture: &Architecture, flat: &Tensor, input: &Tensor) -> Tensor {
+fn forward(network: &Network, flat: &Tensor, input: &Tensor) -> Tensor {
     let (mut x, mut heads) = (input.shallow_clone(), vec![]);
-    for layer in &architecture.layers {
+    for pair in network.tensors.chunks(2) {
         let [weight, bias] = [0, 1].map(|index| {
-            let tensor = &layer.tensors[index];
+            let tensor = &pair[index];
             let shape: Vec<i64> = tensor.shape.iter().map(|&side| side as i64).collect();
             flat.narrow(0, tensor.range.start as i64, tensor.range.len() as i64).view(&shape[..])
         });
-        match layer.operation {
-            Operation::Dense { .. } => x = (x.matmul(&weight) + bias).tanh(),
-            Operation::Norm => {
+        match &pair[0].name {
+            name if name.contains(".hidden") => x = (x.matmul(&weight) + bias).tanh(),
+            name if name.contains(".norm") => {
                 x = x.layer_norm(weight.size(), Some(&weight), Some(&bias), 1e-5, false)
             }
             _ => heads.push(x.matmul(&weight) + bias),
@@ -47,15 +46,12 @@ impl Case {
         let of = |values: &[f32]| table(&widened(values), rows);
         Tables {
             observations: of(batch.observations.floats()),
-            actions: Tensor::cat(
-                &[0, 1].map(|column| of(&batch.actions.column(column)[..rows])),
-                1,
-            ),
+            actions: of(&batch.actions),
             rewards: of(&batch.rewards),
             discounts: of(&batch.discounts),
             next: of(batch.next_observations.floats()),
             weights: of(&batch.weights),
-            noise: self.noise.each_ref().map(|own| table(own.as_flattened(), rows)),
+            noise: self.noise.each_ref().map(|noise| table(noise.as_flattened(), rows)),
         }
     }
 

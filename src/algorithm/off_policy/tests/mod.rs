@@ -3,30 +3,34 @@
 
 #[cfg(feature = "torch")]
 mod autograd;
+mod costs;
 mod returns;
 
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
+use super::method::{exploration_rates, method};
+use super::updater::Updater;
 use super::*;
-use crate::config::Device;
-use crate::env::{ActionSpace, ObservationSpace, Observations};
-use crate::math::random::{Purpose, stream};
-use crate::nn::reference::{Reference, widened};
-use crate::nn::{Architecture, Backend, Columns, NetworkState, Placement};
+use crate::env::{ActionSpace, ObservationSpace, Observations, Spec};
+use crate::math::random::{Purpose, Stream, stream};
+use crate::nn::graph::Network;
+use crate::nn::reference::widened;
+use crate::nn::tests::placements;
+use crate::nn::{Adam, Placement};
+use crate::replay::Minibatch;
 
 const ALPHA: f64 = 0.3;
 const TAU: f64 = 0.25;
 const ACTION_SCALE: f64 = 1.5;
 const LR: f32 = 0.01;
 /// Numbers in an observation and in a continuous action, and discrete actions.
-const WINDOW: usize = 3;
+const NUMBERS: usize = 3;
 const SIZE: usize = 2;
 const CHOICES: usize = 3;
 
-/// The weights of all networks, in the order of [`stored::Networks`].
+/// Each list has any entry for the policy, and then one for each critic.
 struct Weights {
-    /// The policy's, and then the critics'.
     learnt: Vec<Vec<f64>>,
     targets: Vec<Vec<f64>>,
 }
@@ -34,8 +38,9 @@ struct Weights {
 /// An update that has been made.
 struct Case {
     config: Config,
-    policy: Architecture,
-    critic: Architecture,
+    policy: Network,
+    /// One of the two.
+    critic: Network,
     batch: Minibatch,
     /// The normal numbers that it drew for the next actions and for the present ones, by row.
     noise: [Vec<[f64; SIZE]>; 2],
@@ -43,44 +48,78 @@ struct Case {
     after: Weights,
     gradients: Vec<Vec<f64>>,
     errors: Vec<f32>,
-    report: Vec<(&'static str, f32)>,
+    report: Vec<(&'static str, f64)>,
     temperature: f32,
 }
 
-fn weights(networks: &mut Networks) -> Weights {
-    let saved = networks.save().unwrap().0;
-    let critics = saved.judges.critics.iter().map(|own| widened(&own.0));
-    let policy = widened(&networks.policy.first().weights().unwrap());
-    let targets = saved.targets.iter().map(|own| widened(&own.0)).collect();
-    Weights { learnt: [policy].into_iter().chain(critics).collect(), targets }
+/// What `read` gives for the policy's network and for each half of the critics', with this ending to their names.
+fn each_network(
+    updater: &mut Updater,
+    ending: &str,
+    read: impl Fn(&mut Updater, usize) -> Vec<f32>,
+) -> Vec<Vec<f64>> {
+    let mut all = vec![];
+    for (name, parts) in [("policy", 1), ("critics", 2)] {
+        if let Some(index) =
+            updater.networks.0.iter().position(|named| named.name == format!("{name}{ending}"))
+        {
+            let values = read(updater, index);
+            all.extend(values.chunks(values.len() / parts).map(widened));
+        }
+    }
+    all
+}
+
+fn weights(updater: &mut Updater) -> Weights {
+    let [learnt, targets] = ["", "_target"].map(|ending| {
+        each_network(updater, ending, |updater, index| updater.executor.weights(index).unwrap())
+    });
+    Weights { learnt, targets }
+}
+
+/// An MLP with tanh, written out: its heads, side by side.
+fn forward(network: &Network, weights: &[f64], input: &[f64]) -> Vec<f64> {
+    let (mut x, mut heads) = (input.to_vec(), vec![]);
+    for pair in network.tensors.chunks(2) {
+        let [weight, bias] = [0, 1].map(|index| &weights[pair[index].range.clone()]);
+        let linear = (0..bias.len()).map(|j| {
+            bias[j] + (0..x.len()).map(|i| x[i] * weight[i * bias.len() + j]).sum::<f64>()
+        });
+        if pair[0].name.contains(".hidden") {
+            x = linear.map(f64::tanh).collect();
+        } else if pair[0].name.contains(".norm") {
+            let mean = x.iter().sum::<f64>() / x.len() as f64;
+            let deviation =
+                (x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / x.len() as f64 + 1e-5).sqrt();
+            x = (0..x.len()).map(|i| weight[i] * (x[i] - mean) / deviation + bias[i]).collect();
+        } else {
+            heads.extend(linear);
+        }
+    }
+    heads
 }
 
 fn made_up_batch(rows: usize, discrete: bool, random: &mut Stream) -> Minibatch {
     let mut numbers = |count: usize, range: std::ops::Range<f32>| -> Vec<f32> {
         (0..count).map(|_| random.random_range(range.clone())).collect()
     };
-    let mut actions = Columns::zeros(SIZE, rows);
-    for column in 0..SIZE {
-        let range = if discrete { 0.0..CHOICES as f32 } else { -1.0..1.0 };
-        let own = numbers(rows, range).into_iter().map(|x| if discrete { x.floor() } else { x });
-        actions.column_mut(column).iter_mut().zip(own).for_each(|(to, from)| *to = from);
-    }
+    let mut batch = Minibatch::new(ObservationSpace::Vector(NUMBERS));
+    batch.actions = match discrete {
+        true => numbers(rows, 0.0..CHOICES as f32).into_iter().map(f32::floor).collect(),
+        false => numbers(rows * SIZE, -1.0..1.0),
+    };
     let forbidden = |at: usize| at % CHOICES == at / CHOICES % (CHOICES + 1);
-    Minibatch {
-        steps: vec![0; rows],
-        observations: Observations::Floats(numbers(rows * WINDOW, -2.0..2.0)),
-        actions,
-        rewards: numbers(rows, -2.0..2.0),
-        discounts: (0..rows).map(|row| [0.9, 0.81, 0.0][row % 3]).collect(),
-        next_observations: Observations::Floats(numbers(rows * WINDOW, -2.0..2.0)),
-        next_masks: (0..rows * CHOICES).map(|at| !forbidden(at)).filter(|_| discrete).collect(),
-        weights: numbers(rows, 0.2..1.0),
-        ..Minibatch::new(ObservationSpace::Vector(WINDOW))
-    }
+    (batch.steps, batch.weights, batch.rewards) =
+        (vec![0; rows], numbers(rows, 0.2..1.0), numbers(rows, -2.0..2.0));
+    [batch.observations, batch.next_observations] =
+        [(); 2].map(|()| Observations::Floats(numbers(rows * NUMBERS, -2.0..2.0)));
+    batch.discounts = (0..rows).map(|row| [0.9, 0.81, 0.0][row % 3]).collect();
+    batch.next_masks = (0..rows * CHOICES).map(|at| !forbidden(at)).filter(|_| discrete).collect();
+    batch
 }
 
 impl Case {
-    fn new(algorithm: &str, own: &str, rows: usize, placement: Placement) -> Self {
+    fn new(algorithm: &str, keys: &str, rows: usize, placement: Placement) -> Self {
         let (discrete, mut random) = (algorithm == "dqn", stream(5, 0, Purpose::Shuffle));
         let critic = if discrete {
             ""
@@ -88,7 +127,7 @@ impl Case {
             "critic: {hidden: [5, 4], layer_norm: true, action_scale: 1.5}"
         };
         let config = Config::from_yaml(&format!(
-            "{{algorithm: {algorithm}, {algorithm}: {{batch: {rows}, {own}}}, \
+            "{{algorithm: {algorithm}, {algorithm}: {{batch: {rows}, {keys}}}, replay: {{n_step: 1}}, \
               model: {{hidden: [6], activation: tanh, layer_norm: false, {critic}}}}}"
         ))
         .unwrap();
@@ -97,57 +136,57 @@ impl Case {
         } else {
             ActionSpace::symmetric(SIZE, 1.0)
         };
-        let spec = Spec::new(ObservationSpace::Vector(WINDOW), action, discrete);
+        let spec = Spec::new(ObservationSpace::Vector(NUMBERS), action, discrete);
         let model = (method(&config).model)(&config, &spec);
 
         // No two networks are alike, and none is near zero.
-        let mut networks = Networks::new(&config, &model, placement, true).unwrap();
-        let (mut saved, mut policy) =
-            (networks.save().unwrap().0, vec![0.0; model.architecture.parameters()]);
-        let all = saved.judges.critics.iter_mut().chain(&mut saved.targets).map(|own| &mut own.0);
-        all.chain([&mut policy]).for_each(|own| own.fill_with(|| random.random_range(-0.8..0.8)));
-        networks.restore(&policy, saved).unwrap();
+        let mut updater =
+            Updater::new(&config, &model, Placement { is_sharded: true, ..placement }).unwrap();
+        let temperature = updater.networks.0.iter().position(|named| named.name == "temperature");
+        for index in (0..updater.networks.0.len()).filter(|&index| Some(index) != temperature) {
+            let weights = (0..updater.networks.0[index].network.parameters())
+                .map(|_| random.random_range(-0.8..0.8));
+            updater.executor.set_weights(index, &Vec::from_iter(weights)).unwrap();
+        }
 
-        let (before, batch) = (weights(&mut networks), made_up_batch(rows, discrete, &mut random));
-        let mut same = random.clone();
-        let noise = [(); 2].map(|()| {
-            let all: Vec<f32> = (0..SIZE * rows).map(|_| same.sample(StandardNormal)).collect();
-            (0..rows)
-                .map(|row| std::array::from_fn(|column| all[column * rows + row].into()))
-                .collect()
-        });
-        let (mut errors, mut report) = (vec![], vec![]);
-        let adam = Adam { lr: LR, epsilon: 1e-8, max_grad_norm: None };
-        let mut update = Update {
-            number: 2,
-            adam,
-            reward_factor: 1.0,
-            random: &mut random,
-            errors: &mut errors,
-            report: &mut report,
-        };
-        let mut rule = (method(&config).rule)(&config, &model).unwrap();
-        rule.update(&mut networks, &batch, &mut update).unwrap();
+        let before = weights(&mut updater);
+        updater.batch = made_up_batch(rows, discrete, &mut random);
+        // SAC draws for the present action and then for the next, and TD3 only for the next.
+        let (mut same, draws) = (random.clone(), if algorithm == "sac" { 2 } else { 1 });
+        let drawn = Vec::from_iter(
+            (0..rows * draws)
+                .map(|_| [(); SIZE].map(|()| f64::from(same.sample::<f32, _>(StandardNormal)))),
+        );
+        let noise =
+            [draws - 1, 0].map(|draw| drawn[draw..].iter().step_by(draws).copied().collect());
+        updater.upload(0.0, 1.0, &mut random).unwrap();
+        updater.update(2, &Adam { lr: LR, epsilon: 1e-8, max_grad_norm: None }).unwrap();
+        let mut report = vec![];
+        let errors = updater
+            .take_results(|name, sum, count| report.push((name, sum / count as f64)))
+            .unwrap()
+            .to_vec();
 
         // After one step, Adam's first moment is a tenth of the gradient.
-        let gradient = |state: NetworkState| {
-            state.first_moments.iter().map(|&m| 10.0 * f64::from(m)).collect()
-        };
-        let gradients = networks
-            .save()
-            .unwrap()
-            .0
-            .optimisers
-            .into_iter()
-            .map(|own| gradient(own.into()))
-            .collect();
-        let (critic, policy) = (critics::architecture(&config, &spec), model.architecture);
-        let (after, temperature) = (weights(&mut networks), networks.temperature.value());
+        let gradients = each_network(&mut updater, "", |updater, index| {
+            updater
+                .executor
+                .optimiser(index)
+                .unwrap()
+                .first_moments
+                .iter()
+                .map(|m| 10.0 * m)
+                .collect()
+        });
+        let temperature =
+            temperature.map_or(f32::NAN, |index| updater.executor.weights(index).unwrap()[0].exp());
+        let (critic, policy, after) =
+            (critics::network(&config, &spec, 1, 1), model.network, weights(&mut updater));
         Self {
             config,
             policy,
             critic,
-            batch,
+            batch: updater.batch,
             noise,
             before,
             after,
@@ -158,39 +197,30 @@ impl Case {
         }
     }
 
-    /// On each backend, with batches of one copy, of two uneven halves, and of several passes.
-    fn all(algorithm: &str, own: &str) -> impl Iterator<Item = Self> {
-        #[cfg_attr(not(feature = "torch"), expect(unused_mut))]
-        let mut placements = vec![Placement::new(Backend::Native, Device::Cpu, 1)];
-        #[cfg(feature = "torch")]
-        placements.extend(crate::nn::tests::torch_placements(1));
-        placements
+    /// On each backend, with batches of one shard, and of two uneven ones with several tiles each.
+    fn all(algorithm: &str, keys: &str) -> impl Iterator<Item = Self> {
+        placements()
             .into_iter()
-            .flat_map(move |at| [7, 37, 301].map(|rows| Self::new(algorithm, own, rows, at)))
+            .flat_map(move |at| [7, 37, 3001].map(|rows| Self::new(algorithm, keys, rows, at)))
     }
 
-    fn windows(&self, row: usize) -> [Vec<f64>; 2] {
+    fn observations(&self, row: usize) -> [Vec<f64>; 2] {
         let Minibatch { observations, next_observations, .. } = &self.batch;
         [observations, next_observations]
-            .map(|all| widened(&all.floats()[row * WINDOW..][..WINDOW]))
+            .map(|all| widened(&all.floats()[row * NUMBERS..][..NUMBERS]))
     }
 
-    fn outputs(&self, weights: &[f64], window: &[f64]) -> Vec<f64> {
-        Reference::new(&self.policy, weights.into()).outputs(&[], window, &[], 1).remove(0)
+    fn outputs(&self, weights: &[f64], observation: &[f64]) -> Vec<f64> {
+        forward(&self.policy, weights, observation)
     }
 
-    fn q(&self, weights: &[f64], window: &[f64], action: &[f64]) -> f64 {
+    fn q(&self, weights: &[f64], observation: &[f64], action: &[f64]) -> f64 {
         let scaled: Vec<f64> = action.iter().map(|x| ACTION_SCALE * x).collect();
-        Reference::new(&self.critic, weights.into()).outputs(
-            &[],
-            &[window, &scaled].concat(),
-            &[],
-            1,
-        )[0][0]
+        forward(&self.critic, weights, &[observation, &scaled].concat())[0]
     }
 
-    fn least_q(&self, critics: &[Vec<f64>], window: &[f64], action: &[f64]) -> f64 {
-        self.q(&critics[0], window, action).min(self.q(&critics[1], window, action))
+    fn least_q(&self, critics: &[Vec<f64>], observation: &[f64], action: &[f64]) -> f64 {
+        self.q(&critics[0], observation, action).min(self.q(&critics[1], observation, action))
     }
 
     fn mean(&self, of_row: impl Fn(usize) -> f64) -> f64 {
@@ -207,7 +237,7 @@ impl Case {
     #[track_caller]
     fn assert_reports(&self, name: &str, expected: f64) {
         assert_close(
-            &[self.report.iter().find(|(own, _)| *own == name).unwrap().1.into()],
+            &[self.report.iter().find(|(known, _)| *known == name).unwrap().1],
             &[expected],
         );
     }
@@ -219,16 +249,16 @@ impl Case {
             weights[index] += nudge;
             loss(&weights)
         };
-        let slopes = (0..self.gradients[network].len())
+        let differences = (0..self.gradients[network].len())
             .map(|index| (at(index, 1e-6) - at(index, -1e-6)) / 2e-6);
-        assert_close(&self.gradients[network], &slopes.collect::<Vec<_>>());
+        assert_close(&self.gradients[network], &differences.collect::<Vec<_>>());
     }
 
     #[track_caller]
     fn assert_critics_learn(&self, targets: &[f64]) {
         let error = |weights: &[f64], row: usize| {
-            let action = [0, 1].map(|column| self.batch.actions.column(column)[row].into());
-            self.q(weights, &self.windows(row)[0], &action) - targets[row]
+            let action = [0, 1].map(|column| self.batch.actions[row * SIZE + column].into());
+            self.q(weights, &self.observations(row)[0], &action) - targets[row]
         };
         let loss = |weights: &[f64]| {
             self.mean(|row| f64::from(self.batch.weights[row]) * error(weights, row).powi(2) / 2.0)
@@ -248,7 +278,7 @@ impl Case {
         for ((before, after), leader) in
             self.before.targets.iter().zip(&self.after.targets).rev().zip(leaders)
         {
-            let blended = before.iter().zip(leader).map(|(own, new)| own + share * (new - own));
+            let blended = before.iter().zip(leader).map(|(old, new)| old + share * (new - old));
             assert_close(after, &blended.collect::<Vec<_>>());
         }
     }
@@ -274,15 +304,15 @@ fn td3_cases() -> impl Iterator<Item = Case> {
 fn dqn_cases() -> impl Iterator<Item = Case> {
     let variants =
         ["target_every: 2", "target_every: 3, double: false", "target_every: 3, dueling: false"];
-    variants.into_iter().flat_map(|own| Case::all("dqn", own))
+    variants.into_iter().flat_map(|keys| Case::all("dqn", keys))
 }
 
 #[test]
 fn sac_goes_down_its_losses() {
     for case in sac_cases() {
         // An action, and the logarithm of its density.
-        let draw = |weights: &[f64], window: &[f64], noise: [f64; SIZE]| {
-            let (outputs, mut density) = (case.outputs(weights, window), 1.0);
+        let draw = |weights: &[f64], observation: &[f64], noise: [f64; SIZE]| {
+            let (outputs, mut density) = (case.outputs(weights, observation), 1.0);
             let action = [0, 1].map(|at| {
                 let deviation = 2.0 / (1.0 + (-outputs[SIZE + at]).exp());
                 let action = (outputs[at] + deviation * noise[at]).tanh();
@@ -294,22 +324,23 @@ fn sac_goes_down_its_losses() {
         };
         let policy = &case.before.learnt[0];
         case.assert_critics_learn(&case.targets(|row| {
-            let [_, next] = case.windows(row);
+            let [_, next] = case.observations(row);
             let (action, log_prob) = draw(policy, &next, case.noise[0][row]);
             case.least_q(&case.before.targets, &next, &action) - ALPHA * log_prob
         }));
         let loss = |weights: &[f64]| {
             case.mean(|row| {
-                let [window, _] = case.windows(row);
-                let (action, log_prob) = draw(weights, &window, case.noise[1][row]);
-                ALPHA * log_prob - case.least_q(&case.after.learnt[1..], &window, &action)
+                let [observation, _] = case.observations(row);
+                let (action, log_prob) = draw(weights, &observation, case.noise[1][row]);
+                ALPHA * log_prob - case.least_q(&case.after.learnt[1..], &observation, &action)
             })
         };
         case.assert_descends(0, loss);
         case.assert_reports("policy_loss", loss(policy));
         case.assert_targets_follow(TAU);
 
-        let entropy = -case.mean(|row| draw(policy, &case.windows(row)[0], case.noise[1][row]).1);
+        let entropy =
+            -case.mean(|row| draw(policy, &case.observations(row)[0], case.noise[1][row]).1);
         case.assert_reports("entropy", entropy);
         assert!(entropy > -2.0 * SIZE as f64);
         assert_close(&[(f64::from(case.temperature) / ALPHA).ln()], &[-f64::from(LR)]);
@@ -320,7 +351,7 @@ fn sac_goes_down_its_losses() {
 fn td3_goes_down_its_losses() {
     for case in td3_cases() {
         case.assert_critics_learn(&case.targets(|row| {
-            let [_, next] = case.windows(row);
+            let [_, next] = case.observations(row);
             let means = case.outputs(&case.before.targets[0], &next);
             let noisy =
                 |at: usize| means[at].tanh() + (0.5 * case.noise[0][row][at]).clamp(-0.6, 0.6);
@@ -332,10 +363,10 @@ fn td3_goes_down_its_losses() {
         }));
         case.assert_descends(0, |weights| {
             case.mean(|row| {
-                let [window, _] = case.windows(row);
+                let [observation, _] = case.observations(row);
                 let action: Vec<f64> =
-                    case.outputs(weights, &window).iter().map(|z| z.tanh()).collect();
-                -case.q(&case.after.learnt[1], &window, &action)
+                    case.outputs(weights, &observation).iter().map(|z| z.tanh()).collect();
+                -case.q(&case.after.learnt[1], &observation, &action)
             })
         });
         case.assert_targets_follow(TAU);
@@ -345,16 +376,17 @@ fn td3_goes_down_its_losses() {
 #[test]
 fn dqn_goes_down_its_loss() {
     for case in dqn_cases() {
-        let values = |weights: &[f64], window: &[f64]| -> Vec<f64> {
-            let outputs = case.outputs(weights, window);
-            let (own, value) = outputs.split_at(CHOICES);
-            let shift =
-                value.first().map_or(0.0, |value| value - own.iter().sum::<f64>() / CHOICES as f64);
-            own.iter().map(|advantage| advantage + shift).collect()
+        let values = |weights: &[f64], observation: &[f64]| -> Vec<f64> {
+            let outputs = case.outputs(weights, observation);
+            let (advantages, value) = outputs.split_at(CHOICES);
+            let shift = value
+                .first()
+                .map_or(0.0, |value| value - advantages.iter().sum::<f64>() / CHOICES as f64);
+            advantages.iter().map(|advantage| advantage + shift).collect()
         };
         let (online, target) = (&case.before.learnt[0], &case.before.targets[0]);
         let targets = case.targets(|row| {
-            let [_, next] = case.windows(row);
+            let [_, next] = case.observations(row);
             let ranking = values(if case.config.dqn.double { online } else { target }, &next);
             let allowed =
                 (0..CHOICES).filter(|action| case.batch.next_masks[row * CHOICES + action]);
@@ -362,7 +394,7 @@ fn dqn_goes_down_its_loss() {
                 [allowed.max_by(|&a, &b| ranking[a].total_cmp(&ranking[b])).unwrap()]
         });
         let error = |weights: &[f64], row: usize| {
-            (values(weights, &case.windows(row)[0])[case.batch.actions[row] as usize]
+            (values(weights, &case.observations(row)[0])[case.batch.actions[row] as usize]
                 - targets[row])
                 .abs()
         };
@@ -384,7 +416,7 @@ fn exploration_is_annealed_or_on_a_ladder_over_all_environments() {
     let of = |text: &str, step, first| {
         let config =
             Config::from_yaml(&format!("{{steps: 6000, workers: {{count: 3, envs: 1}}, {text}}}"));
-        rates(&config.unwrap(), step, first).collect::<Vec<_>>()
+        exploration_rates(&config.unwrap(), step, first).collect::<Vec<_>>()
     };
     assert_close(
         &of("algorithm: dqn, dqn: {exploration: ladder}", 0, 0),

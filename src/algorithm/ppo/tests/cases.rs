@@ -4,22 +4,27 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 
 use super::reference::Reference;
-use crate::algorithm::ppo::actor_critic::ActorCritic;
-use crate::algorithm::ppo::loss::Objective;
-use crate::algorithm::ppo::rollout::Rollout;
+use crate::algorithm::ppo::advantage::Standard;
+use crate::algorithm::ppo::learn::Learner;
+use crate::algorithm::ppo::rollout::{ESTIMATED, Rollout};
 use crate::config::Config;
 use crate::env::{ActionSpace, ObservationSpace, Observations, Outcome, Spec};
-use crate::math::distribution::mask;
 use crate::math::random::{Purpose, stream};
-use crate::nn::{self, initial_weights};
-use crate::policy::Model;
+use crate::nn::Placement;
+use crate::nn::initial_weights;
+use crate::nn::reference::widened;
+use crate::nn::tests::placements;
+use crate::policy::{Actor, Model};
+use crate::workers::Recorder;
+
+pub const ADVANTAGES: Standard = Standard { mean: 0.1, scale: 1.3 };
+pub const KL_COEF: f32 = 0.7;
 
 pub struct Case {
     pub name: String,
     pub config: Config,
     pub model: Model,
     pub weights: Vec<f32>,
-    pub objective: Objective,
     pub envs: usize,
     pub steps: usize,
 }
@@ -58,92 +63,105 @@ pub fn cases() -> Vec<Case> {
             (50, 2),
         ),
     ];
-    let case =
-        |(index, (model, inputs, action, masked, (envs, steps))): (usize, (&str, _, _, _, _))| {
-            let config = Config::default().with(&[format!("model={model}")]).unwrap();
-            let spec = Spec::new(ObservationSpace::Vector(inputs), action, masked);
-            let (name, model) =
-                (format!("{model} on {:?}", spec.action), Model::actor_critic(&config, &spec));
-            let mut random = stream(index as u64, 1, Purpose::Weights);
-            let mut weights = initial_weights(&model.architecture, index as u64);
-            weights.iter_mut().for_each(|weight| *weight += random.random_range(-0.2..0.2));
-            let objective = Objective {
-                clip: 0.2,
-                value_clip: (index % 2 == 1).then_some(0.2),
-                value_coef: 0.4,
-                entropy_coef: 0.05,
-                kl_coef: if index % 3 == 0 { 0.0 } else { 0.7 },
-                advantage_mean: 0.1,
-                advantage_scale: 1.3,
-            };
-            Case { name, config, model, weights, objective, envs, steps }
-        };
+    let case = |(index, (model, inputs, action, masked, size)): (usize, (&str, _, _, _, _))| {
+        let value_clip = if index % 2 == 1 { "0.2" } else { "null" };
+        let penalty = if index % 3 == 0 { "" } else { "target_kl: 0.1, kl_mode: penalty" };
+        let keys = format!(
+            "{{model: {model}, ppo: {{value_clip: {value_clip}, value_coef: 0.4, entropy: 0.05, {penalty}}}}}"
+        );
+        Case::new(
+            &keys,
+            &Spec::new(ObservationSpace::Vector(inputs), action, masked),
+            size,
+            index as u64,
+        )
+    };
     table.into_iter().enumerate().map(case).collect()
 }
 
 impl Case {
-    pub fn reference(&self) -> Reference<'_> {
-        let weights = nn::reference::widened(&self.weights);
-        let network = nn::reference::Reference::new(&self.model.architecture, weights);
-        Reference { network, model: &self.model, keys: &self.config.model }
+    pub fn new(keys: &str, spec: &Spec, (envs, steps): (usize, usize), seed: u64) -> Self {
+        let mut config = Config::from_yaml(keys).unwrap();
+        (config.workers.envs, config.workers.rollout) = (envs, steps);
+        let (model, mut random) =
+            (Model::actor_critic(&config, spec), stream(seed, 1, Purpose::Weights));
+        let mut weights = initial_weights(&model.network, seed);
+        let spread = if spec.observation.has_pixels() { 0.05 } else { 0.2 };
+        weights.iter_mut().for_each(|weight| *weight += random.random_range(-spread..spread));
+        Self { name: format!("{keys} on {:?}", spec.action), config, model, weights, envs, steps }
     }
 
-    /// Acts on random observations and loads them. Gives the rollout and the policy's outputs.
-    pub fn collect(&self, backend: &mut dyn ActorCritic) -> (Rollout, Vec<f32>) {
-        let (spec, distribution) = (&self.model.spec, self.model.spec.action.distribution());
-        let (inputs, mut random) =
-            (self.model.architecture.inputs(), stream(0, 0, Purpose::Actions));
-        let (mut rollout, mut all_outputs) = (Rollout::new(spec.observation, self.envs), vec![]);
-        backend.network().set_weights(&self.weights).unwrap();
-        backend.begin_rollout();
+    pub fn reference(&self) -> Reference<'_> {
+        Reference { weights: widened(&self.weights), model: &self.model, config: &self.config }
+    }
+
+    /// One on every backend that can run here.
+    pub fn learners(&self) -> impl Iterator<Item = Learner> {
+        let beside_python = Placement { beside_python: true, ..placements()[0] };
+        placements().into_iter().chain([beside_python]).map(|placement| self.learner(placement))
+    }
+
+    pub fn learner(&self, placement: Placement) -> Learner {
+        let mut learner =
+            Learner::new(0, &self.config, &self.model, placement, Default::default()).unwrap();
+        learner.runner.executor.set_weights(0, &self.weights).unwrap();
+        learner.kl_coef = KL_COEF;
+        learner
+    }
+
+    /// Acts on random observations, and estimates their values. The last environment starts another
+    /// episode at step 3. Gives the parameters of each action's distribution.
+    pub fn collect(&self, learner: &mut Learner) -> Vec<f32> {
+        let (spec, mut random) = (&self.model.spec, stream(0, 0, Purpose::Actions));
+        let (mut actor, mut parameters) = (Actor::new(spec, &self.model, self.envs), vec![]);
+        let Learner { runner, rollout, .. } = learner;
+        // The first step has to clear it.
+        actor.memory = vec![0.5; self.envs * runner.memory];
         for step in 0..=self.steps {
-            let seen = (0..self.envs * inputs).map(|_| random.random_range(-1.5..1.5));
-            let seen = Observations::Floats(seen.collect());
+            let state = &mut actor.state;
+            match &mut state.context.frame_stacks {
+                Observations::Floats(values) => values.fill_with(|| random.random_range(-1.5..1.5)),
+                Observations::Bytes(bytes) => bytes.fill_with(|| random.random()),
+            }
             if step == self.steps {
-                rollout
-                    .bootstraps
-                    .extend((rollout.samples() - self.envs..rollout.samples()).map(|i| i as u32));
-                rollout.bootstrap_observations = seen;
                 break;
             }
-            let (starts, mut outputs) =
-                (vec![step == 0; self.envs], vec![f32::NAN; self.envs * distribution.outputs()]);
-            backend.act(&seen, &starts, &mut outputs).unwrap();
-            all_outputs.extend(&outputs);
-            rollout.observations.extend(&seen, 0..seen.len());
-            rollout.starts.extend(starts);
-            for row in outputs.chunks_mut(distribution.outputs()) {
-                // The choices of every masked case begin at, or span, these entries.
-                let always = |i: usize| i.is_multiple_of(2) || i == 3;
-                let allowed: Vec<bool> =
-                    (0..spec.mask_width()).map(|i| always(i) || random.random_bool(0.4)).collect();
-                mask(row, &allowed);
-                let mut action = vec![0.0; distribution.width()];
-                rollout.log_probs.push(distribution.sample(row, &mut random, &mut action));
-                rollout.actions.extend(action);
-                rollout.masks.extend(allowed);
-                rollout.outcomes.push(Outcome::Running);
-            }
+            state.starts =
+                (0..self.envs).map(|env| step == 0 || (step, env) == (3, self.envs - 1)).collect();
+            // The choices of every masked case begin at, or span, these entries.
+            let always = |i: usize| i.is_multiple_of(2) || i == 3;
+            state.masks = (0..state.masks.len())
+                .map(|i| always(i % spec.mask_width()) || random.random_bool(0.4))
+                .collect();
+            let width = runner.parameters + usize::from(runner.gives_values) + runner.memory;
+            let (count, rows) = (
+                runner.parameters,
+                runner.run(&state.context.frame_stacks, &state.starts, &actor.memory).unwrap(),
+            );
+            parameters.extend(rows.chunks(width).flat_map(|row| &row[..count]));
+            actor.act(runner, Some(&mut random)).unwrap();
+            rollout.acted(&actor);
         }
-        // As if the policy had moved on since, so that some ratios are clipped on each side.
-        rollout
-            .log_probs
-            .iter_mut()
-            .for_each(|log_prob| *log_prob += random.random_range(-0.4..0.4));
-        backend.load(&mut rollout).unwrap();
-        (rollout, all_outputs)
+        (rollout.outcomes, rollout.rewards) =
+            (vec![Outcome::Running; rollout.samples()], vec![0.0; rollout.samples()]);
+        rollout.finish(&actor);
+        learner.estimate().unwrap();
+        parameters
     }
 
-    /// Adds targets and an order, and begins an epoch.
-    pub fn begin_epoch(&self, backend: &mut dyn ActorCritic, rollout: &mut Rollout) {
-        let mut random = stream(0, 0, Purpose::Shuffle);
+    /// Adds targets and an order, as if the policy had moved on since, so that some ratios and values
+    /// are clipped on each side.
+    pub fn begin_epoch(&self, learner: &mut Learner) {
+        let (rollout, mut random): (&mut Rollout, _) =
+            (&mut learner.rollout, stream(0, 0, Purpose::Shuffle));
         for sample in 0..rollout.samples() {
-            rollout.advantages.push(random.random_range(-1.0..1.0));
-            rollout.returns.push(random.random_range(-1.0..1.0));
+            (rollout.advantages[sample], rollout.returns[sample]) =
+                (random.random_range(-1.0..1.0), random.random_range(-1.0..1.0));
             rollout.values[sample] += random.random_range(-0.4..0.4);
+            rollout.log_probs[sample] += random.random_range(-0.4..0.4);
             rollout.order.push(sample as u32);
         }
         rollout.order.shuffle(&mut random);
-        backend.begin_epoch(rollout).unwrap();
+        learner.runner.executor.upload(&rollout.fields(), 0..ESTIMATED.end).unwrap();
     }
 }

@@ -4,64 +4,35 @@ pub mod cases;
 pub mod reference;
 mod sequences;
 
-use super::actor_critic::{ActorCritic, Build};
-use crate::nn::Network;
-use crate::nn::native::simd::{InstructionSet, Isa, WithIsa, on_each};
-use crate::nn::tests::{assert_close, native_build};
-use cases::{Case, cases};
-use reference::Reference;
+use super::epochs::{Minibatch, Minibatches};
+use super::learn::Learner;
+use super::loss::Losses;
+use crate::algorithm::tests::allocations;
+use crate::nn::tests::{assert_close, placements};
+use cases::{ADVANTAGES, Case, cases};
 
-#[derive(Clone)]
-struct Native<'a>(&'a Case);
-
-impl WithIsa for Native<'_> {
-    type Output = Box<dyn ActorCritic>;
-
-    fn run<I: Isa>(self, isa: I) -> Self::Output {
-        on_host(self.0, native_build(&self.0.model.architecture, self.0.envs).run(isa)).run(isa)
-    }
-}
-
-fn on_host(case: &Case, network: Box<dyn Network>) -> Build<'_> {
-    Build { model: &case.model, value_scale: case.config.model.value_scale, network }
-}
-
-/// Every backend that can run here, fresh.
-fn backends(case: &Case) -> Vec<Box<dyn ActorCritic>> {
-    let (architecture, best) = (&case.model.architecture, InstructionSet::available()[0]);
-    let mut all = on_each(Native(case));
-    let beside_python = crate::nn::native::Build {
-        acting: best.gentler(),
-        ..native_build(architecture, case.envs)
-    };
-    all.push(best.dispatch(on_host(case, best.dispatch(beside_python))));
-    #[cfg(feature = "torch")]
-    for placement in crate::nn::tests::torch_placements(case.envs) {
-        all.push(
-            super::torch::open(&case.model, case.config.model.value_scale, placement).unwrap(),
-        );
-        // The loss that is written for the CPU drives a torch network too.
-        all.push(best.dispatch(on_host(case, crate::nn::open(architecture, placement).unwrap())));
-    }
-    all
+/// Gives the gradient of the loss of these samples.
+fn differentiate(learner: &mut Learner, samples: &[u32]) -> Vec<f32> {
+    // The second of two minibatches, since the first would deal them anew.
+    learner.rollout.order = samples.repeat(2);
+    learner.differentiate(Minibatch { index: 1, count: 2, advantages: ADVANTAGES }).unwrap();
+    learner.runner.executor.gradient(0).unwrap()
 }
 
 #[test]
 fn outputs_and_values_match_the_naive_network() {
-    for case in cases() {
-        let play =
-            |rows| -> (Vec<_>, Vec<_>) { case.reference().play(&rows, &[], 1).into_iter().unzip() };
-        for mut backend in backends(&case) {
-            let (rollout, outputs) = case.collect(&mut *backend);
-            let (distributions, values) = play(rollout.observations);
-            assert_close(&outputs, &distributions.concat(), &case.name);
-            assert_close(&rollout.values, &values, &case.name);
+    for case in cases().into_iter().chain(sequences::cases()) {
+        for mut learner in case.learners() {
+            let (parameters, rollout) = (case.collect(&mut learner), &learner.rollout);
+            let (distributions, values): (Vec<_>, Vec<_>) =
+                case.reference().play(rollout).into_iter().unzip();
+            assert_close(&parameters, &distributions[..rollout.samples()].concat(), &case.name);
             assert_close(
-                &rollout.bootstrap_values,
-                &play(rollout.bootstrap_observations).1,
+                &[&rollout.values[..], &rollout.bootstrap_values].concat(),
+                &values,
                 &case.name,
             );
-            assert_eq!(backend.network().weights().unwrap(), case.weights);
+            assert_eq!(learner.runner.executor.weights(0).unwrap(), case.weights);
         }
     }
 }
@@ -70,36 +41,69 @@ fn outputs_and_values_match_the_naive_network() {
 fn losses_match_their_definition_and_gradients_finite_differences() {
     for case in cases() {
         let mut answers = None;
-        for mut backend in backends(&case) {
-            let (mut rollout, _) = case.collect(&mut *backend);
-            case.begin_epoch(&mut *backend, &mut rollout);
+        for mut learner in case.learners() {
+            case.collect(&mut learner);
+            case.begin_epoch(&mut learner);
             // A first minibatch of another size must leave nothing behind.
-            backend.differentiate(&rollout, 0..rollout.samples(), &case.objective).unwrap();
-            backend.take_losses().unwrap();
-            let minibatch = rollout.samples() / 8..rollout.samples();
-            backend.differentiate(&rollout, minibatch.clone(), &case.objective).unwrap();
+            let order = learner.rollout.order.clone();
+            differentiate(&mut learner, &order);
+            learner.losses().unwrap();
+            let samples = &order[order.len() / 8..];
+            let gradient = differentiate(&mut learner, samples);
 
             let (losses, differences) = answers.get_or_insert_with(|| {
                 let mut reference = case.reference();
-                let loss = |reference: &Reference| {
-                    reference.loss(&rollout, &rollout.order[minibatch.clone()], &case.objective)
-                };
-                let losses = loss(&reference).1;
+                let losses = reference.loss(&learner.rollout, samples).1;
                 let difference = |index: usize| {
                     let [above, below, _] = [1e-7, -1e-7, 0.0].map(|nudge| {
-                        reference.network.weights[index] = f64::from(case.weights[index]) + nudge;
-                        if nudge == 0.0 { 0.0 } else { loss(&reference).0 }
+                        reference.weights[index] = f64::from(case.weights[index]) + nudge;
+                        if nudge == 0.0 { 0.0 } else { reference.loss(&learner.rollout, samples).0 }
                     });
                     (above - below) / 2e-7
                 };
                 (losses, (0..case.weights.len()).map(difference).collect::<Vec<_>>())
             });
-            let means = |losses: &super::loss::Losses| {
-                losses.sums().map(|(_, sum)| sum / losses.samples as f64)
-            };
-            let got = means(&backend.take_losses().unwrap()).map(|mean| mean as f32);
-            assert_close(&got, &means(losses), &case.name);
-            assert_close(&backend.network().gradient().unwrap(), differences, &case.name);
+            let means = |losses: &Losses| losses.sums.map(|sum| sum / losses.samples as f64);
+            assert_close(
+                &means(&learner.losses().unwrap()).map(|mean| mean as f32),
+                &means(losses),
+                &case.name,
+            );
+            assert_close(&gradient, differences, &case.name);
         }
+    }
+}
+
+/// Two epochs of three minibatches.
+fn learn(learner: &mut Learner) {
+    for index in [0, 1, 2, 0, 1, 2] {
+        learner.differentiate(Minibatch { index, count: 3, advantages: ADVANTAGES }).unwrap();
+        learner.step(1e-3).unwrap();
+    }
+}
+
+#[test]
+fn learning_allocates_nothing() {
+    for case in cases().into_iter().skip(1).chain(sequences::cases()) {
+        let mut learner = case.learner(placements()[0]);
+        case.collect(&mut learner);
+        let shuffle = learner.shuffle.clone();
+        learn(&mut learner);
+        learner.shuffle = shuffle;
+        assert_eq!(allocations::during(|| learn(&mut learner)), 0, "{}", case.name);
+    }
+}
+
+#[cfg(feature = "torch")]
+#[test]
+fn under_torch_learning_uploads_only_indices_and_reads_nothing_back() {
+    use crate::nn::torch::transfer::{TRANSFERS, Transfers};
+
+    for case in cases().into_iter().skip(1).chain(sequences::cases()) {
+        let mut learner = case.learner(placements()[1]);
+        case.collect(&mut learner);
+        TRANSFERS.take();
+        learn(&mut learner);
+        assert_eq!(TRANSFERS.take(), Transfers { uploads: 6, downloads: 0 }, "{}", case.name);
     }
 }

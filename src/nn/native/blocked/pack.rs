@@ -32,7 +32,7 @@ fn pairs<I: Isa>(isa: I, earlier: I::Vector, later: I::Vector) -> I::Vector {
 }
 
 /// A matrix of words, one panel after another.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in super::super) struct Packed {
     words: Buffer,
     depth: usize,
@@ -108,8 +108,8 @@ impl Packed {
         self.reshape(shape.width.div_ceil(engine.factors()), shape.rows);
         let (band, panel_step) = (Shape { rows: LINE, width: self.depth }, self.panel_step());
         for panel in 0..shape.rows.div_ceil(LINE) {
-            let own = (&from[panel * LINE * shape.stride()..], shape.stride());
-            let words = rows_of_words((isa, engine), own, Shape { rows: LINE, ..shape }, scratch);
+            let rows = (&from[panel * LINE * shape.stride()..], shape.stride());
+            let words = rows_of_words((isa, engine), rows, Shape { rows: LINE, ..shape }, scratch);
             transpose(isa, words.values, band, &mut self.words[panel * panel_step..]);
         }
     }

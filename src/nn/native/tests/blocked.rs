@@ -7,7 +7,7 @@ use crate::nn::native::blocked::engine::{Generic, WithLanes};
 use crate::nn::native::blocked::pack::{Packed, rows_of_words};
 use crate::nn::native::blocked::{Engine, Gathered, Into, Job, Offsets, Panels, multiply};
 use crate::nn::native::buffer::{Buffer, LINE, Shape, padded, stride};
-use crate::nn::native::simd::{InstructionSet, Own, SixteenLanes, baseline};
+use crate::nn::native::simd::{FullWidth, InstructionSet, SixteenLanes, baseline};
 
 fn numbers(random: &mut Stream, count: usize) -> Vec<f32> {
     (0..count).map(|_| random.random_range(-1.0..1.0)).collect()
@@ -85,7 +85,7 @@ fn dot_in_bf16(a: impl Fn(usize) -> f32, b: impl Fn(usize) -> f32, depth: usize)
 
 #[test]
 fn bf16_rounds_each_factor_to_even_and_sums_in_f32() {
-    let (isa, mut random) = (Own::<_, 16>(baseline()), stream(0, 0, Purpose::Weights));
+    let (isa, mut random) = (FullWidth::<_, 16>(baseline()), stream(0, 0, Purpose::Weights));
     let emulated = InstructionSet::available().into_iter().map(Engine::Emulated);
     for engine in emulated.chain(Engine::bf16()) {
         for (rows, depth, width) in [(1, 1, 1), (7, 33, 20), (18, 64, 70), (5, 1101, 17)] {

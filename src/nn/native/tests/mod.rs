@@ -7,7 +7,7 @@ use rand::RngExt;
 
 use super::buffer::{Buffer, Shape, padded, stride};
 use super::product::{Finish, Product, Start, Strided, multiply};
-use super::simd::{Isa, WithIsa, on_each};
+use super::simd::{InstructionSet, Isa, WithIsa};
 use super::{TILE, math, narrow};
 use crate::math::random::{Purpose, Stream, stream};
 
@@ -15,13 +15,12 @@ macro_rules! kernel_test {
     ($name:ident, |$isa:ident: $I:ident| $body:block) => {
         #[test]
         fn $name() {
-            #[derive(Clone)]
             struct Test;
             impl WithIsa for Test {
                 type Output = ();
                 fn run<$I: Isa>(self, $isa: $I) $body
             }
-            on_each(Test);
+            InstructionSet::tested().into_iter().for_each(|set| set.dispatch(Test));
         }
     };
 }
@@ -52,9 +51,9 @@ kernel_test!(products_match_three_loops, |isa: I| {
             (plain, Start::Bias(&bias), Finish::Relu),
             (plain, Start::Bias(&bias), Finish::Leaky(0.25)),
             (turned, Start::Accumulate, Finish::Nothing),
-            (plain, Start::Zero, Finish::ReluSlope(&y)),
-            (turned, Start::Zero, Finish::LeakySlope(&y, 0.25)),
-            (plain, Start::Zero, Finish::TanhSlope(&y)),
+            (plain, Start::Zero, Finish::ReluDerivative(&y)),
+            (turned, Start::Zero, Finish::LeakyDerivative(&y, 0.25)),
+            (plain, Start::Zero, Finish::TanhDerivative(&y)),
             (plain, Start::Zero, Finish::Times(&y)),
         ] {
             let mut c = before.clone();
@@ -77,9 +76,9 @@ kernel_test!(products_match_three_loops, |isa: I| {
                 let expected = match finish {
                     Finish::Relu if x < 0.0 => 0.0,
                     Finish::Leaky(slope) if x < 0.0 => slope * x,
-                    Finish::ReluSlope(_) if y[at] <= 0.0 => 0.0,
-                    Finish::LeakySlope(_, slope) if y[at] <= 0.0 => slope * x,
-                    Finish::TanhSlope(_) => x * (1.0 - y[at] * y[at]),
+                    Finish::ReluDerivative(_) if y[at] <= 0.0 => 0.0,
+                    Finish::LeakyDerivative(_, slope) if y[at] <= 0.0 => slope * x,
+                    Finish::TanhDerivative(_) => x * (1.0 - y[at] * y[at]),
                     Finish::Times(_) => x * y[at],
                     _ => x,
                 };
@@ -100,16 +99,24 @@ kernel_test!(projections_sums_and_transposes_match_loops, |isa: I| {
         let (shape, step) = (Shape { rows, width }, stride(width));
         let (x, weights, bias) =
             (matrix(&mut random, rows, width), matrix(&mut random, 2, width), [0.5, -2.0]);
-        let (mut out, mut sums) = (vec![0.0; 2 * TILE], [1.0; 2]);
-        narrow::project(isa, &x, shape, &weights, &bias, (&mut out, TILE));
-        narrow::add_row_sums(isa, Strided::rows(&out, TILE), rows, &mut sums);
-        for (output, got) in out.chunks(TILE).enumerate() {
+        for output in 0..2 {
+            let mut got = vec![0.0; rows];
+            narrow::project(isa, &x, shape, (&weights[output * step..], bias[output]), &mut got);
             for row in 0..rows {
                 let dot: f32 =
                     (0..width).map(|k| x[row * step + k] * weights[output * step + k]).sum();
                 assert!((got[row] - dot - bias[output]).abs() < 1e-4);
+                let (mut alone, weights) = ([0.0], (&weights[output * step..], bias[output]));
+                narrow::project(
+                    isa,
+                    &x[row * step..],
+                    Shape { rows: 1, width },
+                    weights,
+                    &mut alone,
+                );
+                assert_eq!(got[row], alone[0]);
             }
-            assert!((sums[output] - 1.0 - got.iter().sum::<f32>()).abs() < 1e-3);
+            assert!((narrow::sum(isa, &got) - got.iter().sum::<f32>()).abs() < 1e-3);
         }
 
         let mut turned = Buffer::zeros(padded(width) * stride(rows));
@@ -130,17 +137,23 @@ kernel_test!(approximations_keep_their_stated_error, |isa: I| {
             "{point}"
         );
         assert!((first(math::sigmoid(isa, x)) - 1.0 / (1.0 + (-exact).exp())).abs() < 2e-7);
-        let above_one = 1.0 + point.powi(4);
-        let logarithm = f64::from(above_one).ln();
-        assert!(
-            (first(math::ln(isa, isa.splat(above_one))) - logarithm).abs()
-                < 2e-7 * (1.0 + logarithm)
-        );
     }
     for exponent in (-37_000..38_000).step_by(7) {
         let x = 10f32.powf(exponent as f32 * 1e-3);
         assert!((first(math::sqrt(isa, isa.splat(x))) / f64::from(x).sqrt() - 1.0).abs() < 2e-7);
+        let logarithm = f64::from(x).ln();
+        assert!(
+            (first(math::ln(isa, isa.splat(x))) - logarithm).abs() < 2e-7 * (1.0 + logarithm.abs()),
+            "{x}"
+        );
     }
+    let edges =
+        [0.0, 1.0, f32::INFINITY, -1.0, f32::NAN].map(|x| first(math::ln(isa, isa.splat(x))));
+    assert!(
+        edges[..3] == [f64::NEG_INFINITY, 0.0, f64::INFINITY]
+            && edges[3].is_nan()
+            && edges[4].is_nan()
+    );
     assert_eq!(first(math::sqrt(isa, isa.splat(0.0))), 0.0);
     let mut tanhs = points.clone();
     math::tanh_in_place(isa, &mut tanhs);

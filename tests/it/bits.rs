@@ -1,0 +1,29 @@
+//! The weights that each algorithm ends with, pinned. Other tests show that they are right; this one
+//! shows when a change moves them, which a release may do but has to say in CHANGELOG.md.
+#![cfg(all(target_arch = "x86_64", target_os = "linux"))]
+
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, stderr};
+
+#[test]
+fn each_algorithm_ends_with_its_pinned_weights_on_any_number_of_cores() {
+    let sandbox = Sandbox::new();
+    for (algorithm, env, pinned) in [
+        ("ppo", "Pendulum-v1", "27a194be47c0fbd4f38cc61de2480af3ea06c6a07fb2e355ce584992b409f3d2"),
+        ("sac", "Pendulum-v1", "21aeb2b31b716e5a5bbe654224b59f6bc0618fb693e8efeaa9b6863589843863"),
+        ("td3", "Pendulum-v1", "0f128b1b5c1e4c2a95f6861cac4f442c4beb85fec7d6d97abd6a49946b4326f3"),
+        ("dqn", "CartPole-v1", "91c87952b24bdb439c2eabdc7b8f27c939da7e7260ac8ee1dfb08fafbc642433"),
+    ] {
+        for cores in ["1", "2", "5"] {
+            let mut command = sandbox.command(&["--json", "train", "--env", env, "steps=2048"]);
+            command.args([&format!("algorithm={algorithm}"), "eval.episodes=0", "log.curve=false"]);
+            command.args((algorithm != "ppo").then_some("replay.warmup=256"));
+            let output =
+                command.env("RLKIT_SIMD", "avx2").env("RAYON_NUM_THREADS", cores).output().unwrap();
+            let summary = serde_json::from_slice::<Value>(&output.stdout);
+            let summary = summary.unwrap_or_else(|_| panic!("{}", stderr(&output)));
+            assert_eq!(summary["weights_sha256"], pinned, "{algorithm} on {cores}");
+        }
+    }
+}
