@@ -68,7 +68,7 @@ fn a_reading_in_nanoamps_is_seen() {
 
 #[test]
 fn a_dim_picture_is_seen() {
-    assert_returns("DimPicture", &["steps=2e4"], 10.0..=10.0);
+    assert_returns("DimPicture", &["steps=6e3", "ppo.gamma=0", "eval.episodes=500"], 10.0..=10.0);
 }
 
 #[test]

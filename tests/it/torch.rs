@@ -56,6 +56,18 @@ mod with_libtorch {
     }
 
     #[test]
+    fn a_failure_that_is_read_late_names_its_own_update() {
+        let [native, torch] = ["backend=native", "backend=torch"].map(|backend| {
+            let arguments = ["train", "--env=CartPole-v1", "algorithm=dqn", "steps=1000"];
+            let diverging = ["replay.warmup=100", "dqn.lr=1e9", backend];
+            crate::sandbox::stderr(&Sandbox::new().exits(1, &[&arguments[..], &diverging].concat()))
+        });
+        for said in [native, torch] {
+            assert_says(&said, &["the learner, step 128, update 2:", "q_loss is"]);
+        }
+    }
+
+    #[test]
     fn recall_is_learnt_on_each_device() {
         for device in each_device() {
             let score = trained_return(&Sandbox::new(), &["recall", "backend=torch", &device]);

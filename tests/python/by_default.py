@@ -130,10 +130,11 @@ class Nanoamps(Bit):
 
 
 class DimPicture(Bit):
-    """`steps=2e4`
+    """`steps=6e3 ppo.gamma=0`
 
     An occupancy grid of 0 and 1 in a space of 0 to 255; a square is on the left or the right.
-    Right: 10, as with `env.kwargs.ink=255`.
+    Right: 10; pixels that are only divided by 255 stay at chance. With a discount, later rewards
+    are noise, and at any `ink` some seeds go on missing about one picture in a hundred.
     """
 
     observation_space = spaces.Box(0, 255, (36, 36, 1), np.uint8)

@@ -177,6 +177,7 @@ impl Learner {
         })?;
         td_errors.clone_into(&mut self.td_errors);
         if let Some((name, value)) = flaw {
+            self.go_back_to_first_overflow()?;
             return Err(self.diverged(&format!("{name} is {value}")));
         }
         let (rows, usual) = (self.updater.batch.len(), &mut self.counts.usual_error);
@@ -190,6 +191,20 @@ impl Learner {
         }
         self.unread.clear();
         Ok(())
+    }
+
+    /// Results that are read late may cover updates after the one that failed. The buffer has not
+    /// changed since, so that one's batch can be made again.
+    fn go_back_to_first_overflow(&mut self) -> Result<()> {
+        let (rows, factor) =
+            (self.updater.batch.len(), reward_factor(&self.plan.config, &self.returns));
+        let first = self.td_errors.iter().position(|error| !(error * error).is_finite());
+        let end = first.map_or(self.unread.len(), |sample| (sample / rows + 1) * rows);
+        self.counts.updates -= ((self.unread.len() - end) / rows) as u64;
+        self.td_errors.truncate(end);
+        let batch = &mut self.updater.batch;
+        (batch.steps, batch.weights) = self.unread[end - rows..end].iter().copied().unzip();
+        self.updater.load(&self.replay, 0.0, factor, &mut self.random)
     }
 
     /// With the last batch that it learnt from.

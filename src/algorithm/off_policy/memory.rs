@@ -4,7 +4,7 @@ use indicatif::HumanBytes;
 
 use super::method::{Named, Networks, ends, learning, method};
 use crate::Result;
-use crate::nn::native::{TILE, workspace_bytes};
+use crate::nn::native::{TILE, shards, workspace_bytes};
 use crate::replay::{MAX_CAPACITY, Shape};
 use crate::terminal::grouped;
 use crate::workers::Plan;
@@ -12,11 +12,14 @@ use crate::workers::memory::{PARAMETER_COPIES, limit};
 
 /// The rest is for the environments, the segments that wait to be saved, and the system.
 const USABLE: f64 = 0.9;
+/// A shard's gradient, and its thread's copies of the weights for going forward and backward.
+const SHARD_COPIES: f64 = 3.0;
 
 pub(super) fn check(Plan { config, model, .. }: &Plan, shape: &Shape) -> Result<()> {
     let bytes = |Named { network, .. }: &Named| {
-        4.0 * PARAMETER_COPIES * network.parameters() as f64
-            + 2.0 * TILE as f64 * workspace_bytes(network)
+        let shards = shards(network, learning(config).batch) as f64;
+        4.0 * (PARAMETER_COPIES + SHARD_COPIES * shards) * network.parameters() as f64
+            + shards.max(2.0) * TILE as f64 * workspace_bytes(network)
     };
     let networks: f64 =
         Networks::of(config, model).0.iter().filter(|named| !named.is_target).map(bytes).sum();

@@ -1,4 +1,4 @@
-//! The native backend's weights and programs, and how a run is spread over shards and tiles.
+//! The native backend's weights and programs, and how runs and steps are spread over threads.
 
 use std::ops::Range;
 
@@ -9,18 +9,15 @@ use super::compile::compile;
 use super::engines::Engines;
 use super::pixels::Reader;
 use super::placed::Placed;
+use super::shard::{Part, Shard, cut};
 use super::sharder::{Cost, Sharder};
-use super::simd::{InstructionSet, Isa, WithIsa};
+use super::simd::InstructionSet;
 use super::step::Code;
-use super::tile::{Inputs, Results, Workspace};
+use super::tile::{Inputs, Workspace};
 use crate::Result;
 use crate::nn::executor::{Adam, AdamState, Executor, Feed, Field, ProgramId, Rows, SoftUpdate};
-use crate::nn::graph::op::{LayerKind, needed_for};
 use crate::nn::graph::{FrameStack, Network, PixelScale, Program};
 
-/// So many sequences go through an LSTM abreast, or more if they are short. Fewer would leave each
-/// step's product little to do, and more would not stay in cache.
-const ABREAST: usize = 24;
 /// An optimiser's step is not worth another thread for fewer weights.
 const LEAST_WEIGHTS: usize = 2048;
 /// The calling thread does about so many while the others learn of their parts.
@@ -48,14 +45,6 @@ struct Compiled {
     /// Whether each of those two has been taken, and so starts anew.
     output_is_taken: bool,
     sums_are_taken: bool,
-}
-
-/// What one shard of the last run has added up.
-#[repr(align(128))]
-struct Shard {
-    /// One for each network.
-    gradients: Vec<Buffer>,
-    sums: Vec<f64>,
 }
 
 pub(crate) struct Native {
@@ -121,127 +110,12 @@ impl Native {
     }
 }
 
-impl Shard {
-    fn new(networks: usize) -> Self {
-        Self { gradients: vec![Buffer::default(); networks], sums: vec![] }
-    }
-}
-
-/// One thread's part of a run: consecutive shards, each of `shard_rows` rows but for the last of all.
-struct Part<'a> {
-    inputs: &'a Inputs<'a>,
-    rows: &'a Rows<'a>,
-    first_row: usize,
-    shard_rows: usize,
-    tile: usize,
-    shards: &'a mut [Shard],
-    workspace: &'a mut Workspace,
-    reserved: &'a mut usize,
-    output: &'a mut [f32],
-}
-
-impl WithIsa for Part<'_> {
-    type Output = ();
-
-    #[inline]
-    fn run<I: Isa>(self, isa: I) {
-        let Self {
-            inputs,
-            rows,
-            mut first_row,
-            shard_rows,
-            tile,
-            shards,
-            workspace,
-            reserved,
-            mut output,
-        } = self;
-        for Shard { gradients, sums } in shards {
-            sums.clear();
-            sums.resize(inputs.code.sums, 0.0);
-            for &network in &inputs.code.learners {
-                gradients[network].grow(inputs.weights[network].len());
-            }
-            inputs
-                .code
-                .cleared
-                .iter()
-                .for_each(|(network, part)| gradients[*network][part.clone()].fill(0.0));
-            let mut is_first = true;
-            let mut run_tile = |workspace: &mut Workspace| {
-                let count = workspace.tile.rows.len();
-                if count > *reserved {
-                    workspace.reserve(inputs.code, count);
-                    *reserved = count;
-                }
-                let output = cut(&mut output, count * inputs.code.output_width);
-                workspace.run(
-                    isa,
-                    inputs,
-                    &mut Results {
-                        gradients,
-                        sums,
-                        output,
-                        is_first: std::mem::take(&mut is_first),
-                    },
-                );
-            };
-            if let Rows::Sequences { rows, parts } = rows {
-                let groups = parts.len().div_ceil(ABREAST.max(TILE / parts[0].len()));
-                for group in parts.chunks(parts.len().div_ceil(groups)) {
-                    workspace.tile.pack(rows, group);
-                    run_tile(workspace);
-                }
-                continue;
-            }
-            let end = rows.len().min(first_row + shard_rows);
-            while first_row < end {
-                let within = first_row..end.min(first_row + tile);
-                first_row = within.end;
-                match rows {
-                    Rows::Chosen(chosen) => {
-                        workspace.tile.single_steps(chosen[within].iter().copied())
-                    }
-                    Rows::Range(all) => {
-                        workspace.tile.single_steps(within.map(|row| (all.start + row) as u32))
-                    }
-                    Rows::Sequences { .. } => unreachable!("they have been run"),
-                }
-                run_tile(workspace);
-            }
-        }
-    }
-}
-
-/// Takes the first `length` off `values`.
-#[inline]
-fn cut<'a>(values: &mut &'a mut [f32], length: usize) -> &'a mut [f32] {
-    values.split_off_mut(..length).expect("there are so many")
-}
-
-fn cost(program: &Program) -> Cost {
-    let mut cost = Cost { multiply_adds: 1, weights: 1 };
-    for id in needed_for(&program.nodes, program.results().chain(program.loss)) {
-        let node = &program.nodes[id];
-        let inputs = match node.layer().map(|layer| layer.kind) {
-            Some(LayerKind::Linear) => program.nodes[node.inputs[0]].width(),
-            Some(LayerKind::Convolution { kernel, .. }) => {
-                program.nodes[node.inputs[0]].shape[0] * kernel * kernel
-            }
-            _ => 0,
-        };
-        cost.multiply_adds += inputs * node.width();
-        cost.weights += inputs * node.shape[0];
-    }
-    cost
-}
-
 impl Executor for Native {
     fn compile(&mut self, program: &Program) -> Result<ProgramId> {
         let code = compile(program, &self.frame_stack, &self.placed, &mut self.pool);
         self.programs.push(Compiled {
             set: if program.acts { self.options.acting } else { self.options.set },
-            cost: cost(program),
+            cost: Cost::of(&program.nodes, program.results().chain(program.loss)),
             reserved: vec![0],
             output: vec![],
             sums: vec![0.0; code.sums],

@@ -23,6 +23,7 @@ mod pixels;
 mod placed;
 mod product;
 mod registers;
+mod shard;
 mod sharder;
 pub(crate) mod simd;
 mod step;
@@ -61,4 +62,9 @@ pub(crate) fn workspace_bytes(network: &Network) -> f64 {
     });
     let gates = network.lstm_units().map_or(0.0, |units| 12.0 * units as f64);
     4.0 * (network.frame_stack.numbers() as f64 + floats.sum::<f64>() + gates)
+}
+
+/// About how many shards a pass of so many rows through a network is cut into.
+pub(crate) fn shards(network: &Network, rows: usize) -> usize {
+    sharder::Cost::of(&network.nodes, network.outputs.iter().map(|&(_, id)| id)).shards(rows)
 }

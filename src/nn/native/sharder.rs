@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use crate::nn::graph::op::{Id, LayerKind, Node, needed_for, size};
+
 pub(super) const MOST_SHARDS: usize = 16;
 /// A run is halved from so many rows, and so many multiply-adds in its forward pass, on.
 const LEAST_ROWS: usize = 32;
@@ -28,6 +30,24 @@ pub(super) struct Cost {
 }
 
 impl Cost {
+    /// Of the nodes that `roots` need.
+    pub fn of(nodes: &[Node], roots: impl IntoIterator<Item = Id>) -> Self {
+        let mut cost = Self { multiply_adds: 1, weights: 1 };
+        for id in needed_for(nodes, roots) {
+            let node = &nodes[id];
+            let inputs = match node.layer().map(|layer| layer.kind) {
+                Some(LayerKind::Linear) => nodes[node.inputs[0]].width(),
+                Some(LayerKind::Convolution { kernel, .. }) => {
+                    size(&[nodes[node.inputs[0]].shape[0], kernel, kernel])
+                }
+                _ => 0,
+            };
+            cost.multiply_adds = cost.multiply_adds.saturating_add(size(&[inputs, node.width()]));
+            cost.weights = cost.weights.saturating_add(size(&[inputs, node.shape[0]]));
+        }
+        cost
+    }
+
     /// It depends on nothing but the program and its rows, and so the bits do not depend on the cores.
     pub fn shards(self, rows: usize) -> usize {
         let work = rows.saturating_mul(self.multiply_adds);

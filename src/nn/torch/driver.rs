@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use libloading::os::unix::Library;
 
-use super::library::load;
+use super::loader::load;
 
 /// From cuda.h.
 const STUB_LIBRARY: c_int = 34;

@@ -1,17 +1,16 @@
 //! libtorch as a whole: its threads, its CUDA half, and the GPUs that it can reach.
 
 use std::cell::Cell;
-use std::error::Error as _;
 use std::ffi::{CStr, OsStr, c_void};
-use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Once, OnceLock};
 
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use libloading::os::unix::Library;
 use tch::{Kind, Tensor};
 
 use super::driver::{self, Card, cuda_name};
+use super::loader::{load, loader_message};
 use crate::Error;
 use crate::config::Device;
 use crate::nn::{Gpu, TorchSurvey};
@@ -158,18 +157,6 @@ fn preload_from_wheels(nvidia: &Path) {
         // If one that is needed fails, so will libtorch_cuda, which then says why.
         let _ = found.map(|file| load(file.path()));
     }
-}
-
-/// Loads a library for the life of the process.
-pub(super) fn load(library: impl AsRef<OsStr>) -> Result<ManuallyDrop<Library>, String> {
-    // SAFETY: the initialisers of PyTorch's and NVIDIA's libraries ask nothing of whoever loads them.
-    let loaded = unsafe { Library::open(Some(library.as_ref()), RTLD_LAZY | RTLD_GLOBAL) };
-    loaded.map(ManuallyDrop::new).map_err(|error| loader_message(&error))
-}
-
-/// The error itself only says which call failed. Its source has the text of `dlerror`.
-fn loader_message(error: &libloading::Error) -> String {
-    error.source().unwrap_or(error).to_string()
 }
 
 /// At least one card, or why there is none.

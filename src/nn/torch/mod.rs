@@ -7,6 +7,7 @@ mod driver;
 mod executor;
 mod forward;
 mod library;
+mod loader;
 pub(crate) mod transfer;
 mod value;
 mod weights;

@@ -53,8 +53,9 @@ pub(super) fn upload(parts: &[Part], device: Device) -> Result<Vec<Tensor>> {
     let size = parts.iter().map(room).sum::<usize>().max(ALIGNMENT);
     let mut packed = Tensor::f_empty([size as i64], (Kind::Uint8, Device::Cpu))?;
     if device.is_cuda() {
-        // libtorch keeps pinned blocks, and hands one out again only when its copy is done.
-        packed = packed.f_pin_memory(device)?;
+        // libtorch keeps pinned blocks, and hands one out again only when its copy is done. Its public
+        // `pin_memory` would warn at every call, since tch always passes it a device.
+        packed = packed.f_internal_pin_memory(device)?;
     }
     let starts = parts.iter().scan(0, |end, part| Some(std::mem::replace(end, *end + room(part))));
     for (Part(bytes, _), start) in parts.iter().zip(starts.clone()) {
