@@ -16,6 +16,7 @@ pub(crate) trait Executor: Send {
     fn compile(&mut self, program: &Program) -> Result<ProgramId>;
 
     /// Puts these of the `fields` on the device, for the feeds that are [resident](Feed::is_resident).
+    /// The earlier ones are there already, and any later ones are dropped.
     fn upload(&mut self, fields: &[Field], which: Range<usize>) -> Result<()>;
 
     /// If it has a loss, its networks' gradients become that loss's. Nothing is read back.

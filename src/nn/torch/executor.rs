@@ -7,7 +7,7 @@ use tch::{Kind, Tensor};
 
 use super::forward::{Forward, PixelScale, Selection};
 use super::library::{Result, Site};
-use super::transfer::{Part, download, overwrite, upload, upload_floats};
+use super::transfer::{Part, Uploaded, download, overwrite, upload, upload_floats};
 use super::weights::Weights;
 use crate::nn::executor::{Adam, AdamState, Executor, Feed, Field, ProgramId, Rows, SoftUpdate};
 use crate::nn::graph::op::{Id, LayerKind, Op, needed_for};
@@ -34,7 +34,7 @@ pub(super) struct Torch {
     pixel_scales: Vec<PixelScale>,
     weights: Vec<Weights>,
     programs: Vec<Compiled>,
-    resident: Vec<Tensor>,
+    resident: Vec<Uploaded>,
     /// What was last taken.
     output: Vec<f32>,
     sums: Vec<f64>,
@@ -66,7 +66,7 @@ impl Torch {
         let mut fields =
             if parts.is_empty() { vec![] } else { upload(&parts, self.site.target())? };
         let Rows::Range(range) = &feed.rows else {
-            let selection = Selection::Indices(fields.pop().expect("there is a row"));
+            let selection = Selection::Indices(fields.pop().expect("there is a row").flat()?);
             return self.pass(index, feed, &fields, (selection, order.widths));
         };
         let is_bounded =
@@ -87,7 +87,7 @@ impl Torch {
         &mut self,
         index: usize,
         feed: &Feed,
-        fields: &[Tensor],
+        fields: &[Uploaded],
         (selection, widths): (Selection, Vec<usize>),
     ) -> Result<()> {
         let Compiled { program, order, constants, leaves, outputs, sums } =
@@ -106,9 +106,11 @@ impl Torch {
             values: HashMap::new(),
             cells: HashMap::new(),
         };
+        let _guard = program.loss.is_none().then(tch::no_grad_guard);
         order.iter().try_for_each(|&id| forward.compute(id))?;
         if let Some(output) = program.output {
-            outputs.push(forward.rows_of(output)?.f_detach()?);
+            let rows = forward.rows_of(output)?;
+            outputs.push(if program.loss.is_some() { rows.f_detach()? } else { rows });
         }
         if !program.sums.is_empty() {
             let _guard = tch::no_grad_guard();
@@ -178,11 +180,10 @@ impl Executor for Torch {
     }
 
     fn upload(&mut self, fields: &[Field], which: Range<usize>) -> crate::Result<()> {
-        self.resident.resize_with(fields.len(), Tensor::new);
         // The old ones go first, so that a round's images are never on the device twice.
-        self.resident[which.clone()].fill_with(Tensor::new);
-        let parts = Vec::from_iter(fields[which.clone()].iter().map(Part::from));
-        self.resident.splice(which, self.site.enter(|| upload(&parts, self.site.target()))?);
+        self.resident.truncate(which.start);
+        let parts = Vec::from_iter(fields[which].iter().map(Part::from));
+        self.resident.extend(self.site.enter(|| upload(&parts, self.site.target()))?);
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use tch::{Device, Kind, Tensor};
 
 use super::library::Result;
+use super::transfer::Uploaded;
 use super::value::Value;
 use super::weights::Weights;
 use crate::env::Image;
@@ -28,8 +29,7 @@ pub(super) struct Forward<'a> {
     pub frame_stack: &'a FrameStack,
     pub pixel_scales: &'a [PixelScale],
     pub device: Device,
-    /// Flat.
-    pub fields: &'a [Tensor],
+    pub fields: &'a [Uploaded],
     pub scalars: &'a [f32],
     pub selection: Selection,
     /// How many sequences are still going at each step.
@@ -80,14 +80,14 @@ impl Forward<'_> {
         let (x, width) = (|| self.values[&inputs[0]].floats(self.device), node.width() as i64);
         let runs = |run: usize| x()?.f_unflatten(1, [-1, run as i64]);
         match *op {
-            Op::Input(field) => self.select(&self.fields[field].f_view([-1, width])?),
+            Op::Input(field) => self.select(field, node.width()),
+            Op::Observation { field, count: 1 } => self.select(field, self.frame_stack.width()),
             Op::Observation { field, count } => {
                 let size = self.frame_stack.width() as i64;
-                let all = self.select(&self.fields[field].f_view([-1, count as i64, size])?)?;
-                match inputs.first().map(|pick| &self.values[pick]) {
-                    None => all.f_select(1, 0),
-                    Some(&Value::Number(pick)) => all.f_select(1, pick as i64),
-                    Some(_) => {
+                let all = self.select(field, count * size as usize)?.f_unflatten(1, [-1, size])?;
+                match self.values[&inputs[0]] {
+                    Value::Number(pick) => all.f_select(1, pick as i64),
+                    Value::Tensor(_) => {
                         let picks = self
                             .rows_of(inputs[0])?
                             .f_to_kind(Kind::Int64)?
@@ -124,8 +124,10 @@ impl Forward<'_> {
         }
     }
 
-    fn select(&self, rows: &Tensor) -> Result<Tensor> {
+    fn select(&self, field: usize, width: usize) -> Result<Tensor> {
+        let rows = self.fields[field].rows(width)?;
         match self.selection {
+            Selection::Range { rows: count, .. } if count == rows.size()[0] => Ok(rows),
             Selection::Range { first, rows: count } => rows.f_narrow(0, first, count),
             Selection::Indices(ref indices) => rows.f_index_select(0, indices),
         }

@@ -1,6 +1,7 @@
 //! Every copy between the host and the device, counted.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use tch::{Device, Kind, Tensor};
 
@@ -45,13 +46,36 @@ impl<'a> From<&Field<'a>> for Part<'a> {
     }
 }
 
-/// A flat tensor for each part, with one copy from pinned memory that does not wait for the device.
-pub(super) fn upload(parts: &[Part], device: Device) -> Result<Vec<Tensor>> {
+/// A [`Part`] on the device. It becomes a tensor only if something reads it.
+pub(super) struct Uploaded {
+    /// All the parts of its upload, as floats, and its bytes among those.
+    packed: Tensor,
+    bytes: Range<usize>,
+    kind: Kind,
+}
+
+impl Uploaded {
+    pub fn rows(&self, width: usize) -> Result<Tensor> {
+        let (size, other) = (self.kind.elt_size_in_bytes(), self.kind != Kind::Float);
+        let all = other.then(|| self.packed.f_view_dtype(self.kind)).transpose()?;
+        let [rows, width, start] =
+            [self.bytes.len() / size / width, width, self.bytes.start / size].map(|n| n as i64);
+        all.as_ref().unwrap_or(&self.packed).f_as_strided([rows, width], [width, 1], start)
+    }
+
+    pub fn flat(&self) -> Result<Tensor> {
+        self.rows(1)?.f_view(-1)
+    }
+}
+
+/// One copy for all the parts, from pinned memory, which does not wait for the device.
+pub(super) fn upload(parts: &[Part], device: Device) -> Result<Vec<Uploaded>> {
     TRANSFERS
         .with(|count| count.update(|so_far| Transfers { uploads: so_far.uploads + 1, ..so_far }));
     let room = |Part(bytes, _): &Part| bytes.len().next_multiple_of(ALIGNMENT);
     let size = parts.iter().map(room).sum::<usize>().max(ALIGNMENT);
-    let mut packed = Tensor::f_empty([size as i64], (Kind::Uint8, Device::Cpu))?;
+    let mut packed =
+        Tensor::f_empty([(size / size_of::<f32>()) as i64], (Kind::Float, Device::Cpu))?;
     if device.is_cuda() {
         // libtorch keeps pinned blocks, and hands one out again only when its copy is done. Its public
         // `pin_memory` would warn at every call, since tch always passes it a device.
@@ -62,15 +86,19 @@ pub(super) fn upload(parts: &[Part], device: Device) -> Result<Vec<Tensor>> {
         // SAFETY: the tensor is new, contiguous, in host memory and long enough for every part.
         unsafe { packed.data_ptr().cast::<u8>().add(start).copy_from(bytes.as_ptr(), bytes.len()) };
     }
-    let packed = packed.f_to_device_(device, Kind::Uint8, true, false)?;
-    let view = |(&Part(bytes, kind), start): (&Part, usize)| {
-        packed.f_narrow(0, start as i64, bytes.len() as i64)?.f_view_dtype(kind)
+    if device.is_cuda() {
+        packed = packed.f_to_device_(device, Kind::Float, true, false)?;
+    }
+    let placed = |(&Part(bytes, kind), start): (&Part, usize)| Uploaded {
+        packed: packed.shallow_clone(),
+        bytes: start..start + bytes.len(),
+        kind,
     };
-    parts.iter().zip(starts).map(view).collect()
+    Ok(parts.iter().zip(starts).map(placed).collect())
 }
 
 pub(super) fn upload_floats(values: &[f32], device: Device) -> Result<Tensor> {
-    Ok(upload(&[Part::of(values)], device)?.remove(0))
+    upload(&[Part::of(values)], device)?[0].flat()
 }
 
 pub(super) fn download<T: tch::kind::Element + Default + Copy>(tensor: &Tensor) -> Result<Vec<T>> {

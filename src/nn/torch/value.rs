@@ -87,7 +87,8 @@ impl Value {
 
     /// Flags and comparisons stay bools until something computes with them.
     pub fn floats(&self, device: Device) -> Result<Tensor> {
-        self.tensor(device)?.f_to_kind(Kind::Float)
+        let tensor = self.tensor(device)?;
+        if tensor.kind() == Kind::Float { Ok(tensor) } else { tensor.f_to_kind(Kind::Float) }
     }
 
     pub fn is_bool(&self) -> bool {
