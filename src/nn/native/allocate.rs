@@ -33,8 +33,14 @@ impl Pool {
                 let (value, class) = (*slot, classes[*slot]);
                 *slot = *given[value].get_or_insert_with(|| {
                     free.entry(class).or_default().pop().unwrap_or_else(|| match class {
-                        Class::Register => (registers, registers += 1).0,
-                        _ => (self.classes.len(), self.classes.push(class)).0,
+                        Class::Register => {
+                            registers += 1;
+                            registers - 1
+                        }
+                        _ => {
+                            self.classes.push(class);
+                            self.classes.len() - 1
+                        }
                     })
                 });
                 if class != Class::Register {

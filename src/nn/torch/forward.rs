@@ -54,19 +54,13 @@ impl Forward<'_> {
     pub fn compute(&mut self, id: Id) -> Result<()> {
         let Node { op, inputs, .. } = &self.program.nodes[id];
         let (x, device) = (|index: usize| &self.values[&inputs[index]], self.device);
-        let as_number = |value: &Value| {
-            value.is_bool().then(|| value.floats(device).map(Value::Tensor)).transpose()
-        };
         let value = match *op {
             Op::Constant(ref bits) if bits.len() == 1 => {
                 Value::Number(f32::from_bits(bits[0]).into())
             }
             Op::Scalar(index) => Value::Number(self.scalars[index].into()),
-            Op::Unary(unary) => as_number(x(0))?.as_ref().unwrap_or(x(0)).unary(unary)?,
-            Op::Binary(binary) => {
-                let [a, b] = [as_number(x(0))?, as_number(x(1))?];
-                a.as_ref().unwrap_or(x(0)).binary(binary, b.as_ref().unwrap_or(x(1)), device)?
-            }
+            Op::Unary(unary) => x(0).unary(unary, device)?,
+            Op::Binary(binary) => x(0).binary(binary, x(1), device)?,
             Op::Select => x(0).select(x(1), x(2), device)?,
             Op::Layer(layer) => Value::Tensor(self.layer(id, layer)?),
             _ => Value::Tensor(self.tensor(id)?),

@@ -21,10 +21,10 @@ impl Value {
         }
     }
 
-    pub fn unary(&self, op: Unary) -> Result<Self> {
+    pub fn unary(&self, op: Unary, device: Device) -> Result<Self> {
         let x = match self {
             Self::Number(x) => return Ok(Self::Number(op.apply(*x))),
-            Self::Tensor(x) => x,
+            Self::Tensor(_) => self.floats(device)?,
         };
         let y = match op {
             Unary::Activation(Activation::Tanh) => x.f_tanh(),
@@ -45,19 +45,20 @@ impl Value {
 
     pub fn binary(&self, op: Binary, other: &Self, device: Device) -> Result<Self> {
         use Value::Number;
+        let (a, b) = (|| self.floats(device), || other.floats(device));
         let y = match (op, self, other) {
             (_, Number(a), Number(b)) => return Ok(Number(op.apply(*a, *b))),
-            (Binary::Add, Self::Tensor(x), Number(c))
-            | (Binary::Add, Number(c), Self::Tensor(x)) => x.f_add_scalar(*c),
-            (Binary::Mul, Self::Tensor(x), Number(c))
-            | (Binary::Mul, Number(c), Self::Tensor(x)) => x.f_mul_scalar(*c),
-            (Binary::Sub, Self::Tensor(x), Number(c)) => x.f_sub_scalar(*c),
-            (Binary::Sub, Number(c), Self::Tensor(x)) => x.f_rsub_scalar(*c),
-            (Binary::Min, Self::Tensor(x), Number(c)) => x.f_clamp_max(*c),
-            (Binary::Max, Self::Tensor(x), Number(c)) => x.f_clamp_min(*c),
-            (Binary::Greater, Self::Tensor(x), Number(c)) => x.f_gt(*c),
+            (Binary::Add, _, Number(c)) => a()?.f_add_scalar(*c),
+            (Binary::Add, Number(c), _) => b()?.f_add_scalar(*c),
+            (Binary::Mul, _, Number(c)) => a()?.f_mul_scalar(*c),
+            (Binary::Mul, Number(c), _) => b()?.f_mul_scalar(*c),
+            (Binary::Sub, _, Number(c)) => a()?.f_sub_scalar(*c),
+            (Binary::Sub, Number(c), _) => b()?.f_rsub_scalar(*c),
+            (Binary::Min, _, Number(c)) => a()?.f_clamp_max(*c),
+            (Binary::Max, _, Number(c)) => a()?.f_clamp_min(*c),
+            (Binary::Greater, _, Number(c)) => a()?.f_gt(*c),
             _ => {
-                let [a, b] = [self.floats(device)?, other.floats(device)?];
+                let (a, b) = (a()?, b()?);
                 match op {
                     Binary::Add => a.f_add(&b),
                     Binary::Sub => a.f_sub(&b),
@@ -89,9 +90,5 @@ impl Value {
     pub fn floats(&self, device: Device) -> Result<Tensor> {
         let tensor = self.tensor(device)?;
         if tensor.kind() == Kind::Float { Ok(tensor) } else { tensor.f_to_kind(Kind::Float) }
-    }
-
-    pub fn is_bool(&self) -> bool {
-        matches!(self, Self::Tensor(tensor) if tensor.kind() == Kind::Bool)
     }
 }

@@ -176,8 +176,14 @@ fn readers(program: &Program) -> Vec<usize> {
             (Some(LayerKind::LayerNorm | LayerKind::Convolution { .. }), Some(at_input)) => {
                 roots.push(at_input)
             }
-            (Some(LayerKind::Lstm), Some(read)) => (roots.push(read), readers[read] += 1).0,
-            _ => (roots.push(at_output), readers[at_output] += 1).0,
+            (Some(LayerKind::Lstm), Some(read)) => {
+                roots.push(read);
+                readers[read] += 1;
+            }
+            _ => {
+                roots.push(at_output);
+                readers[at_output] += 1;
+            }
         }
     }
     for id in needed_for(&program.nodes, roots) {
