@@ -25,7 +25,6 @@ def train(rlkit: str, preset: str, seed: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory(dir=".") as folder:
         command = [os.path.abspath(rlkit), "train", "--json", f"--config={preset}", f"seed={seed}"]
         environment = {**os.environ, "RLKIT_PYTHON": sys.executable, "RLKIT_RUNS_DIR": "runs"}
-        # MuJoCo leaves a log where it runs.
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
     summary = json.loads(done.stdout)
     return summary["evaluation"]["return_mean"], summary["seconds"]

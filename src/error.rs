@@ -17,6 +17,12 @@ pub enum ErrorKind {
 }
 
 /// What went wrong, where, and what to do about it.
+///
+/// ```
+/// let error = rlkit::Config::from_yaml("ppo: {gama: 0.9}").unwrap_err();
+/// assert_eq!(error.kind(), rlkit::ErrorKind::Input);
+/// assert!(error.to_string().ends_with("did you mean `ppo.gamma`?"));
+/// ```
 #[derive(Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Error {
     kind: ErrorKind,

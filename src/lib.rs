@@ -1,4 +1,27 @@
 //! Fast reinforcement learning that never loses an experiment.
+//!
+//! This is the library behind the `rlkit` command. Its runs are ordinary runs, which the command
+//! lists, evaluates, plots and exports.
+//!
+//! ```
+//! # let runs = tempfile::tempdir().unwrap();
+//! use rlkit::{Config, Trainer};
+//!
+//! let config = Config::from_yaml("{env: {id: CartPole-v1}, steps: 50_000}")?;
+//! let summary = Trainer::new(config).runs_dir(runs.path()).run()?;
+//! // Random play scores about 22.
+//! assert!(summary.evaluation.unwrap().return_mean > 100.0);
+//! assert!(summary.dir.join("log.yaml").exists());
+//! # Ok::<(), rlkit::Error>(())
+//! ```
+//!
+//! | to | use |
+//! | --- | --- |
+//! | train, or resume a run | [`Trainer`], with a [`Config`] |
+//! | train on your own environment | [`env::Env`] |
+//! | log your own training loop | [`Logger`] |
+//! | put data and source into a figure | [`plot`] |
+//! | write a file without losing its old content | [`files`] |
 
 #![warn(missing_docs)]
 

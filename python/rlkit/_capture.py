@@ -1,6 +1,6 @@
 """Stores all that a call reads: its arguments, and the functions, classes and modules as they are now.
 
-_redrawing.py builds them again, and docs/plots.md has the format. What cannot be stored faithfully
+_redrawing.py builds them again, and docs/formats.md has the format. What cannot be stored faithfully
 raises `Unstorable`.
 """
 

@@ -1,4 +1,4 @@
-"""Reads the values that `@packplot` stored. docs/plots.md has the format.
+"""Reads the values that `@packplot` stored. docs/formats.md has the format.
 
 Reading builds only the types that are named here, and executes nothing. The binary carries this file
 for `plot redraw --run`, so it stands alone.

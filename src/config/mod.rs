@@ -233,6 +233,12 @@ fn with_defaults(written: &Node) -> Result<Config> {
 
 impl Config {
     /// Reads a config from YAML text. Keys that it leaves out keep their defaults.
+    ///
+    /// ```
+    /// let config = rlkit::Config::from_yaml("{env: {id: Acrobot-v1}, steps: 2e5}")?;
+    /// assert_eq!((config.steps, config.workers.count), (200_000, 2));
+    /// # Ok::<(), rlkit::Error>(())
+    /// ```
     pub fn from_yaml(text: &str) -> Result<Self> {
         Draft::from_text(text, "config")?.resolve(&[""; 0])
     }
@@ -244,6 +250,13 @@ impl Config {
 
     /// This config with `KEY=VALUE` overrides, such as `ppo.lr=3e-4`. A key that was left to its
     /// default still is, so a default that follows another key goes on following it.
+    ///
+    /// ```
+    /// let config = rlkit::Config::load("pendulum.yaml")?.with(&["seed=3", "model.hidden=32,32"])?;
+    /// assert_eq!(config.env.id, "Pendulum-v1");
+    /// assert_eq!((config.seed, config.model.hidden), (3, vec![32, 32]));
+    /// # Ok::<(), rlkit::Error>(())
+    /// ```
     pub fn with(&self, overrides: &[impl AsRef<str>]) -> Result<Self> {
         self.draft()?.resolve(overrides)
     }

@@ -23,6 +23,44 @@ use vec_env::{Request, VecEnv};
 pub type EnvError = Box<dyn std::error::Error + Send + Sync>;
 
 /// One environment. rlkit makes as many as it needs, and resets each when its episode ends.
+///
+/// ```
+/// # let runs = tempfile::tempdir().unwrap();
+/// use rlkit::env::{Action, ActionSpace, Env, EnvError, ObservationSpace, Step};
+///
+/// /// Shows one of three numbers, and pays 1 for naming it.
+/// #[derive(Default)]
+/// struct Echo(usize);
+///
+/// impl Env for Echo {
+///     type Observation = f32;
+///
+///     fn observation_space(&self) -> ObservationSpace {
+///         ObservationSpace::Vector(1)
+///     }
+///
+///     fn action_space(&self) -> ActionSpace {
+///         ActionSpace::Discrete(3)
+///     }
+///
+///     fn reset(&mut self, seed: u64, observation: &mut [f32]) -> Result<(), EnvError> {
+///         self.0 = (seed % 3) as usize;
+///         observation[0] = self.0 as f32;
+///         Ok(())
+///     }
+///
+///     fn step(&mut self, action: Action, observation: &mut [f32]) -> Result<Step, EnvError> {
+///         observation[0] = self.0 as f32;
+///         Ok(Step::new(f64::from(action.index() == self.0), true, false))
+///     }
+/// }
+///
+/// let config = rlkit::Config::from_yaml("steps: 20_000")?;
+/// let trainer = rlkit::Trainer::new(config).env(|| Ok(Echo::default()));
+/// let summary = trainer.runs_dir(runs.path()).run()?;
+/// assert_eq!(summary.evaluation.unwrap().return_mean, 1.0);
+/// # Ok::<(), rlkit::Error>(())
+/// ```
 pub trait Env: Send {
     /// `f32`, or `u8` for pixels.
     type Observation: Element;
@@ -130,6 +168,13 @@ pub struct Step {
 
 impl Step {
     /// From Gymnasium's two flags. Termination wins where both are set.
+    ///
+    /// ```
+    /// use rlkit::env::{Outcome, Step};
+    ///
+    /// assert_eq!(Step::new(1.0, false, true).outcome, Outcome::Truncated);
+    /// assert_eq!(Step::new(1.0, true, true).outcome, Outcome::Terminated);
+    /// ```
     pub fn new(reward: f64, terminated: bool, truncated: bool) -> Self {
         let outcome = match (terminated, truncated) {
             (true, _) => Outcome::Terminated,

@@ -215,7 +215,17 @@ impl ActionSpace {
     }
 }
 
-/// One action, as [`Env::step`](super::Env::step) receives it.
+/// One action, as [`Env::step`](super::Env::step) receives it. Read it with the method that fits
+/// your [`ActionSpace`].
+///
+/// ```
+/// use rlkit::env::Action;
+///
+/// assert_eq!(Action::new(&[0.5, -1.0]).values(), [0.5, -1.0]); // Continuous
+/// assert_eq!(Action::new(&[2.0]).index(), 2); // Discrete
+/// assert_eq!(Action::new(&[2.0, 4.0]).choice(1), 4); // MultiDiscrete
+/// assert!(Action::new(&[0.0, 1.0]).is_on(1)); // MultiBinary
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Action<'a>(&'a [f32]);
 

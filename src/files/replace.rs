@@ -36,6 +36,17 @@ pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<Writte
 }
 
 /// Like [`write()`], for content that `fill` streams out. If `fill` fails, the old file stays.
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// use rlkit::files::{Written, write_with};
+///
+/// let path = folder.path().join("results.csv");
+/// assert_eq!(write_with(&path, |file| writeln!(file, "1,2"))?, Written::Created);
+/// assert!(write_with(&path, |_| Err(std::io::Error::other("no results"))).is_err());
+/// assert_eq!(std::fs::read_to_string(&path).unwrap(), "1,2\n");
+/// # Ok::<(), rlkit::Error>(())
+/// ```
 pub fn write_with(
     path: impl AsRef<Path>,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,

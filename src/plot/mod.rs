@@ -1,7 +1,7 @@
 //! Figures that carry their own data and source.
 //!
 //! [`pack`] puts a [`Payload`] of files into a PNG, JPEG, SVG or PDF without touching its pixels,
-//! and [`unpack`] gets it back. `docs/plots.md` specifies the format.
+//! and [`unpack`] gets it back. `docs/formats.md` specifies the format.
 //!
 //! ```
 //! # let folder = tempfile::tempdir().unwrap();
@@ -51,6 +51,15 @@ pub fn pack(path: impl AsRef<Path>, payload: &Payload) -> Result<Written> {
 }
 
 /// Like [`pack`], for a picture in memory.
+///
+/// ```
+/// use rlkit::plot::{Payload, embed, extract};
+///
+/// let picture = br#"<svg xmlns="http://www.w3.org/2000/svg"><circle r="4"/></svg>"#;
+/// let packed = embed(picture, &Payload::new().with_data("radius.txt", "4"))?;
+/// assert_eq!(extract(&packed)?.data()[0].content(), b"4");
+/// # Ok::<(), rlkit::Error>(())
+/// ```
 pub fn embed(picture: &[u8], payload: &Payload) -> Result<Vec<u8>> {
     let packed = container::embed(picture, &archive::write(payload)?)?;
     if packed.len() > MAX_PICTURE_BYTES {

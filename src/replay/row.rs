@@ -1,5 +1,5 @@
 //! One observation, with the step that led to it, as bytes. Workers send this, the buffer holds it
-//! and segments store it, so **it is a stored format**; docs/resume.md has it.
+//! and segments store it, so **it is a stored format**; docs/formats.md has it.
 
 use std::ops::Range;
 

@@ -111,6 +111,17 @@ impl Trainer {
 
     /// Goes on with a stopped run, named by its id, `latest` or its path. `overrides` are
     /// `KEY=VALUE` changes, such as `steps=2e6`.
+    ///
+    /// ```
+    /// # let runs = tempfile::tempdir().unwrap();
+    /// use rlkit::{Config, Trainer};
+    ///
+    /// let config = Config::from_yaml("{env: {id: CartPole-v1}, steps: 2048}")?;
+    /// let first = Trainer::new(config).runs_dir(runs.path()).run()?;
+    /// let longer = Trainer::resume(&first.dir, &["steps=4096"]).run()?;
+    /// assert_eq!((longer.id, longer.steps), (first.id, 4096));
+    /// # Ok::<(), rlkit::Error>(())
+    /// ```
     pub fn resume(run: impl Into<PathBuf>, overrides: &[&str]) -> Self {
         Self::with_goal(Goal::Resume(
             run.into(),

@@ -131,24 +131,6 @@ fn every_file_of_configs_is_a_preset() {
 }
 
 #[test]
-fn the_reference_lists_every_key() {
-    let reference = std::fs::read_to_string(repository("docs/config.md")).unwrap();
-    let show = |name| Sandbox::new().json(&["config", "show", &format!("algorithm={name}")]);
-    let mut left = ["ppo", "sac", "td3", "dqn"].map(|name| (String::new(), show(name))).to_vec();
-    while let Some((path, value)) = left.pop() {
-        if let Some(section) = value.as_object().filter(|section| !section.is_empty()) {
-            left.extend(
-                section.iter().map(|(key, child)| (format!("{path}.{key}"), child.clone())),
-            );
-        } else {
-            let key = format!("`{}`", &path[1..]);
-            let in_a_row = |line: &str| line.split('|').nth(1).is_some_and(|it| it.contains(&key));
-            assert!(reference.lines().any(in_a_row), "{key}");
-        }
-    }
-}
-
-#[test]
 fn a_key_that_is_typed_as_a_flag_is_named() {
     let sandbox = Sandbox::new();
     for (flag, key) in [

@@ -12,6 +12,7 @@ mod curriculum;
 mod defaults;
 mod devices;
 mod dict_observations;
+mod docs;
 mod export;
 mod files;
 mod guard;

@@ -172,3 +172,36 @@ fn env_check_tells_interference_carried_state_and_bad_seeding_apart() {
     let report = sandbox.json(&["env", "check", "--config", example.to_str().unwrap()]);
     assert_eq!(json!(keys.map(|key| &report[key])), json!([true, true, false, false]));
 }
+
+/// MuJoCo warns of a state that is not finite, and starts over.
+const UNSTABLE: &str = "
+import gymnasium as gym
+
+def make():
+    import mujoco
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><body><joint/><geom size=\"1\"/></body></worldbody></mujoco>')
+    data = mujoco.MjData(model)
+    data.qpos[0] = float('nan')
+    mujoco.mj_step(model, data)
+    return gym.make('CartPole-v1')
+
+def spawned(num_envs):
+    return gym.vector.AsyncVectorEnv([make] * num_envs, context='spawn')
+";
+
+#[test]
+fn mujocos_warnings_reach_the_terminal_and_leave_no_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("unstable.py", UNSTABLE);
+    let train = ["train", "steps=1", "workers={count: 1, envs: 1}", "eval.episodes=0"];
+    for env in [&["--env=unstable.py:make"][..], &["--env=unstable.py:spawned", "env.vector=true"]]
+    {
+        let said = stderr(&sandbox.exits(0, &[&train, env].concat()));
+        assert!(said.contains("Nan, Inf or huge value in QPOS"), "{said}");
+        assert!(!sandbox.path("MUJOCO_LOG.TXT").exists(), "{env:?}");
+    }
+    // Without rlkit, it does leave one.
+    sandbox.python(&["-c", "import unstable; unstable.make()"]);
+    assert!(sandbox.read("MUJOCO_LOG.TXT").contains("QPOS"));
+}

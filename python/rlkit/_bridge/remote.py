@@ -14,7 +14,9 @@ import numpy as np
 from . import atari
 from .carried import Carried, in_modules
 from .hooks import layers
+from .mujoco_log import log_to_stderr
 from .scores import BatchTap, Tap, task_of
+from .streams import after_import
 from .values import Array
 
 # The attribute of such a copy that is its `Envoy`, and that marks such a batch.
@@ -64,6 +66,9 @@ class Envoy:
 
 
 def with_envoy(make: Callable[[], Any], index: int, parent: int) -> Any:
+    # A process that is spawned has none of the hooks that a forked one inherits.
+    if __package__ not in sys.modules:
+        after_import("mujoco", log_to_stderr)
     env = make()
     # The parent makes one too, only to look at its spaces.
     if os.getpid() != parent:

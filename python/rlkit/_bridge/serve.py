@@ -175,12 +175,14 @@ class Server:
         from .atari import take_over_batches
         from .imports import Imports
         from .loading import Maker
+        from .mujoco_log import log_to_stderr
         from .remote import send_envoys
         from .streams import Switch, after_import
 
         self.switch, folders = Switch(request["seed"]), request["folders"]
         pinned = Pinned(request["pinned"] or {}, folders)
         after_import("ale_py.vector_env", take_over_batches)
+        after_import("mujoco", log_to_stderr)
         after_import("gymnasium.vector.async_vector_env", send_envoys)
         with Imports(self.switch, request["import_seed"], request["seed"]).alike():
             self.maker = Maker(request["env"], folders, pinned, request["sent"])

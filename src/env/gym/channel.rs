@@ -41,6 +41,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "kinds",
     "loading",
     "metrics",
+    "mujoco_log",
     "normalizers",
     "pinned",
     "plain",

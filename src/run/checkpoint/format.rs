@@ -1,4 +1,4 @@
-//! One checkpoint: a safetensors file. docs/resume.md specifies it.
+//! One checkpoint: a safetensors file. docs/formats.md specifies it.
 
 use std::collections::HashMap;
 use std::io::Read;

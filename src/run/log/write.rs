@@ -36,7 +36,9 @@ const LIFECYCLE: [&str; 6] =
 /// for step in 1..=100 {
 ///     log.progress(step, &[("loss", 1.0 / step as f64)])?;
 /// }
+/// let path = log.dir().join("log.yaml");
 /// log.finished(100)?;
+/// assert!(std::fs::read_to_string(path).unwrap().contains("loss: 0.01}"));
 /// # Ok::<(), rlkit::Error>(())
 /// ```
 pub struct Logger {

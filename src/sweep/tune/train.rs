@@ -40,6 +40,7 @@ impl Search {
                 return Ok(pool.signal());
             }
             if let Some((job, mut ended)) = pool.turn(|job| self.arguments(job.task))? {
+                ended.warnings.retain(|warning| self.is_for_the_user(job.task, warning));
                 display.warn_once(std::mem::take(&mut ended.warnings));
                 if self.was_disturbed(&job, &ended, &mut display) {
                     pool.waiting.push_back(Job { began: Instant::now(), is_retry: true, ..job });
@@ -65,6 +66,12 @@ impl Search {
             }
             self.show(&display, pool.running().len());
         }
+    }
+
+    /// Advice to change a key is of no use where the search has chosen its value. The trial's log has it.
+    fn is_for_the_user(&self, task: Task, warning: &str) -> bool {
+        let mut searched = self.plan.space.iter().map(|dimension| format!("`{}`", dimension.key));
+        task == Task::Trial(0) || !searched.any(|key| warning.contains(&key))
     }
 
     fn is_hopeless(&self) -> bool {

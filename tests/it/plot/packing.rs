@@ -108,7 +108,7 @@ for name in sys.argv[1:]:
 #[test]
 fn the_manuals_own_reader_gets_a_payload_of_several_parts() {
     let sandbox = with_pictures();
-    let manual = fs::read_to_string(crate::sandbox::repository("docs/plots.md")).unwrap();
+    let manual = fs::read_to_string(crate::sandbox::repository("docs/formats.md")).unwrap();
     let reader = manual.split("```python").nth(1).unwrap().split("```").next().unwrap();
     for (name, size) in [("plain.png", 17_000_000), ("plain.jpg", 200_000)] {
         plot::pack(sandbox.path(name), &Payload::new().with_data("a", noise(size))).unwrap();
