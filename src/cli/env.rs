@@ -120,7 +120,7 @@ fn describe(report: &Report) -> String {
                 coverage(report.info_episodes[key], report.episodes)
             ),
         ),
-        None => ("info", format!("{key}: never reported")),
+        None => ("info", format!("{key}: never reported; check its spelling in `log.info`")),
     }));
     let row = |(name, value): &(&str, String)| format!("{name:<15}{}", one_line(value));
     rows.iter().map(row).collect::<Vec<_>>().join("\n")

@@ -176,7 +176,7 @@ fn describe_gain(Gain { first, last, margin }: Gain) -> String {
         None if gain > 0.0 => "\nthose are too few to tell a gain from chance".into(),
         None => "\nit ended no better than it began, but those are few to go by".into(),
         Some(margin) if gain > 0.0 => format!(
-            "\nit ended no better than it began, as far as those show: chance can make a difference of {}",
+            "\nthat gain may be chance, which can make a difference of {} between so few episodes",
             figure(margin)
         ),
         Some(0.0) if [first.return_mean, gain] == [0.0; 2] => {

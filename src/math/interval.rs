@@ -34,8 +34,11 @@ impl Estimator {
         let scale = |kept: usize| {
             student_t_975(kept - 1) * ((count - 1) as f64 / (kept * (kept - 1)) as f64).sqrt()
         };
-        let trimmed = count / 4;
-        Self { trimmed, scales: [count - 2 * trimmed, count].map(scale) }
+        let (trimmed, kept) = (count / 4, count - count / 4 * 2);
+        // Of four values two are left, and their one degree of freedom would make the interval
+        // several times as wide as that of three.
+        let inner = if kept > 2 { scale(kept) } else { 0.0 };
+        Self { trimmed, scales: [inner, scale(count)] }
     }
 
     /// The mean without the lowest and highest ⌊n/4⌋ values, as SciPy's `trim_mean(values, 0.25)`,
@@ -116,7 +119,7 @@ mod tests {
             let mut many = Vec::from_iter((0..400_000).map(|_| sample(random)));
             many.sort_by(f64::total_cmp);
             let truth = many[100_000..300_000].iter().sum::<f64>() / 200_000.0;
-            for seeds in [3, 5, 10] {
+            for seeds in [3, 4, 5, 10] {
                 let covers = |_: &usize| {
                     let found =
                         estimate(&Vec::from_iter((0..seeds).map(|_| sample(random)))).unwrap();

@@ -189,7 +189,7 @@ fn the_interquartile_mean_and_its_interval_agree_with_scipy() {
     let sandbox = Sandbox::new();
     let mut rng = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(0);
     let mut ids = Vec::new();
-    for size in [2, 3, 5, 10, 23] {
+    for size in [2, 3, 4, 5, 10, 23] {
         for seed in 0..size {
             ids.push(format!("{size}-{seed}"));
             let config = json!({"seed": seed, "size": size, "shared": true});
@@ -206,7 +206,7 @@ fn the_interquartile_mean_and_its_interval_agree_with_scipy() {
     let script = "
 import json, sys, numpy as np, scipy.stats as stats
 groups = json.loads(sys.argv[1])['groups']
-assert sorted(len(group['values']) for group in groups) == [2, 3, 5, 10, 23]
+assert sorted(len(group['values']) for group in groups) == [2, 3, 4, 5, 10, 23]
 iqm = lambda values, axis=-1: stats.trim_mean(values, 0.25, axis=axis)
 for group in groups:
     assert max(group['values']) < 0 and np.isclose(group['iqm'], iqm(group['values']), rtol=1e-12)
@@ -215,7 +215,7 @@ for group in groups:
     winsorised = stats.mstats.winsorize(values, (0.25, 0.25))
     error = np.sqrt(((winsorised - winsorised.mean()) ** 2).sum() / (kept * (kept - 1)))
     plain = stats.ttest_1samp(values, 0).confidence_interval()
-    margin = max(stats.t.ppf(0.975, kept - 1) * error, (plain.high - plain.low) / 2)
+    margin = max(stats.t.ppf(0.975, kept - 1) * error if len(values) >= 5 else 0, (plain.high - plain.low) / 2)
     assert np.allclose([group['ci_low'], group['ci_high']], group['iqm'] + margin * np.array([-1, 1]), rtol=1e-9)";
     sandbox.python(&["-c", script, &sandbox.json(&arguments).to_string()]);
 }

@@ -27,7 +27,7 @@ pub(super) struct Arguments {
     /// Rank by the area under each run's curve, divided by its steps
     #[arg(long, conflicts_with = "window")]
     auc: bool,
-    /// A group's name; repeat it for each group in order, or for each run. Equal labels merge
+    /// A group's name; repeat it for each group in the order of the runs given, not of the ranking, or for each run. Equal labels merge
     #[arg(long)]
     label: Vec<String>,
 }
