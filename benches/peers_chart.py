@@ -1,4 +1,4 @@
-"""Draws the README's chart. Usage: peers_chart.py RESULTS.csv FIGURE.png"""
+"""Draws the chart of docs/performance.md. Usage: peers_chart.py RESULTS.csv FIGURE.png"""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def main() -> None:
     bars = axes.barh([row["program"] for row in rows], rates, color=colours, height=0.65)
     axes.bar_label(bars, [f"{float(row['seconds']):.2f} s" for row in rows], padding=4)
     axes.set_title(f"The same PPO on Pendulum: {STEPS:,} steps, whole process", loc="left")
-    axes.set_xlabel(f"thousand steps per second ({rows[0]['cpu']})")
+    axes.set_xlabel(f"thousand steps per second\n{rows[0]['cpu']}")
     axes.margins(x=0.12)
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(axis="y", length=0)
