@@ -34,7 +34,8 @@ impl Estimator {
         let scale = |kept: usize| {
             student_t_975(kept - 1) * ((count - 1) as f64 / (kept * (kept - 1)) as f64).sqrt()
         };
-        let (trimmed, kept) = (count / 4, count - count / 4 * 2);
+        let trimmed = count / 4;
+        let kept = count - 2 * trimmed;
         // Of four values two are left, and their one degree of freedom would make the interval
         // several times as wide as that of three.
         let inner = if kept > 2 { scale(kept) } else { 0.0 };

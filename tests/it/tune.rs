@@ -332,10 +332,10 @@ fn a_search_of_format_1_still_resumes_without_its_runs() {
 fn a_search_warns_of_the_users_values_but_not_of_its_own() {
     for (yours, tried, warnings) in [("1", "5,6", 0), ("5", "0.5,1", 1)] {
         let sandbox = Sandbox::new();
-        let more =
-            [&format!("model.init_std={yours}"), &format!("--search=model.init_std={tried}")];
+        let yours = format!("model.init_std={yours}");
+        let search = format!("--search=model.init_std={tried}");
         let base = ["tune", "--env=Pendulum-v1", "steps=2048", "--only", "--trials=2", "--seeds=1"];
-        let said = stderr(&sandbox.exits(0, &[&base[..], &[more[0], more[1], "--id=s"]].concat()));
+        let said = stderr(&sandbox.exits(0, &[&base[..], &[&yours, &search, "--id=s"]].concat()));
         assert_eq!(said.matches("actions are clipped").count(), warnings, "{said}");
         let trial = sandbox.read("runs/s/trial-001/log.yaml");
         assert_eq!(trial.contains("actions are clipped"), warnings == 0);

@@ -114,11 +114,10 @@ def test_the_tutorial_leads_to_a_policy_that_beats_a_thermostat(command):
     resumed, unbroken = (command("train", "--resume", id) for id in ("long", "unbroken"))
     assert resumed["weights_sha256"] == unbroken["weights_sha256"]
 
-    (runs,) = {
-        len(group["runs"]) for group in command("logs", "compare", "default", "tuned")["groups"]
-    }
+    groups = command("logs", "compare", "default", "tuned")["groups"]
+    assert [len(group["runs"]) for group in groups] == [10, 10]
     lines = json.loads(Path("curves/plot.json").read_text())["lines"]
-    assert [len(line["runs"]) for line in lines] == [runs, runs] == [10, 10]
+    assert [len(line["runs"]) for line in lines] == [10, 10]
     assert len(rlkit.retrieve_data("day.png")["days"]) == 2
 
     returns = dict(re.findall(r"^(thermostat|policy): a return of (\S+)", printed, re.MULTILINE))
