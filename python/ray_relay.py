@@ -41,11 +41,11 @@ def read_frame(stream: IO[bytes]) -> tuple[int, int, bytes] | None:
 class Host:
     """The actor: it runs one rlkit worker, which exits when its stdin closes."""
 
-    def start(self, binary: bytes, files: dict[str, str]) -> None:
+    def start(self, binary: bytes, files: dict[str, bytes]) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="rlkit-worker-"))
-        for name, text in files.items():
+        for name, content in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_text(text, encoding="utf-8")
+            (self.folder / name).write_bytes(content)
         program = self.folder / ".rlkit"
         program.write_bytes(binary)
         program.chmod(0o700)
@@ -154,10 +154,20 @@ class Relay:
         self.ray = ray
         return int(self.ray.cluster_resources().get("CPU", 0))
 
-    def hire(self, workers: list[tuple[int, float]], binary: str, files: dict[str, str]) -> None:
+    def hire(
+        self,
+        workers: list[tuple[int, float]],
+        binary: str,
+        files: dict[str, str],
+        library: tuple[str, str] | None,
+    ) -> None:
         """Starts or replaces these workers, each with its share of a GPU."""
         ray = self.ray
         program = ray.put(Path(binary).read_bytes())
+        contents = {name: text.encode() for name, text in files.items()}
+        if library:
+            name, path = library
+            contents[name] = Path(path).read_bytes()
         starting: dict[Any, tuple[int, float]] = {}
 
         def start(worker: int, gpus: float) -> None:
@@ -166,7 +176,7 @@ class Relay:
             # The second thread lets `close` in while a round is running.
             host = ray.remote(num_cpus=1, num_gpus=gpus, max_concurrency=2)(Host).remote()
             self.actors[worker] = host
-            starting[host.start.remote(program, files)] = (worker, gpus)
+            starting[host.start.remote(program, contents)] = (worker, gpus)
 
         for worker, gpus in workers:
             start(worker, gpus)

@@ -7,7 +7,7 @@
 //! `began` and `bar` messages, and last an `error` or what `--json` prints.
 
 use std::collections::HashMap;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -57,7 +57,7 @@ pub(crate) fn connect() -> Result<()> {
 /// Says nothing without a host, or to one that is gone.
 pub(crate) fn tell(message: Value) {
     if get().is_some() {
-        let _ = writeln!(io::stdout().lock(), "{message}");
+        let _ = crate::terminal::result(format!("{message}\n").as_bytes());
     }
 }
 

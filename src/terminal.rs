@@ -3,7 +3,11 @@
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fmt::Display;
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 /// Whether `c` could move the cursor, retitle the window, break the line or reorder the text
@@ -82,10 +86,36 @@ pub(crate) fn significant(number: f64, digits: usize) -> String {
     }
 }
 
+/// Whether this process is the `rlkit` command, whose stdout is for its results alone.
+static OWNS_STDOUT: AtomicBool = AtomicBool::new(false);
+/// Where stdout led, once it has been diverted.
+static RESULTS: Mutex<Option<File>> = Mutex::new(None);
+
+pub(crate) fn own_stdout() {
+    OWNS_STDOUT.store(true, Ordering::Relaxed);
+}
+
+/// From now on, what other code in the command's process prints goes to stderr.
+pub(crate) fn divert_stdout() {
+    let mut results = RESULTS.lock().unwrap_or_else(PoisonError::into_inner);
+    if OWNS_STDOUT.load(Ordering::Relaxed) && results.is_none() {
+        *results = io::stdout().as_fd().try_clone_to_owned().ok().map(File::from);
+        let _ = results.as_ref().map(|_| rustix::stdio::dup2_stdout(io::stderr()));
+    }
+}
+
+/// Writes to the real stdout.
+pub(crate) fn result(bytes: &[u8]) -> io::Result<()> {
+    match &mut *RESULTS.lock().unwrap_or_else(PoisonError::into_inner) {
+        Some(file) => file.write_all(bytes),
+        None => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+    }
+}
+
 /// Prints a line on stderr. A closed stderr must not end a run, so failures are ignored.
 pub(crate) fn note(message: impl Display) {
     let line = format!("{}\n", printable(&message.to_string()));
-    let _ = std::io::stderr().write_all(line.as_bytes());
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Prints `warning: ...` on stderr.

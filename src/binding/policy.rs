@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::Predictor;
-use crate::env::{ActionSpace, Form, is_built_in};
+use crate::env::{ActionSpace, Form, is_in_process};
 use crate::math::distribution::Distribution;
 use crate::policy::{Model, Visible};
 use crate::run::checkpoint::{Checkpoint, Which, store};
@@ -48,7 +48,7 @@ fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predicto
         "step": label.step,
         "weights_sha256": policy.weights_sha256(),
         "parts": parts(&policy.model),
-        "has_forms": !spec.forms.is_empty() || is_built_in(config),
+        "has_forms": !spec.forms.is_empty() || is_in_process(config),
         "has_pixels": spec.observation.has_pixels(),
         "width": spec.observation.size(),
         "frames": network.frame_stack.frames,
@@ -63,7 +63,7 @@ fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predicto
         "action_start": spec.action_start,
         "action_type": spec.action_type.as_deref().unwrap_or(usual_type),
     });
-    let beside_python = !is_built_in(&config.for_evaluation());
+    let beside_python = !is_in_process(&config.for_evaluation());
     (Predictor::new(policy.clone(), beside_python), description)
 }
 

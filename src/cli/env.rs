@@ -1,5 +1,6 @@
-//! `rlkit env check`: runs one environment by itself, to debug it before training on it.
+//! `rlkit env`: writes an environment to start from, and runs one by itself to debug it.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,13 +9,15 @@ use clap::{Args, Subcommand};
 
 use super::config::Choice;
 use super::eval::coverage;
+use super::train::path_word;
 use super::{Global, output};
-use crate::env::Source;
 use crate::env::check::{Report, check};
+use crate::env::compiled::{self, HEADER};
 use crate::env::gym::Session;
+use crate::env::{Source, is_in_process};
 use crate::eval::try_environment;
-use crate::terminal::{figure, grouped, one_line, warn};
-use crate::{Error, Result};
+use crate::terminal::{figure, grouped, note, one_line, warn};
+use crate::{Error, Result, files};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -24,6 +27,13 @@ pub(super) struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a small environment that trains as it is, in Python or in C
+    New {
+        /// A new file, FILE.py or FILE.c
+        file: PathBuf,
+    },
+    /// Print rlkit.h, the interface of an environment in C or in a shared library
+    Header,
     /// Run one environment with random actions, with the terminal attached and no timeout
     Check {
         #[command(flatten)]
@@ -35,16 +45,47 @@ enum Command {
 }
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
-    let Command::Check { choice, pdb } = arguments.command;
+    match arguments.command {
+        Command::New { file } => new(&file, global),
+        Command::Header if global.json => output::json(&HEADER),
+        Command::Header => output::bytes(HEADER.as_bytes()),
+        Command::Check { choice, pdb } => return try_out(choice, pdb, global),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn new(file: &Path, global: &Global) -> Result<()> {
+    let template = match file.extension().and_then(|end| end.to_str()) {
+        Some("py") => include_str!("../../templates/env.py"),
+        Some("c") => include_str!("../../templates/env.c"),
+        _ => return Err(Error::input(format!("{} must end in .py or .c", file.display()))),
+    };
+    if file.symlink_metadata().is_ok() {
+        let problem = format!("{} is there already", file.display());
+        return Err(Error::input(problem).hint("choose another name"));
+    }
+    files::write(file, template)?;
+    if global.json {
+        return output::json(&serde_json::json!({"file": file.to_string_lossy()}));
+    }
+    output::line(format_args!("wrote {}", file.display()))?;
+    let word = path_word(file);
+    note(format_args!("next: rlkit env check --env {word}\n      rlkit train --env {word}"));
+    Ok(())
+}
+
+fn try_out(choice: Choice, pdb: bool, global: &Global) -> Result<ExitCode> {
     let mut config = choice.resolve()?;
     config.require_env()?;
     try_environment(&mut config, &Source::default())?;
 
     // Ctrl+C is Python's to answer first: its traceback shows where a step is stuck.
     let interrupted = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_shutdown(libc::SIGINT, 130, interrupted.clone())
-        .and_then(|_| signal_hook::flag::register(libc::SIGINT, interrupted.clone()))
-        .map_err(Error::failed)?;
+    if !is_in_process(&config) {
+        signal_hook::flag::register_conditional_shutdown(libc::SIGINT, 130, interrupted.clone())
+            .and_then(|_| signal_hook::flag::register(libc::SIGINT, interrupted.clone()))
+            .map_err(Error::failed)?;
+    }
     let report = check(&config, if pdb { Session::PostMortem } else { Session::Attached });
     if interrupted.load(Ordering::Relaxed) {
         report.err().into_iter().for_each(crate::terminal::note);
@@ -59,6 +100,9 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
 fn describe(report: &Report) -> String {
     let repeats = match report.seed_repeats {
         true => "yes",
+        false if compiled::is_named_by(&report.id) => {
+            "no, so runs will not repeat or resume exactly; draw from `rlkit_reset`'s seed"
+        }
         false => "no, so runs will not repeat or resume exactly; draw from `self.np_random`",
     };
     let random = match (report.return_mean, report.length_mean) {

@@ -22,7 +22,8 @@ use std::sync::atomic::AtomicBool;
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand};
 
-use crate::terminal::{is_unsafe, note};
+use crate::env::compiled::crash;
+use crate::terminal::{is_unsafe, note, own_stdout};
 use crate::{ErrorKind, Result, host};
 
 /// Fast reinforcement learning that never loses an experiment
@@ -66,7 +67,7 @@ enum Command {
     Config(config::Arguments),
     /// List, show, export and compare runs
     Logs(logs::Arguments),
-    /// Try out an environment before training on it
+    /// Start a new environment, or try one out before training on it
     Env(env::Arguments),
     /// Draw, pack and unpack figures that carry their data and source
     Plot(plot::Arguments),
@@ -98,7 +99,8 @@ pub fn main() -> ExitCode {
     // Past a file size limit a write should fail, as on a full disk, rather than kill the process.
     static IGNORED: AtomicBool = AtomicBool::new(false);
     let _ = signal_hook::flag::register(libc::SIGXFSZ, &IGNORED);
-    run(command, &global).unwrap_or_else(|error| {
+    own_stdout();
+    let code = run(command, &global).unwrap_or_else(|error| {
         match host::get() {
             Some(_) => host::tell(serde_json::json!({"error": error.to_string()})),
             None => note(format_args!("error: {error}")),
@@ -107,7 +109,12 @@ pub fn main() -> ExitCode {
             ErrorKind::Input => ExitCode::from(2),
             ErrorKind::Failed => ExitCode::FAILURE,
         }
-    })
+    });
+    if crash::so_far().is_some() {
+        // The thread that crashed may hold a lock that an ordinary exit waits for.
+        signal_hook::low_level::exit(1);
+    }
+    code
 }
 
 /// Has the refusal of `--steps 100` name `steps=`, where the command takes such.

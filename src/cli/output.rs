@@ -1,7 +1,7 @@
 //! Results, on stdout.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 
 use serde::Serialize;
 
@@ -10,8 +10,7 @@ use crate::{Error, Result};
 
 /// Writes bytes as they are. A closed pipe is no error.
 pub(super) fn bytes(content: &[u8]) -> Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(content).and_then(|()| stdout.flush()) {
+    match crate::terminal::result(content) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::failed(format!("cannot write to stdout: {error}")))
         }

@@ -20,7 +20,7 @@ choice! {
 section! {
     /// The `env` keys.
     EnvConfig {
-        /// A built-in environment, a Gymnasium id, `module:ID` or `file.py:Class`.
+        /// A built-in environment, a Gymnasium id, `module:ID`, `file.py:Class`, a C file or a shared library.
         id: String = String::new(),
         /// Keyword arguments for the environment.
         kwargs: Map<String, Value> = Map::new(),

@@ -24,7 +24,7 @@ struct SavedSlot {
     env: Option<ByteBuf>,
 }
 
-struct Local<E: Env> {
+pub(super) struct Local<E: Env> {
     slots: Vec<Slot<E>>,
     spec: Spec,
     progress: Progress,
@@ -40,32 +40,10 @@ pub(crate) fn open<E: Env + 'static>(
     request: &Request,
     step_limit: Option<u64>,
 ) -> Result<Box<dyn VecEnv>> {
-    let Request { config, progress, .. } = *request;
-    let given =
-        [("env.index_kwarg", config.env.index_kwarg.is_some()), ("env.vector", config.env.vector)];
-    if let Some((key, _)) = given.into_iter().find(|(_, is_given)| *is_given) {
-        let problem = format!("`{key}` is for Python environments, not {}", config.env.id);
-        return Err(config.refuse(&[key], problem));
-    }
-    let slot = |&seed: &u64| Ok(Slot { env: make()?, seed, episodes: 0 });
-    let slots: Vec<Slot<E>> = (request.seeds.iter().map(slot).collect::<Result<_, EnvError>>())
-        .map_err(|error| Error::input(format!("cannot make the environment: {error}")))?;
-    let first = &slots[0].env;
-    let spec =
-        Spec::new(first.observation_space(), first.action_space(), first.action_mask().is_some());
-    spec.check()?;
-    if spec.observation.has_pixels() && size_of::<E::Observation>() != 1 {
-        return Err(Error::input("an image observation needs `type Observation = u8`"));
-    }
-    Ok(Box::new(Local {
-        slots,
-        progress,
-        step_limit,
-        action_width: spec.action.distribution().width(),
-        mask_width: spec.mask_width(),
-        staging: vec![Default::default(); spec.observation.size()],
-        spec,
-    }))
+    let envs = request.seeds.iter().map(|_| make()).collect::<Result<_, EnvError>>();
+    let envs =
+        envs.map_err(|error| Error::input(format!("cannot make the environment: {error}")))?;
+    Ok(Box::new(Local::new(envs, request, step_limit)?))
 }
 
 fn fault(index: usize) -> impl Fn(EnvError) -> Fault {
@@ -94,6 +72,43 @@ fn observe<T: sealed::Element, R>(
 }
 
 impl<E: Env> Local<E> {
+    /// There is one of `envs` for each of the request's seeds.
+    pub fn new(envs: Vec<E>, request: &Request, step_limit: Option<u64>) -> Result<Self> {
+        let Request { config, progress, seeds, .. } = *request;
+        let given = [
+            ("env.index_kwarg", config.env.index_kwarg.is_some()),
+            ("env.vector", config.env.vector),
+        ];
+        if let Some((key, _)) = given.into_iter().find(|(_, is_given)| *is_given) {
+            let problem = format!("`{key}` is for Python environments, not {}", config.env.id);
+            return Err(config.refuse(&[key], problem));
+        }
+        let first = &envs[0];
+        let spec = Spec::new(
+            first.observation_space(),
+            first.action_space(),
+            first.action_mask().is_some(),
+        );
+        spec.check()?;
+        if spec.observation.has_pixels() && size_of::<E::Observation>() != 1 {
+            return Err(Error::input("an image observation needs `type Observation = u8`"));
+        }
+        let slot = |(env, &seed)| Slot { env, seed, episodes: 0 };
+        Ok(Self {
+            slots: envs.into_iter().zip(seeds).map(slot).collect(),
+            progress,
+            step_limit,
+            action_width: spec.action.distribution().width(),
+            mask_width: spec.mask_width(),
+            staging: vec![Default::default(); spec.observation.size()],
+            spec,
+        })
+    }
+
+    pub fn envs(&self) -> impl Iterator<Item = &E> {
+        self.slots.iter().map(|slot| &slot.env)
+    }
+
     fn begin_episode(&mut self, index: usize, out: &mut Stepped) -> Result<(), EnvError> {
         let slot = &mut self.slots[index];
         let seed = episode_seed(slot.seed, slot.episodes);

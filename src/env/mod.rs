@@ -2,21 +2,27 @@
 
 pub(crate) mod check;
 mod classic;
+pub(crate) mod compiled;
 pub(crate) mod context;
 pub(crate) mod episode;
 pub(crate) mod gym;
+mod kwargs;
 pub(crate) mod local;
 mod observations;
+mod place;
 pub(crate) mod source;
 mod space;
 pub(crate) mod vec_env;
 
 pub(crate) use observations::{Observations, each_type};
+pub(crate) use place::split_file;
 pub(crate) use source::Source;
 pub use space::{Action, ActionSpace, ObservationSpace};
 pub(crate) use space::{Entry, Form, Image, Spec, le_floats};
 
 use crate::{Config, Result};
+use kwargs::check_has_secrets;
+use place::folders;
 use vec_env::{Request, VecEnv};
 
 /// Whatever an environment fails with. `?` and `"text".into()` both make one.
@@ -204,9 +210,14 @@ impl Frame {
     }
 }
 
-/// Whether the environment runs in this process. Wrappers, batches and `info` exist only in Gymnasium.
+/// Whether the environment is rlkit's own. For wrappers, batches and `info`, it is Gymnasium's.
 pub(crate) fn is_built_in(config: &Config) -> bool {
     built_in(config).is_some()
+}
+
+/// Whether the environment runs without Python.
+pub(crate) fn is_in_process(config: &Config) -> bool {
+    is_built_in(config) || compiled::is_named_by(&config.env.id)
 }
 
 fn built_in(config: &Config) -> Option<classic::Constructor> {
@@ -220,6 +231,7 @@ fn built_in(config: &Config) -> Option<classic::Constructor> {
 pub(crate) fn open(request: &Request) -> Result<Box<dyn VecEnv>> {
     match built_in(request.config) {
         Some(open) => open(request),
+        None if compiled::is_named_by(&request.config.env.id) => compiled::open(request),
         None => Ok(Box::new(gym::Bridge::start(request, gym::Session::Background)?)),
     }
 }

@@ -50,7 +50,7 @@ impl Source {
     }
 
     pub fn is_in_process(&self, config: &Config) -> bool {
-        self.factory.is_some() || super::is_built_in(config)
+        self.factory.is_some() || super::is_in_process(config)
     }
 
     pub fn open(&self, request: &Request) -> Result<Box<dyn VecEnv>> {

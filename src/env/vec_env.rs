@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -321,6 +322,11 @@ pub(crate) trait VecEnv: Send {
 
     /// The log's `code.environment`: the user's source, package versions, and their `hash`.
     fn code(&self) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// The shared library that they are compiled into, which is all that another machine needs.
+    fn library(&self) -> Option<PathBuf> {
         None
     }
 

@@ -12,6 +12,7 @@ use super::{Options, Summary};
 use crate::Result;
 use crate::algorithm::{self, Started};
 use crate::config::Config;
+use crate::env::compiled::crash::Witness;
 use crate::eval::try_environment;
 use crate::policy::check_fit;
 use crate::run::Logger;
@@ -55,8 +56,9 @@ pub(super) fn launch(
         pause: options.pause,
         logged_evaluation,
     };
+    let mut witness = Witness::new();
     pool.spawn(|| driver.run());
     let writer = open_log()
         .and_then(|logger| Writer::new(plan.clone(), logger, state, options.trace, options.quiet));
-    Ok(writer.inspect_err(|_| mailbox.give_up(&plan.halt))?.run(&mailbox))
+    Ok(writer.inspect_err(|_| mailbox.give_up(&plan.halt))?.run(&mailbox, &mut witness))
 }

@@ -12,6 +12,7 @@ use super::gain::Gain;
 use super::mailbox::{End, Mail, Mailbox};
 use super::progress::Progress;
 use super::state::State;
+use crate::env::compiled::crash::Witness;
 use crate::run::checkpoint::Keeper;
 use crate::run::{self, Logger, Status, Trace};
 use crate::workers::{Failure, Plan};
@@ -37,6 +38,9 @@ pub(super) struct Writer {
     saved: Option<Arc<State>>,
     /// When the newest saved state was taken from the mailbox.
     saved_at: Instant,
+    /// Whether a compiled environment has. It may have damaged what is saved now, so the older
+    /// checkpoints all stay.
+    has_crashed: bool,
 }
 
 impl Writer {
@@ -59,10 +63,11 @@ impl Writer {
             latest: state,
             best: None,
             saved_at: Instant::now(),
+            has_crashed: false,
         })
     }
 
-    pub fn run(mut self, mailbox: &Mailbox) -> Summary {
+    pub fn run(mut self, mailbox: &Mailbox, witness: &mut Witness) -> Summary {
         let interval = Duration::from_secs_f64(self.plan.config.checkpoint.seconds);
         let tick = if interval.is_zero() { TICK } else { TICK.min(interval / 2) };
         let mut trouble =
@@ -70,8 +75,11 @@ impl Writer {
         let (began, mut stopping_since) = (self.saved_at, None);
         let is_new = self.latest.step() == 0;
         let end = loop {
+            let crash = witness.crash().inspect(|_| self.plan.halt.set());
+            self.has_crashed = crash.is_some();
             let mut mail = std::mem::take(&mut *mailbox.open());
-            let (end, now) = (mail.end.take(), Instant::now());
+            let end = crash.map(|error| End::Failed(error.into())).or(mail.end.take());
+            let now = Instant::now();
             let mut written = self.write(mail);
             let early = (self.saved_at - began).max(YOUNG.start);
             let is_young = is_new && YOUNG.contains(&(self.saved_at - began + early));
@@ -198,7 +206,7 @@ impl Writer {
             step,
             &json!({"best": state.record.best.map(|best| best.step)}),
         )?;
-        self.in_folder(Keeper::prune)
+        if self.has_crashed { Ok(()) } else { self.in_folder(Keeper::prune) }
     }
 
     /// `trouble` is a failure to write, which outranks how training ended.

@@ -1,5 +1,6 @@
 //! What follows from a config and its environment's spaces.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,9 @@ pub(crate) struct EnvInfo {
     pub observes_bytes: bool,
     pub step_limit: Option<u64>,
     pub code: Option<serde_json::Value>,
+    /// As [`VecEnv::library`] gives it, on the machine that has opened them.
+    #[serde(skip)]
+    pub library: Option<PathBuf>,
     pub description: Option<String>,
 }
 
@@ -139,6 +143,7 @@ pub(crate) fn open_environments<W: Worker>(
         observes_bytes: batch.observes_bytes(),
         step_limit: batch.step_limit(),
         code: batch.code(),
+        library: batch.library(),
         description: batch.describe(),
     };
     Ok((batch, env_info))

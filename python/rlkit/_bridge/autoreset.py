@@ -18,7 +18,6 @@ LIBRARIES = {
     "ale_py": NEXT_STEP,
     "envpool": NEXT_STEP,
     "isaaclab": SAME_STEP,
-    "mjlab": SAME_STEP,
     "supersuit": SAME_STEP,
 }
 KEY = "env.autoreset"

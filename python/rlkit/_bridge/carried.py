@@ -21,7 +21,7 @@ import numpy as np
 from .arguments import gymnasium_names, is_stock
 from .atari import is_atari
 from .attributes import GYMNASIUMS, MAX_ATTRIBUTES, find_globals, is_users
-from .hooks import inner_copies, layers
+from .hooks import inner_copies, is_robot, layers
 from .normalizers import attribute_of
 from .plain import Packer, unpack
 
@@ -186,8 +186,8 @@ def with_their_objects(
 
 
 def saves_itself(layer: Any) -> bool:
-    """Whoever defines `rlkit_save` has decided what matters."""
-    return hasattr(type(layer), "rlkit_save")
+    """Whoever defines `rlkit_save` has decided what matters. A robot's is rlkit's own."""
+    return hasattr(type(layer), "rlkit_save") and not is_robot(layer)
 
 
 def in_modules(env: Any, modules: Mapping[str, ModuleType], is_asked: bool = True) -> Kept:

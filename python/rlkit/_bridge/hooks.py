@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
+from .arguments import module_of
 from .plain import Packer, unpack
 from .problems import Problem, user_traceback
 
@@ -34,6 +36,16 @@ def methods(env: Any, name: str) -> list[Callable[..., Any]]:
         if callable(method) and method not in found:
             found.append(method)
     return found
+
+
+def is_robot(env: Any) -> bool:
+    return any(module_of(kind) == "rlkit.mujoco" for kind in type(env).__mro__)
+
+
+def model_files(env: Any) -> dict[Path, bytes]:
+    """The MJCF that is as much a part of a `RobotEnv`'s code as its Python."""
+    inner = layers(env)[-1]
+    return inner.model_files if is_robot(inner) else {}
 
 
 def is_gymnasiums_batch(env: Any) -> bool:

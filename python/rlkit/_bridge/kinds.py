@@ -10,6 +10,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from .arguments import parameters
+from .mjlab import Mjlab, is_mjlabs
 from .problems import OLD_GYM, Problem, is_from_old_gym
 from .spaces import leaves
 from .team import has_agents
@@ -64,6 +65,7 @@ def make_batch(target: str | Callable[..., Any], creator: Any, kwargs: dict[str,
         env = creator(**limit | copy.deepcopy(spec.kwargs) | kwargs)
     if has_agents(env):
         raise Problem("it has many agents, which need no key", "set env.vector=false", "env.vector")
+    env = Mjlab(env) if is_mjlabs(env) else env
     check_interface(env, prefix="single_" * hasattr(env, "single_observation_space"))
     found = getattr(env, "num_envs", getattr(getattr(env, "unwrapped", env), "num_envs", None))
     if found != count:

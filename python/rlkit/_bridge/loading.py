@@ -7,6 +7,8 @@ import copy
 import difflib
 import functools
 import importlib
+import importlib.util
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,8 +19,9 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from .arguments import as_declared, is_stock, parameters, with_infinities
+from .arguments import as_declared, is_stock, module_of, parameters, with_infinities
 from .kinds import construct, is_a, is_surely_a_batch, make_batch
+from .mjlab import find_task
 from .pinned import Pinned
 from .problems import OLD_GYM, Problem, Unknown
 from .registry import registered
@@ -53,6 +56,16 @@ class Maker:
         self.index_kwarg = env["index_kwarg"]
         # Stock classes draw only from `np_random`, which each reset seeds.
         self.is_stock = all(map(is_stock, [creator, *(wrapper for wrapper, _ in self.wrappers)]))
+        # Nothing of the user's has been imported, which might have changed Gymnasium's classes.
+        self.is_bare_id = isinstance(self.target, str) and ":" not in env["id"] and not self.sent
+
+    def may_batch_physics(self, env: Any) -> bool:
+        """Whether it is one of Gymnasium's v5 MuJoCo tasks just as it comes, and MuJoCo has batches."""
+        is_v5 = re.fullmatch(r"gymnasium\.envs\.mujoco\.\w+_v5", module_of(self.creator))
+        if not (is_v5 and self.is_bare_id) or self.wrappers or self.index_kwarg:
+            return False
+        is_plain = not env.spec.additional_wrappers and env.render_mode in (None, "rgb_array")
+        return is_plain and importlib.util.find_spec("mujoco.batch") is not None
 
     def make(self, index: int, render: bool, count: int, seed: int) -> Any:
         """A batch has `count` environments, and gets the `seed` if it asks for one."""
@@ -94,6 +107,8 @@ class Maker:
 
     def find_environment(self, name: str) -> str | Callable[..., Any]:
         """A registered id, or a class or function."""
+        if name.lower().endswith(".py"):
+            return only_environment(self.load(name, "env.id"), name)
         place, _, name = name.rpartition(":")
         if not place:
             return registered(name, list(map(str, self.folders)))
@@ -110,6 +125,8 @@ class Maker:
             task = functools.partial(module.make_gymnasium, name)
             task.__module__ = place
             return task
+        if place == "mjlab":
+            return find_task(name)
         if name in gymnasium.registry:
             return name
         if hasattr(found, "step"):
@@ -168,6 +185,22 @@ class Maker:
 def can_be_named(value: object) -> bool:
     is_pettingzoos = isinstance(value, ModuleType) and "parallel_env" in vars(value)
     return is_pettingzoos or hasattr(value, "step")
+
+
+def only_environment(module: ModuleType, file: str) -> Callable[..., Any]:
+    """The class that a file's name alone stands for."""
+    classes = {
+        value: name
+        for name, value in vars(module).items()
+        if isinstance(value, type) and value.__module__ == module.__name__
+        if hasattr(value, "step") and hasattr(value, "reset")
+        if not issubclass(value, (gymnasium.Wrapper, VectorWrapper))
+    }
+    if len(classes) == 1:
+        return next(iter(classes))
+    names = " or ".join(f"{file}:{name}" for name in list(classes.values()) or ["NAME"])
+    problem = f"{file} defines {len(classes) or 'no'} environment classes"
+    raise Problem(problem, f"name a class, or a function that returns an environment, as {names}")
 
 
 def import_file(path: Path, pinned: Pinned) -> ModuleType:

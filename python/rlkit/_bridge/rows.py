@@ -6,6 +6,7 @@ import mmap
 import os
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from .entries import Observed
@@ -84,6 +85,7 @@ class Rows:
         limits = [getattr(layer, name, None) for layer in layers(self.first) for name in names]
         return {
             "kind": self.kind,
+            "library": f"Gymnasium {gymnasium.__version__}",
             "agents": self.agents,
             "scored": self.is_scored,
             "observation": self.observed.description,

@@ -78,6 +78,8 @@ class Server:
         self.switch: Any = None
         self.batch: Any = None
         self.replayer: Any = None
+        # The rules of a MuJoCo task, if all its copies can be stepped at once.
+        self.task: Any = None
         self.spin_wait: Any = None
         # The config's `env`.
         self.settings: dict[str, Any] = {}
@@ -176,11 +178,13 @@ class Server:
         from .imports import Imports
         from .loading import Maker
         from .mujoco_log import log_to_stderr
+        from .package import serve_package
         from .remote import send_envoys
         from .streams import Switch, after_import
 
         self.switch, folders = Switch(request["seed"]), request["folders"]
         pinned = Pinned(request["pinned"] or {}, folders)
+        serve_package(pinned)
         after_import("ale_py.vector_env", take_over_batches)
         after_import("mujoco", log_to_stderr)
         after_import("gymnasium.vector.async_vector_env", send_envoys)
@@ -202,12 +206,16 @@ class Server:
         if self.maker.is_batch:
             return None
         env = self.envs[0]
+        if self.maker.may_batch_physics(env):
+            from .mujoco_batch import task_like
+
+            self.task = task_like(env)
         return Observed(env.observation_space, env.action_space, request).description
 
     def make(self, request: dict[str, Any]) -> str | None:
         """Gives the streams, if another process is to go on with them."""
         made = {id(getattr(self.envs[0], "unwrapped", self.envs[0]))}
-        for index in range(1, 1 if self.maker.is_batch else request["count"]):
+        for index in range(1, 1 if self.maker.is_batch or self.task else request["count"]):
             env = self.maker.make(request["first"] + index, False, 1, request["seed"])
             made.add(id(getattr(env, "unwrapped", env)))
             if len(made) == index:
@@ -220,6 +228,7 @@ class Server:
     def open(self, request: dict[str, Any]) -> dict[str, Any]:
         """Resets the first environment, unless another process has, and describes them all."""
         from .attributes import Attributes
+        from .hooks import model_files
         from .replay import Replayer
         from .suspects import bounds
 
@@ -227,13 +236,15 @@ class Server:
         first, is_stock, is_check = self.envs[0], self.maker.is_stock, request["attached"]
         self.batch = self.batch_of(request, None if is_stock else self.switch)
         modules = user_code_modules(self.not_the_users)
-        code = snapshot(self.not_the_users, request["folders"])
+        code = snapshot(self.not_the_users, request["folders"], model_files(first))
         if sent := self.maker.sent:
             modules["__main__"] = sent.main
             sent.add_to(code, f"<{self.settings['id']}>")
         self.batch.take_over_generators(modules, is_alone=request["in_all"] == 1)
         self.batch.carry_attributes(modules)
-        if not self.maker.is_batch:
+        if self.task:
+            self.replayer = self.batch
+        elif not self.maker.is_batch:
             is_watched = request["training"] and not is_stock
             attributes = Attributes(first, modules, even_saved=is_check) if is_watched else None
             self.replayer = Replayer(self.batch, attributes)
@@ -247,7 +258,6 @@ class Server:
             # Some of Gymnasium's own leave their bounds, and their users can do nothing about it.
             "bounds": bounds(self.batch.observed) if is_check or not is_stock else [],
             "frame_rate": float(rate) if isinstance(rate, numbers.Real) else None,
-            "gymnasium": sys.modules["gymnasium"].__version__,
             "code": code,
         }
         gc.freeze()
@@ -262,6 +272,10 @@ class Server:
             from .vector import Vector
 
             return Vector(self.envs[0], request, self.memory, switch)
+        if self.task:
+            from .mujoco_batch import MujocoBatch
+
+            return MujocoBatch(self.envs[0], self.task, request, self.memory)
         if isinstance(self.envs[0], Team):
             from .agents import Agents
 

@@ -83,16 +83,18 @@ def meaning_of(content: bytes) -> bytes:
         return content
 
 
-def snapshot(ignored: set[str], folders: list[str]) -> dict[str, Any]:
-    """Sorts the modules imported so far, apart from `ignored`, into the user's and packages."""
+def snapshot(
+    ignored: set[str], folders: list[str], data: dict[Path, bytes] | None = None
+) -> dict[str, Any]:
+    """Sorts the modules imported so far, apart from `ignored`, into the user's and packages.
+
+    `data` has other files that count as the user's code, unless they are installed.
+    """
     user_modules = user_code_modules(ignored)
     roots = [Path(folder).resolve() for folder in folders]
     packages = {"python": platform.python_version()}
-    files: dict[str, str] = {}
-    paths: dict[str, str] = {}
-    left_out: list[str] = []
-    # They cover module names rather than paths, so they do not depend on the working folder.
-    digest, text_digest, room = hashlib.sha256(), hashlib.sha256(), MAX_TEXT_BYTES
+    # The name that each is hashed under, its module, its path and its content.
+    sources: list[tuple[str, str, Path, bytes]] = []
     for name, module in sorted(sys.modules.copy().items()):
         path = source_of(module)
         if name in ignored or path is None:
@@ -102,16 +104,26 @@ def snapshot(ignored: set[str], folders: list[str]) -> dict[str, Any]:
             if "." not in name and isinstance(version, str):
                 packages[name] = version
         elif name in user_modules and path.is_file():
-            content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-            for hashed, part in ((digest, meaning_of(content)), (text_digest, content)):
-                hashed.update(f"{name} {len(part)}\n".encode() + part)
-            label = short_name(path.resolve(), name, roots)
-            paths[label] = str(path.resolve())
-            if len(content) <= room:
-                files[label] = content.decode(errors="replace")
-                room -= len(content)
-            else:
-                left_out.append(label)
+            sources.append((name, name, path, path.read_bytes()))
+    for path, content in (data or {}).items():
+        sources += [] if is_installed(path) else [(path.name, "", path, content)]
+
+    files: dict[str, str] = {}
+    paths: dict[str, str] = {}
+    left_out: list[str] = []
+    # They cover names rather than paths, so they do not depend on the working folder.
+    digest, text_digest, room = hashlib.sha256(), hashlib.sha256(), MAX_TEXT_BYTES
+    for name, module_name, path, saved in sources:
+        content = saved.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+        for hashed, part in ((digest, meaning_of(content)), (text_digest, content)):
+            hashed.update(f"{name} {len(part)}\n".encode() + part)
+        label = short_name(path.resolve(), module_name, roots)
+        paths[label] = str(path.resolve())
+        if len(content) <= room:
+            files[label] = content.decode(errors="replace")
+            room -= len(content)
+        else:
+            left_out.append(label)
     hashes = {"hash": digest.hexdigest(), "text_hash": text_digest.hexdigest()}
     code = {**hashes, "python": sys.executable, "folders": folders}
     omitted = {"left_out": left_out} if left_out else {}

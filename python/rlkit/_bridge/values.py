@@ -25,7 +25,8 @@ def as_array(value: Any) -> Array | None:
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         if (array := np.asarray(value)).dtype.kind in "biuf":
             return array
-    # This also reaches a tensor that is on a GPU, has a gradient, or has a type that NumPy lacks.
+    if (copied := copy_to_numpy(value)) is not None:
+        return copied if copied.dtype.kind in "biuf" else None
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Number) and not isinstance(value, complex):
         return np.asarray(value, float)
@@ -34,6 +35,19 @@ def as_array(value: Any) -> Array | None:
     items = [item.squeeze() for item in map(as_array, value) if item is not None]
     is_even = len(items) == len(value) and len({item.shape for item in items}) == 1
     return np.stack(items) if is_even else None
+
+
+def copy_to_numpy(value: Any) -> Array | None:
+    """An array that is on a GPU, has a gradient, or has a type that NumPy lacks."""
+    if hasattr(value, "detach") and hasattr(value, "cpu"):
+        tensor = value.detach().cpu()
+        is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+        return np.asarray(tensor.float() if is_narrow else tensor)
+    if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):
+        return np.asarray(value.get())  # CuPy's.
+    if "float" in str(getattr(value, "dtype", "")) and hasattr(value, "astype"):
+        return np.asarray(value.astype(np.float32))  # As JAX's bfloat16.
+    return None
 
 
 def as_number(value: Any) -> float | None:

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::gym::{OUTSIDE_SPACE, Session};
 use super::vec_env::{Fault, NewActions, Restored, Saved, VecEnv};
-use super::{ActionSpace, Image, Spec};
+use super::{ActionSpace, Image, Spec, is_in_process};
 use crate::Result;
 use crate::config::Config;
 use player::{Episode, PATIENCE, Player, Trajectory};
@@ -160,12 +160,18 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
         Ok(repeats) => report.copies_interfere = report.seed_repeats.then_some(!repeats),
     }
     if report.copies_interfere == Some(true) {
-        report.warnings.push(
-            "copies interfere: one behaves differently with another in its process; keep its state \
-             in `self`, not in a module or a class, or give each a process, with \
-             `workers.processes` as high as `workers.envs`"
-                .into(),
-        );
+        let remedy = match is_in_process(config) {
+            true => {
+                "keep its state in what `rlkit_make` returns, not in a global or a static variable"
+            }
+            false => {
+                "keep its state in `self`, not in a module or a class, or give each a process, with \
+                 `workers.processes` as high as `workers.envs`"
+            }
+        };
+        report.warnings.push(format!(
+            "copies interfere: one behaves differently with another in its process; {remedy}"
+        ));
     }
     if !report.seed_repeats {
         return Ok(());
@@ -175,7 +181,13 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
     let restored: Restored = player.batch.restore(state, &NewActions::after(actions, &[]))?;
     let names = restored.differing_names();
     let carries = names.is_some() || restored.failure.is_some() || !original.repeats;
-    if carries {
+    if carries && is_in_process(config) {
+        report.warnings.push(
+            "a resume would not bring this environment back; for that, have `rlkit_save` and \
+             `rlkit_restore` keep all that changes"
+                .into(),
+        );
+    } else if carries {
         report.warnings.push(format!(
             "state is carried between episodes{}, and a resume would start it over; have \
              `rlkit_save` and `rlkit_restore` keep it",

@@ -8,7 +8,7 @@ use crate::config::Config;
 use crate::env::episode::{self, Unfinished};
 use crate::env::gym::{Bridge, Session};
 use crate::env::vec_env::{Fault, Request, Stepped, VecEnv};
-use crate::env::{ActionSpace, Observations, is_built_in, open};
+use crate::env::{ActionSpace, Observations, is_in_process, open};
 use crate::math::distribution::mask;
 use crate::math::random::{Purpose, Stream, environment_seeds, stream};
 use crate::terminal::Reminder;
@@ -44,7 +44,7 @@ impl Player {
     pub fn new(config: &Config, session: Session, copies: usize) -> Result<Self> {
         let seeds = environment_seeds(config.seed, 0, Purpose::Environments, copies);
         let request = Request::new(config, &seeds);
-        let (spaces, batch): (_, Box<dyn VecEnv>) = if is_built_in(config) {
+        let (spaces, batch): (_, Box<dyn VecEnv>) = if is_in_process(config) {
             (None, open(&request)?)
         } else {
             let bridge = Bridge::start(&request, session)?;

@@ -13,8 +13,8 @@ mod tests;
 use rand::SeedableRng;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
+use super::kwargs::Kwargs;
 use super::vec_env::{Request, VecEnv};
 use super::{Action, ActionSpace, Element, Env, EnvError, Frame, ObservationSpace, Step, local};
 use crate::Result;
@@ -51,64 +51,6 @@ trait Task: Clone + Send + Serialize + DeserializeOwned + 'static {
     fn draw(&self) -> canvas::Canvas;
 }
 
-/// `env.kwargs`, which remembers what was asked for so that anything else can be refused.
-struct Kwargs<'a> {
-    config: &'a Config,
-    known: Vec<&'static str>,
-}
-
-impl Kwargs<'_> {
-    fn given(&self) -> &Map<String, Value> {
-        &self.config.env.kwargs
-    }
-
-    fn get<T>(
-        &mut self,
-        name: &'static str,
-        default: T,
-        what: &str,
-        read: impl Fn(&Value) -> Option<T>,
-    ) -> Result<T> {
-        self.known.push(name);
-        let Some(value) = self.given().get(name) else { return Ok(default) };
-        let key = format!("env.kwargs.{name}");
-        read(value).ok_or_else(|| {
-            self.config.refuse(&[&key], format!("`{key}` must be {what}, found {value}"))
-        })
-    }
-
-    fn number(&mut self, name: &'static str, default: f64) -> Result<f64> {
-        self.get(name, default, "a number", Value::as_f64)
-    }
-
-    fn count(&mut self, name: &'static str, default: u64) -> Result<u64> {
-        self.get(name, default, "a whole number from 1", whole)
-    }
-
-    /// As `gymnasium.make` takes it.
-    fn step_limit(&mut self, default: u64) -> Result<u64> {
-        let limit = |value: &Value| match value.as_f64() {
-            Some(-1.0) => Some(u64::MAX),
-            _ => whole(value).or(value.is_null().then_some(default)),
-        };
-        self.get("max_episode_steps", default, "a whole number from 1, or -1 for no limit", limit)
-    }
-
-    fn refuse_the_rest(self) -> Result<()> {
-        let Some(name) = self.given().keys().find(|name| !self.known.contains(&name.as_str()))
-        else {
-            return Ok(());
-        };
-        let (key, id) = (format!("env.kwargs.{name}"), &self.config.env.id);
-        let takes = format!("the built-in {id} takes {}", self.known.join(", "));
-        Err(self.config.refuse(&[&key], format!("unknown key `{key}`")).hint(takes))
-    }
-}
-
-fn whole(value: &Value) -> Option<u64> {
-    value.as_f64().filter(|n| *n >= 1.0 && n.fract() == 0.0).map(|n| n as u64)
-}
-
 #[derive(Clone, Serialize, Deserialize)]
 struct Limited<T> {
     task: T,
@@ -118,10 +60,10 @@ struct Limited<T> {
 
 impl<T: Task> Limited<T> {
     fn new(config: &Config) -> Result<Self> {
-        let mut kwargs = Kwargs { config, known: vec![] };
+        let mut kwargs = Kwargs::new(config);
         let task = T::new(&mut kwargs)?;
         let limit = kwargs.step_limit(T::STEP_LIMIT)?;
-        kwargs.refuse_the_rest()?;
+        kwargs.refuse_the_rest(&format!("the built-in {}", config.env.id))?;
         Ok(Self { task, steps: 0, limit })
     }
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde::Deserialize;
@@ -20,11 +20,13 @@ use super::process::Process;
 use super::{Bridge, Session, at_once};
 use crate::config::{CnnConfig, Config};
 use crate::env::vec_env::{Progress, Request, Warnings};
-use crate::env::{ActionSpace, Entry, Form, ObservationSpace, Spec, classic};
+use crate::env::{
+    ActionSpace, Entry, Form, ObservationSpace, Spec, check_has_secrets, classic, folders,
+};
 use crate::math::random::{Purpose, environment_seeds};
 use crate::python::Interpreter;
 use crate::terminal::{closest, one_line};
-use crate::{Error, Result, host, secret};
+use crate::{Error, Result, host};
 
 /// The least time that imports and constructors get, however short `env.timeout` is.
 const STARTING_TIME: Duration = Duration::from_secs(600);
@@ -60,7 +62,8 @@ pub(super) struct Opened {
     masked: bool,
     pub observes_bytes: bool,
     offsets: Offsets,
-    gymnasium: String,
+    /// What steps them, as in `Gymnasium 1.4.0`.
+    library: String,
     /// Whether an episode may take more than its seed and actions to replay.
     pub bookmarks: bool,
     bounds: Vec<Part>,
@@ -284,7 +287,7 @@ impl Bridge {
             children.map(|(starter, opened)| starter.finish(opened)).collect::<Result<_>>()?;
 
         let executable = opened.code["python"].as_str().unwrap_or("Python");
-        let mut description = format!("Gymnasium {} in {executable}", opened.gymnasium);
+        let mut description = format!("{} in {executable}", opened.library);
         if host::get().is_none() {
             description += &format!(" (from {})", python.source);
         }
@@ -317,37 +320,11 @@ fn check_is_here(config: &Config) -> Result<()> {
     }))
 }
 
-/// A placeholder must not reach an environment as if it were the secret.
-fn check_has_secrets(config: &Config) -> Result<()> {
-    let settings = json!(config.env);
-    secret::learn(&settings);
-    let Some(key) = secret::first_concealed("env", &settings) else { return Ok(()) };
-    let problem = format!("`{key}` holds a secret, which is kept only for the user who gave it");
-    Err(config.refuse(&[&key], problem).hint(format!("give it again, as {key}=VALUE")))
-}
-
 fn describe_wait(config: &Config, seconds: u64, busy: Option<&Busy>) -> String {
     let doing = one_line(busy.map_or("waiting for Python", |busy| &busy.doing));
     let hint = busy.filter(|busy| !busy.hint.is_empty()).map(|busy| format!("\n  {}", busy.hint));
     let id = one_line(&config.env.id);
     format!("starting {id}, {seconds} s: {doing}{}", hint.unwrap_or_default())
-}
-
-/// Where the user's files are looked for: the working folder, then the config's, then a host's, then
-/// wherever the run looked when it began. While it trains those count even if they are gone: it has
-/// their files.
-fn folders(config: &Config) -> Vec<String> {
-    let beside_config = config.origin.path.as_deref().map(crate::files::folder_of);
-    let earlier = config.origin.folders.iter().map(PathBuf::as_path);
-    let hosts = host::get().into_iter().flat_map(|host| host.folders.iter().map(PathBuf::as_path));
-    let mut folders = vec![];
-    for folder in [Path::new(".")].into_iter().chain(beside_config).chain(hosts).chain(earlier) {
-        let is_pinned = config.origin.pinned.is_some() && folder.is_absolute();
-        let found = folder.canonicalize().ok().or(is_pinned.then(|| folder.into()));
-        let found = found.map(|path| path.to_string_lossy().into_owned());
-        folders.extend(found.filter(|folder| !folders.contains(folder)));
-    }
-    folders
 }
 
 /// Says where in the config a problem of starting lies.

@@ -226,14 +226,13 @@ pub(in crate::sweep) fn label_of(run: &Run) -> &'static str {
     label(usize::from(!run.folder_name().starts_with(&Task::Trial(0).id())))
 }
 
-/// A `file.py:Name` that was found beside the user's config gets that `folder`, since the new config
+/// An environment's file that was found beside the user's config gets that `folder`, since the new config
 /// lies elsewhere.
 fn rebase_sources(value: &mut Value, folder: &Path) {
     match value {
         Value::String(text) => {
-            let file =
-                text.rsplit_once(':').map(|(file, _)| file).filter(|file| file.ends_with(".py"));
-            if file.is_some_and(|file| !Path::new(file).exists() && folder.join(file).exists()) {
+            let (file, _) = crate::env::split_file(text);
+            if !Path::new(file).exists() && folder.join(file).is_file() {
                 *text = folder.join(&*text).display().to_string();
             }
         }

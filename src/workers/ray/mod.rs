@@ -5,6 +5,7 @@ mod relay;
 
 use std::collections::HashSet;
 use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use super::plan::{self, EnvInfo, Plan, device_of, open_environments};
 use super::transport::{Budget, Commands};
 use super::{Assembled, Failure, Setback, Transport, Worker, threads};
 use crate::config::{Config, Device};
-use crate::env::Source;
+use crate::env::{Source, compiled, split_file};
 use crate::halt::Halt;
 use crate::{Error, Result};
 use relay::{Frame, Kind, Relay};
@@ -88,6 +89,7 @@ pub(super) fn assemble<W: Worker>(config: Config, address: &str) -> Result<Assem
         travelling_config: relocate(&plan.config, &files),
         config: plan.config.clone(),
         files,
+        library: plan.env_info.library.clone().map(|path| (library_name(&plan.config), path)),
         busy: 0,
         lost: (0..plan.config.workers.count).collect(),
     };
@@ -101,17 +103,26 @@ pub(super) fn assemble<W: Worker>(config: Config, address: &str) -> Result<Assem
     Ok((plan, Box::new(cluster), threads::pool(1)?))
 }
 
-/// The config with each `path/file.py:Name` pointing at the copy that goes to the nodes.
+/// What a compiled environment is called on the nodes. They get it built, so they need no compiler.
+fn library_name(config: &Config) -> String {
+    let name = Path::new(&config.env.id).file_name().unwrap_or_default().to_string_lossy();
+    name.strip_suffix(".c").map_or(name.to_string(), |stem| format!("{stem}.so"))
+}
+
+/// The config with each file that it names pointing at the copy that goes to the nodes.
 fn relocate(config: &Config, files: &Map<String, Value>) -> Value {
     let moved = |name: &str| {
-        let (path, attribute) = name.rsplit_once(':').unwrap_or_default();
-        let copies = files.keys().filter(|copy| std::path::Path::new(path).ends_with(copy));
+        let (path, attribute) = split_file(name);
+        let copies = files.keys().filter(|copy| Path::new(path).ends_with(copy));
         copies
             .max_by_key(|copy| copy.len())
-            .map_or(name.into(), |copy| format!("{copy}:{attribute}"))
+            .map_or(name.into(), |copy| format!("{copy}{attribute}"))
     };
     let mut config = config.clone();
-    config.env.id = moved(&config.env.id);
+    config.env.id = match compiled::is_named_by(&config.env.id) {
+        true => library_name(&config),
+        false => moved(&config.env.id),
+    };
     for wrapper in &mut config.env.wrappers {
         match wrapper {
             Value::String(name) => *name = moved(name),
@@ -145,6 +156,8 @@ struct Cluster<W> {
     travelling_config: Value,
     devices: Vec<Device>,
     files: Map<String, Value>,
+    /// A compiled environment's name on the nodes, and its path here.
+    library: Option<(String, PathBuf)>,
     /// How many have yet to answer a `post`.
     busy: usize,
     /// The workers that have no process.
@@ -200,7 +213,12 @@ impl<W: Worker> Cluster<W> {
             let with_share =
                 |worker| (worker, gpu_share(worker, self.config.workers.count, &devices));
             let workers: Vec<_> = self.lost.drain(..).map(with_share).collect();
-            let order = json!({"workers": workers, "binary": binary.to_string_lossy(), "files": self.files});
+            let order = json!({
+                "workers": workers,
+                "binary": binary.to_string_lossy(),
+                "files": self.files,
+                "library": self.library.as_ref().map(|(name, path)| (name, path.to_string_lossy())),
+            });
             self.relay
                 .ask(Kind::Hire, &order)
                 .map_err(|error| error.at("cannot start a worker on Ray"))?;

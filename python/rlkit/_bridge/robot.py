@@ -1,0 +1,209 @@
+"""The base class that `rlkit.mujoco` has, for a task on the user's own model."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import gymnasium
+import mujoco
+import numpy as np
+
+from .problems import Problem
+from .values import Array
+
+try:
+    from .simulations import Simulations
+except ModuleNotFoundError:
+    raise Problem(
+        f"MuJoCo {mujoco.__version__} has no `mujoco.batch`", "upgrade it to 4.2 or later"
+    ) from None
+
+PICTURE_HEIGHT, PICTURE_WIDTH = 480, 640
+
+
+def spaces_like(observation: Any) -> gymnasium.Space[Any]:
+    if isinstance(observation, dict):
+        return gymnasium.spaces.Dict({key: spaces_like(part) for key, part in observation.items()})
+    return gymnasium.spaces.Box(-np.inf, np.inf, np.shape(observation)[1:], np.float64)
+
+
+def copy_of(values: Any) -> Any:
+    """They may be views of the simulations, which the next reset changes."""
+    if isinstance(values, dict):
+        return {key: copy_of(part) for key, part in values.items()}
+    return np.array(values)
+
+
+class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
+    """Many copies of one MuJoCo model, stepped in one call. It is a Gymnasium `VectorEnv`.
+
+    Define `observe` and `reward`, and perhaps `terminated`, `randomize`, `control` and `info`. They
+    read `self.sim`, a `mujoco.batch.Batch`, in which each field has a row for each copy.
+    """
+
+    __module__ = "rlkit.mujoco"
+    # Gives an MJCF file's content. An evaluation has it give what training began with.
+    read_model_file: Callable[[Path], bytes] = staticmethod(Path.read_bytes)
+
+    def __init__(
+        self,
+        num_envs: int,
+        xml_file: str | os.PathLike[str],
+        frame_skip: int = 1,
+        max_episode_steps: int | None = 1000,
+        keyframe: str | None = None,
+        camera: str | int = -1,
+        render_mode: str | None = None,
+    ) -> None:
+        """A relative `xml_file` starts from the folder of the subclass's own file.
+
+        Each step is `frame_skip` steps of the physics. Episodes begin at the model's `keyframe`, if
+        one is named, and are truncated after `max_episode_steps`, unless that is None or -1.
+        """
+        home = getattr(sys.modules.get(type(self).__module__), "__file__", None) or "."
+        path = (Path(home).parent / Path(xml_file).expanduser()).resolve()
+        # By path: the MJCF file, and those that it includes.
+        self.model_files = self.read_with_includes(path, path.parent)
+        contents = {file.name: content for file, content in self.model_files.items()}
+        self.model = mujoco.MjModel.from_xml_path(str(path), contents)
+        self.sim = Simulations(self.model, num_envs)
+        self.num_envs, self.frame_skip = num_envs, int(frame_skip)
+        self.dt = float(self.model.opt.timestep) * self.frame_skip
+        self.max_episode_steps = None if max_episode_steps in (None, -1) else int(max_episode_steps)
+        self.keyframe = -1 if keyframe is None else self.model.key(keyframe).id
+        self.camera, self.render_mode, self.renderer = camera, render_mode, None
+        # The steps that each copy's episode has taken.
+        self.steps = np.zeros(num_envs, np.int64)
+        self.metadata = {
+            "autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP,
+            "render_modes": ["rgb_array"],
+            "render_fps": 1 / self.dt,
+        }
+        is_limited = self.model.actuator_ctrllimited[:, None]
+        low, high = np.where(is_limited, self.model.actuator_ctrlrange, [-np.inf, np.inf]).T
+        self.single_action_space = gymnasium.spaces.Box(low.astype("f"), high.astype("f"))
+
+    def read_with_includes(self, path: Path, folder: Path) -> dict[Path, bytes]:
+        found, waiting = {}, [path]
+        for file in waiting:
+            found[file] = self.read_model_file(file)
+            try:
+                includes = list(ElementTree.fromstring(found[file]).iter("include"))
+            except ElementTree.ParseError:
+                # MuJoCo takes more than strict XML, and says what is wrong with the rest.
+                continue
+            for name in (include.get("file", "") for include in includes):
+                places = [(start / name).resolve() for start in (folder, file.parent)]
+                included = next(filter(Path.is_file, places), places[0])
+                waiting += [included] * (included not in waiting)
+        return found
+
+    def __getattr__(self, name: str) -> Any:
+        """The spaces that are not set are made at their first use, when a subclass is whole."""
+        if name == "single_observation_space":
+            self.restart(np.arange(self.num_envs))
+            space = spaces_like(self.observe())
+        elif name in ("observation_space", "action_space"):
+            space = gymnasium.vector.utils.batch_space(
+                getattr(self, f"single_{name}"), self.num_envs
+            )
+        else:
+            return object.__getattribute__(self, name)
+        setattr(self, name, space)
+        return space
+
+    def observe(self) -> Any:
+        """An array with a row for each copy, or a dict of such."""
+        raise NotImplementedError(f"{type(self).__name__} must define observe(self)")
+
+    def reward(self, actions: Array) -> Array:
+        """For each copy, that of the step that has just taken these actions."""
+        raise NotImplementedError(f"{type(self).__name__} must define reward(self, actions)")
+
+    def terminated(self) -> Array:
+        """For each copy, whether nothing more can be earned. By default, never."""
+        return np.zeros(self.num_envs, bool)
+
+    def randomize(self, ids: Array) -> None:
+        """Varies the start of these copies' new episodes, by `self.np_random`."""
+
+    def control(self, actions: Array) -> None:
+        """Applies the actions, before a step. By default they are the actuators' controls."""
+        self.sim.ctrl[:] = actions
+
+    def info(self) -> dict[str, Any]:
+        """Metrics of the step that has just been taken, each with a number for each copy."""
+        return {}
+
+    def restart(self, ids: Array) -> None:
+        self.sim.reset(ids, self.keyframe, mujoco.mjtStage.mjSTAGE_NONE)
+        self.steps[ids] = 0
+        self.randomize(ids)
+        self.sim.forward(ids)
+        if self.sim.apart:
+            self.sim.compute(self.sim.apart, ids)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        # Finding the space takes a restart, which must not come after this one.
+        _ = self.single_observation_space
+        super().reset(seed=seed)
+        self.restart(np.arange(self.num_envs))
+        return copy_of(self.observe()), {}
+
+    def step(self, actions: Array) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
+        self.control(actions)
+        self.sim.advance(self.frame_skip)
+        self.steps += 1
+        rewards, terminated = np.array(self.reward(actions)), np.array(self.terminated(), bool)
+        if not rewards.shape == terminated.shape == self.steps.shape:
+            found = f"`reward` has shape {rewards.shape}, and `terminated` has {terminated.shape}"
+            raise Problem(found, f"give one number for each of the {self.num_envs} copies")
+        truncated = self.steps >= (self.max_episode_steps or np.inf)
+        observation, info = copy_of(self.observe()), copy_of(self.info())
+        if np.count_nonzero(ended := terminated | truncated):
+            info = info | {"final_obs": observation, "_final_obs": ended, "final_info": info}
+            self.restart(ended.nonzero()[0])
+            observation = copy_of(self.observe())
+        return observation, rewards, terminated, truncated, info
+
+    def render(self) -> Any:
+        """A picture of the first copy, as the only entry of a tuple."""
+        model = self.sim.get_model(0, self.renderer and self.renderer.model)
+        if self.renderer is None:
+            screen = model.vis.global_
+            height, width = (
+                min(screen.offheight, PICTURE_HEIGHT),
+                min(screen.offwidth, PICTURE_WIDTH),
+            )
+            self.renderer = mujoco.Renderer(model, height, width)
+        self.renderer.update_scene(self.sim.get_data(0, self.sim.scratch), self.camera)
+        return (self.renderer.render(),)
+
+    def close_extras(self, **_: Any) -> None:
+        if vars(self).get("renderer"):
+            self.renderer.close()
+
+    def rlkit_save(self) -> dict[str, Any]:
+        """The simulations, and each array that has a row for each copy. rlkit keeps the rest itself."""
+        arrays = {name: value for name, value in vars(self).items() if self.is_per_copy(value)}
+        return {"sim": self.sim.save(), "arrays": arrays}
+
+    def is_per_copy(self, value: Any) -> bool:
+        is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
+        return is_numbers and value.shape[:1] == (self.num_envs,) and value.flags.writeable
+
+    def rlkit_restore(self, saved: dict[str, Any]) -> None:
+        self.sim.restore(saved["sim"])
+        for name, value in saved["arrays"].items():
+            held = vars(self).get(name)
+            if self.is_per_copy(held) and (held.shape, held.dtype) == (value.shape, value.dtype):
+                held[...] = value
+            else:
+                setattr(self, name, value)

@@ -1,0 +1,22 @@
+/* Linked into every environment that rlkit compiles, in place of the C library's generators. Those
+ * are shared by all threads and lost on a resume. These draw from the copy that is being called. */
+#include <rlkit.h>
+
+/* rlkit sets this. It gives null on a thread of the environment's own. */
+RLKIT_EXPORT uint64_t *(*rlkit_random_state)(void);
+
+static uint64_t *state(void) {
+    static _Thread_local uint64_t of_this_thread;
+    uint64_t *of_the_copy = rlkit_random_state ? rlkit_random_state() : NULL;
+    return of_the_copy ? of_the_copy : &of_this_thread;
+}
+
+#define STAND_IN __attribute__((weak, visibility("hidden")))
+
+STAND_IN double drand48(void) { return rlkit_uniform(state(), 0, 1); }
+STAND_IN int rand(void) { return (int)rlkit_uniform(state(), 0, 2147483648.0); }
+STAND_IN long random(void) { return (long)rlkit_uniform(state(), 0, 2147483648.0); }
+STAND_IN long lrand48(void) { return (long)rlkit_uniform(state(), 0, 2147483648.0); }
+STAND_IN void srand(unsigned seed) { *state() = seed; }
+STAND_IN void srandom(unsigned seed) { *state() = seed; }
+STAND_IN void srand48(long seed) { *state() = (uint64_t)seed; }
