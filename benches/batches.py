@@ -1,4 +1,4 @@
-"""Gymnasium's batched CartPole against the built-in one, and two Python processes against one.
+"""CartPole in NumPy and in C against the built-in one, and two Python processes against one.
 
 Run it with a Python that has gymnasium[mujoco]: python benches/batches.py
 """
@@ -10,11 +10,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 # Few updates, so that the environments set the pace.
 LIGHT = ["workers={rollout: 64, merge: weights}", "ppo={epochs: 4, minibatch: 256, lr: 1e-3}"]
 CARTPOLE = [*LIGHT, "workers.envs=256", "ppo.minibatch=2048", "steps=2e6"]
+COLLECTING = [*CARTPOLE, "model.hidden=[16]", "ppo.epochs=1", "steps=1e7"]
+IN_C = Path(__file__).parents[1] / "examples/cartpole.c"
 WALKER = ["--env=Walker2d-v5", *LIGHT, "workers.count=1", "workers.envs=32", "steps=32768"]
 # Each is a name, the peer's settings, and the settings that are held against those.
 PAIRS = [
@@ -22,6 +25,16 @@ PAIRS = [
         "Gymnasium's batch / built in",
         ["--env=CartPole-v1", *CARTPOLE],
         ["--env=gym:CartPole-v1", "env.vector=true", *CARTPOLE],
+    ),
+    (
+        "cartpole.c / built in",
+        ["--env=CartPole-v1", *CARTPOLE],
+        [f"--env={IN_C}", *CARTPOLE],
+    ),
+    (
+        "cartpole.c / built in, with next to no learning",
+        ["--env=CartPole-v1", *COLLECTING],
+        [f"--env={IN_C}", *COLLECTING],
     ),
     ("two processes / one", WALKER, [*WALKER, "workers.processes=2"]),
 ]
@@ -39,8 +52,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rlkit", default="target/release/rlkit")
     parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--only", default="", help="a part of the names of the pairs to time")
     options = parser.parse_args()
-    for name, *both in PAIRS:
+    for name, *both in (pair for pair in PAIRS if options.only in pair[0]):
         runs = [[train(options.rlkit, own) for own in both] for _ in range(options.repeats)]
         rates = [[run["steps"] / run["seconds"] for run in pair] for pair in runs]
         theirs, ours = map(statistics.median, zip(*rates))

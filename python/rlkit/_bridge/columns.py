@@ -30,6 +30,10 @@ def column(value: Any, count: int, name: str) -> Array:
     return array.reshape(count)
 
 
+def flags(value: Any, count: int, name: str) -> Array:
+    return column(value, count, name).astype(bool, copy=False)
+
+
 def batch_writer(space: Any, views: Iterator[Array], name: str = "observation") -> Writer:
     """A function that flattens a batch of values of `space` into a view for each leaf."""
     if (inner := parts(space)) is not None:

@@ -14,7 +14,7 @@ import numpy as np
 from . import atari
 from .carried import Carried, in_modules
 from .hooks import layers
-from .mujoco_log import log_to_stderr
+from .mujoco_globals import log_to_stderr
 from .scores import BatchTap, Tap, task_of
 from .streams import after_import
 from .values import Array

@@ -80,7 +80,6 @@ class Rows:
         self.write_final = writer(space, self.observed.views(self.finals))
 
     def describe(self) -> dict[str, Any]:
-        start = self.action.start
         names = ("_max_episode_steps", "max_episode_steps")[: 1 + (self.kind == "batch")]
         limits = [getattr(layer, name, None) for layer in layers(self.first) for name in names]
         return {
@@ -94,7 +93,7 @@ class Rows:
             "action": self.action.description,
             "action_type": self.action.space.dtype.name,
             "action_shape": self.action.shape,
-            "action_start": start.ravel().tolist() if start.any() else [],
+            "action_start": self.action.start.ravel().tolist() if self.action.has_start else [],
             "action_whole": not self.action.counts and self.action.space.dtype.kind != "f",
             "masked": self.masked,
             "observes_bytes": is_bytes(self.observed.space),

@@ -177,7 +177,7 @@ class Server:
         from .atari import take_over_batches
         from .imports import Imports
         from .loading import Maker
-        from .mujoco_log import log_to_stderr
+        from .mujoco_globals import log_to_stderr
         from .package import serve_package
         from .remote import send_envoys
         from .streams import Switch, after_import
@@ -229,6 +229,7 @@ class Server:
         """Resets the first environment, unless another process has, and describes them all."""
         from .attributes import Attributes
         from .hooks import model_files
+        from .mujoco_globals import stop_timers
         from .replay import Replayer
         from .suspects import bounds
 
@@ -260,6 +261,7 @@ class Server:
             "frame_rate": float(rate) if isinstance(rate, numbers.Real) else None,
             "code": code,
         }
+        stop_timers()
         gc.freeze()
         return opened
 

@@ -141,6 +141,7 @@ class Actions:
         # The options of each choice. Continuous actions have none.
         self.counts: list[int] = []
         self.start = np.asarray(getattr(space, "start", 0), np.int64)
+        self.has_start = bool(self.start.any())
         self.description: dict[str, Any]
         if isinstance(space, spaces.Box):
             low, high = inner_bound(space.low, np.inf), inner_bound(space.high, -np.inf)
@@ -186,7 +187,9 @@ class Actions:
         rows = rows.reshape(len(rows), *self.shape)
         converted: Array
         if self.counts:
-            converted = (rows.astype(np.int64) + self.start).astype(space.dtype, copy=False)
+            converted = rows.astype(np.int64)
+            converted = converted + self.start if self.has_start else converted
+            converted = converted.astype(space.dtype, copy=False)
         elif space.dtype == np.float32:
             converted = rows.copy()
         else:

@@ -18,6 +18,7 @@ from .columns import (
     column,
     converter_like,
     first_array,
+    flags,
     offered,
     single_space,
 )
@@ -78,6 +79,11 @@ class Vector(Rows):
         has_mask = offered(info, MASK, self.count)[1].any()
         self.share(request, memory, bool(self.mask_methods or has_mask or self.observed.has_mask))
         self.progress[0] = -1
+        # Whether any row can be written without a complaint, whatever it holds.
+        self.is_plain = not self.masked and all(leaf.is_box for leaf in self.observed.leaves)
+        if not switch and len(layers(env)) == 1:
+            # Gymnasium's own assert this in every step, of actions that are made to fit.
+            env.action_space.contains = lambda _: True
         seen = self.observed.space
         self.to_library = converter_like(first_array(observation, seen)[0])
         self.write_all = batch_writer(seen, self.observed.views(self.observations))
@@ -132,34 +138,36 @@ class Vector(Rows):
             self.tell(tuple(self.run))
         observation, rewards, terminated, truncated, info = self.take_step()
         count, arrays, idle = self.count, self.arrays, self.absent
-        terminated = column(terminated, count, "terminated") != 0
-        ended = terminated | (column(truncated, count, "truncated") != 0)
-        outcomes = arrays["outcomes"]
+        terminated = flags(terminated, count, "terminated")
+        ended = terminated | flags(truncated, count, "truncated")
         arrays["rewards"][:] = column(rewards, count, "reward")
-        outcomes[:] = ended * np.uint8(TRUNCATED) - terminated * np.uint8(TRUNCATED - TERMINATED)
-        if self.mode == NEXT_STEP:
+        # TRUNCATED is 2 and TERMINATED is 1. Each call to NumPy counts here.
+        outcomes, ended_bytes = arrays["outcomes"], ended.view(np.uint8)
+        np.subtract(ended_bytes + ended_bytes, terminated.view(np.uint8), outcomes)
+        if self.mode == NEXT_STEP and np.count_nonzero(idle):
             outcomes[idle], arrays["rewards"][idle], ended[idle] = IDLE, 0, False
-        elif self.mode is None and ended.any():
+        picked = ended.nonzero()[0]
+        if self.mode is None and picked.size:
             self.mode = shown_mode(info, ended)
 
         are_over, lost_lives = ended, None
-        if self.scores_wait and not ended.any():
+        if self.scores_wait and not picked.size:
             arrays["ends"][:], arrays["scores"][:] = False, 0
         elif self.tap:
             are_over = arrays["ends"][:] = ended & ~(terminated & self.tap.going_on())
             lost_lives = self.tap.lost_lives() & ~(ended | idle)
             arrays["scores"][:] = self.tap.take(~idle)
-        last = last_info(info) if self.mode == SAME_STEP and ended.any() else info
+        last = last_info(info) if self.mode == SAME_STEP and picked.size else info
         if self.metrics:
             self.metrics.add(info, ~(idle | ended))
             self.metrics.add(last, ended)
             self.info[are_over] = self.metrics.take(are_over)
         if self.mode == NEXT_STEP:
             self.absent[:] = ended
-        if not ended.any():
+        if not picked.size:
             self.show(EVERY, observation, info)
         else:
-            self.end(ended, observation, info, last)
+            self.end(ended, picked, observation, info, last)
         if lost_lives is not None and lost_lives.any():
             outcomes[lost_lives], self.finals[lost_lives] = (
                 TERMINATED,
@@ -173,8 +181,37 @@ class Vector(Rows):
             raise malformed_step(result)
         return result if type(result[4]) is dict else (*result[:4], self.checked(result[4]))
 
-    def end(self, ended: Array, observation: Any, info: Any, last: Any) -> None:
-        """Keeps the last observations of the episodes that have `ended`, and begins their next."""
+    def end(self, ended: Array, picked: Array, observation: Any, info: Any, last: Any) -> None:
+        """Keeps the last observations of the episodes that have `ended`, and begins their next.
+
+        `picked` has their indices.
+        """
+        if self.mode != SAME_STEP and self.is_plain:
+            # Writing every row and putting a few back is quicker than picking out the others.
+            stale = self.observations.take(picked, 0)
+            self.show(EVERY, observation, info)
+            self.finals[picked] = self.observations.take(picked, 0)
+            self.observations[picked] = stale
+        else:
+            self.keep_ends(ended, observation, info, last)
+            self.show(EVERY if self.mode == SAME_STEP else ~ended, observation, info)
+        if self.mode == SAME_STEP:
+            return
+        if self.mode == DISABLED:
+            result = self.env.reset(options={"reset_mask": ended.copy()})
+            self.show(ended, *self.reset_result(result))
+        elif picked.size == self.count:
+            # No environment has a use for the next action, so the policy is not asked for one.
+            observation, _, _, _, info = self.take_step()
+            if self.tap:
+                self.tap.take(~ended)
+            self.absent[:] = False
+            self.show(EVERY, observation, info)
+        elif self.masked:
+            self.masks[ended] = True
+
+    def keep_ends(self, ended: Array, observation: Any, info: Any, last: Any) -> None:
+        """Writes the last observations and masks of the episodes that have `ended`."""
         truncated = self.arrays["outcomes"] == TRUNCATED
         for rows, is_needed in ((ended & ~truncated, False), (truncated, True)):
             if (picked := rows.nonzero()[0]).size:
@@ -186,22 +223,6 @@ class Vector(Rows):
             masks = self.read_masks(last, self.mode != SAME_STEP, truncated)
             is_stale = self.mode == SAME_STEP and last is info
             self.final_masks[truncated] = masks | is_stale | ~masks.any(axis=1, keepdims=True)
-
-        if self.mode == SAME_STEP:
-            return self.show(EVERY, observation, info)
-        self.show(~ended, observation, info)
-        if self.mode == DISABLED:
-            result = self.env.reset(options={"reset_mask": ended.copy()})
-            self.show(ended, *self.reset_result(result))
-        elif ended.all():
-            # No environment has a use for the next action, so the policy is not asked for one.
-            observation, _, _, _, info = self.take_step()
-            if self.tap:
-                self.tap.take(~ended)
-            self.absent[:] = False
-            self.show(EVERY, observation, info)
-        elif self.masked:
-            self.masks[ended] = True
 
     def last_observations(self, picked: Array, observation: Any, info: Any) -> Any:
         """Of all environments, if it has those of the `picked`, whose episodes have just ended."""

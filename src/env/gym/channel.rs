@@ -43,7 +43,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "metrics",
     "mjlab",
     "mujoco_batch",
-    "mujoco_log",
+    "mujoco_globals",
     "mujoco_tasks",
     "normalizers",
     "package",
