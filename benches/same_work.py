@@ -1,9 +1,11 @@
-"""Trains one rlkit config in rlkit or in Stable-Baselines3, and says how long that took.
+"""Trains one rlkit config in rlkit, Stable-Baselines3 or SBX, and says how long that took.
 
-As a script it is the Stable-Baselines3 side: same_work.py CONFIG_JSON dummy|subproc
+As a script it is the peer's side: same_work.py CONFIG_JSON dummy|subproc stable_baselines3|sbx
 """
 
+import importlib
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -44,57 +46,82 @@ def time_rlkit(rlkit: str, arguments: list[str]) -> Timing:
     return Timing(run["steps"], run["seconds"], seconds, collecting)
 
 
-def time_sb3(rlkit: str, arguments: list[str], vectorisation: str) -> Timing:
+def time_sb3(
+    rlkit: str, arguments: list[str], vectorisation: str, library: str = "stable_baselines3"
+) -> Timing:
     config = ask([rlkit, "--json", "config", "show", *arguments])
     start = time.perf_counter()
-    steps, seconds = ask([sys.executable, __file__, json.dumps(config), vectorisation])
+    steps, seconds = ask([sys.executable, __file__, json.dumps(config), vectorisation, library])
     return Timing(steps, seconds, time.perf_counter() - start)
 
 
-def train_sb3(config: dict[str, Any], vectorisation: str) -> tuple[int, float]:
-    import math
+def ppo_settings(config: dict[str, Any]) -> dict[str, Any]:
+    ppo = config["ppo"]
+    return {
+        "learning_rate": lambda left: ppo["lr"] * (left if ppo["schedule"] == "linear" else 1),
+        "n_steps": config["workers"]["rollout"],
+        "batch_size": ppo["minibatch"],
+        "n_epochs": ppo["epochs"],
+        "gamma": ppo["gamma"],
+        "gae_lambda": ppo["lambda"],
+        "clip_range": ppo["clip"],
+        "ent_coef": ppo["entropy"],
+        "vf_coef": ppo["value_coef"],
+        "max_grad_norm": ppo["max_grad_norm"] or math.inf,
+        "policy_kwargs": {
+            "net_arch": config["model"]["hidden"],
+            "log_std_init": math.log(config["model"]["init_std"]),
+        },
+    }
 
+
+def sac_settings(config: dict[str, Any]) -> dict[str, Any]:
+    sac, replay, workers, model = (config[key] for key in ("sac", "replay", "workers", "model"))
+    round_steps = workers["count"] * workers["envs"] * workers["rollout"]
+    return {
+        "learning_rate": sac["lr"],
+        "buffer_size": replay["capacity"],
+        "learning_starts": replay["warmup"],
+        "n_steps": replay["n_step"],
+        "batch_size": sac["batch"],
+        "tau": sac["tau"],
+        "gamma": sac["gamma"],
+        "train_freq": workers["rollout"],
+        "gradient_steps": round(sac["updates_per_step"] * round_steps),
+        "policy_kwargs": {"net_arch": {"pi": model["hidden"], "qf": model["critic"]["hidden"]}},
+    }
+
+
+def train_sb3(config: dict[str, Any], vectorisation: str, library: str) -> tuple[int, float]:
     import torch
-    from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
     # For networks this small, a second thread only slows it down.
     torch.set_num_threads(1)
-    workers, model, ppo = config["workers"], config["model"], config["ppo"]
+    workers, algorithm, is_jax = config["workers"], config["algorithm"], library == "sbx"
+    settings = {"ppo": ppo_settings, "sac": sac_settings}[algorithm](config)
+    activations = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}
+    if is_jax:
+        activations = vars(importlib.import_module("flax.linen"))
+    settings["policy_kwargs"]["activation_fn"] = activations[config["model"]["activation"]]
     kind: Any = {"dummy": DummyVecEnv, "subproc": SubprocVecEnv}[vectorisation]
-    envs = make_vec_env(config["env"]["id"], workers["count"] * workers["envs"], vec_env_cls=kind)
-    activation = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[model["activation"]]
-    agent = PPO(
-        "MlpPolicy",
-        VecNormalize(
-            envs,
-            norm_obs=config["normalize"]["observations"],
-            norm_reward=config["normalize"]["rewards"],
-            gamma=ppo["gamma"],
-        ),
-        learning_rate=lambda left: ppo["lr"] * (left if ppo["schedule"] == "linear" else 1),
-        n_steps=workers["rollout"],
-        batch_size=ppo["minibatch"],
-        n_epochs=ppo["epochs"],
-        gamma=ppo["gamma"],
-        gae_lambda=ppo["lambda"],
-        clip_range=ppo["clip"],
-        ent_coef=ppo["entropy"],
-        vf_coef=ppo["value_coef"],
-        max_grad_norm=ppo["max_grad_norm"] or math.inf,
-        policy_kwargs={
-            "net_arch": model["hidden"],
-            "activation_fn": activation,
-            "log_std_init": math.log(model["init_std"]),
-        },
-        seed=config["seed"],
-        device="cpu",
+    count = workers["count"] * workers["envs"]
+    envs = VecNormalize(
+        make_vec_env(config["env"]["id"], count, vec_env_cls=kind),
+        norm_obs=config["normalize"]["observations"],
+        norm_reward=config["normalize"]["rewards"],
+        gamma=settings["gamma"],
     )
-    start = time.perf_counter()
-    agent.learn(config["steps"])
-    return agent.num_timesteps, time.perf_counter() - start
+    make = getattr(importlib.import_module(library), algorithm.upper())
+    agent = make("MlpPolicy", envs, seed=config["seed"], device="cpu", **settings)
+    if is_jax:
+        # It compiles in its first updates, which count as its start.
+        agent.learn(settings.get("learning_starts", 0) + 2 * count * workers["rollout"])
+    before, start = agent.num_timesteps, time.perf_counter()
+    agent.learn(config["steps"], reset_num_timesteps=False)
+    return agent.num_timesteps - before, time.perf_counter() - start
 
 
 if __name__ == "__main__":
-    print(json.dumps(train_sb3(json.loads(sys.argv[1]), sys.argv[2])))
+    print(json.dumps(train_sb3(json.loads(sys.argv[1]), *sys.argv[2:])))

@@ -72,11 +72,6 @@ impl Plan {
         self.config.workers.envs * self.model.spec.agents
     }
 
-    /// For [`Placement::beside_python`]. With many rows, wide vectors save more than they cost Python.
-    pub fn acts_beside_python(&self, batch: &dyn VecEnv) -> bool {
-        batch.runs_in_python() && self.rows() < 128
-    }
-
     /// The most samples that a round can have.
     pub fn round(&self) -> usize {
         self.config.workers.round() * self.model.spec.agents

@@ -120,7 +120,7 @@ fn atari_resumes_exactly_with_an_older_ale() {
 
 #[test]
 fn mujoco_resumes_exactly_in_the_middle_of_episodes() {
-    let cheetah = ["env.id=HalfCheetah-v5", "env.kwargs.max_episode_steps=50"];
+    let cheetah = ["env.id=gym:HalfCheetah-v5", "env.kwargs.max_episode_steps=50"];
     assert_resumes_exactly(&project(), &cheetah, ["steps=256", "steps=512"]);
 }
 

@@ -77,7 +77,10 @@ impl Sandbox {
         let mut command = Command::new(rlkit());
         command.args(arguments).current_dir(self.0.path());
         command.env_remove("RLKIT_RUNS_DIR").env("RLKIT_PYTHON", python());
-        command.env("XDG_STATE_HOME", self.path(".state"));
+        command
+            .env("XDG_STATE_HOME", self.path(".state"))
+            .env("XDG_CACHE_HOME", self.path(".cache"));
+        command.env_remove("CFLAGS");
         command.env_remove("NVIDIA_TF32_OVERRIDE");
         command
     }

@@ -1,6 +1,6 @@
 """Runs the tutorial, and the example that each guide opens with, as a reader would.
 
-A block whose first line is `# NAME.py` or `# NAME.yaml` is saved as that file. Other `sh` and
+A block whose first line is a comment with only a file's name is saved as that file. Other `sh` and
 `python` blocks are run, and a `text` block shows a part of what the block before it printed.
 """
 
@@ -26,9 +26,11 @@ RETURNS = {
     "agents": -22,
     "algorithms": -250,
     "batches": -15,
+    "c-environments": -12,
     "curricula": 1,
     "environments": 500,
     "models": 1,
+    "mujoco": 150,
     "own-environment": -6,
     "python": -250,
 }
@@ -86,7 +88,7 @@ def follow(text):
     """Gives all that was printed."""
     outputs = []
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        if name := re.match(r"# (\w+\.(?:py|yaml))\n", block):
+        if name := re.match(r"(?:#|//|<!--) (\w+\.(?:py|yaml|c|xml))(?: -->)?\n", block):
             Path(name[1]).write_text(block)
         elif language == "sh":
             outputs.append("".join(map(run_line, block.splitlines())))

@@ -75,3 +75,75 @@ def test_never_overwrite_covers_a_torch_that_was_imported_first(command, script)
     script("import torch, rlkit.never_overwrite\nfor x in (1, 2): torch.save(x, 'model.pt')")
     versions = command("files", "versions", "model.pt")
     assert [Path(version["path"]).read_bytes().count(b"K\x01.") for version in versions] == [1, 0]
+
+
+def test_tensors_that_numpy_cannot_read_are_copied_and_never_listed():
+    import torch
+
+    from rlkit._bridge.values import as_array
+
+    class OnGpu(torch.Tensor):
+        def __array__(self, *_, **__):
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+        def tolist(self):
+            raise AssertionError("a list takes thirty times as long as a copy")
+
+    for dtype in (torch.float64, torch.bfloat16, torch.int64, torch.bool):
+        tensor = torch.eye(2, dtype=dtype, requires_grad=dtype.is_floating_point)
+        assert as_array(tensor.as_subclass(OnGpu)).tolist() == [[1, 0], [0, 1]]
+    assert as_array(torch.tensor([0.1], dtype=torch.float64).as_subclass(OnGpu))[0] == 0.1
+
+
+# As much of mjlab 1.6 as rlkit meets. Each episode counts from 0 to 3, and is then cut short.
+MJLAB = """
+import dataclasses, math, types, torch
+
+@dataclasses.dataclass
+class Box:
+    shape: tuple
+    dtype: str = "float32"
+    low: float = -math.inf
+    high: float = math.inf
+
+@dataclasses.dataclass
+class Dict:
+    spaces: dict
+
+class Env:
+    metadata, device, max_episode_length = {}, "cpu", 3
+    unwrapped = property(lambda self: self)
+
+    def __init__(self, num_envs):
+        self.num_envs, self.cfg = num_envs, types.SimpleNamespace(auto_reset=True)
+        self.single_observation_space = Dict({"actor": Box((1,)), "critic": Box((1,))})
+        self.observation_space = Dict({"actor": Box((num_envs, 1)), "critic": Box((num_envs, 1))})
+        self.single_action_space, self.action_space = Box((2,)), Box((num_envs, 2))
+        self.time = torch.zeros(num_envs, 1)
+
+    def reset(self, *, seed=None, env_ids=None, options=None):
+        self.time[slice(None) if env_ids is None else env_ids] = 0
+        return {"actor": self.time, "critic": -self.time}, {}
+
+    def step(self, action):
+        assert action.shape == (self.num_envs, 2) and (self.time < 3).all()
+        self.time += 1
+        is_up, rewards = self.time[:, 0] == 3, self.time[:, 0].clone()
+        if self.cfg.auto_reset:
+            self.time[is_up] = 0
+        return {"actor": self.time, "critic": -self.time}, rewards, is_up & False, is_up, {}
+
+    render = close = lambda self: None
+"""
+
+
+def test_mjlab_s_spaces_are_taken_and_its_last_observations_are_real(command):
+    Path("mjlab.py").write_text(MJLAB)
+    Path("task.py").write_text("import mjlab\nmake = lambda num_envs: mjlab.Env(num_envs)\n")
+    run = command("train", "--env=task.py:make", "env.vector=true", "steps=1", "workers.count=1")
+    assert run["evaluation"]["return_mean"] == 6
+    command("eval", "latest", "--episodes=1", "--dataset=data.npz")
+    assert np.load("data.npz")["next_observations"].tolist() == [[1, -1], [2, -2], [3, -3]]

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 
 class OnGpu:
-    """As the tensors of PyTorch and CuPy are there: NumPy cannot read it."""
+    """A library that rlkit does not know, whose arrays NumPy cannot read."""
 
     def __init__(self, values):
         self.values = np.asarray(values)
@@ -25,7 +25,18 @@ class OnGpu:
         return self.values.tolist()
 
 
+class CuPy(OnGpu):
+    __cuda_array_interface__ = None
+
+    def get(self):
+        return self.values
+
+    def tolist(self):
+        raise AssertionError("a list takes thirty times as long as a copy")
+
+
 OBSERVATIONS = [
+    CuPy,
     tuple,
     lambda x: x[None, :, None],
     lambda x: [x[:1], float(x[1])],

@@ -73,6 +73,17 @@ def same_bits_with_own_files_and_merged_gradients(ray):
     assert on_ray["weights_sha256"] == on_threads["weights_sha256"]
 
 
+def c_and_a_robot_s_model_reach_the_nodes(ray):
+    examples = Path(__file__).parents[2] / "examples"
+    Path("own").mkdir()
+    for name in ("cartpole.c", "pogo.py", "pogo.xml"):
+        shutil.copy(examples / name, "own")
+    for name, more in (("cartpole.c", []), ("pogo.py", ["env.vector=true"])):
+        config = [f"--env=own/{name}", "steps=2048", "eval.episodes=0", *more]
+        on_ray, on_threads = train(f"{name}-ray", *config, *ray), train(f"{name}-threads", *config)
+        assert on_ray["weights_sha256"] == on_threads["weights_sha256"]
+
+
 def async_learns(ray):
     summary = train("async", "--config", "pendulum-async.yaml", "eval.episodes=200", *ray)
     assert summary["evaluation"]["return_mean"] > -300, summary
@@ -202,6 +213,7 @@ with two_nodes() as (cluster, node):
     ray = ["--ray", cluster.address]
     wrong_addresses_are_refused()
     same_bits_with_own_files_and_merged_gradients(ray)
+    c_and_a_robot_s_model_reach_the_nodes(ray)
     async_learns(["--ray", "auto"])
     a_sweep_fills_the_cluster_and_ranks_as_on_threads(ray)
     a_search_tries_the_same_trials_as_on_threads(ray)

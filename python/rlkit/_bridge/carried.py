@@ -92,9 +92,10 @@ def refill(target: Any, value: Any) -> bool:
     """Changes `target` itself, since others may hold it too. Says whether it could."""
     if type(target) is type(value) is np.ndarray:
         is_alike = (target.dtype, target.shape) == (value.dtype, value.shape)
-        if fits := is_alike and target.flags.writeable:
+        # One that is read-only is a view of what someone else keeps up to date, and must stay so.
+        if is_alike and target.flags.writeable:
             target[...] = value
-        return fits
+        return is_alike
     for kind, add in ((dict, "update"), (set, "update"), (list, "extend"), (deque, "extend")):
         if isinstance(target, kind) and type(value) is kind:
             target.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ try:
     from .simulations import Simulations
 except ModuleNotFoundError:
     raise Problem(
-        f"MuJoCo {mujoco.__version__} has no `mujoco.batch`", "upgrade it to 4.2 or later"
+        f"MuJoCo {mujoco.__version__} has no `mujoco.batch`", "upgrade it to 3.17 or later"
     ) from None
 
 PICTURE_HEIGHT, PICTURE_WIDTH = 480, 640
@@ -30,6 +31,18 @@ def spaces_like(observation: Any) -> gymnasium.Space[Any]:
     if isinstance(observation, dict):
         return gymnasium.spaces.Dict({key: spaces_like(part) for key, part in observation.items()})
     return gymnasium.spaces.Box(-np.inf, np.inf, np.shape(observation)[1:], np.float64)
+
+
+def first_file(folders: list[Path], name: Path) -> Path:
+    """Where it is, or else where it should be."""
+    places = [(folder / name).resolve() for folder in folders]
+    return next(filter(Path.is_file, places), places[0])
+
+
+def checksum(model: Any) -> int:
+    content = np.empty(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, content)
+    return zlib.crc32(content.data)
 
 
 def copy_of(values: Any) -> Any:
@@ -60,18 +73,23 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         camera: str | int = -1,
         render_mode: str | None = None,
     ) -> None:
-        """A relative `xml_file` starts from the folder of the subclass's own file.
+        """A relative `xml_file` is looked for beside the calling file, and then in the working folder.
 
         Each step is `frame_skip` steps of the physics. Episodes begin at the model's `keyframe`, if
         one is named, and are truncated after `max_episode_steps`, unless that is None or -1.
         """
-        home = getattr(sys.modules.get(type(self).__module__), "__file__", None) or "."
-        path = (Path(home).parent / Path(xml_file).expanduser()).resolve()
+        beside = Path(sys._getframe(1).f_code.co_filename).parent
+        path = first_file([beside, Path.cwd()], Path(xml_file).expanduser())
         # By path: the MJCF file, and those that it includes.
-        self.model_files = self.read_with_includes(path, path.parent)
-        contents = {file.name: content for file, content in self.model_files.items()}
-        self.model = mujoco.MjModel.from_xml_path(str(path), contents)
+        self.model_files = self.read_with_includes(path)
+        edited = {
+            file.name: content
+            for file, content in self.model_files.items()
+            if not file.exists() or file.read_bytes() != content
+        }
+        self.model = mujoco.MjModel.from_xml_path(str(path), edited)
         self.sim = Simulations(self.model, num_envs)
+        self.model_checksum = checksum(self.model)
         self.num_envs, self.frame_skip = num_envs, int(frame_skip)
         self.dt = float(self.model.opt.timestep) * self.frame_skip
         self.max_episode_steps = None if max_episode_steps in (None, -1) else int(max_episode_steps)
@@ -88,7 +106,7 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         low, high = np.where(is_limited, self.model.actuator_ctrlrange, [-np.inf, np.inf]).T
         self.single_action_space = gymnasium.spaces.Box(low.astype("f"), high.astype("f"))
 
-    def read_with_includes(self, path: Path, folder: Path) -> dict[Path, bytes]:
+    def read_with_includes(self, path: Path) -> dict[Path, bytes]:
         found, waiting = {}, [path]
         for file in waiting:
             found[file] = self.read_model_file(file)
@@ -98,16 +116,19 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
                 # MuJoCo takes more than strict XML, and says what is wrong with the rest.
                 continue
             for name in (include.get("file", "") for include in includes):
-                places = [(start / name).resolve() for start in (folder, file.parent)]
-                included = next(filter(Path.is_file, places), places[0])
+                included = first_file([path.parent, file.parent], Path(name))
                 waiting += [included] * (included not in waiting)
         return found
 
     def __getattr__(self, name: str) -> Any:
         """The spaces that are not set are made at their first use, when a subclass is whole."""
         if name == "single_observation_space":
-            self.restart(np.arange(self.num_envs))
-            space = spaces_like(self.observe())
+            try:
+                self.restart(np.arange(self.num_envs))
+                space = spaces_like(self.observe())
+            except AttributeError as error:
+                # Python would take it to mean that there is no such space.
+                raise RuntimeError(f"its first observation failed: {error}") from error
         elif name in ("observation_space", "action_space"):
             space = gymnasium.vector.utils.batch_space(
                 getattr(self, f"single_{name}"), self.num_envs
@@ -155,6 +176,12 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         _ = self.single_observation_space
         super().reset(seed=seed)
         self.restart(np.arange(self.num_envs))
+        if checksum(self.model) != self.model_checksum:
+            problem = "`self.model` has been changed, but the simulations run on a copy of it"
+            hint = (
+                'write to self.sim.expand("body_mass") and its like, and call self.sim.set_const()'
+            )
+            raise Problem(problem, hint)
         return copy_of(self.observe()), {}
 
     def step(self, actions: Array) -> tuple[Any, Array, Array, Array, dict[str, Any]]:

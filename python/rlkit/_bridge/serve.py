@@ -286,8 +286,8 @@ class Server:
 
     def close(self) -> None:
         """One that fails must not keep the others open."""
-        if self.batch and self.batch.is_scored:
-            # A tap and its layer hold each other, and ALE complains of whatever is never freed.
+        if "warp" in sys.modules or self.batch and self.batch.is_scored:
+            # Warp and ALE complain of whatever is never freed. A tap and its layer hold each other.
             gc.unfreeze()
         while self.envs:
             if self.batch:

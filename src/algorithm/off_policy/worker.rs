@@ -61,7 +61,7 @@ impl workers::Worker for Worker {
         let Plan { config, model, source, halt, .. } = plan;
         let placement = Placement {
             backend: if Self::needs_device(model) { plan.backend } else { Backend::Native },
-            beside_python: plan.acts_beside_python(&*batch),
+            beside_python: batch.runs_in_python(),
             ..plan.placement(device)
         };
         let mut collector = Collector::new(index, plan, batch);

@@ -103,9 +103,10 @@ impl Learner {
     fn shuffle(&mut self) {
         let (samples, envs) = (self.rollout.samples() as u32, self.rollout.envs as u32);
         let Rollout { order, idle, .. } = &mut self.rollout;
+        let is_taken = |&sample: &u32| idle.get(sample as usize) != Some(&true);
         order.clear();
         if self.sequence == 1 {
-            order.extend(0..samples);
+            order.extend((0..samples).filter(is_taken));
             order.shuffle(&mut self.shuffle);
         } else {
             let span = self.sequence * envs as usize;
@@ -118,9 +119,7 @@ impl Learner {
                     .iter()
                     .flat_map(|&first| (first..samples).step_by(envs as usize).take(self.sequence)),
             );
-        }
-        if !idle.is_empty() {
-            order.retain(|&sample| !idle[sample as usize]);
+            order.retain(is_taken);
         }
     }
 }

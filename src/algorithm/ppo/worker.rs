@@ -45,7 +45,7 @@ impl workers::Worker for Worker {
     }
 
     fn new(index: usize, plan: &Plan, batch: Box<dyn VecEnv>, device: Device) -> Result<Self> {
-        let (config, beside_python) = (&plan.config, plan.acts_beside_python(&*batch));
+        let (config, beside_python) = (&plan.config, batch.runs_in_python());
         let placement = Placement { beside_python, ..plan.placement(device) };
         let mut collector = Collector::new(index, plan, batch);
         collector.actor.advice = Some(IF_DIVERGED.into());

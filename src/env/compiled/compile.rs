@@ -11,11 +11,11 @@ use crate::terminal::note;
 use crate::{Error, Result, files};
 
 pub(crate) const HEADER: &str = include_str!("../../../include/rlkit.h");
-const RANDOM: &str = include_str!("random.c");
+const RUNTIME: &str = include_str!("runtime.c");
 
 /// No multiply is fused with an add, so the bits are the same on more CPUs. Hidden names
 /// keep a function of the user's, such as `step`, from meaning the C library's.
-const FLAGS: [&str; 7] = [
+const FLAGS: &[&str] = &[
     "-O2",
     "-g",
     "-fPIC",
@@ -23,6 +23,9 @@ const FLAGS: [&str; 7] = [
     "-fvisibility=hidden",
     "-Werror=implicit-function-declaration",
     "-Werror=return-type",
+    // A large frame would otherwise step over the end of the stack, into another thread's.
+    #[cfg(target_os = "linux")]
+    "-fstack-clash-protection",
 ];
 /// For all of the user's files together.
 const MAX_BYTES: u64 = 256 << 20;
@@ -101,7 +104,7 @@ impl<'a> Compiler<'a> {
         let here = std::env::current_dir().ok().filter(|_| !user_flags.is_empty());
         let key =
             format!("{:?}", (file, &program, &user_flags, FLAGS, here, std::env::consts::ARCH));
-        let key = sha256_of([key.as_str(), HEADER, RANDOM].map(str::as_bytes));
+        let key = sha256_of([key.as_str(), HEADER, RUNTIME].map(str::as_bytes));
         Ok(Self { file, program, user_flags, folder: cache.join("rlkit/envs").join(&key[..32]) })
     }
 
@@ -116,22 +119,23 @@ impl<'a> Compiler<'a> {
     /// Puts the library and its list into the cache, unless a file has changed meanwhile.
     fn compile(&self) -> Result<Option<Sources>> {
         let in_cache = |error: Error| error.hint("XDG_CACHE_HOME says where the cache is");
-        let (header, random) = (self.folder.join("rlkit.h"), self.folder.join("random.c"));
+        let (header, runtime) = (self.folder.join("rlkit.h"), self.folder.join("runtime.c"));
         files::create_private(&header, HEADER.as_bytes()).map_err(in_cache)?;
-        files::create_private(&random, RANDOM.as_bytes()).map_err(in_cache)?;
+        files::create_private(&runtime, RUNTIME.as_bytes()).map_err(in_cache)?;
 
         let mut listing = self.command();
         listing.args(["-w", "-MM", "-MT", "all"]).arg(self.file).args(&self.user_flags);
         let listed = prerequisites(&self.run(listing)?.0);
         let listed = listed.iter().filter_map(|path| Path::new(path).canonicalize().ok());
-        let is_header = |path: &PathBuf| path != self.file && !path.ends_with("rlkit.h");
+        let ours = header.canonicalize().unwrap_or(header);
+        let is_header = |path: &PathBuf| path != self.file && *path != ours;
         let paths = Vec::from_iter([self.file.into()].into_iter().chain(listed.filter(is_header)));
         let sources = read(&paths)?;
 
         let scratch = tempfile::tempdir_in(&self.folder)
             .map_err(|error| in_cache(Error::writing(&self.folder, error)))?;
         let (draft, mut compiling) = (scratch.path().join("draft.so"), self.command());
-        compiling.args(["-shared", "-o"]).args([&draft, self.file, &random]);
+        compiling.args(["-shared", "-o"]).args([&draft, self.file, &runtime]);
         compiling.args(&self.user_flags).arg("-lm");
         let (_, warnings) = self.run(compiling)?;
         if read(&paths)? != sources {

@@ -45,7 +45,7 @@ static EARLIER: OnceLock<[sigaction; SIGNALS.len()]> = OnceLock::new();
 thread_local! {
     /// Whoever is in the user's code on this thread.
     static CALLER: Cell<*const Caller> = const { Cell::new(std::ptr::null()) };
-    static HAS_STACK: Cell<bool> = const { Cell::new(false) };
+    static IS_PREPARED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// One copy of an environment, as far as a call into it has to know.
@@ -54,7 +54,7 @@ pub(super) struct Caller {
     /// Among all the run's copies.
     number: Option<usize>,
     function: Cell<&'static str>,
-    /// The state behind `rand`; see random.c.
+    /// The state behind `rand`; see runtime.c.
     pub random: Cell<u64>,
 }
 
@@ -65,8 +65,8 @@ impl Caller {
 
     #[inline]
     pub fn call<T>(&self, function: &'static str, work: impl FnOnce() -> T) -> T {
-        if !HAS_STACK.replace(true) {
-            give_the_handler_a_stack();
+        if !IS_PREPARED.replace(true) {
+            prepare_thread();
         }
         self.function.set(function);
         CALLER.set(self);
@@ -86,18 +86,20 @@ pub(super) extern "C" fn random_state() -> *mut u64 {
 }
 
 #[cold]
-fn give_the_handler_a_stack() {
+fn prepare_thread() {
     let memory = Vec::leak(vec![0u8; STACK_BYTES]);
     let stack =
         libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: STACK_BYTES };
     // SAFETY: the memory is never freed, or used for anything else.
     unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) };
+    // SAFETY: the function lives as long as the process. Each thread that calls `exit` uses one up.
+    unsafe { libc::atexit(on_exit) };
 }
 
 /// Installs the handlers, for good. A signal from outside the user's calls is passed on.
 pub(super) fn watch() {
     static ONCE: Once = Once::new();
-    // SAFETY: all zeros is a valid `sigaction`, and both handlers have the types that are asked for.
+    // SAFETY: all zeros is a valid `sigaction`, and the handler has the type that its flags say.
     ONCE.call_once(|| unsafe {
         let mut action: sigaction = std::mem::zeroed();
         action.sa_sigaction = on_signal as extern "C" fn(i32) as usize;
@@ -109,7 +111,6 @@ pub(super) fn watch() {
                 earlier
             })
         });
-        libc::atexit(on_exit);
     });
 }
 

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -20,15 +21,19 @@ const MAX_SAVED_BYTES: usize = 16 << 20;
 /// `rlkit_result` in include/rlkit.h. A flag is a byte, whatever has been written into it.
 #[repr(C)]
 struct Filled {
-    observation: *mut f32,
-    pixels: *mut u8,
+    observation: *mut c_void,
+    pixels: *mut c_void,
     mask: *mut u8,
     metrics: *mut f64,
     reward: f64,
     terminated: u8,
     truncated: u8,
+    /// It is empty before each call, since a run ends with its first text.
     error: Message,
 }
+
+// SAFETY: the pointers are set before each call, to arrays of the same `Instance`.
+unsafe impl Send for Filled {}
 
 /// A type with a value that nobody is likely to write.
 pub(super) trait Sentinel: Copy + PartialEq {
@@ -65,7 +70,10 @@ impl<T: Sentinel> Guarded<T> {
 
     #[inline]
     fn filled_with(&mut self, value: T) -> *mut T {
-        self.values[..self.length].fill(value);
+        // Even an empty fill is a call to `memset`, and many have no mask or no metrics.
+        if self.length > 0 {
+            self.values[..self.length].fill(value);
+        }
         self.values.as_mut_ptr()
     }
 
@@ -128,6 +136,7 @@ struct Stored {
 
 pub(super) struct Instance<T> {
     made: Made,
+    result: Filled,
     observation: Guarded<T>,
     written_mask: Guarded<u8>,
     written_metrics: Guarded<f64>,
@@ -148,6 +157,16 @@ impl<T: Observed> Instance<T> {
             Metric { name: name.clone(), index, reduce, total: 0.0, count: 0 }
         }));
         Self {
+            result: Filled {
+                observation: null_mut(),
+                pixels: null_mut(),
+                mask: null_mut(),
+                metrics: null_mut(),
+                reward: 0.0,
+                terminated: 0,
+                truncated: 0,
+                error: [0; 256],
+            },
             observation: Guarded::new(declared.observation.size()),
             written_mask: Guarded::new(options),
             written_metrics: Guarded::new(declared.metrics.len()),
@@ -170,17 +189,12 @@ impl<T: Observed> Instance<T> {
     ) -> Result<Step, String> {
         let (values, has_pixels) =
             (self.observation.filled_with(T::default()), size_of::<T>() == 1);
-        let mut result = Filled {
-            observation: if has_pixels { std::ptr::null_mut() } else { values.cast() },
-            pixels: if has_pixels { values.cast() } else { std::ptr::null_mut() },
-            mask: self.written_mask.filled_with(1),
-            metrics: self.written_metrics.filled_with(f64::NAN),
-            reward: 0.0,
-            terminated: 0,
-            truncated: 0,
-            error: [0; 256],
-        };
-        self.made.caller.call(name, || function(self.made.pointer, (&raw mut result).cast()));
+        let result = &mut self.result;
+        *(if has_pixels { &mut result.pixels } else { &mut result.observation }) = values.cast();
+        result.mask = self.written_mask.filled_with(1);
+        result.metrics = self.written_metrics.filled_with(f64::NAN);
+        (result.reward, result.terminated, result.truncated) = (0.0, 0, 0);
+        self.made.caller.call(name, || function(self.made.pointer, (&raw mut *result).cast()));
         if result.error[0] != 0 {
             return Err(format!("failed: {}", read_message(&result.error).unwrap_or_default()));
         }

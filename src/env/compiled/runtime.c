@@ -1,6 +1,9 @@
-/* Linked into every environment that rlkit compiles, in place of the C library's generators. Those
- * are shared by all threads and lost on a resume. These draw from the copy that is being called. */
+/* Linked into every environment that rlkit compiles, to fit the C library to a run. */
 #include <rlkit.h>
+#include <stdio.h>
+
+/* What is printed just before a crash must not stay in a buffer. */
+__attribute__((constructor)) static void print_by_lines(void) { setvbuf(stdout, NULL, _IOLBF, 0); }
 
 /* rlkit sets this. It gives null on a thread of the environment's own. */
 RLKIT_EXPORT uint64_t *(*rlkit_random_state)(void);
@@ -11,6 +14,8 @@ static uint64_t *state(void) {
     return of_the_copy ? of_the_copy : &of_this_thread;
 }
 
+/* The C library's generators are shared by all threads, and lost on a resume. These draw from the
+ * copy that is being called. */
 #define STAND_IN __attribute__((weak, visibility("hidden")))
 
 STAND_IN double drand48(void) { return rlkit_uniform(state(), 0, 1); }
