@@ -76,7 +76,7 @@ def envpool_alone(task: str, actions: np.ndarray) -> float:
     start, resets = time.perf_counter(), 0
     for rows in actions.astype(np.float64):
         _, _, terminated, truncated, _ = pool.step(rows)
-        resets += np.count_nonzero(terminated | truncated)
+        resets += int(np.count_nonzero(terminated | truncated))
     # It spends a step on each reset.
     return float(len(actions) * len(actions[0]) - resets) / (time.perf_counter() - start)
 

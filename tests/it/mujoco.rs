@@ -113,6 +113,16 @@ assert data['truncations'].tolist() == [0, 0, 0, 0, 1]",
         &sandbox.refusal(&small("b", &["--env=robots.py", VECTOR])),
         &["robots.py:Puck or"],
     );
+    for (kind, cause) in [
+        ("model", "run on a copy"),
+        ("typo", "did you mean 'qpos'"),
+        ("sum", "`reward` has shape ()"),
+    ] {
+        let kind = format!("env.kwargs.kind={kind}");
+        let output =
+            sandbox.command(&["env", "check", "--env=robots.py:Slip", VECTOR, &kind]).output();
+        assert_says(&stderr(&output.unwrap()), &["error: ", cause]);
+    }
 }
 
 #[test]

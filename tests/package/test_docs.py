@@ -26,11 +26,11 @@ RETURNS = {
     "agents": -22,
     "algorithms": -250,
     "batches": -15,
-    "c-environments": -12,
+    "c-environments": -6,
     "curricula": 1,
     "environments": 500,
     "models": 1,
-    "mujoco": 150,
+    "mujoco": -15,
     "own-environment": -6,
     "python": -250,
 }

@@ -14,7 +14,7 @@ import numpy as np
 bridge = sys.modules["bridge"] = ModuleType("bridge")
 bridge.__path__ = [str(Path(__file__).parents[2] / "python/rlkit/_bridge")]
 
-from bridge.mujoco_batch import task_like  # noqa: E402
+from bridge.mujoco_batch import task_like
 
 COPIES, STEPS, LIMIT = 3, 100, 40
 MOVING = {

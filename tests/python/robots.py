@@ -50,6 +50,7 @@ class Restless(RobotEnv):
     def __init__(self, num_envs):
         hopper = Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml"
         super().__init__(num_envs, hopper, 4, 23)
+        self.parts = [self.sim.body("leg").xpos, {"knee": (self.sim.joint(4).qvel,)}]
         self.level, self.goal = 0, np.zeros((num_envs, 1))
         self.previous, self.foot = np.zeros((num_envs, 3)), self.sim.body("foot").xpos
 
@@ -65,7 +66,8 @@ class Restless(RobotEnv):
         self.previous = actions / 2
 
     def observe(self):
-        return np.hstack([self.sim.qpos, self.sim.cfrc_ext[:, -1], self.goal, self.foot])
+        views = [self.foot, self.parts[0], self.parts[1]["knee"][0]]
+        return np.hstack([self.sim.qpos, self.sim.cfrc_ext[:, -1], self.goal, *views])
 
     def reward(self, actions):
         return self.sim.qvel[:, 0] * self.goal[:, 0]

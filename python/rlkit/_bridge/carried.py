@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import gymnasium_names, is_stock
+from .arguments import gymnasium_names, is_stock, package_of
 from .atari import is_atari
 from .attributes import GYMNASIUMS, MAX_ATTRIBUTES, find_globals, is_users
 from .hooks import inner_copies, is_robot, layers
@@ -104,6 +104,26 @@ def refill(target: Any, value: Any) -> bool:
     return False
 
 
+def is_simulators(array: Any) -> bool:
+    """Whether it is a live view of memory that a simulator's native code owns."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return type(array).__name__ == "PyCapsule" or package_of(type(array)) == "mujoco"
+
+
+def keeping_views(held: Any, value: Any) -> Any:
+    """`value`, in which the simulator's views that `held` has are not replaced by copies."""
+    if type(held) is not type(value):
+        return value
+    if type(held) in (list, tuple) and len(held) == len(value):
+        return type(held)(map(keeping_views, held, value))
+    if type(held) is dict:
+        return {key: keeping_views(held.get(key), item) for key, item in value.items()}
+    return (
+        held if type(held) is np.ndarray and is_simulators(held) and refill(held, value) else value
+    )
+
+
 class Kept:
     """The attributes of some objects, and how those differ from when this was made."""
 
@@ -156,7 +176,9 @@ class Kept:
             if held is MISSING and name in vars(owner) or is_same(held, value):
                 continue
             first, _ = self.start.get((label, name), (MISSING, None))
-            if not (is_first and held is first and refill(held, value)):
+            is_original = is_first and held is first
+            value = keeping_views(held, value) if is_original else value
+            if not (is_original and refill(held, value)):
                 assign(owner, name, value)
 
 

@@ -69,9 +69,9 @@ class MujocoBatch(Rows):
         """Nothing outlasts an episode."""
 
     def describe(self) -> dict[str, Any]:
-        description = super().describe() | {"bookmarks": False}
+        description = super().describe()
         description["library"] += f", batched by MuJoCo {mujoco.__version__},"
-        return description
+        return description | {"bookmarks": False}
 
     def reset(self) -> None:
         for index in range(self.count):

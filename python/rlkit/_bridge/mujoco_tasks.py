@@ -55,7 +55,7 @@ class Task:
         self.sim = sim = Simulations(self.env.model, count, is_persistent)
         self.qpos, self.qvel = sim.qpos, sim.qvel
         # Both of those, which follow the time in a state.
-        self.motion = sim.state[:, 1 : 1 + sim.model.nq + sim.model.nv]
+        self.motion: Array = sim.state[:, 1 : 1 + sim.model.nq + sim.model.nv]
         for name in self.fields:
             sim.bind(name)
         self.dt, self.never = float(self.env.dt), np.zeros(count, bool)

@@ -94,7 +94,8 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         self.dt = float(self.model.opt.timestep) * self.frame_skip
         self.max_episode_steps = None if max_episode_steps in (None, -1) else int(max_episode_steps)
         self.keyframe = -1 if keyframe is None else self.model.key(keyframe).id
-        self.camera, self.render_mode, self.renderer = camera, render_mode, None
+        self.camera, self.render_mode = camera, render_mode
+        self.renderer: Any = None
         # The steps that each copy's episode has taken.
         self.steps = np.zeros(num_envs, np.int64)
         self.metadata = {
@@ -229,7 +230,7 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
     def rlkit_restore(self, saved: dict[str, Any]) -> None:
         self.sim.restore(saved["sim"])
         for name, value in saved["arrays"].items():
-            held = vars(self).get(name)
+            held: Any = vars(self).get(name)
             if self.is_per_copy(held) and (held.shape, held.dtype) == (value.shape, value.dtype):
                 held[...] = value
             else:

@@ -36,12 +36,12 @@ class Simulations(Batch):  # type: ignore[misc]
 
     def bind(self, name: str) -> Array:
         """`Batch` would leave a derived field at zero until the next step."""
-        if name in vars(self):
-            known: Array = vars(self)[name]
+        if name in self.__dict__:
+            known: Array = self.__dict__[name]
             return known
         field: Array = super().bind(name)
         # As an attribute, it is found without a call from now on.
-        vars(self)[name] = field
+        self.__dict__[name] = field
         if not field.flags.writeable:
             self.outputs[name] = output = field.view()
             output.flags.writeable = True
