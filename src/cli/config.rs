@@ -19,7 +19,7 @@ pub(super) struct Choice {
     /// A config: looked for here, then in configs/, then among the presets
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// A built-in environment, a Gymnasium id, module:ID or file.py:Class
+    /// A built-in environment, a Gymnasium id, module:ID, FILE.py[:Class], FILE.c or FILE.so
     #[arg(long, value_name = "ID")]
     env: Option<String>,
     /// The same as seed=S

@@ -101,7 +101,7 @@ fn describe(report: &Report) -> String {
     let repeats = match report.seed_repeats {
         true => "yes",
         false if compiled::is_named_by(&report.id) => {
-            "no, so runs will not repeat or resume exactly; draw from `rlkit_reset`'s seed"
+            "no, so runs will not repeat or resume exactly; draw from `rlkit_reset`'s seed, not from a library's `rand`"
         }
         false => "no, so runs will not repeat or resume exactly; draw from `self.np_random`",
     };
@@ -134,6 +134,7 @@ fn describe(report: &Report) -> String {
         (
             "a resume",
             match report.carries_state {
+                Some(true) if compiled::is_named_by(&report.id) => "would not be exact",
                 Some(true) => "would lose state that outlasts an episode",
                 Some(false) => "loses nothing",
                 None => "unknown",

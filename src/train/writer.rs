@@ -76,7 +76,11 @@ impl Writer {
         let is_new = self.latest.step() == 0;
         let end = loop {
             let crash = witness.crash().inspect(|_| self.plan.halt.set());
-            self.has_crashed = crash.is_some();
+            if crash.is_some() {
+                // Freeing these could wait for ever for the allocator of the thread that crashed.
+                std::mem::forget((self.latest.clone(), self.saved.clone(), self.best.clone()));
+                self.has_crashed = true;
+            }
             let mut mail = std::mem::take(&mut *mailbox.open());
             let end = crash.map(|error| End::Failed(error.into())).or(mail.end.take());
             let now = Instant::now();

@@ -112,9 +112,10 @@ fn rand_is_each_copy_s_own_and_a_resume_is_exact() {
     let verdicts = ["seed_repeats", "copies_interfere", "carries_state"].map(|key| &report[key]);
     assert_eq!(verdicts, [true, false, false]);
 
-    let forgetful = ["CFLAGS", "-DFORGETFUL"];
-    assert!(!stderr(&run_with(&sandbox, forgetful, &small("lost", &[PROBE]))).contains("warning"));
-    let resumed = run_with(&sandbox, forgetful, &["train", "--resume=lost", "steps=1024"]);
+    sandbox.write("forgetful.c", "// rlkit-flags: -DFORGETFUL\n#include \"probe.c\"\n");
+    let first = sandbox.exits(0, &small("lost", &["--env=forgetful.c"]));
+    assert!(!stderr(&first).contains("warning"));
+    let resumed = sandbox.exits(0, &["train", "--resume=lost", "steps=1024"]);
     assert_says(&stderr(&resumed), &["start new episodes", "has no `rlkit_save`"]);
 }
 
@@ -171,11 +172,12 @@ fn what_cannot_work_is_refused_by_its_cause() {
     sandbox.write("empty.c", "#include <rlkit.h>\n");
     sandbox.write("text.so", "no library at all, but long enough to be read as one");
     sandbox.write("later.c", "#pragma GCC visibility push(default)\nint rlkit_version(void) { return 2; }\nvoid rlkit_make(void) {}\n");
-    let cases: [(&str, &[&str]); 15] = [
+    let cases: [(&str, &[&str]); 16] = [
         ("env.id=broken.c", &["broken.c:2:", "error:", "missing"]),
         ("env.id=empty.c", &["does not export `rlkit_make`"]),
         ("env.id=later.c", &["version 2 of rlkit.h"]),
         ("env.id=text.so", &["cannot load text.so"]),
+        ("env.id=probe.cpp", &["compiles only C", "shared library"]),
         ("env.id=gone.c", &["there is no file gone.c"]),
         ("env.kwargs.lenght=3", &["unknown key `env.kwargs.lenght`", "length"]),
         ("env.kwargs.length=2.5", &["`env.kwargs.length` must be a whole number"]),
@@ -201,11 +203,14 @@ fn what_cannot_work_is_refused_by_its_cause() {
 fn the_cache_follows_every_file_and_reading_a_run_needs_none() {
     let sandbox = project();
     sandbox.write("my #1/main.c", "\u{feff}#include \"pay.h\"\r\n#include \"../probe.c\"\r\n");
-    sandbox.write("counting.sh", "echo >> compiled; exec cc \"$@\"");
+    sandbox.write("counting.sh", "echo >> \"$(dirname \"$0\")/compiled\"; exec cc \"$@\"");
     let counting = |arguments: &[&str]| {
         sandbox.write("compiled", "");
-        let output =
-            run_with(&sandbox, ["CC", "sh counting.sh"], &[&["--json"], arguments].concat());
+        let output = run_with(
+            &sandbox,
+            ["CC", &format!("sh {}", sandbox.path("counting.sh").display())],
+            &[&["--json"], arguments].concat(),
+        );
         assert!(output.status.success(), "{}", stderr(&output));
         let json: Value = serde_json::from_slice(&output.stdout).unwrap();
         (json, !sandbox.read("compiled").is_empty(), stderr(&output))
@@ -276,12 +281,68 @@ fn libraries_in_c_plus_plus_and_rust_work_too() {
 }
 
 #[test]
-fn env_check_finds_a_global_variable() {
+fn the_flags_in_a_file_name_its_other_files_from_its_own_folder() {
+    let sandbox = project();
+    let text = std::fs::read_to_string(sandbox.path("probe.c")).unwrap();
+    let main = |flags| format!("// rlkit-flags: '-DPAY=pay()' {flags}\ndouble pay(void);\n{text}");
+    sandbox.write("lab/MAIN.C", main(""));
+    let said = sandbox.refusal(&small("a", &["--env=lab/MAIN.C"]));
+    assert_says(&said, &["pay", "// rlkit-flags:"]);
+    sandbox.write("lab/MAIN.C", main("more/pay.c"));
+    sandbox.write("lab/more/pay.c", "double pay(void) { return 4; }\n");
+    sandbox.json(&small("a", &["--env=lab/MAIN.C"]));
+    let (elsewhere, run) = (Sandbox::new(), sandbox.path("runs/a"));
+    let score = || elsewhere.json(&["eval", run.to_str().unwrap()])["return_mean"].take();
+    assert_eq!(score(), 40.0);
+    sandbox.write("lab/more/pay.c", "double pay(void) { return 5; }\n");
+    assert_eq!(score(), 50.0);
+}
+
+#[test]
+fn the_usual_slips_are_found_or_made_harmless() {
     let sandbox = Sandbox::new();
-    let template = std::fs::read_to_string(repository("templates/env.c")).unwrap();
-    let shared =
-        template.replace("Env *env = calloc(1, sizeof *env);", "static Env one; Env *env = &one;");
-    sandbox.write("shared.c", shared.replace("free(pointer);", ""));
-    let said = stderr(&sandbox.exits(0, &["env", "check", "--env=shared.c"]));
-    assert_says(&said, &["copies interfere", "a global or a static variable"]);
+    let example = std::fs::read_to_string(repository("examples/cartpole.c")).unwrap();
+    let edit = |edits: &[[&str; 2]]| {
+        let replaced = |text: String, [old, new]: &[&str; 2]| {
+            assert!(text.contains(old), "{old}");
+            text.replace(old, new)
+        };
+        sandbox.write("slip.c", edits.iter().fold(example.clone(), replaced));
+    };
+    let check = || stderr(&sandbox.exits(0, &["env", "check", "--env=slip.c"]));
+    edit(&[
+        ["CartPole *env = calloc(1, sizeof *env);", "static CartPole one, *env = &one;"],
+        ["free(pointer);", ""],
+    ]);
+    assert_says(&check(), &["copies interfere", "a global or a static variable"]);
+    // Each episode sets it, so only a resume in the middle of one misses it.
+    edit(&[
+        ["int tilt_metric;", "int tilt_metric, pay;"],
+        ["result->reward = 1;", "result->reward = env->pay;"],
+        [
+            "State *state = &((CartPole *)pointer)->state;",
+            "CartPole *env = pointer; State *state = &env->state; env->pay = 1;",
+        ],
+    ]);
+    assert_says(&check(), &["a resume would not bring this environment back"]);
+    edit(&[["void rlkit_render", "void rlkit_rendr"]]);
+    assert_says(&check(), &["`rlkit_rendr` is never called"]);
+
+    // Unless the clock is ignored, every episode of one second is the same.
+    edit(&[
+        ["#include <string.h>", "#include <string.h>\n#include <time.h>"],
+        [
+            "state->angle = rlkit_uniform(&seed, -0.05, 0.05);",
+            "srand(time(NULL)); state->angle = drand48() / 9;",
+        ],
+        ["frame_height = HEIGHT", "frame_height = HEIGHT - 1"],
+    ]);
+    sandbox.json(&["train", "--env=slip.c", "steps=1"]);
+    sandbox.json(&["eval", "latest", "--dataset=data.npz"]);
+    check_dataset(
+        &sandbox,
+        "assert len(set(data['observations'][:, 2])) == len(data['observations'])",
+    );
+    let said = stderr(&sandbox.exits(1, &["eval", "latest", "--video=a.gif"]));
+    assert_says(&said, &["`rlkit_render` wrote `rgb[286560]`"]);
 }

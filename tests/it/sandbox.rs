@@ -80,7 +80,6 @@ impl Sandbox {
         command
             .env("XDG_STATE_HOME", self.path(".state"))
             .env("XDG_CACHE_HOME", self.path(".cache"));
-        command.env_remove("CFLAGS");
         command.env_remove("NVIDIA_TF32_OVERRIDE");
         command
     }

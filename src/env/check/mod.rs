@@ -12,6 +12,7 @@ use super::vec_env::{Fault, NewActions, Restored, Saved, VecEnv};
 use super::{ActionSpace, Image, Spec, is_in_process};
 use crate::Result;
 use crate::config::Config;
+use crate::math::random::Stream;
 use player::{Episode, PATIENCE, Player, Trajectory};
 
 /// The steps that are played again, to see whether they repeat.
@@ -56,6 +57,8 @@ struct Original {
     repeats: bool,
     /// Its state after all its play.
     end: Saved,
+    /// For one that is not replayed: the masks and the random streams then, and what followed.
+    sequel: Option<(Vec<bool>, Vec<Stream>, Trajectory)>,
 }
 
 pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
@@ -130,7 +133,12 @@ fn play(player: &mut Player) -> Result<(Original, Vec<Episode>, f64), Fault> {
     if player.out.has_ended(0) {
         player.step()?;
     }
-    Ok((Original { trajectory, repeats, end: player.batch.save()? }, episodes, speed))
+    let (end, mut sequel) = (player.batch.save()?, None);
+    if !player.batch.runs_in_python() {
+        let (masks, random) = (player.out.masks.clone(), player.random.clone());
+        sequel = Some((masks, random, player.trajectory(REPEATED_STEPS, PATIENCE)?));
+    }
+    Ok((Original { trajectory, repeats, end, sequel }, episodes, speed))
 }
 
 /// Holds the original against copies in new processes.
@@ -180,7 +188,11 @@ fn compare(config: &Config, original: &Original, report: &mut Report) -> Result<
         (Player::new(config, Session::Repeat, least(config))?, &original.end);
     let restored: Restored = player.batch.restore(state, &NewActions::after(actions, &[]))?;
     let names = restored.differing_names();
-    let carries = names.is_some() || restored.failure.is_some() || !original.repeats;
+    let mut carries = names.is_some() || restored.failure.is_some() || !original.repeats;
+    if let Some((masks, random, sequel)) = original.sequel.clone().filter(|_| !carries) {
+        (player.out.masks, player.random) = (masks, random);
+        carries = player.trajectory(sequel.len(), Duration::MAX)? != sequel;
+    }
     if carries && is_in_process(config) {
         report.warnings.push(
             "a resume would not bring this environment back; for that, have `rlkit_save` and \

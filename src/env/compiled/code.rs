@@ -4,17 +4,19 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::compile::Sources;
+use super::compile::{Built, HEADER, Sources};
 use crate::digest::{sha256, sha256_of};
+use crate::env::vec_env::Warnings;
 use crate::{Error, Result, files};
 
 /// Files past this total are hashed, but their text is left out.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 
-/// The hashes cover the `command`'s macros too, since those are as much the task as its source.
-pub(super) fn of_sources(sources: &Sources, command: &[String], folders: &[String]) -> Value {
+pub(super) fn of_sources(built: &Built, folders: &[String]) -> Value {
+    let Built { sources, program, user_flags, .. } = built;
     let (mut texts, mut paths, mut left_out) = (Map::new(), Map::new(), vec![]);
-    let (mut whole, mut bare, mut room) = (macros(command), macros(command), MAX_TEXT_BYTES);
+    // The flags stand in a comment, but are as much the task as the rest.
+    let (mut whole, mut bare, mut room) = (vec![], vec![user_flags.join(" ")], MAX_TEXT_BYTES);
     let root = root_of(sources, folders);
     for (path, content) in sources {
         let text = encoding_rs::UTF_8.decode_with_bom_removal(content).0.replace("\r\n", "\n");
@@ -32,7 +34,7 @@ pub(super) fn of_sources(sources: &Sources, command: &[String], folders: &[Strin
     let mut code = json!({
         "hash": hash,
         "text_hash": text_hash,
-        "compiler": command.join(" "),
+        "compiler": ([&program[..], user_flags].concat().join(" ")),
         "folders": folders,
         "files": texts,
         "paths": paths,
@@ -48,11 +50,19 @@ pub(super) fn of_library(path: &Path, folders: &[String]) -> Result<Value> {
     Ok(json!({"hash": hash, "library": path.to_string_lossy(), "folders": folders, "files": {}}))
 }
 
-fn macros(command: &[String]) -> Vec<String> {
-    let is_macro = |word: &str| word.starts_with("-D") || word.starts_with("-U");
-    let pairs = command.iter().zip(&command[1..]);
-    let kept = pairs.filter(|(before, word)| is_macro(word) || *before == "-D" || *before == "-U");
-    kept.map(|(_, word)| word.clone()).collect()
+/// A warning for each function in `code` that is named as if rlkit were to call it.
+pub(super) fn unknown_functions(code: &Value) -> Warnings {
+    let texts =
+        code["files"].as_object().into_iter().flatten().filter_map(|(_, text)| text.as_str());
+    let bare = String::from_iter(texts.map(without_comments));
+    let called = bare.split('(').filter_map(|before| {
+        before.trim_end().rsplit(|c: char| !c.is_alphanumeric() && c != '_').next()
+    });
+    let is_unknown =
+        |name: &&str| name.starts_with("rlkit_") && !HEADER.contains(&format!("{name}("));
+    let warning =
+        |name| format!("`{name}` is never called; `rlkit env header` prints those that are");
+    called.filter(is_unknown).map(|name| (name.into(), warning(name))).collect()
 }
 
 /// The first of `folders` that holds all the files, or else the innermost folder that does.
@@ -111,8 +121,9 @@ mod tests {
     }
 
     #[test]
-    fn only_macros_count_among_the_flags() {
-        let command = ["cc", "-O3", "-DA=1", "-D", "B=2", "-lz"].map(String::from);
-        assert_eq!(macros(&command), ["-DA=1", "-D", "B=2"]);
+    fn only_a_misspelt_function_is_unknown() {
+        let text = "void rlkit_rendr (void *x) { rlkit_uniform(a); /* rlkit_b() */ my_rlkit_c(); }";
+        let found = unknown_functions(&json!({"files": {"a.c": text}}));
+        assert_eq!(Vec::from_iter(found.keys()), ["rlkit_rendr"]);
     }
 }

@@ -3,10 +3,11 @@
 //! A library's name is a hash of the command and of every file that went into it. Beside it lies the
 //! list of those files, so finding a library again takes no compiler.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::digest::sha256_of;
+use crate::digest::{sha256, sha256_of};
 use crate::terminal::note;
 use crate::{Error, Result, files};
 
@@ -27,8 +28,13 @@ const FLAGS: &[&str] = &[
     #[cfg(target_os = "linux")]
     "-fstack-clash-protection",
 ];
+/// What a line of the C file starts with that has further arguments for the compiler. They are part
+/// of the task, so a variable, which the next command may lack, is no place for them.
+pub(super) const FLAGS_LINE: &str = "// rlkit-flags:";
 /// For all of the user's files together.
 const MAX_BYTES: u64 = 256 << 20;
+/// In the cache: the paths of a library's sources.
+const LIST: &str = "sources.json";
 /// How often the files may change while they are compiled.
 const ATTEMPTS: usize = 3;
 
@@ -38,34 +44,30 @@ pub(super) type Sources = Vec<(PathBuf, Vec<u8>)>;
 pub(super) struct Built {
     pub library: PathBuf,
     pub sources: Sources,
-    /// The compiler, and the user's own flags.
-    pub command: Vec<String>,
+    pub program: Vec<String>,
+    pub user_flags: Vec<String>,
 }
 
 struct Compiler<'a> {
     file: &'a Path,
     program: Vec<String>,
     user_flags: Vec<String>,
-    /// The cache's folder for this file and command.
+    /// The cache's folder for this file, its content and the compiler.
     folder: PathBuf,
 }
 
 pub(super) fn build(file: &Path) -> Result<Built> {
-    let compiler = Compiler::new(file)?;
-    let built = |sources: Sources| Built {
-        library: compiler.library_of(&sources),
-        command: [&compiler.program[..], &compiler.user_flags].concat(),
-        sources,
-    };
-    let list = compiler.list_of(&read(&[file.into()])?);
-    let listed = std::fs::read(&list).ok().and_then(|json| serde_json::from_slice(&json).ok());
-    let known = listed.and_then(|paths: Vec<PathBuf>| read(&paths).ok()).map(built);
-    if let Some(known) = known.filter(|known| known.library.exists()) {
-        return Ok(known);
-    }
     for _ in 0..ATTEMPTS {
-        if let Some(sources) = compiler.compile()? {
-            return Ok(built(sources));
+        let (_, content) = read(&[file.into()])?.remove(0);
+        let compiler = Compiler::new(file, &content)?;
+        let sources = match compiler.cached() {
+            Some(sources) => Some(sources),
+            None => compiler.compile()?,
+        };
+        if let Some(sources) = sources.filter(|sources| sources[0].1 == content) {
+            let library = compiler.library_of(&sources);
+            let Compiler { program, user_flags, .. } = compiler;
+            return Ok(Built { library, sources, program, user_flags });
         }
     }
     Err(Error::input(format!("{} keeps changing while it is compiled", file.display())))
@@ -84,36 +86,39 @@ fn read(paths: &[PathBuf]) -> Result<Sources> {
     paths.iter().map(with_content).collect()
 }
 
-fn hash_of(sources: &[(PathBuf, Vec<u8>)]) -> String {
-    let hashes = Vec::from_iter(sources.iter().map(|(_, content)| sha256_of([&content[..]])));
-    sha256_of(hashes.iter().map(String::as_bytes))[..32].into()
-}
-
 impl<'a> Compiler<'a> {
-    fn new(file: &'a Path) -> Result<Self> {
-        let words = |name| {
-            let text = std::env::var(name).unwrap_or_default();
-            shlex::split(&text).ok_or_else(|| Error::input(format!("{name} has an open quote")))
+    fn new(file: &'a Path, content: &[u8]) -> Result<Self> {
+        let words = |text: &str, place: &str| {
+            shlex::split(text).ok_or_else(|| Error::input(format!("{place} has an open quote")))
         };
-        let program = Some(words("CC")?).filter(|words| !words.is_empty());
-        let (program, user_flags) = (program.unwrap_or(vec!["cc".into()]), words("CFLAGS")?);
+        let named = words(&std::env::var("CC").unwrap_or_default(), "CC")?;
+        let program = if named.is_empty() { vec!["cc".into()] } else { named };
+        let text = encoding_rs::UTF_8.decode_with_bom_removal(content).0;
+        let lines = text.lines().filter_map(|line| line.trim().strip_prefix(FLAGS_LINE));
+        let user_flags = words(&Vec::from_iter(lines).join(" "), FLAGS_LINE)?;
         let cache = files::user_folder("XDG_CACHE_HOME", ".cache").ok_or_else(|| {
             Error::input("compiled environments need a cache").hint("set XDG_CACHE_HOME or HOME")
         })?;
-        // Machines of several kinds may share a home folder, and flags may have relative paths.
-        let here = std::env::current_dir().ok().filter(|_| !user_flags.is_empty());
-        let key =
-            format!("{:?}", (file, &program, &user_flags, FLAGS, here, std::env::consts::ARCH));
-        let key = sha256_of([key.as_str(), HEADER, RUNTIME].map(str::as_bytes));
+        // The compiler does not list the archives and objects that it only links.
+        let linked = user_flags.iter().filter(|word| word.ends_with(".a") || word.ends_with(".o"));
+        let linked = read(&Vec::from_iter(linked.map(|name| files::folder_of(file).join(name))))?;
+        let linked = Vec::from_iter(linked.iter().map(|(_, content)| sha256(content)));
+        // Machines of several kinds may share a home folder.
+        let key = format!("{:?}", (file, &program, FLAGS, linked, std::env::consts::ARCH));
+        let key = sha256_of([key.as_bytes(), HEADER.as_bytes(), RUNTIME.as_bytes(), content]);
         Ok(Self { file, program, user_flags, folder: cache.join("rlkit/envs").join(&key[..32]) })
     }
 
-    fn list_of(&self, sources: &Sources) -> PathBuf {
-        self.folder.join(hash_of(&sources[..1])).with_extension("json")
+    fn library_of(&self, sources: &Sources) -> PathBuf {
+        let hashes = Vec::from_iter(sources.iter().map(|(_, content)| sha256(content)));
+        self.folder.join(&sha256(hashes.concat().as_bytes())[..32]).with_extension("so")
     }
 
-    fn library_of(&self, sources: &Sources) -> PathBuf {
-        self.folder.join(hash_of(sources)).with_extension("so")
+    /// The sources as they are now, if their library is there.
+    fn cached(&self) -> Option<Sources> {
+        let list = std::fs::read(self.folder.join(LIST)).ok()?;
+        let sources = read(&serde_json::from_slice::<Vec<PathBuf>>(&list).ok()?).ok()?;
+        (!sources.is_empty() && self.library_of(&sources).exists()).then_some(sources)
     }
 
     /// Puts the library and its list into the cache, unless a file has changed meanwhile.
@@ -124,9 +129,11 @@ impl<'a> Compiler<'a> {
         files::create_private(&runtime, RUNTIME.as_bytes()).map_err(in_cache)?;
 
         let mut listing = self.command();
-        listing.args(["-w", "-MM", "-MT", "all"]).arg(self.file).args(&self.user_flags);
+        listing.args(["-w", "-MM", "-MT", "all"]).args(self.arguments());
         let listed = prerequisites(&self.run(listing)?.0);
-        let listed = listed.iter().filter_map(|path| Path::new(path).canonicalize().ok());
+        let listed = listed
+            .iter()
+            .filter_map(|path| files::folder_of(self.file).join(path).canonicalize().ok());
         let ours = header.canonicalize().unwrap_or(header);
         let is_header = |path: &PathBuf| path != self.file && *path != ours;
         let paths = Vec::from_iter([self.file.into()].into_iter().chain(listed.filter(is_header)));
@@ -135,8 +142,8 @@ impl<'a> Compiler<'a> {
         let scratch = tempfile::tempdir_in(&self.folder)
             .map_err(|error| in_cache(Error::writing(&self.folder, error)))?;
         let (draft, mut compiling) = (scratch.path().join("draft.so"), self.command());
-        compiling.args(["-shared", "-o"]).args([&draft, self.file, &runtime]);
-        compiling.args(&self.user_flags).arg("-lm");
+        compiling.args(["-shared", "-o"]).args([draft.as_path(), &runtime]);
+        compiling.args(self.arguments()).arg("-lm");
         let (_, warnings) = self.run(compiling)?;
         if read(&paths)? != sources {
             return Ok(None);
@@ -147,15 +154,24 @@ impl<'a> Compiler<'a> {
         let library = std::fs::read(&draft).map_err(|error| Error::reading(&draft, error))?;
         files::create_private(&self.library_of(&sources), &library).map_err(in_cache)?;
         let list = serde_json::to_vec(&paths).map_err(Error::failed)?;
-        files::write(self.list_of(&sources), list).map_err(in_cache)?;
+        files::write(self.folder.join(LIST), list).map_err(in_cache)?;
         Ok(Some(sources))
     }
 
+    /// It works in the file's folder, where the paths among the user's flags start.
     fn command(&self) -> Command {
-        let mut command = Command::new(&self.program[0]);
-        command.args(&self.program[1..]).args(FLAGS).arg("-I").arg(&self.folder);
-        command.stdin(Stdio::null());
+        let (name, words) = (&self.program[0], &self.program[1..]);
+        let absolute = name.contains('/').then(|| std::path::absolute(name).ok()).flatten();
+        let mut command = Command::new(absolute.unwrap_or(name.into()));
+        command.args(words).args(FLAGS).arg("-I").arg(&self.folder);
+        command.current_dir(files::folder_of(self.file)).stdin(Stdio::null());
         command
+    }
+
+    /// `MAZE.C` would otherwise be taken for C++.
+    fn arguments(&self) -> impl Iterator<Item = &OsStr> {
+        let file = ["-xc".as_ref(), self.file.as_os_str(), "-xnone".as_ref()];
+        file.into_iter().chain(self.user_flags.iter().map(OsStr::new))
     }
 
     /// Gives what it has printed, on stdout and on stderr.

@@ -29,8 +29,11 @@ const HINT: &str = "that is the environment's own code; to find the line, repeat
 const ELSEWHERE: &str = "error: rlkit has crashed outside its calls to the compiled environment\n  \
                          a stray write, or a thread of the environment's own, can cause that; the \
                          checkpoints are whole\n";
-/// How long a witness gets to save its run.
-const PATIENCE: Duration = Duration::from_secs(60);
+const SAVING: &str =
+    "trying for half a minute to save the last round; the checkpoints so far are whole\n";
+/// How long a witness gets to save its run: before the user hears of the crash, and after.
+const PROMPTLY: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(30);
 const NAP: Duration = Duration::from_millis(20);
 /// The handler needs a stack of its own, since the crash may be the overflow of the thread's.
 const STACK_BYTES: usize = 64 << 10;
@@ -51,16 +54,16 @@ thread_local! {
 /// One copy of an environment, as far as a call into it has to know.
 pub(super) struct Caller {
     id: &'static str,
-    /// Among all the run's copies.
-    number: Option<usize>,
+    /// As in `, for environment 3`.
+    whose: String,
     function: Cell<&'static str>,
     /// The state behind `rand`; see runtime.c.
     pub random: Cell<u64>,
 }
 
 impl Caller {
-    pub fn new(id: &'static str, number: Option<usize>, random: u64) -> Self {
-        Self { id, number, function: Cell::new(""), random: Cell::new(random) }
+    pub fn new(id: &'static str, whose: String, random: u64) -> Self {
+        Self { id, whose, function: Cell::new(""), random: Cell::new(random) }
     }
 
     #[inline]
@@ -118,7 +121,8 @@ extern "C" fn on_signal(signal: i32) {
     let Some(index) = SIGNALS.iter().position(|(known, _)| *known == signal) else { return };
     with_caller(|caller| stop(caller, SIGNALS[index].1));
     if MESSAGE.get().is_some() && !IS_REPORTED.load(SeqCst) {
-        report_and_exit();
+        report();
+        signal_hook::low_level::exit(1);
     }
     say(ELSEWHERE.as_bytes());
     if let Some(earlier) = EARLIER.get() {
@@ -138,18 +142,25 @@ extern "C" fn on_exit() {
 fn stop(caller: &Caller, what: &str) {
     let mut text = [0; 1024];
     let (mut rest, function) = (&mut text[..], caller.function.get());
-    let _ = write!(rest, "{} {what} in {function}", caller.id);
-    let _ = caller.number.map(|number| write!(rest, ", for environment {number}"));
-    let _ = write!(rest, "\n  {HINT}");
+    let _ = write!(rest, "{} {what} in {function}{}\n  {HINT}", caller.id, caller.whose);
     let length = 1024 - rest.len();
     if MESSAGE.set((text, length)).is_ok() {
-        let mut waited = Duration::ZERO;
-        while WITNESSES.load(SeqCst) > 0 && waited < PATIENCE {
-            std::thread::sleep(NAP);
-            waited += NAP;
+        let is_over_within = |time: Duration| {
+            (0..time.as_millis() / NAP.as_millis()).any(|_| {
+                std::thread::sleep(NAP);
+                WITNESSES.load(SeqCst) == 0
+            })
+        };
+        let is_prompt = is_over_within(PROMPTLY);
+        if !IS_REPORTED.load(SeqCst) {
+            report();
+        }
+        if !is_prompt {
+            say(SAVING.as_bytes());
+            is_over_within(PATIENCE);
         }
         if !IS_REPORTED.load(SeqCst) {
-            report_and_exit();
+            signal_hook::low_level::exit(1);
         }
     }
     loop {
@@ -157,11 +168,10 @@ fn stop(caller: &Caller, what: &str) {
     }
 }
 
-fn report_and_exit() -> ! {
+fn report() {
     if let Some((text, length)) = MESSAGE.get() {
         [b"error: ", &text[..*length], b"\n"].into_iter().for_each(say);
     }
-    signal_hook::low_level::exit(1)
 }
 
 fn say(bytes: &[u8]) {

@@ -62,10 +62,12 @@ struct Guarded<T> {
 }
 
 impl<T: Sentinel> Guarded<T> {
-    const ROOM: usize = 64;
-
     fn new(length: usize) -> Self {
-        Self { values: vec![T::SENTINEL; length + Self::ROOM], length }
+        Self::with_room(length, 0)
+    }
+
+    fn with_room(length: usize, more_room: usize) -> Self {
+        Self { values: vec![T::SENTINEL; length + 64 + more_room], length }
     }
 
     #[inline]
@@ -202,10 +204,31 @@ impl<T: Observed> Instance<T> {
             true => self.observation.checked("pixels", "the image's size")?,
             false => self.observation.checked("observation", "`observation_size`")?,
         });
-        let mask = self.written_mask.checked("mask", "`has_mask`, with the actions' options,")?;
+        let mask = self.written_mask.checked(
+            "mask",
+            match self.mask.len() {
+                0 => "leaving `has_mask` false",
+                _ => "`add_discrete_action`",
+            },
+        )?;
         self.mask.iter_mut().zip(mask).for_each(|(allowed, byte)| *allowed = *byte != 0);
         self.written_metrics.checked("metrics", "`add_metric`")?;
         Ok(Step::new(result.reward, result.terminated != 0, result.truncated != 0))
+    }
+
+    pub fn draw(&self) -> Result<Frame> {
+        let Made { library, pointer, caller, declared } = &self.made;
+        let (render, [width, height]) =
+            library.functions.render.zip(declared.frame).ok_or_else(|| {
+                Error::input(format!("{} has no `rlkit_render` to make a video with", library.id))
+            })?;
+        let mut rgb = Guarded::with_room(3 * width * height, 3 * width * height);
+        let start = rgb.filled_with(0);
+        // SAFETY: the copy is from `rlkit_make`, and the picture has the size that it declared.
+        caller.call("rlkit_render", || unsafe { render(*pointer, start) });
+        let drawn = rgb.checked("rgb", "the frame's size");
+        let drawn = drawn.map_err(|why| Error::failed(format!("`rlkit_render` {why}")))?;
+        Ok(Frame::new(width, height, drawn.to_vec()))
     }
 
     pub fn check_saved_size(&self) -> Result<()> {
@@ -310,15 +333,6 @@ impl<T: Observed> Env for Instance<T> {
 
     fn action_mask(&self) -> Option<&[bool]> {
         self.made.declared.has_mask.then_some(&self.mask)
-    }
-
-    fn render(&self) -> Option<Frame> {
-        let Made { library, pointer, caller, declared } = &self.made;
-        let (render, [width, height]) = library.functions.render.zip(declared.frame)?;
-        let mut rgb = vec![0; 3 * width * height];
-        // SAFETY: the copy is from `rlkit_make`, and the picture has the size that it declared.
-        caller.call("rlkit_render", || unsafe { render(*pointer, rgb.as_mut_ptr()) });
-        Some(Frame::new(width, height, rgb))
     }
 
     fn frame_rate(&self) -> Option<f64> {

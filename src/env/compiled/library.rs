@@ -60,9 +60,9 @@ impl Library {
         }
         let folders = crate::env::folders(config);
         let file = find(id, &folders)?;
-        let (path, code) = if id.ends_with(".c") {
+        let (path, code) = if super::is_source(id) {
             let built = compile::build(&file)?;
-            let code = code::of_sources(&built.sources, &built.command, &folders);
+            let code = code::of_sources(&built, &folders);
             (built.library, code)
         } else {
             let code = code::of_library(&file, &folders)?;
@@ -96,10 +96,18 @@ fn load(id: &'static str, path: &Path) -> Result<Functions> {
     terminal::divert_stdout();
     // SAFETY: this runs the library's initialisers, which its user has asked for.
     let open = || unsafe { Handle::open(Some(path), RTLD_NOW | RTLD_LOCAL) };
-    let handle = Caller::new(id, None, 0).call("its initialisers", open).map_err(|error| {
-        let cause = std::error::Error::source(&error).unwrap_or(&error);
-        Error::input(format!("cannot load {id}: {cause}"))
-    })?;
+    let handle =
+        Caller::new(id, String::new(), 0).call("its initialisers", open).map_err(|error| {
+            let cause = std::error::Error::source(&error).unwrap_or(&error);
+            let error = Error::input(format!("cannot load {id}: {cause}"));
+            let line = compile::FLAGS_LINE;
+            match super::is_source(id) {
+                true => error.hint(format!(
+                    "name any other files and libraries in it, as in `{line} more.c -lz`"
+                )),
+                false => error,
+            }
+        })?;
     let handle = &*Box::leak(Box::new(handle));
     let lacks = |name: &str| {
         Error::input(format!("{id} does not export `{name}`")).hint(
@@ -133,8 +141,8 @@ fn load(id: &'static str, path: &Path) -> Result<Functions> {
             close: symbol(handle, "rlkit_close"),
         };
         match (functions.save, functions.restore) {
-            (Some(_), None) => Err(lacks("rlkit_restore").at("beside `rlkit_save`")),
-            (None, Some(_)) => Err(lacks("rlkit_save").at("beside `rlkit_restore`")),
+            (Some(_), None) => Err(lacks("rlkit_restore")),
+            (None, Some(_)) => Err(lacks("rlkit_save")),
             _ => Ok(functions),
         }
     }

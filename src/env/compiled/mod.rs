@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::local::Local;
-use super::vec_env::{Fault, Request, Restored, Saved, Stepped, Trained, VecEnv};
+use super::vec_env::{Fault, Request, Restored, Saved, Stepped, Trained, VecEnv, Warnings};
 use super::{Frame, Outcome, Spec};
 use crate::Result;
 use crate::config::Config;
@@ -23,9 +23,20 @@ use instance::{Instance, Observed};
 use library::Library;
 use setup::Made;
 
+const OTHER_LANGUAGES: &[&str] = &["cc", "cpp", "cxx", "rs", "zig"];
+
+fn ends_in(id: &str, extensions: &[&str]) -> bool {
+    let extension = Path::new(id).extension().unwrap_or_default();
+    extensions.iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+pub(crate) fn is_source(id: &str) -> bool {
+    ends_in(id, &["c"])
+}
+
 /// Whether `id` names such a file. This looks at nothing but the name.
 pub(crate) fn is_named_by(id: &str) -> bool {
-    Path::new(id).extension().is_some_and(|end| end == "c" || end == "so" || end == "dylib")
+    is_source(id) || ends_in(id, &["so", "dylib"]) || ends_in(id, OTHER_LANGUAGES)
 }
 
 pub(super) fn open(request: &Request) -> Result<Box<dyn VecEnv>> {
@@ -34,9 +45,13 @@ pub(super) fn open(request: &Request) -> Result<Box<dyn VecEnv>> {
         let problem = format!("`env.wrappers` is for Python environments, not {}", config.env.id);
         return Err(config.refuse(&["env.wrappers"], problem));
     }
+    if ends_in(&config.env.id, OTHER_LANGUAGES) {
+        let hint = "build it as a shared library with the functions that `rlkit env header` prints";
+        return Err(config.refuse(&["env.id"], "rlkit compiles only C").hint(hint));
+    }
     super::check_has_secrets(config)?;
     let library = Library::of(config).map_err(|error| config.locate(&["env.id"], error))?;
-    let first = Made::new(library, config, request.first)?;
+    let first = Made::new(library, request, 0)?;
     (request.admit)(first.declared.observation)?;
     check_metrics(request, &first.declared.metrics)?;
     match first.declared.observation.has_pixels() {
@@ -61,14 +76,15 @@ struct Compiled<T: Observed> {
     local: Local<Instance<T>>,
     library: &'static Library,
     code: Value,
+    warnings: Warnings,
 }
 
 impl<T: Observed> Compiled<T> {
     fn open(first: Made, request: &Request) -> Result<Box<dyn VecEnv>> {
         let (config, library, declared) = (request.config, first.library, first.declared.clone());
         let mut envs = vec![Instance::<T>::new(first, config)];
-        for number in (request.first..).take(request.seeds.len()).skip(1) {
-            let made = Made::new(library, config, number)?;
+        for index in 1..request.seeds.len() {
+            let made = Made::new(library, request, index)?;
             if made.declared != declared {
                 let problem = format!("the copies of {} declare different spaces", config.env.id);
                 return Err(config.refuse(&["env.id"], problem));
@@ -76,7 +92,8 @@ impl<T: Observed> Compiled<T> {
             envs.push(Instance::new(made, config));
         }
         let local = Local::new(envs, request, Some(declared.step_limit))?;
-        Ok(Box::new(Self { local, library, code: code_in(config, library) }))
+        let (code, warnings) = (code_in(config, library), code::unknown_functions(&library.code));
+        Ok(Box::new(Self { local, library, code, warnings }))
     }
 }
 
@@ -136,7 +153,11 @@ impl<T: Observed> VecEnv for Compiled<T> {
     }
 
     fn render(&mut self) -> Result<Option<Frame>> {
-        self.local.render()
+        self.local.envs().next().map(Instance::draw).transpose()
+    }
+
+    fn take_warnings(&mut self) -> Warnings {
+        std::mem::take(&mut self.warnings)
     }
 
     fn frame_rate(&self) -> Option<f64> {

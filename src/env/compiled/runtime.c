@@ -1,6 +1,7 @@
 /* Linked into every environment that rlkit compiles, to fit the C library to a run. */
 #include <rlkit.h>
 #include <stdio.h>
+#include <time.h>
 
 /* What is printed just before a crash must not stay in a buffer. */
 __attribute__((constructor)) static void print_by_lines(void) { setvbuf(stdout, NULL, _IOLBF, 0); }
@@ -22,6 +23,10 @@ STAND_IN double drand48(void) { return rlkit_uniform(state(), 0, 1); }
 STAND_IN int rand(void) { return (int)rlkit_uniform(state(), 0, 2147483648.0); }
 STAND_IN long random(void) { return (long)rlkit_uniform(state(), 0, 2147483648.0); }
 STAND_IN long lrand48(void) { return (long)rlkit_uniform(state(), 0, 2147483648.0); }
-STAND_IN void srand(unsigned seed) { *state() = seed; }
-STAND_IN void srandom(unsigned seed) { *state() = seed; }
-STAND_IN void srand48(long seed) { *state() = (uint64_t)seed; }
+
+/* `srand(time(NULL))` asks for fresh numbers, which a copy has already, and in a way that repeats. */
+STAND_IN void srand(unsigned seed) {
+    if ((unsigned)time(NULL) - seed > 1) *state() = seed;
+}
+STAND_IN void srandom(unsigned seed) { srand(seed); }
+STAND_IN void srand48(long seed) { srand((unsigned)seed); }

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::crash::Caller;
 use super::library::Library;
-use crate::config::Config;
 use crate::env::kwargs::Kwargs;
+use crate::env::vec_env::Request;
 use crate::env::{ActionSpace, ObservationSpace};
 use crate::{Error, Result};
 
@@ -184,8 +184,8 @@ impl Drop for Made {
 
 impl Made {
     /// What `rand` gives while it is made is the same for every copy, so all are the same task.
-    pub fn new(library: &'static Library, config: &Config, number: usize) -> Result<Self> {
-        let id = library.id;
+    pub fn new(library: &'static Library, request: &Request, index: usize) -> Result<Self> {
+        let (id, config) = (library.id, request.config);
         let folder = config.origin.working_folder.clone().or(std::env::current_dir().ok());
         let folder = folder.unwrap_or_default().into_os_string().into_encoded_bytes();
         let folder = CString::new(folder).map_err(Error::failed)?;
@@ -210,7 +210,11 @@ impl Made {
                 metrics: vec![],
             }),
         };
-        let caller = Caller::new(id, Some(number), config.seed);
+        let whose = match request.training {
+            true => format!(", for environment {}", request.first + index),
+            false => format!(", for environment {index} of an evaluation"),
+        };
+        let caller = Caller::new(id, whose, config.seed);
         // SAFETY: `Setup` begins as `rlkit_setup` does, and outlives the call.
         let make = || unsafe { (library.functions.make)((&raw mut setup).cast()) };
         let pointer = caller.call("rlkit_make", make);

@@ -106,7 +106,7 @@ pub(super) fn assemble<W: Worker>(config: Config, address: &str) -> Result<Assem
 /// What a compiled environment is called on the nodes. They get it built, so they need no compiler.
 fn library_name(config: &Config) -> String {
     let name = Path::new(&config.env.id).file_name().unwrap_or_default().to_string_lossy();
-    name.strip_suffix(".c").map_or(name.to_string(), |stem| format!("{stem}.so"))
+    if compiled::is_source(&name) { format!("{name}.so") } else { name.into() }
 }
 
 /// The config with each file that it names pointing at the copy that goes to the nodes.
