@@ -126,6 +126,16 @@ assert data['truncations'].tolist() == [0, 0, 0, 0, 1]",
 }
 
 #[test]
+fn an_unstable_simulation_ends_its_episode_and_the_log_says_so() {
+    let sandbox = workshop();
+    let run = sandbox.json(&small("a", &["--env=robots.py:Unstable", VECTOR, "eval.episodes=2"]));
+    assert_eq!([&run["evaluation"]["return_mean"], &run["evaluation"]["length_mean"]], [4.0, 3.0]);
+    let log = sandbox.read("runs/a/log.yaml");
+    assert_eq!(log.matches("has become unstable").count(), 1);
+    assert_says(&log, &["did you mean `randomize`?"]);
+}
+
+#[test]
 fn a_robot_resumes_exactly_with_no_code_for_it_and_no_package() {
     let sandbox = workshop();
     // As where only the binary is installed.

@@ -44,6 +44,14 @@ class Slip(Puck):
         return actions.sum()
 
 
+class Unstable(Puck):
+    def control(self, actions):
+        self.sim.qvel[self.steps == 2] = 1e20
+
+    def randomise(self, ids):
+        raise AssertionError("it is misspelt")
+
+
 class Restless(RobotEnv):
     """Has every kind of state: its own masses, lagging fields, arrays, a level and random pushes."""
 

@@ -31,7 +31,8 @@ def look_up(info: Any, key: str) -> Any:
 
 def not_a_number(key: str, found: Any) -> Problem:
     hint = "take it out of `log.info`, which a resume may change too"
-    return Problem(f"`info[{key!r}]` is {found!r:.80}, not a number", hint, "log.info")
+    shown = f"of shape {tuple(found.shape)}" if getattr(found, "ndim", 0) > 1 else f"{found!r:.80}"
+    return Problem(f"`info[{key!r}]` is {shown}, not a number", hint, "log.info")
 
 
 class Metrics:

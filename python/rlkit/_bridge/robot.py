@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import sys
+import warnings
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +27,11 @@ except ModuleNotFoundError:
     ) from None
 
 PICTURE_HEIGHT, PICTURE_WIDTH = 480, 640
+OPTIONAL_METHODS = ("terminated", "randomize", "control", "info")
+UNSTABLE = (
+    "a simulation has become unstable, so its episode ends there, with no reward for that step; try a "
+    "shorter `timestep`, or lower gains and forces"
+)
 
 
 def spaces_like(observation: Any) -> gymnasium.Space[Any]:
@@ -81,7 +88,11 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         beside = Path(sys._getframe(1).f_code.co_filename).parent
         path = first_file([beside, Path.cwd()], Path(xml_file).expanduser())
         # By path: the MJCF file, and those that it includes.
-        self.model_files = self.read_with_includes(path)
+        try:
+            self.model_files = self._read_with_includes(path)
+        except FileNotFoundError as error:
+            hint = "a relative `xml_file` starts beside your Python file, or in the working folder"
+            raise Problem(f"there is no file {error.filename}", hint) from None
         edited = {
             file.name: content
             for file, content in self.model_files.items()
@@ -94,7 +105,8 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         self.dt = float(self.model.opt.timestep) * self.frame_skip
         self.max_episode_steps = None if max_episode_steps in (None, -1) else int(max_episode_steps)
         self.keyframe = -1 if keyframe is None else self.model.key(keyframe).id
-        self.camera, self.render_mode = camera, render_mode
+        self.camera = self.model.camera(camera).id if isinstance(camera, str) else camera
+        self.render_mode = render_mode
         self.renderer: Any = None
         # The steps that each copy's episode has taken.
         self.steps = np.zeros(num_envs, np.int64)
@@ -103,11 +115,16 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
             "render_modes": ["rgb_array"],
             "render_fps": 1 / self.dt,
         }
+
+    def _controls(self) -> gymnasium.spaces.Box:
+        if not self.model.nu:
+            hint = "add an <actuator> section, or set `single_action_space` and define `control`"
+            raise Problem("the model has no actuators", hint)
         is_limited = self.model.actuator_ctrllimited[:, None]
         low, high = np.where(is_limited, self.model.actuator_ctrlrange, [-np.inf, np.inf]).T
-        self.single_action_space = gymnasium.spaces.Box(low.astype("f"), high.astype("f"))
+        return gymnasium.spaces.Box(low.astype("f"), high.astype("f"))
 
-    def read_with_includes(self, path: Path) -> dict[Path, bytes]:
+    def _read_with_includes(self, path: Path) -> dict[Path, bytes]:
         found, waiting = {}, [path]
         for file in waiting:
             found[file] = self.read_model_file(file)
@@ -123,9 +140,16 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
 
     def __getattr__(self, name: str) -> Any:
         """The spaces that are not set are made at their first use, when a subclass is whole."""
-        if name == "single_observation_space":
+        space: gymnasium.Space[Any]
+        if name == "data":
+            raise AttributeError(
+                "a RobotEnv has no `data`; `self.sim` has its fields, for all copies"
+            )
+        if name == "single_action_space":
+            space = self._controls()
+        elif name == "single_observation_space":
             try:
-                self.restart(np.arange(self.num_envs))
+                self._restart(np.arange(self.num_envs))
                 space = spaces_like(self.observe())
             except AttributeError as error:
                 # Python would take it to mean that there is no such space.
@@ -138,6 +162,10 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
             return object.__getattribute__(self, name)
         setattr(self, name, space)
         return space
+
+    def _warn(self, kind: str, text: str) -> None:
+        """In a run, rlkit takes this over, and logs each kind once."""
+        warnings.warn(text, stacklevel=2)
 
     def observe(self) -> Any:
         """An array with a row for each copy, or a dict of such."""
@@ -162,7 +190,7 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         """Metrics of the step that has just been taken, each with a number for each copy."""
         return {}
 
-    def restart(self, ids: Array) -> None:
+    def _restart(self, ids: Array) -> None:
         self.sim.reset(ids, self.keyframe, mujoco.mjtStage.mjSTAGE_NONE)
         self.steps[ids] = 0
         self.randomize(ids)
@@ -176,13 +204,18 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         # Finding the space takes a restart, which must not come after this one.
         _ = self.single_observation_space
         super().reset(seed=seed)
-        self.restart(np.arange(self.num_envs))
+        self._restart(np.arange(self.num_envs))
         if checksum(self.model) != self.model_checksum:
             problem = "`self.model` has been changed, but the simulations run on a copy of it"
             hint = (
                 'write to self.sim.expand("body_mass") and its like, and call self.sim.set_const()'
             )
             raise Problem(problem, hint)
+        added = [name for name in dir(type(self)) if not hasattr(RobotEnv, name)]
+        for method in OPTIONAL_METHODS:
+            if getattr(type(self), method) is getattr(RobotEnv, method):
+                for name in difflib.get_close_matches(method, added, cutoff=0.85):
+                    self._warn(name, f"rlkit never calls `{name}`; did you mean `{method}`?")
         return copy_of(self.observe()), {}
 
     def step(self, actions: Array) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
@@ -193,17 +226,20 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         if not rewards.shape == terminated.shape == self.steps.shape:
             found = f"`reward` has shape {rewards.shape}, and `terminated` has {terminated.shape}"
             raise Problem(found, f"give one number for each of the {self.num_envs} copies")
+        if (unstable := self.sim.unstable()) is not None:
+            rewards[unstable], terminated[unstable] = 0, True
+            self._warn("unstable", UNSTABLE)
         truncated = self.steps >= (self.max_episode_steps or np.inf)
         observation, info = copy_of(self.observe()), copy_of(self.info())
         if np.count_nonzero(ended := terminated | truncated):
             info = info | {"final_obs": observation, "_final_obs": ended, "final_info": info}
-            self.restart(ended.nonzero()[0])
+            self._restart(ended.nonzero()[0])
             observation = copy_of(self.observe())
         return observation, rewards, terminated, truncated, info
 
     def render(self) -> Any:
         """A picture of the first copy, as the only entry of a tuple."""
-        model = self.sim.get_model(0, self.renderer and self.renderer.model)
+        model = self.sim.model_of(0)
         if self.renderer is None:
             screen = model.vis.global_
             height, width = (
@@ -220,10 +256,10 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
 
     def rlkit_save(self) -> dict[str, Any]:
         """The simulations, and each array that has a row for each copy. rlkit keeps the rest itself."""
-        arrays = {name: value for name, value in vars(self).items() if self.is_per_copy(value)}
+        arrays = {name: value for name, value in vars(self).items() if self._is_per_copy(value)}
         return {"sim": self.sim.save(), "arrays": arrays}
 
-    def is_per_copy(self, value: Any) -> bool:
+    def _is_per_copy(self, value: Any) -> bool:
         is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
         return is_numbers and value.shape[:1] == (self.num_envs,) and value.flags.writeable
 
@@ -231,7 +267,7 @@ class RobotEnv(gymnasium.vector.VectorEnv[Any, Array, Array]):
         self.sim.restore(saved["sim"])
         for name, value in saved["arrays"].items():
             held: Any = vars(self).get(name)
-            if self.is_per_copy(held) and (held.shape, held.dtype) == (value.shape, value.dtype):
+            if self._is_per_copy(held) and (held.shape, held.dtype) == (value.shape, value.dtype):
                 held[...] = value
             else:
                 setattr(self, name, value)

@@ -15,6 +15,9 @@ COMPUTED_APART = {
     **dict.fromkeys(("cacc", "cfrc_int", "cfrc_ext"), mujoco.mj_rnePostConstraint),
     **dict.fromkeys(("subtree_linvel", "subtree_angmom"), mujoco.mj_subtreeVel),
 }
+INSTABILITIES = [
+    int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{of}")) for of in ("QPOS", "QVEL", "QACC")
+]
 
 
 class Simulations(Batch):  # type: ignore[misc]
@@ -26,6 +29,7 @@ class Simulations(Batch):  # type: ignore[misc]
     def __init__(self, model: Any, count: int, persistent: bool = True) -> None:
         super().__init__(model, count, nthread=1, persistent=persistent)
         self.scratch = mujoco.MjData(model)
+        self.scratch_model: Any = None
         # Writable views of the derived fields that are in use, and of the model's per-copy fields.
         self.outputs: dict[str, Array] = {}
         self.parameters: dict[str, Array] = {}
@@ -72,11 +76,23 @@ class Simulations(Batch):  # type: ignore[misc]
         for index in range(self.nsim) if ids is None else ids:
             self.get_data(index, data)
             if self.parameters and self.functions:
-                model = self.get_model(index, None if model is self.model else model)
+                model = self.model_of(index)
             for function in self.functions:
                 function(model, data)
             for output, field in pairs:
                 output[index] = field
+
+    def model_of(self, index: int) -> Any:
+        """With its own parameters, until the next call. A new one would copy every mesh."""
+        self.scratch_model = self.get_model(index, self.scratch_model)
+        return self.scratch_model
+
+    def unstable(self) -> Array | None:
+        """The simulations that MuJoCo has had to reset by itself, if there are any."""
+        if not np.count_nonzero(self.warning):
+            return None
+        flags: Array = self.warning[:, INSTABILITIES, 1].any(axis=1)
+        return flags if flags.any() else None
 
     def save(self) -> dict[str, Any]:
         """Derived fields lag behind the state, so they cannot be computed from it again."""

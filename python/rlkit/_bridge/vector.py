@@ -23,7 +23,7 @@ from .columns import (
     single_space,
 )
 from .generators import Generators, Search, encode
-from .hooks import Hooks, layers, methods, of_copies
+from .hooks import Hooks, is_robot, layers, methods, of_copies
 from .normalizers import Normalizers
 from .plain import Packer, unpack
 from .precision import Precision
@@ -74,8 +74,14 @@ class Vector(Rows):
         self.told: tuple[int, ...] = ()
         self.expects_finals = True
 
+        # A robot may warn in its first reset already.
+        found: dict[str, str] = {}
+        if is_robot(robot := layers(env)[-1]):
+            robot._warn = found.__setitem__
         observation, info = self.begin(request["seed"], tuple(request["run"]))
         super().__init__(env, single_spaces(env, observation, self.count), request)
+        found |= self.warnings
+        self.warnings = found
         has_mask = offered(info, MASK, self.count)[1].any()
         self.share(request, memory, bool(self.mask_methods or has_mask or self.observed.has_mask))
         self.progress[0] = -1

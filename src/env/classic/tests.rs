@@ -4,6 +4,8 @@ use std::process::Command;
 
 use serde_json::json;
 
+use serde_json::{Map, Value};
+
 use super::*;
 use crate::env::Outcome;
 use crate::math::moments::Moments;
