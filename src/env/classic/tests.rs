@@ -2,9 +2,7 @@
 
 use std::process::Command;
 
-use serde_json::json;
-
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::*;
 use crate::env::Outcome;
