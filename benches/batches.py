@@ -1,4 +1,4 @@
-"""CartPole in NumPy and in C against the built-in one, and two Python processes against one.
+"""Environments in NumPy, in C and on `RobotEnv` against rlkit's own, and two processes against one.
 
 Run it with a Python that has gymnasium[mujoco]: python benches/batches.py
 """
@@ -18,6 +18,7 @@ LIGHT = ["workers={rollout: 64, merge: weights}", "ppo={epochs: 4, minibatch: 25
 CARTPOLE = [*LIGHT, "workers.envs=256", "ppo.minibatch=2048", "steps=2e6"]
 COLLECTING = [*CARTPOLE, "model.hidden=[16]", "ppo.epochs=1", "steps=1e7"]
 IN_C = Path(__file__).parents[1] / "examples/cartpole.c"
+ROBOT = Path(__file__).with_name("robot_hopper.py")
 WALKER = ["--env=Walker2d-v5", *LIGHT, "workers.count=1", "workers.envs=32", "steps=32768"]
 # Each is a name, the peer's settings, and the settings that are held against those.
 PAIRS = [
@@ -35,6 +36,11 @@ PAIRS = [
         "cartpole.c / built in, with next to no learning",
         ["--env=CartPole-v1", *COLLECTING],
         [f"--env={IN_C}", *COLLECTING],
+    ),
+    (
+        "RobotEnv / Hopper-v5",
+        ["--env=Hopper-v5", "steps=2e5"],
+        [f"--env={ROBOT}", "env.vector=true", "steps=2e5"],
     ),
     ("two processes / one", WALKER, [*WALKER, "workers.processes=2"]),
 ]
