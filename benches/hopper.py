@@ -16,6 +16,9 @@ SAC = [
     "--env=Hopper-v5",
     "algorithm=sac",
     "replay.warmup=128",
+    # The peers' critics give one number, and their policies learn from both.
+    "model.critic.atoms=1",
+    "sac.policy_q=min",
     "eval.episodes=0",
     "log.curve=false",
 ]

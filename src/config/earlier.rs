@@ -52,6 +52,8 @@ model.critic_only: []
 model.critic.hidden: null
 model.critic.layer_norm: null
 model.critic.action_scale: 1.0
+model.critic.atoms: 1
+model.critic.shrink: 0.05
 model.precision: f32
 
 ppo.gamma: 0.99
@@ -72,9 +74,11 @@ ppo.sequence: 32
 replay.capacity: 1000000
 replay.warmup: 5000
 replay.n_step: 3
+replay.half_life: null
 replay.prioritized: false
 replay.alpha: 0.6
 replay.beta: 0.4
+replay.her: false
 replay.save: true
 
 sac.gamma: 0.99
@@ -86,6 +90,7 @@ sac.tau: 0.01
 sac.policy_delay: 2
 sac.alpha: 0.02
 sac.target_entropy: -0.5
+sac.policy_q: min
 
 td3.gamma: 0.99
 td3.lr: 0.001

@@ -78,6 +78,10 @@ section! {
         layer_norm: Option<bool> = None,
         /// The critics see each action times this.
         action_scale: f64 = 1.0,
+        /// How many values a critic's distribution of the return is over. With 1, it gives the mean alone.
+        atoms: usize = 1,
+        /// The share of the way to its mean that a target's distribution moves.
+        shrink: f64 = 0.05,
     }
 }
 
@@ -197,6 +201,8 @@ impl ModelConfig {
             return Err(config.refuse(&["model.init_std"], problem).hint(hint));
         }
         config.check_positive("model.critic.action_scale", self.critic.action_scale)?;
+        config.check_count("model.critic.atoms", self.critic.atoms, 1..=1024)?;
+        config.check_fraction("model.critic.shrink", self.critic.shrink)?;
         config.check_positive("model.value_scale", self.value_scale)
     }
 }

@@ -44,6 +44,8 @@ learning_section! {
         alpha: f64 = 0.02,
         /// The entropy that the temperature aims for, for each action dimension.
         target_entropy: f64 = -0.5,
+        /// Which of the twin critics the policy learns from.
+        policy_q: PolicyQ = PolicyQ::First,
     }
 }
 
@@ -80,6 +82,16 @@ learning_section! {
         epsilon: f64 = 0.05,
         /// The share of the run that annealing takes.
         anneal: f64 = 0.1,
+    }
+}
+
+choice! {
+    /// `sac.policy_q`.
+    PolicyQ {
+        /// The first, as in TD3.
+        First,
+        /// Whichever values the action less, as in SAC's paper.
+        Min,
     }
 }
 
@@ -125,9 +137,16 @@ impl Learning {
 }
 
 impl Section for SacConfig {
-    const SHARED_KEYS: &[&str] = &["replay", "model.critic", "model.critic.action_scale"];
+    const SHARED_KEYS: &[&str] = &[
+        "replay",
+        "model.critic",
+        "model.critic.action_scale",
+        "model.critic.atoms",
+        "model.critic.shrink",
+    ];
     const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.critic.hidden: [128, 128], \
-                            model.critic.layer_norm: true, replay.n_step: 1}";
+                            model.critic.layer_norm: true, model.critic.action_scale: 3, \
+                            model.critic.atoms: 64, replay.n_step: 1, replay.half_life: 60000}";
     const SEARCH: &[&str] = &[
         "sac.tau=0.002..0.05:log",
         "sac.alpha=0.005..0.2:log",

@@ -14,14 +14,40 @@ section! {
         warmup: u64 = 5000,
         /// Steps of real rewards in each target.
         n_step: usize = 3,
+        /// The age, in observations, at which a step is drawn half as often as a new one.
+        half_life: Option<u64> = None,
         /// Draw steps by the size of their errors.
         prioritized: bool = false,
         /// A step's priority is its error to this power.
         alpha: f64 = 0.6,
         /// The power of the importance weights; 1 undoes all of the priorities' bias.
         beta: f64 = 1.0,
+        /// Hindsight replay.
+        her: Her = Her::Auto,
         /// Whether checkpoints keep the buffer.
         save: bool = true,
+    }
+}
+
+/// `replay.her`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Her {
+    /// For an environment that has goals and `compute_reward`.
+    Auto,
+    /// Any other environment is refused.
+    True,
+    /// Never.
+    False,
+}
+
+impl serde::Serialize for Her {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Auto => serializer.serialize_str("auto"),
+            _ => serializer.serialize_bool(*self == Self::True),
+        }
     }
 }
 
@@ -29,6 +55,7 @@ impl ReplayConfig {
     pub(super) fn check(&self, config: &Config) -> Result<()> {
         config.check_steps("replay.capacity", Some(self.capacity))?;
         config.check_count("replay.n_step", self.n_step, 1..=1000)?;
+        config.check_steps("replay.half_life", self.half_life)?;
         config.check_fraction("replay.alpha", self.alpha)?;
         config.check_fraction("replay.beta", self.beta)?;
         self.check_room(config, 1)

@@ -12,7 +12,7 @@ use crate::yaml::{self, Node, Value};
 
 /// What Stable-Baselines3 and CleanRL call some of our keys. One that starts with a dot is in the
 /// algorithm's own.
-const FOREIGN_NAMES: [(&str, &str); 28] = [
+const FOREIGN_NAMES: [(&str, &str); 29] = [
     ("total_timesteps", "steps"),
     ("n_envs", "workers.envs"),
     ("num_envs", "workers.envs"),
@@ -31,6 +31,7 @@ const FOREIGN_NAMES: [(&str, &str); 28] = [
     ("batch_size", ".batch"),
     ("buffer_size", "replay.capacity"),
     ("learning_starts", "replay.warmup"),
+    ("replay_buffer_class", "replay.her"),
     ("train_freq", ".updates_per_step"),
     ("train_frequency", ".updates_per_step"),
     ("gradient_steps", ".updates_per_step"),
@@ -276,7 +277,10 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        let known = |text: &str| variants.iter().find(|word| word.eq_ignore_ascii_case(text));
+        let known = |text: &str| {
+            let flag = yaml::boolean(text).map(|flag| flag.to_string());
+            variants.iter().find(|word| word.eq_ignore_ascii_case(flag.as_deref().unwrap_or(text)))
+        };
         let word = self.scalar(&format!("one of {}", variants.join(", ")), known)?;
         visitor.visit_enum(StrDeserializer::new(word))
     }

@@ -5,6 +5,7 @@ mod classic;
 pub(crate) mod compiled;
 pub(crate) mod context;
 pub(crate) mod episode;
+pub(crate) mod goals;
 pub(crate) mod gym;
 mod kwargs;
 pub(crate) mod local;

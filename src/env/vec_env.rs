@@ -99,8 +99,8 @@ pub(crate) struct Stepped {
     /// Those that were allowed at the end of each episode that has just been truncated, for an
     /// algorithm with a replay buffer. Other rows are stale.
     pub final_masks: Vec<bool>,
-    /// For each environment whose episode has just ended, its metric for each key of `log.info`, in
-    /// key order; NaN if it never reported the key. The others' are stale.
+    /// For each environment whose episode has just ended, its metric for each of the
+    /// [keys](Spec::info_keys); NaN if it never reported the key. The others' are stale.
     pub info: Vec<f64>,
     pub info_keys: usize,
     /// The rows that sat this step out, and those that will sit the next one out, whose
@@ -110,6 +110,9 @@ pub(crate) struct Stepped {
     /// Whether each environment's episode has ended, where that is not its one row's outcome: it has
     /// many agents, or is a game whose lives are learnt from as episodes.
     pub ends: Vec<bool>,
+    /// For each row that took the step, [so many](super::goals::HINDSIGHT_WIDTH) numbers, if the batch
+    /// [relabels](VecEnv::relabels). Otherwise empty.
+    pub hindsight: Vec<f32>,
 }
 
 impl Stepped {
@@ -129,6 +132,7 @@ impl Stepped {
             idle: vec![],
             absent: vec![],
             ends: vec![],
+            hindsight: vec![],
         }
     }
 
@@ -343,6 +347,11 @@ pub(crate) trait VecEnv: Send {
     /// Whether they observe bytes, also where those arrive as floats.
     fn observes_bytes(&self) -> bool {
         self.spec().observation.has_pixels()
+    }
+
+    /// Whether each step says what earlier ones would have earned, had their goal been what it achieved.
+    fn relabels(&self) -> bool {
+        false
     }
 
     /// The most steps that an episode can have, if that is known.

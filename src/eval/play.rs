@@ -145,7 +145,7 @@ pub(crate) fn play(
     let placement = Placement { beside_python, ..Placement::new(backend, Device::Cpu) };
     let mut runner = policy.runner(placement)?;
     // Bounds and masks are this environment's own, whatever they were in training.
-    let mut stepped = Stepped::new(batch.spec(), envs, config.log.info.len());
+    let mut stepped = Stepped::new(batch.spec(), envs, batch.spec().info_keys(config).len());
     let mut actor = Actor::new(batch.spec(), model, rows);
     actor.set_normalizer(policy.normalizer.as_ref());
     let mut noise = game.stochastic.then(|| stream(seed, 0, Purpose::EvalActions));
@@ -177,7 +177,7 @@ pub(crate) fn play(
         }
         score.add(&stepped);
     }
-    Ok(Some(score.evaluation(config)))
+    Ok(Some(score.evaluation(config, &batch.spec().info_keys(config))))
 }
 
 struct Score {
@@ -230,24 +230,23 @@ impl Score {
         }
     }
 
-    fn evaluation(self, config: &Config) -> Evaluation {
+    fn evaluation(self, config: &Config, info_keys: &[&str]) -> Evaluation {
         if self.endless {
             let limit = grouped(MAX_EPISODE_STEPS);
             warn(format_args!(
                 "evaluation cut off episodes that had not ended after {limit} steps; `env.kwargs.max_episode_steps` sets a time limit"
             ));
         }
-        for (key, _) in
-            config.log.info.keys().zip(&self.info).filter(|(_, values)| values.is_empty())
-        {
+        let metrics = info_keys.iter().copied().zip(&self.info);
+        let asked = metrics.clone().filter(|(key, _)| config.log.info.contains_key(*key));
+        for (key, _) in asked.filter(|(_, values)| values.is_empty()) {
             warn(format_args!(
                 "`log.info` has `{}`, but no evaluation episode gave a number for it",
                 one_line(key)
             ));
         }
         let (returns, episodes) = (Moments::of(&self.returns, 1), self.returns.len());
-        let reported =
-            config.log.info.keys().zip(&self.info).filter(|(_, values)| !values.is_empty());
+        let reported = metrics.filter(|(_, values)| !values.is_empty());
         Evaluation {
             episodes,
             return_mean: returns.mean[0],
@@ -255,10 +254,10 @@ impl Score {
             length_mean: self.steps / episodes as f64,
             info_episodes: reported
                 .clone()
-                .map(|(key, values)| (key.clone(), values.len()))
+                .map(|(key, values)| (key.into(), values.len()))
                 .collect(),
             info: reported
-                .map(|(key, values)| (key.clone(), Moments::of(values, 1).mean[0]))
+                .map(|(key, values)| (key.into(), Moments::of(values, 1).mean[0]))
                 .collect(),
         }
     }

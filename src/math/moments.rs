@@ -50,6 +50,14 @@ impl Moments {
         self.count += other.count;
     }
 
+    /// Gives both columns the mean and the variance that their values have together.
+    pub fn pool(&mut self, a: usize, b: usize) {
+        let half = (self.mean[b] - self.mean[a]) / 2.0;
+        let m2 = (self.m2[a] + self.m2[b]) / 2.0 + self.count as f64 * half * half;
+        let mean = self.mean[a] + half;
+        (self.mean[a], self.mean[b], self.m2[a], self.m2[b]) = (mean, mean, m2, m2);
+    }
+
     /// The population variance; 1 before anything has been seen.
     pub fn variance(&self, column: usize) -> f64 {
         if self.count == 0 { 1.0 } else { self.m2[column] / self.count as f64 }

@@ -3,12 +3,14 @@
 //! A row (`row.rs`) links back to the same environment's row before. A step is known by the number
 //! of the row that it began at. Frame stacks and n-step returns are made when a batch is drawn (`sample.rs`).
 
+mod hindsight;
 mod priorities;
 mod row;
 mod sample;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,9 +18,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use hindsight::Relabelled;
 pub(crate) use row::{Arrival, Entry, Layout};
 pub(crate) use sample::{Minibatch, Returns};
 pub(crate) use segment::Segment;
+pub(crate) use values::ValueRange;
 
 use crate::{Error, Result};
 use priorities::Priorities;
@@ -43,6 +47,9 @@ pub(crate) struct Shape {
     pub context: usize,
     /// The power that makes an error a priority, if there are priorities.
     pub alpha: Option<f32>,
+    /// Without priorities: the age in rows at which a step is drawn half as often as a new one.
+    pub half_life: Option<u64>,
+    pub gamma: f64,
 }
 
 impl Shape {
@@ -63,6 +70,10 @@ pub(crate) struct Position {
     segment_bits: u32,
     /// Each environment's newest row.
     latest: Vec<Option<u64>>,
+    #[serde(default)]
+    values: ValueRange,
+    #[serde(default)]
+    hindsight: hindsight::Seen,
 }
 
 pub(crate) struct Replay {
@@ -82,9 +93,10 @@ impl Replay {
         let row_bytes = shape.layout.width();
         let rows = (shape.capacity / SEGMENTS).max(256).min((MAX_SEGMENT_BYTES / row_bytes) as u64);
         let (segment_bits, latest) = (rows.max(1).ilog2(), vec![None; shape.envs]);
+        let (values, hindsight) = Default::default();
         Self {
             shape,
-            at: Position { end: 0, row_bytes, segment_bits, latest },
+            at: Position { end: 0, row_bytes, segment_bits, latest, values, hindsight },
             full: VecDeque::new(),
             first_segment: 0,
             open: Growing::default(),
@@ -144,6 +156,8 @@ impl Replay {
             self.open.bytes.extend_from_slice(row);
             row::set_link(&mut self.open.bytes[start..], link.try_into().unwrap_or(u32::MAX));
             self.at.end += 1;
+            self.link_hindsight();
+            self.note_values();
 
             let slot = self.slot(index);
             self.ahead[slot] = 0;
@@ -199,7 +213,7 @@ impl Replay {
     pub fn restore(shape: Shape, at: Position, mut segments: &[Segment]) -> Result<Self> {
         let misfit = || {
             Error::input("the saved replay buffer does not fit this environment's observations")
-                .hint("change their type back, or start a new run from this one with init_from=RUN")
+                .hint("change their type or `compute_reward` back, or start a new run from this one with init_from=RUN")
         };
         let mut replay = Self { at, priorities: None, ..Self::new(Shape { alpha: None, ..shape }) };
         replay.shape = shape;

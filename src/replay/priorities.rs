@@ -67,10 +67,13 @@ impl Priorities {
         }
     }
 
+    pub fn total(&self) -> f32 {
+        sum(&self.levels[self.levels.len() - 1].as_chunks().0[0])
+    }
+
     /// The slot that lies `share` of the way through the priorities' total, and never one of zero.
     pub fn find(&self, share: f64) -> usize {
-        let top = &self.levels[self.levels.len() - 1].as_chunks().0[0];
-        let (mut left, mut node) = (share * f64::from(sum(top)), 0);
+        let (mut left, mut node) = (share * f64::from(self.total()), 0);
         for level in self.levels.iter().rev() {
             let children: &[f32; FAN] = &level.as_chunks().0[node];
             // Without branches, which would be mispredicted at every level.

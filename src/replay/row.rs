@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::hindsight;
 use crate::env::{Observations, Outcome, Spec, le_floats};
 
 const LINK: Range<usize> = 0..4;
@@ -45,6 +46,8 @@ pub(crate) struct Entry<'a> {
     pub action: &'a [f32],
     /// What is allowed next. It may be empty where nothing is chosen on it.
     pub mask: &'a [bool],
+    /// As in [`Stepped`](crate::env::vec_env::Stepped). It is empty if it relabels no step.
+    pub hindsight: &'a [f32],
     /// Some observations, and which of them it is.
     pub observation: (&'a Observations, usize),
 }
@@ -54,6 +57,7 @@ pub(crate) struct Entry<'a> {
 pub(crate) struct Layout {
     pub(super) action: usize,
     pub(super) mask: usize,
+    pub(super) relabels: bool,
     observation: usize,
     /// Whether an observation has a byte for each number, rather than an f32.
     bytes: bool,
@@ -65,9 +69,15 @@ impl Layout {
         Self {
             action,
             mask: spec.mask_width(),
+            relabels: false,
             observation,
             bytes: observes_bytes || spec.observation.has_pixels(),
         }
+    }
+
+    /// With room for the steps that a row relabels, or without.
+    pub fn with_hindsight(self, relabels: bool) -> Self {
+        Self { relabels, ..self }
     }
 
     #[inline]
@@ -76,8 +86,14 @@ impl Layout {
     }
 
     #[inline]
+    pub(super) fn hindsight(&self) -> Range<usize> {
+        let start = self.mask_at() + self.mask;
+        start..start + if self.relabels { hindsight::BYTES } else { 0 }
+    }
+
+    #[inline]
     fn observation_at(&self) -> usize {
-        self.mask_at() + self.mask
+        self.hindsight().end
     }
 
     /// In bytes.
@@ -95,11 +111,12 @@ impl Layout {
         write_floats(&[entry.reward], &mut row[REWARD]);
         write_floats(entry.action, &mut row[REWARD.end..]);
         row[self.mask_at()..].iter_mut().zip(entry.mask).for_each(|(to, &from)| *to = from.into());
+        hindsight::write(entry.hindsight, &mut row[self.hindsight()]);
 
         let (observations, index) = entry.observation;
         let span = index * self.observation..(index + 1) * self.observation;
         match observations {
-            _ if entry.arrival == Arrival::Terminated => {}
+            _ if entry.arrival == Arrival::Terminated && entry.hindsight.is_empty() => {}
             Observations::Bytes(observations) => observation.copy_from_slice(&observations[span]),
             Observations::Floats(observations) if !self.bytes => {
                 write_floats(&observations[span], observation)
@@ -132,7 +149,7 @@ impl Layout {
 
     #[inline]
     pub(super) fn mask(&self, row: &[u8]) -> impl Iterator<Item = bool> {
-        row[self.mask_at()..self.observation_at()].iter().map(|&byte| byte != 0)
+        row[self.mask_at()..][..self.mask].iter().map(|&byte| byte != 0)
     }
 
     pub(super) fn read_observations<'a>(

@@ -1,12 +1,16 @@
 //! Choosing steps from the buffer, and making a batch of them.
 
+use std::f64::consts::SQRT_2;
+
 use rand::RngExt;
 
-use super::{Arrival, Replay, row};
+use super::{Arrival, Relabelled, Replay, row};
 use crate::env::{ObservationSpace, Observations};
 use crate::math::random::Stream;
 
 const CACHE_LINE: usize = 64;
+/// With hindsight, one sample in so many keeps its own goal.
+const SAMPLES_PER_REAL_GOAL: usize = 5;
 
 /// Samples to learn from. Each has [`Returns::ends`] ways to end its return, and the target of one
 /// that ends there is `reward + discount value(next_observation)`.
@@ -19,6 +23,8 @@ pub(crate) struct Minibatch {
     pub actions: Vec<f32>,
     /// Importance weights, the largest of which is 1.
     pub weights: Vec<f32>,
+    /// Empty without hindsight.
+    pub relabelled: Vec<Option<Relabelled>>,
 
     // The rest have an entry for each end of each sample.
     /// The discounted sum so far.
@@ -34,6 +40,7 @@ pub(crate) struct Minibatch {
     /// Room to work in.
     ends: Vec<End>,
     frames: Vec<u64>,
+    pub(super) goals: Observations,
 }
 
 #[derive(Clone, Copy)]
@@ -52,8 +59,9 @@ fn refill<T>(values: &mut Vec<T>, new: impl Iterator<Item = T>) {
 
 impl Minibatch {
     pub fn new(space: ObservationSpace) -> Self {
-        let [observations, next_observations] = [(); 2].map(|()| Observations::zeros(space, 0));
-        Self { observations, next_observations, ..Self::default() }
+        let [observations, next_observations, goals] =
+            [(); 3].map(|()| Observations::zeros(space, 0));
+        Self { observations, next_observations, goals, ..Self::default() }
     }
 
     /// A copy whose rewards, discounts and next observations are those of whole returns alone.
@@ -90,21 +98,23 @@ impl Replay {
     /// Chooses `count` steps, with replacement. Step `i` comes with probability `P(i)`, in proportion
     /// to any priority, and has a weight in proportion to `P(i)^-beta`. There must be a step to choose.
     pub fn sample(&mut self, count: usize, beta: f32, random: &mut Stream, batch: &mut Minibatch) {
-        let (oldest, Minibatch { steps, weights, .. }) = (self.oldest(), batch);
+        let Minibatch { steps, weights, relabelled, .. } = batch;
+        let (oldest, relabels) = (self.oldest(), self.shape.layout.relabels);
+        let real = if relabels { count.div_ceil(SAMPLES_PER_REAL_GOAL) } else { count };
         steps.clear();
         weights.clear();
-        while steps.len() < count {
+        while steps.len() < real {
             let index = match &self.priorities {
-                None => random.random_range(oldest..self.at.end),
+                None => self.any_row(random),
                 Some(priorities) => {
                     // One from each equal part of the total.
-                    let share = (steps.len() as f64 + random.random::<f64>()) / count as f64;
+                    let share = (steps.len() as f64 + random.random::<f64>()) / real as f64;
                     let (slot, capacity) = (priorities.find(share) as u64, self.shape.capacity);
                     oldest + (slot + capacity - self.slot(oldest) as u64) % capacity
                 }
             };
             let slot = self.slot(index);
-            match (self.ahead[slot] > 0 && self.has_its_frame_stack(index), &mut self.priorities) {
+            match (self.can_draw(index), &mut self.priorities) {
                 (true, priorities) => {
                     steps.push(index);
                     weights
@@ -114,15 +124,41 @@ impl Replay {
                 (false, None) => {}
             }
         }
+        refill(relabelled, steps.iter().filter(|_| relabels).map(|_| None));
+        while steps.len() < count {
+            let index = self.any_row(random);
+            let Some(goal_row) = self.after(index).filter(|_| self.can_draw(index)) else {
+                continue;
+            };
+            let (step, new) = self.relabel(goal_row, random).unzip();
+            steps.push(step.unwrap_or(index));
+            relabelled.push(new);
+        }
+        // A priority says nothing of a step under another goal, so those count as steps of the mean one.
+        let mean = self.priorities.as_ref().map_or(1.0, |tree| tree.total() / self.len() as f32);
+        weights.resize(count, mean.powf(-beta));
         let largest = weights.iter().copied().fold(0.0, f32::max);
         weights.iter_mut().for_each(|weight| *weight /= largest);
+    }
+
+    /// With a half-life, a row's chance goes with `1 / (1 + age / scale)²`. Unlike an exponential, that
+    /// keeps the oldest steps in use.
+    #[inline]
+    fn any_row(&self, random: &mut Stream) -> u64 {
+        let Some(half_life) = self.shape.half_life else {
+            return random.random_range(self.oldest()..self.at.end);
+        };
+        let (scale, rows) = (half_life as f64 / (SQRT_2 - 1.0), self.len() as f64);
+        let share = random.random::<f64>();
+        let age = share * rows * scale / (scale + (1.0 - share) * rows);
+        self.at.end - 1 - (age as u64).min(self.len() - 1)
     }
 
     /// Chooses each step once, in the order that they were added.
     pub fn select_all(&self, batch: &mut Minibatch) {
         let all = self.oldest()..self.at.end;
         batch.steps = all.filter(|&index| self.ahead[self.slot(index)] > 0).collect();
-        batch.weights = vec![1.0; batch.len()];
+        (batch.weights, batch.relabelled) = (vec![1.0; batch.len()], vec![]);
     }
 
     /// The rows of the frame stack that ends at this one, newest first. As in acting, an episode's first
@@ -141,8 +177,8 @@ impl Replay {
     }
 
     #[inline]
-    fn has_its_frame_stack(&self, index: u64) -> bool {
-        self.frame_stack(index).count() == self.shape.context
+    pub(super) fn can_draw(&self, index: u64) -> bool {
+        self.ahead[self.slot(index)] > 0 && self.frame_stack(index).count() == self.shape.context
     }
 
     /// Those that end at these `rows`. `frames` is room for all of their rows.
@@ -172,15 +208,23 @@ impl Replay {
     }
 
     /// Fills in the chosen steps. A return stops short at an episode's end, or at its newest step.
+    /// One under another goal has a single step, and is yet to be [given that goal](Self::replace_goals).
     pub fn fill(&self, returns: &Returns, batch: &mut Minibatch) {
         let layout = &self.shape.layout;
         self.fetch(&batch.steps, returns.n_step);
         batch.ends.clear();
-        for &first in &batch.steps {
+        for (sample, &first) in batch.steps.iter().enumerate() {
             let (all, mut end) = (
                 batch.ends.len() + returns.ends,
                 End { row: first, reward: 0.0, discount: 1.0, action: None },
             );
+            if let Some(Some(new)) = batch.relabelled.get(sample) {
+                end.row = self.after(first).expect("it is a step");
+                end.reward = returns.factor * new.reward;
+                end.discount = if new.terminated { 0.0 } else { returns.gamma };
+                batch.ends.resize(all, end);
+                continue;
+            }
             for step in 0..returns.n_step {
                 let Some(next) = self.after(end.row) else { break };
                 let row = self.row(next);
@@ -189,7 +233,7 @@ impl Replay {
                 }
                 end.reward += end.discount * returns.factor * row::reward(row);
                 if row::arrival(row) == Arrival::Terminated {
-                    // Its last observation is not kept, and any other serves.
+                    // Its last observation may not have been kept, and any other serves.
                     end.discount = 0.0;
                     break;
                 }

@@ -10,15 +10,21 @@ const SPACE: ObservationSpace = ObservationSpace::Vector(1);
 
 fn shape(capacity: u64, envs: usize, context: usize, alpha: Option<f32>) -> Shape {
     let layout = Layout::new(&Spec::new(SPACE, ActionSpace::Discrete(2), true), false);
-    Shape { layout, capacity, envs, context, alpha }
+    Shape { layout, capacity, envs, context, alpha, half_life: None, gamma: 0.5 }
 }
 
 /// The action, the mask and the error all follow from the other numbers.
 fn add(replay: &mut Replay, env: usize, (arrival, observation, reward): (Arrival, f32, f32)) {
     let (shown, mut row) = (Observations::Floats(vec![observation]), vec![]);
     let mask = [true, observation % 2.0 == 0.0];
-    let entry =
-        Entry { arrival, reward, action: &[-reward], mask: &mask, observation: (&shown, 0) };
+    let entry = Entry {
+        arrival,
+        reward,
+        action: &[-reward],
+        mask: &mask,
+        hindsight: &[],
+        observation: (&shown, 0),
+    };
     replay.shape.layout.write(&entry, &mut row).unwrap();
     replay.append(env, &row, &mut [reward].into_iter());
 }
@@ -201,6 +207,41 @@ fn steps_are_drawn_in_proportion_to_their_priorities_and_weighted_against_them()
 }
 
 #[test]
+fn a_step_of_the_half_lifes_age_is_drawn_half_as_often_and_the_oldest_still_is() {
+    let mut replay = Replay::new(Shape { half_life: Some(100), ..shape(1001, 1, 1, None) });
+    add(&mut replay, 0, (Start, 0.0, 0.0));
+    (0..1500).for_each(|_| add(&mut replay, 0, (Running, 0.0, 0.0)));
+    let mut counts = [0.0; 1001];
+    let batch = drawn(&mut replay, 1_000_000, &mut stream(0, 0, Purpose::Replay));
+    batch.steps.iter().for_each(|&step| counts[1500 - step as usize] += 1.0);
+    let [newest, halved, oldest] =
+        [1, 101, 991].map(|age| counts[age..age + 10].iter().sum::<f64>());
+    assert!((halved / newest - 0.507).abs() < 0.015, "{halved} of {newest}");
+    assert!((oldest / newest - 0.040).abs() < 0.004, "{oldest} of {newest}");
+    assert!(batch.weights.iter().all(|&weight| weight == 1.0));
+}
+
+#[test]
+fn the_range_of_values_has_the_return_from_each_step_on() {
+    let range = |rewards: &[f32], last| {
+        let mut replay = Replay::new(shape(1000, 2, 1, None));
+        add(&mut replay, 0, (Start, 0.0, 0.0));
+        for (step, &reward) in rewards.iter().enumerate() {
+            add(&mut replay, 1, (Start, 0.0, 0.0));
+            add(
+                &mut replay,
+                0,
+                (if step + 1 == rewards.len() { last } else { Running }, 0.0, reward),
+            );
+        }
+        (replay.values().least, replay.values().most)
+    };
+    assert_eq!(range(&[-8.0, -4.0, 6.0], Terminated), (-8.5, 6.0));
+    assert_eq!(range(&[0.0, 0.0, 1.0, 3.0], Truncated), (0.0, 5.0));
+    assert_eq!(range(&[-1.0; 100], Running), (-2.0 + 0.5f64.powi(7), 0.0));
+}
+
+#[test]
 fn the_lasting_segments_are_those_that_a_later_save_names_too() {
     let names = |segments: &[Segment]| {
         segments.iter().map(|segment| segment.name().clone()).collect::<Vec<_>>()
@@ -221,7 +262,7 @@ fn bytes_are_held_once_and_as_bytes() {
     let image =
         ObservationSpace::Image { height: 84, width: 84, channels: 1, channels_first: true };
     let layout = Layout::new(&Spec::new(image, ActionSpace::Discrete(6), false), true);
-    let atari = Shape { layout, capacity: 1_000_000, envs: 1, context: 4, alpha: Some(0.6) };
+    let atari = Shape { layout, ..shape(1_000_000, 1, 4, Some(0.6)) };
     assert!((7056..7100).contains(&atari.bytes_per_row()));
 
     let layout =
@@ -232,6 +273,7 @@ fn bytes_are_held_once_and_as_bytes() {
         reward: 1.0,
         action: &[2.0],
         mask: &[],
+        hindsight: &[],
         observation: (&shown, index),
     };
     layout.write(&entry(0), &mut rows).unwrap();

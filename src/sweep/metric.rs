@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::config::Config;
+use crate::env::goals::SUCCESS;
 use crate::terminal::{closest, shell_word};
 use crate::train::metrics::{EVALUATION_KEYS, PROGRESS_KEYS};
 use crate::{Error, Result, algorithm};
@@ -43,7 +44,10 @@ impl Logged {
             )));
         }
         self.check_name(&metric)?;
-        match metric.split_once("info/").filter(|(_, key)| !self.info_keys.contains(*key)) {
+        match metric
+            .split_once("info/")
+            .filter(|(_, key)| *key != SUCCESS && !self.info_keys.contains(*key))
+        {
             Some((_, key)) => {
                 Err(Error::input(format!("--metric {metric} needs `{key}` in `log.info`"))
                     .hint(format!("add {}", shell_word(format!("log.info.{key}=last")))))

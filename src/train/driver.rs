@@ -42,7 +42,7 @@ enum Evaluated {
 impl Driver {
     pub fn run(mut self) {
         let end = unless_it_panics(|| self.train()).unwrap_or_else(|panic| Err(panic.into()));
-        let last_line = self.pending.take(&self.plan.config, &self.state);
+        let last_line = self.pending.take(&self.plan, &self.state);
         self.mailbox.post(|mail| mail.lines.extend(last_line));
         // Environments close first, so that no subprocess outlives the run.
         self.close_workers();
@@ -73,7 +73,7 @@ impl Driver {
             for warning in self.warned.news(found, &plan, &state) {
                 self.mailbox.post(|mail| mail.warnings.push(warning));
             }
-            let spans = self.pending.end_round(steps, state.record.seconds - start, config);
+            let spans = self.pending.end_round(steps, state.record.seconds - start, &self.plan);
             if self.trace {
                 let placed =
                     spans.into_iter().map(|span| Span { start: start + span.start, ..span });
@@ -128,7 +128,7 @@ impl Driver {
             if let Ok(Evaluated::Done(evaluation)) = &evaluated { Some(evaluation) } else { None };
         let is_best = best::rank(&mut state.record, step, evaluation, config);
         let must_save = state.is_milestone(config) || config.checkpoint.seconds == 0.0;
-        let progress = self.pending.is_due(config).then(|| self.pending.take(config, &state));
+        let progress = self.pending.is_due(config).then(|| self.pending.take(&self.plan, &state));
         let unlogged = evaluation.filter(|_| self.logged_evaluation != Some(step));
         let lines = [progress.flatten(), unlogged.map(|e| metrics::of_evaluation(e, &state))];
         state.record.unlogged = Some(self.pending.sums.clone()).filter(|sums| sums.steps > 0);
@@ -153,7 +153,7 @@ impl Driver {
             return Ok(Evaluated::NotDue);
         }
         // An evaluation can be long, and the round must not go unsaved or unseen meanwhile.
-        let (line, unranked) = (self.pending.take(config, state), Arc::new(state.clone()));
+        let (line, unranked) = (self.pending.take(&self.plan, state), Arc::new(state.clone()));
         self.mailbox.post(|mail| {
             mail.lines.extend(line);
             (mail.latest, mail.doing) =

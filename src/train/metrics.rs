@@ -5,6 +5,7 @@ use crate::algorithm::metrics::{Metrics, Span};
 use crate::config::Config;
 use crate::eval::Evaluation;
 use crate::run::checkpoint::Unlogged;
+use crate::workers::Plan;
 
 /// What every run logs, apart from `info/NAME` and its algorithm's metrics.
 pub(crate) const PROGRESS_KEYS: [&str; 5] =
@@ -49,14 +50,15 @@ impl Pending {
     }
 
     /// Counts the round that has just been added to `metrics`, and gives its spans.
-    pub fn end_round(&mut self, steps: u64, seconds: f64, config: &Config) -> Vec<Span> {
+    pub fn end_round(&mut self, steps: u64, seconds: f64, plan: &Plan) -> Vec<Span> {
+        let Plan { config, model, .. } = plan;
         let (sums, finished) = (&mut self.sums, std::mem::take(&mut self.metrics.episodes));
         (sums.steps, sums.seconds) = (sums.steps + steps, sums.seconds + seconds);
         sums.episodes += finished.returns.len() as u64;
         sums.returns = finished.returns.iter().fold(sums.returns, |sum, x| sum + x);
         sums.lengths += finished.steps;
-        for (key, (sum, count)) in config.log.info.keys().zip(finished.info) {
-            let total = sums.info.entry(key.clone()).or_default();
+        for (key, (sum, count)) in model.spec.info_keys(config).into_iter().zip(finished.info) {
+            let total = sums.info.entry(key.into()).or_default();
             *total = (total.0 + sum, total.1 + count);
         }
         let workers = config.workers.count;
@@ -76,7 +78,11 @@ impl Pending {
     }
 
     /// Empties it into a line, unless it is empty already.
-    pub fn take(&mut self, config: &Config, state: &State) -> Option<MetricsEvent> {
+    pub fn take(
+        &mut self,
+        Plan { config, model, .. }: &Plan,
+        state: &State,
+    ) -> Option<MetricsEvent> {
         let Self { metrics, sums, phases } = std::mem::take(self);
         let (Unlogged { steps, seconds, .. }, episodes) = (&sums, sums.episodes as f64);
         let (steps, seconds) = (*steps, *seconds);
@@ -93,7 +99,8 @@ impl Pending {
         let rounded = (built_in.map(|(name, x)| (name.to_owned(), x)))
             .chain(phases.into_iter().map(|(name, x)| (format!("{name}_seconds"), x)))
             .map(|(name, x)| (name, six_digits(x)));
-        let info = config.log.info.keys().filter_map(|key| sums.info.get_key_value(key));
+        let info =
+            model.spec.info_keys(config).into_iter().filter_map(|key| sums.info.get_key_value(key));
         let info = info.filter(|(_, (_, count))| *count > 0).flat_map(|(key, &(sum, count))| {
             info_columns(key, sum / count as f64, count as f64, episodes)
         });

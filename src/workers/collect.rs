@@ -53,7 +53,7 @@ impl Collector {
             actor: Actor::new(batch.spec(), model, rows),
             noise: stream(config.seed, worker, Purpose::Actions),
             episodes: vec![Unfinished::default(); rows],
-            stepped: Stepped::new(batch.spec(), envs, config.log.info.len()),
+            stepped: Stepped::new(batch.spec(), envs, batch.spec().info_keys(config).len()),
             finished: Finished::default(),
             steps: 0,
             survey: None,

@@ -20,6 +20,7 @@ use crate::{Error, Result};
 pub(crate) struct EnvInfo {
     pub spec: Spec,
     pub observes_bytes: bool,
+    pub relabels: bool,
     pub step_limit: Option<u64>,
     pub code: Option<serde_json::Value>,
     /// As [`VecEnv::library`] gives it, on the machine that has opened them.
@@ -141,6 +142,7 @@ pub(crate) fn open_environments<W: Worker>(
     let env_info = EnvInfo {
         spec: batch.spec().clone(),
         observes_bytes: batch.observes_bytes(),
+        relabels: batch.relabels(),
         step_limit: batch.step_limit(),
         code: batch.code(),
         library: batch.library(),
@@ -161,7 +163,9 @@ pub(super) fn device_of(worker: usize, devices: &[Device]) -> Device {
 
 /// The first worker's, if all have the same spaces.
 pub(super) fn agree(mut env_infos: Vec<EnvInfo>) -> Result<EnvInfo> {
-    match env_infos.iter().position(|other| other.spec != env_infos[0].spec) {
+    match env_infos.iter().position(|other| {
+        (&other.spec, other.relabels) != (&env_infos[0].spec, env_infos[0].relabels)
+    }) {
         Some(worker) => Err(Error::input(format!(
             "worker {worker}'s environment has other spaces than worker 0's"
         ))),

@@ -49,7 +49,12 @@ impl DiscountedReturns {
     /// What rewards are multiplied by. The unit is the standard deviation, unless that is small beside
     /// the largest return, as it is where rewards are rare or all alike.
     pub fn factor(&self) -> f32 {
-        let unit = self.moments.variance(0).sqrt().max(self.largest / MOST_UNITS);
+        self.factor_for(0.0)
+    }
+
+    /// [`factor`](Self::factor), if a return of this `size` had been seen too.
+    pub fn factor_for(&self, size: f64) -> f32 {
+        let unit = self.moments.variance(0).sqrt().max(self.largest.max(size) / MOST_UNITS);
         if unit as f32 >= f32::MIN_POSITIVE { unit.recip() as f32 } else { 1.0 }
     }
 }

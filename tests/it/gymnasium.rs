@@ -25,6 +25,7 @@ pub fn project() -> Sandbox {
     for name in single.into_iter().chain([
         "batched",
         "by_default",
+        "goals",
         "layouts",
         "microgrid",
         "scored",

@@ -19,6 +19,7 @@ mod files;
 mod guard;
 mod gymnasium;
 mod gymnasium_faults;
+mod hindsight;
 mod layouts;
 mod lineage;
 mod logs;

@@ -136,6 +136,16 @@ def off_policy_has_the_same_bits(ray):
     assert on_ray["weights_sha256"] == on_threads["weights_sha256"]
 
 
+def hindsight_has_the_same_bits_and_resumes(ray):
+    shutil.copy(Path(__file__).with_name("goals.py"), ".")
+    config = ["--env=goals.py:Point", "algorithm=sac", "sac.schedule=constant", "eval.episodes=0"]
+    config += ["replay={warmup: 256, her: true}", "sac.batch=32"]
+    train("her-ray", *config, "steps=512", *ray)
+    resume = [RLKIT, "train", "--json", "--resume=her-ray", "steps=1024", *ray]
+    resumed = json.loads(subprocess.check_output(resume, timeout=300))
+    assert resumed["weights_sha256"] == train("her", *config, "steps=1024")["weights_sha256"]
+
+
 def apex_replaces_an_actor_and_keeps_its_buffer(ray):
     config = ["--config=mountaincar-apex", "steps=1e9", "dqn.batch=32", "checkpoint.seconds=0.1"]
     process, log = start("apex", *config, *ray), "runs/apex/log.yaml"
@@ -221,6 +231,7 @@ with two_nodes() as (cluster, node):
     a_curriculum_resumes_as_on_threads(ray)
     agents_in_several_processes_have_the_same_bits(ray)
     the_task_is_the_same_on_every_node(ray)
+    hindsight_has_the_same_bits_and_resumes(ray)
     off_policy_has_the_same_bits(ray)
     apex_replaces_an_actor_and_keeps_its_buffer(ray)
     same_bits_after_a_node_is_killed(ray, cluster, node)

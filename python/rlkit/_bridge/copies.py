@@ -31,13 +31,14 @@ class Copies(Rows):
         self, envs: list[Any], request: dict[str, Any], memory: int, switch: Switch | None
     ) -> None:
         """Without a `switch`, they draw only from the generator that each reset seeds."""
-        first, reductions = envs[0], request["info"]
+        first = envs[0]
         spaces = first.observation_space, first.action_space
         super().__init__(first, spaces, request, self.count_agents())
         self.envs, self.switch = envs, switch
         self.generators: list[Generators] = []
         self.mask_methods = [next(iter(methods(env, "action_masks")), None) for env in envs]
-        self.metrics = [Metrics(reductions) for _ in range(len(envs) * self.agents) if reductions]
+        rows = len(envs) * self.agents
+        self.metrics = [Metrics(self.reductions) for _ in range(rows) if self.reductions]
         self.is_atari = atari.is_atari(first)
         self.bookmarks: list[str | None] = [None] * len(envs)
         hooks = [Hooks(env, request["training"]) for env in envs]
@@ -68,6 +69,12 @@ class Copies(Rows):
         super().share(request, memory, offers_mask)
         if self.switch:
             Precision(self.observed, self.warnings).watch(self, "write")
+
+    def goal_rules(self) -> list[Any]:
+        from .goals import rules_of
+
+        rules = [rules_of(env) for env in self.envs]
+        return rules if self.kind == "copies" and all(rules) else []
 
     def count_agents(self) -> int:
         return 1
@@ -136,6 +143,7 @@ class Copies(Rows):
         """Gives the new warnings, if there are any."""
         progress, rewards, outcomes = self.progress, self.rewards, self.outcomes
         write, masked, metrics, switch = self.write, self.masked, self.metrics, self.switch
+        hindsight = self.hindsight
         for index, (env, action) in enumerate(zip(self.envs, self.action.convert(self.actions))):
             progress[0] = index
             if switch is not None and switch.swaps:
@@ -149,6 +157,9 @@ class Copies(Rows):
             rewards[index] = reward if isinstance(reward, (float, int)) else as_reward(reward)
             if metrics:
                 metrics[index].add(info)
+            if hindsight:
+                is_terminal = ended and outcome_of(result) == TERMINATED
+                hindsight[index].add(observation, rewards[index], is_terminal, info)
             if ended and (outcome := TERMINATED if terminated is True else outcome_of(result)):
                 outcomes[index] = outcome
                 if terminated is not True and self.expects_flags and is_amount(terminated):
@@ -181,6 +192,8 @@ class Copies(Rows):
             self.write_mask(index, observation, info)
         if self.metrics:
             self.metrics[index].add(info)
+        if self.hindsight:
+            self.hindsight[index].add(observation, as_reward(reward), False, info)
         return as_reward(reward), False
 
     def begin_episode(
@@ -208,6 +221,8 @@ class Copies(Rows):
             self.write_mask(index, observation, info)
         if self.metrics and (not self.taps or self.taps[index].was_reset):
             self.metrics[index].totals.clear()
+        if self.hindsight:
+            self.hindsight[index].begin(observation)
 
     def write_end(self, row: int, outcome: int, observation: Any, info: Any) -> None:
         try:
@@ -219,6 +234,8 @@ class Copies(Rows):
                 raise
             # Nothing is learnt from it, so whatever it is will do.
             self.finals[row] = 0
+            if self.hindsight:
+                self.hindsight[row].relabel_nothing()
         if self.wants_final_masks and outcome != TERMINATED:
             # Nobody acts on it, so one that cannot be read counts as none.
             try:

@@ -21,6 +21,7 @@ from .spaces import choices, flat_size, has_choices, leaves, parts
 from .values import MASK, Array
 
 FLOAT_BYTES = 4
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 def image_shape(shape: tuple[int, ...], least_side: int) -> dict[str, Any] | None:
@@ -190,6 +191,11 @@ class Observed:
             for leaf in self.leaves
             if self.is_nested
         ]
+
+    def layout_of(self, key: str) -> list[tuple[Any, ...]]:
+        """Two entries can stand for each other if this is the same. It is empty if there is none."""
+        inside = (leaf for leaf in self.leaves if leaf.key.partition(".")[0] == key)
+        return [(leaf.keys[1:], leaf.size, leaf.image, choices(leaf.space)) for leaf in inside]
 
     def views(self, rows: Array) -> Iterator[Array]:
         """Each leaf's columns of `rows`."""

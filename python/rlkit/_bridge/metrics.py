@@ -10,6 +10,8 @@ from typing import Any
 from .problems import Problem
 from .values import as_number
 
+SUCCESS = "is_success"
+
 COMBINE: dict[str, Callable[[float, float], float]] = {
     "last": lambda _, new: new,
     "sum": operator.add,
@@ -23,6 +25,9 @@ def look_up(info: Any, key: str) -> Any:
     """`a.b` is `info["a.b"]`, or else `info["a"]["b"]`."""
     if not isinstance(info, Mapping):
         return None
+    if key == SUCCESS and key not in info:
+        # As Gymnasium-Robotics' mazes call it.
+        return info.get("success")
     if key in info or "." not in key:
         return info.get(key)
     outer, _, inner = key.partition(".")

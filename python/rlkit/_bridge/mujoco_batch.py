@@ -50,7 +50,7 @@ class MujocoBatch(Rows):
         super().__init__(env, (env.observation_space, env.action_space), request)
         self.share(request, memory, offers_mask=False)
         self.progress[0] = -1
-        self.count, self.reductions = request["count"], request["info"]
+        self.count = request["count"]
         self.task, self.single = task(env, self.count), task(env, 1)
         self.metrics = BatchMetrics(self.reductions, self.count) if self.reductions else None
         self.limit = env.spec.max_episode_steps or np.inf

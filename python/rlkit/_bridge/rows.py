@@ -9,8 +9,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from .entries import Observed
+from .entries import ACHIEVED, DESIRED, Observed
 from .hooks import layers
+from .metrics import SUCCESS
 from .spaces import Actions, is_bytes, writer
 from .suspects import at_start, watching_pixels
 from .values import Array
@@ -33,11 +34,30 @@ class Rows:
         self.action = Actions(spaces[1])
         # By kind, until rlkit has taken them.
         self.warnings = at_start(first, self.observed)
+        has_goals = all(map(self.observed.layout_of, (ACHIEVED, DESIRED)))
+        # As `Spec::info_keys` in src/env/goals.rs.
+        unasked = {SUCCESS: "last"} if has_goals else {}
+        self.reductions: dict[str, str] = dict(sorted((unasked | request["info"]).items()))
+        self.may_relabel = request["her"] is True or request["her"] and has_goals
+        # One for each row, if steps are relabelled; see goals.py.
+        self.hindsight: list[Any] = []
+
+    def goal_rules(self) -> list[Any]:
+        """`Rules` for each row, or none."""
+        return []
 
     def share(self, request: dict[str, Any], memory: int, offers_mask: bool) -> None:
         self.masked = offers_mask and bool(self.action.counts)
         self.expects_no_mask = not offers_mask and bool(self.action.counts)
         self.wants_final_masks = request["final_masks"] and self.masked
+
+        rules, hindsight_width = [], 0
+        if self.may_relabel:
+            from .goals import WIDTH, Hindsight, wants_hindsight
+
+            found = self.goal_rules()
+            if wants_hindsight(request["her"], self.observed, bool(found), self.warnings):
+                rules, hindsight_width = found, WIDTH
 
         envs, space = request["count"], self.observed.space
         rows = envs * self.agents
@@ -59,10 +79,12 @@ class Rows:
                 "ends": (np.bool_, (envs,)),
                 "masks": masks,
                 "final_masks": masks,
-                "info": (np.float64, (envs, len(request["info"]))),
+                "info": (np.float64, (envs, len(self.reductions))),
+                "hindsight": (np.float32, (rows, hindsight_width)),
             },
         )
         self.arrays = arrays
+        self.hindsight = [Hindsight(*own, self.warnings) for own in zip(rules, arrays["hindsight"])]
         self.actions, self.masks, self.info = arrays["actions"], arrays["masks"], arrays["info"]
         self.observations, self.finals = arrays["observations"], arrays["finals"]
         self.final_masks = arrays["final_masks"]
@@ -96,6 +118,7 @@ class Rows:
             "action_start": self.action.start.ravel().tolist() if self.action.has_start else [],
             "action_whole": not self.action.counts and self.action.space.dtype.kind != "f",
             "masked": self.masked,
+            "relabels": bool(self.hindsight),
             "observes_bytes": is_bytes(self.observed.space),
             "spaces": [" ".join(str(space).split()) for space in self.spaces],
             "step_limit": min(

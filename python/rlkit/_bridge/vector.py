@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .autoreset import DISABLED, FINAL_KEYS, NEXT_STEP, SAME_STEP, known_mode, last_info, shown_mode
+from .batch_goals import goals_of, infos_of, rules_of_each
 from .carried import Carried, in_modules
 from .columns import (
     EVERY,
@@ -58,7 +59,6 @@ class Vector(Rows):
         self.mode, self.hooks = known_mode(env, request), Hooks(env, request["training"])
         self.hooks.tell += of_copies(env, "rlkit_progress")
         self.mask_methods = methods(env, "action_masks") + of_copies(env, "action_masks")
-        self.metrics = BatchMetrics(request["info"], self.count) if request["info"] else None
         self.generators: Generators | None = None
         self.carried: Carried | None = None
         self.normalizers, self.tap = Normalizers(env), tap_batch(env, self.count)
@@ -82,6 +82,9 @@ class Vector(Rows):
         super().__init__(env, single_spaces(env, observation, self.count), request)
         found |= self.warnings
         self.warnings = found
+        self.metrics = BatchMetrics(self.reductions, self.count) if self.reductions else None
+        seen = self.observed.space
+        self.to_library = converter_like(first_array(observation, seen)[0])
         has_mask = offered(info, MASK, self.count)[1].any()
         self.share(request, memory, bool(self.mask_methods or has_mask or self.observed.has_mask))
         self.progress[0] = -1
@@ -90,13 +93,14 @@ class Vector(Rows):
         if not switch and len(layers(env)) == 1:
             # Gymnasium's own assert this in every step, of actions that are made to fit.
             env.action_space.contains = lambda _: True
-        seen = self.observed.space
-        self.to_library = converter_like(first_array(observation, seen)[0])
         self.write_all = batch_writer(seen, self.observed.views(self.observations))
         self.write_finals = batch_writer(seen, self.observed.views(self.finals))
         if switch:
             Precision(self.observed, self.warnings).watch(self, "write_all")
         self.write_all(EVERY, observation)
+
+    def goal_rules(self) -> list[Any]:
+        return rules_of_each(self.env, self.count, self.to_library)
 
     def take_over_generators(self, modules: dict[str, ModuleType], is_alone: bool) -> None:
         if self.switch:
@@ -137,6 +141,8 @@ class Vector(Rows):
         self.absent[:] = False
         if self.metrics:
             self.metrics.counts[:] = 0
+        for hindsight in self.hindsight:
+            hindsight.begin(None)
         self.show(np.ones(self.count, bool), *self.begin(seed, tuple(self.run)))
 
     def step(self) -> dict[str, str] | None:
@@ -168,6 +174,8 @@ class Vector(Rows):
             self.metrics.add(info, ~(idle | ended))
             self.metrics.add(last, ended)
             self.info[are_over] = self.metrics.take(are_over)
+        if self.hindsight:
+            self.relabel(ended, observation, info, last)
         if self.mode == NEXT_STEP:
             self.absent[:] = ended
         if not picked.size:
@@ -180,6 +188,17 @@ class Vector(Rows):
                 self.observations[lost_lives],
             )
         return self.take_warnings() if self.warnings else None
+
+    def relabel(self, ended: Array, observation: Any, info: Any, last: Any) -> None:
+        finals = self.last_observations(ended, observation, info) if ended.any() else None
+        infos = [infos_of(given, self.count) for given in (info, last)[: 1 + ended.any()]]
+        for row, hindsight in enumerate(self.hindsight):
+            if (outcome := self.outcomes[row]) != IDLE:
+                goals = goals_of(finals if ended[row] else observation, row)
+                own_info = infos[int(ended[row])][row]
+                hindsight.add(goals, self.rewards[row], outcome == TERMINATED, own_info)
+            if ended[row]:
+                hindsight.begin(None)
 
     def take_step(self) -> Any:
         result = self.env.step(self.to_library(self.action.convert(self.actions)))
@@ -255,10 +274,15 @@ class Vector(Rows):
             if is_needed:
                 raise
             self.finals[picked] = 0
+            for row in picked if self.hindsight else ():
+                self.hindsight[row].relabel_nothing()
 
     def show(self, rows: Any, observation: Any, info: Any) -> None:
         """Writes what these environments are to act on."""
         self.write_all(rows if rows is EVERY else rows.nonzero()[0], observation)
+        for row in np.arange(self.count)[rows] if self.hindsight else ():
+            if not self.hindsight[row].length:
+                self.hindsight[row].begin(goals_of(observation, row))
         if self.masked:
             self.masks[rows] = self.read_masks(
                 observation if self.observed.has_mask else info, True, rows
@@ -302,6 +326,7 @@ class Vector(Rows):
             state |= {
                 "states": self.hooks.states(),
                 "kept": Packer(sys.maxsize).pack(kept),
+                "hindsight": Packer(sys.maxsize).pack([own.state() for own in self.hindsight]),
                 "streams": self.switch and self.switch.export(),
                 "generators": encode(self.generators.states()) if self.generators else None,
             }
@@ -320,6 +345,8 @@ class Vector(Rows):
         self.absent[:] = absent & (self.mode == NEXT_STEP)
         if self.metrics and metrics and metrics[0] == list(self.metrics.reductions.items()):
             self.metrics.totals, self.metrics.counts = metrics[1], counts
+        for hindsight, saved in zip(self.hindsight, unpack(state.get("hindsight")) or ()):
+            hindsight.restore(*saved)
         self.tell(told)
         if self.generators:
             self.generators.restore(state["generators"])

@@ -62,7 +62,7 @@ fn losses<'g>(config: &Config, batch: &Transitions<'g>) -> Losses<'g> {
         best("policy_target", &next)
     };
     let td_target = next.reward + next.discount * q("policy_target", next.observation, next_action);
-    regression(batch, (&[POLICY], q(POLICY, batch.observation, batch.action)), td_target, None)
+    regression(batch, &[POLICY], q(POLICY, batch.observation, batch.action), td_target)
 }
 
 /// A mask that allows nothing, as one at an episode's end may, rules out nothing.

@@ -4,27 +4,21 @@ use std::sync::Arc;
 
 use super::messages::{Report, Shared};
 use super::method::{if_diverged, learning};
+use super::scales::Statistics;
 use super::stored::{self, Weights};
 use super::updater::Updater;
 use crate::algorithm::metrics::{Metric, Metrics};
 use crate::algorithm::post_mortem::PostMortem;
-use crate::config::Config;
+use crate::env::goals::GoalPart;
 use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::{Adam, Backend, Placement};
 use crate::policy::{Normalizer, Policy, all_finite};
-use crate::replay::{Replay, Segment, Shape};
+use crate::replay::{Minibatch, Relabelled, Replay, Segment, Shape};
 use crate::terminal::grouped;
-use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{Failure, Plan};
 use crate::{Error, Result};
 
 const ADAM_EPSILON: f32 = 1e-8;
-/// What normalised rewards give the discounted return. At 1, the jitter that Adam's steps leave in Q
-/// would drown the differences between actions.
-const RETURN_DEVIATION: f32 = 10.0;
-/// Values within so many usual errors count as alike. Ending returns at every near tie would
-/// leave them one step long, with which DQN learns far worse.
-const LEEWAY: f32 = 2.0;
 /// The usual error follows about this many updates.
 const REMEMBERED_UPDATES: f32 = 100.0;
 /// Reading from a device waits for it, so torch's results are read after up to so many updates.
@@ -39,20 +33,16 @@ pub(super) struct Learner {
     normalizer: Option<Normalizer>,
     /// Whether the updater has yet to be given it.
     normalizer_is_new: bool,
-    pub returns: DiscountedReturns,
+    /// Empty without hindsight.
+    goal_numbers: Vec<GoalPart>,
+    statistics: Statistics,
     random: Stream,
-    /// The place in the buffer and the weight of each sample whose TD error has not been read.
-    unread: Vec<(u64, f32)>,
+    /// The place in the buffer, the weight and any other goal of each sample whose TD error has not been read.
+    unread: Vec<(u64, f32, Option<Relabelled>)>,
     /// Those that were read last.
     td_errors: Vec<f32>,
     /// Of the updates whose results have been read.
     pub metrics: Metrics,
-}
-
-/// What rewards are multiplied by.
-pub(super) fn reward_factor(config: &Config, returns: &DiscountedReturns) -> f32 {
-    let factor = if config.normalize.rewards { returns.factor() * RETURN_DEVIATION } else { 1.0 };
-    factor / config.model.value_scale as f32
 }
 
 impl Learner {
@@ -71,7 +61,8 @@ impl Learner {
             replay: Replay::new(shape),
             normalizer: Normalizer::of(config, &model.spec),
             normalizer_is_new: true,
-            returns: DiscountedReturns::default(),
+            goal_numbers: if plan.env_info.relabels { model.spec.goal_numbers() } else { vec![] },
+            statistics: Statistics::default(),
             random: stream(config.seed, 0, Purpose::Replay),
             unread: vec![],
             td_errors: vec![],
@@ -95,9 +86,8 @@ impl Learner {
                 .collect::<Result<_>>()
         };
         let other_networks = self.plan.config.replay.prioritized.then(others).transpose()?;
-        let (step, returns, leeway) =
-            (self.step, self.returns.clone(), LEEWAY * self.counts.usual_error);
-        Ok(Arc::new(Shared { step, weights, normalizer, returns, leeway, other_networks }))
+        let (step, statistics) = (self.step, self.statistics.clone());
+        Ok(Arc::new(Shared { step, weights, normalizer, statistics, other_networks }))
     }
 
     pub fn append(&mut self, worker: usize, report: &Report) {
@@ -105,6 +95,19 @@ impl Learner {
         for (env, rows) in report.rows.iter().enumerate() {
             self.replay.append(worker * report.rows.len() + env, rows, &mut errors);
         }
+        self.note_values();
+    }
+
+    fn note_values(&mut self) {
+        self.statistics.values = self.replay.values();
+        self.statistics.hindsight_values = self.replay.hindsight_values();
+    }
+
+    /// Those that `saved`'s networks were trained in.
+    pub fn inherit_scales(&mut self, saved: &stored::Learner) {
+        self.statistics.returns = saved.returns();
+        self.replay.inherit(&saved.replay);
+        self.note_values();
     }
 
     /// Takes in a worker's steps. Those past the warm-up earn updates.
@@ -115,9 +118,16 @@ impl Learner {
         if let Some((normalizer, new)) = self.normalizer.as_mut().zip(report.observations.as_ref())
         {
             normalizer.moments.merge(new);
+            // Either may stand for the other, and a real goal may never vary.
+            for GoalPart { achieved, desired } in &self.goal_numbers {
+                achieved
+                    .clone()
+                    .zip(desired.clone())
+                    .for_each(|(a, b)| normalizer.moments.pool(a, b));
+            }
             self.normalizer_is_new = true;
         }
-        report.returns.iter().for_each(|new| self.returns.merge(new));
+        report.returns.iter().for_each(|new| self.statistics.returns.merge(new));
         let config = &self.plan.config;
         self.step += report.steps;
         let warm = (self.step - self.counts.filled_from).saturating_sub(config.replay.warmup);
@@ -149,16 +159,13 @@ impl Learner {
             updater.set_normalizer(self.normalizer.as_ref(), &plan.model)?;
         }
         replay.sample(samples, config.replay.beta as f32, random, &mut updater.batch);
-        updater.load(
-            replay,
-            LEEWAY * counts.usual_error,
-            reward_factor(config, &self.returns),
-            random,
-        )?;
+        updater.load(replay, self.statistics.scales(config), random)?;
         (counts.updates, counts.owed) = (counts.updates + 1, counts.owed - 1.0);
         updater.update(counts.updates, &adam)?;
-        unread
-            .extend(updater.batch.steps.iter().copied().zip(updater.batch.weights.iter().copied()));
+        let Minibatch { steps, weights, relabelled, .. } = &updater.batch;
+        unread.extend(
+            (0..samples).map(|at| (steps[at], weights[at], relabelled.get(at).copied().flatten())),
+        );
         if plan.backend == Backend::Native || unread.len() >= MOST_UNREAD * samples {
             self.read_results()?;
         }
@@ -180,12 +187,14 @@ impl Learner {
             self.go_back_to_first_overflow()?;
             return Err(self.diverged(&format!("{name} is {value}")));
         }
-        let (rows, usual) = (self.updater.batch.len(), &mut self.counts.usual_error);
+        let (rows, usual) = (self.updater.batch.len(), &mut self.statistics.usual_error);
         for (samples, errors) in self.unread.chunks(rows).zip(self.td_errors.chunks(rows)) {
             let (mut sum, mut weights) = (0.0, 0.0);
-            for (&(step, weight), &error) in samples.iter().zip(errors) {
+            for (&(step, weight, relabelled), &error) in samples.iter().zip(errors) {
                 (sum, weights) = (sum + weight * error, weights + weight);
-                self.replay.set_error(step, error);
+                if relabelled.is_none() {
+                    self.replay.set_error(step, error);
+                }
             }
             *usual += (sum / weights - *usual) / REMEMBERED_UPDATES;
         }
@@ -196,15 +205,15 @@ impl Learner {
     /// Results that are read late may cover updates after the one that failed. The buffer has not
     /// changed since, so that one's batch can be made again.
     fn go_back_to_first_overflow(&mut self) -> Result<()> {
-        let (rows, factor) =
-            (self.updater.batch.len(), reward_factor(&self.plan.config, &self.returns));
+        let (rows, scales) = (self.updater.batch.len(), self.statistics.scales(&self.plan.config));
         let first = self.td_errors.iter().position(|error| !(error * error).is_finite());
         let end = first.map_or(self.unread.len(), |sample| (sample / rows + 1) * rows);
         self.counts.updates -= ((self.unread.len() - end) / rows) as u64;
         self.td_errors.truncate(end);
         let batch = &mut self.updater.batch;
-        (batch.steps, batch.weights) = self.unread[end - rows..end].iter().copied().unzip();
-        self.updater.load(&self.replay, 0.0, factor, &mut self.random)
+        (batch.steps, batch.weights, batch.relabelled) =
+            self.unread[end - rows..end].iter().copied().collect();
+        self.updater.load(&self.replay, scales, &mut self.random)
     }
 
     /// With the last batch that it learnt from.
@@ -236,9 +245,10 @@ impl Learner {
             return Err(self.diverged("a weight or a gradient is NaN or infinite"));
         }
         let (replay, segments) = self.replay.save();
-        let (networks, counts, random) =
-            (stored::Networks::Named(networks), self.counts, (&self.random).into());
-        let (returns, largest_return) = (self.returns.moments.clone().into(), self.returns.largest);
+        let (networks, random) = (stored::Networks::Named(networks), (&self.random).into());
+        let Statistics { returns, usual_error, .. } = &self.statistics;
+        let counts = stored::Counts { usual_error: *usual_error, ..self.counts };
+        let (returns, largest_return) = (returns.moments.clone().into(), returns.largest);
         Ok((
             stored::Learner { networks, replay, counts, returns, largest_return, random },
             segments,
@@ -253,15 +263,17 @@ impl Learner {
         saved: stored::Learner,
         segments: &[Segment],
     ) -> Result<Option<String>> {
-        (self.returns, self.random) = (saved.returns(), (&saved.random).into());
+        let shape = self.replay.shape();
+        (self.replay, self.random) = (Replay::new(shape), (&saved.random).into());
+        self.inherit_scales(&saved);
+        self.statistics.usual_error = saved.counts.usual_error;
         self.updater.restore(&policy.weights, saved.networks.named(), false)?;
         (self.step, self.counts) = (step, saved.counts);
         (self.normalizer, self.normalizer_is_new) = (policy.normalizer.clone(), true);
         // What a broken round has left is dropped.
         self.updater.take_results(|_, _, _| ())?;
         (self.unread, self.metrics) = Default::default();
-        let (shape, config) = (self.replay.shape(), &self.plan.config.replay);
-        self.replay = Replay::new(shape);
+        let config = &self.plan.config.replay;
         if !segments.is_empty() {
             self.replay = Replay::restore(shape, saved.replay, segments)?;
             return Ok(None);

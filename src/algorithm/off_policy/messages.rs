@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::scales::Statistics;
 use super::stored::Weights;
 use crate::env::vec_env::NewActions;
 use crate::math::moments::Moments;
@@ -31,8 +32,7 @@ pub(super) struct Shared {
     #[serde(with = "packed")]
     pub weights: Vec<f32>,
     pub normalizer: Option<Normalizer>,
-    pub returns: DiscountedReturns,
-    pub leeway: f32,
+    pub statistics: Statistics,
     /// Where steps need a first priority: every network that is learnt, but the policy's.
     pub other_networks: Option<Vec<Weights>>,
 }

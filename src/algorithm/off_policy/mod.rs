@@ -11,6 +11,7 @@ mod policy;
 mod recorder;
 mod round;
 pub(super) mod sac;
+mod scales;
 mod stored;
 pub(super) mod td3;
 #[cfg(test)]
@@ -25,10 +26,10 @@ pub(super) use method::Method;
 
 use super::{Algorithm, Metrics, Started};
 use crate::Result;
-use crate::config::Config;
+use crate::config::{Config, Her};
 use crate::env::vec_env::NewActions;
 use crate::policy::Policy;
-use crate::replay::{Layout, Shape};
+use crate::replay::Shape;
 use crate::rope::Rope;
 use crate::run::checkpoint::Snapshot;
 use crate::run::checkpoint::stored::Collector;
@@ -43,7 +44,7 @@ macro_rules! definition {
     ($section:literal, $shaping:expr, [$($metric:literal),*], $method:expr) => {
         Definition {
             metrics: &["q_loss", "q_mean", $($metric,)* "lr", "updates", "replay_size", "collect_seconds", "learn_seconds"],
-            changeable: &[$section, "replay.warmup", "replay.n_step", "replay.beta", "replay.save"],
+            changeable: &[$section, "replay.warmup", "replay.n_step", "replay.half_life", "replay.beta", "replay.save"],
             shaping: &$shaping,
             start: super::start,
             serve: crate::workers::ray::node::Node::serve::<super::Worker>,
@@ -69,11 +70,13 @@ struct OffPolicy {
 fn replay_shape(plan: &Plan) -> Shape {
     let Config { workers, replay, env, .. } = &plan.config;
     Shape {
-        layout: Layout::new(&plan.model.spec, plan.env_info.observes_bytes),
+        layout: recorder::layout(plan),
         capacity: replay.capacity,
         envs: workers.count * plan.rows(),
         context: env.context,
         alpha: replay.prioritized.then_some(replay.alpha as f32),
+        half_life: replay.half_life.filter(|_| !replay.prioritized),
+        gamma: method::learning(&plan.config).gamma,
     }
 }
 
@@ -81,6 +84,11 @@ fn start(order: Order) -> Result<Started> {
     let (plan, transport, pool) = workers::assemble(order)?;
     let plan = Arc::new(plan);
     let (replay, shape) = (&plan.config.replay, replay_shape(&plan));
+    if replay.her == Her::True && !plan.env_info.relabels {
+        let problem =
+            "`replay.her` is true, but only a Python environment can have `compute_reward`";
+        return Err(plan.config.refuse(&["replay.her"], problem));
+    }
     replay.check_room(&plan.config, plan.model.spec.agents)?;
     memory::check(&plan, &shape)?;
     let mut warnings = vec![];
@@ -166,10 +174,10 @@ impl Algorithm for OffPolicy {
         Ok((!warnings.is_empty()).then(|| warnings.join("; ")))
     }
 
-    /// The other networks, and the scale of rewards that those go with.
+    /// The other networks, and the scales that those go with.
     fn inherit(&mut self, policy: &Policy, parent: &Snapshot) -> Result<()> {
         let stored::State { learner, .. } = parent.decode()?;
-        self.learner.returns = learner.returns();
+        self.learner.inherit_scales(&learner);
         self.learner.updater.restore(&policy.weights, learner.networks.named(), true)
     }
 }

@@ -5,13 +5,14 @@ use serde_bytes::ByteBuf;
 use crate::Result;
 use crate::algorithm::post_mortem::PostMortem;
 use crate::env::vec_env::{Fault, Stepped};
-use crate::env::{Observations, Outcome};
-use crate::policy::{Actor, ActorState};
+use crate::env::{ObservationSpace, Observations, Outcome};
+use crate::policy::{Actor, ActorState, all_finite};
 use crate::replay::{Arrival, Entry, Layout};
 use crate::workers::{Plan, Recorder};
 
 pub(super) struct Steps {
     pub layout: Layout,
+    space: ObservationSpace,
     /// The centre and radius of each continuous dimension. The buffer's actions are from -1 to 1.
     bounds: Vec<(f32, f32)>,
     /// For each row of the batch, of which each environment has so many.
@@ -27,10 +28,15 @@ pub(super) struct Steps {
     pub idle: Vec<bool>,
 }
 
+pub(super) fn layout(Plan { model, env_info, .. }: &Plan) -> Layout {
+    Layout::new(&model.spec, env_info.observes_bytes).with_hindsight(env_info.relabels)
+}
+
 impl Steps {
-    pub fn new(plan @ Plan { model, env_info, .. }: &Plan) -> Self {
+    pub fn new(plan @ Plan { model, .. }: &Plan) -> Self {
         Self {
-            layout: Layout::new(&model.spec, env_info.observes_bytes),
+            layout: layout(plan),
+            space: model.spec.observation,
             bounds: model.rule.squash.iter().flatten().copied().collect(),
             agents: model.spec.agents,
             rows: vec![ByteBuf::new(); plan.rows()],
@@ -72,7 +78,11 @@ impl Steps {
                     row_of(masks, env, starts.len()),
                     (&context.frame_stacks, env * context.length + frame),
                 );
-                self.write(env, &Entry { arrival, reward: 0.0, action: &[], mask, observation });
+                let (action, hindsight) = (&[], &[]);
+                self.write(
+                    env,
+                    &Entry { arrival, reward: 0.0, action, mask, hindsight, observation },
+                );
             }
         }
     }
@@ -119,14 +129,27 @@ impl Recorder for Steps {
             let (reward, action) = (stepped.rewards[env] as f32, row_of(&actions, env, envs));
             let (mask, observation) =
                 (row_of(&stepped.masks, env, envs), (&stepped.observations, env));
-            let mut entry = Entry { arrival: outcome.into(), reward, action, mask, observation };
+            let (arrival, hindsight) = (outcome.into(), row_of(&stepped.hindsight, env, envs));
+            let mut entry = Entry { arrival, reward, action, mask, hindsight, observation };
             if outcome != Outcome::Running {
                 let (mask, observation) =
                     (row_of(&stepped.final_masks, env, envs), (&stepped.finals, env));
+                // A terminated episode's last observation is not checked, as only hindsight reads it.
+                if !hindsight.is_empty()
+                    && !all_finite(row_of(&stepped.finals.numbers(self.space), env, envs))
+                {
+                    entry.hindsight = &[];
+                }
                 if !stepped.is_idle(env) {
                     self.write(env, &Entry { mask, observation, ..entry });
                 }
-                entry = Entry { arrival: Arrival::Start, reward: 0.0, action: &[], ..entry };
+                entry = Entry {
+                    arrival: Arrival::Start,
+                    reward: 0.0,
+                    action: &[],
+                    hindsight: &[],
+                    ..entry
+                };
             }
             if !stepped.is_absent(env) {
                 self.write(env, &entry);

@@ -2,12 +2,12 @@
 
 use std::f32::consts::LN_2;
 
-use super::critics::{self, min_q, regression};
+use super::critics::{self, CRITICS, CRITICS_TARGET, Q};
 use super::method::{Losses, Method, POLICY, Step};
 use super::transitions::Transitions;
 use super::{definition, policy};
 use crate::algorithm::Definition;
-use crate::config::Config;
+use crate::config::{Config, PolicyQ};
 use crate::env::Spec;
 use crate::nn::graph::distributions::{Sample, squashed_gaussian};
 use crate::nn::graph::{Network, Value};
@@ -21,9 +21,8 @@ const METHOD: Method = Method {
     needs_stops: true,
     model,
     networks: |config, spec, networks| {
-        let networks = networks
-            .with("critics", critics::network(config, spec, 2, 1))
-            .with_target(config.sac.tau, 1);
+        let networks =
+            networks.with(CRITICS, critics::network(config, spec)).with_target(config.sac.tau, 1);
         networks.with("temperature", temperature(config, spec, config.sac.alpha))
     },
     losses,
@@ -33,19 +32,18 @@ const METHOD: Method = Method {
 /// The logarithm of the largest standard deviation, before the tanh. It starts at half of that.
 const LOG_MAX_STD: f32 = LN_2;
 
-fn losses<'g>(Config { sac, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
+fn losses<'g>(config @ Config { sac, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
     let (actor, next) = (SoftActor::new(batch), batch.next);
-    let next_q = min_q(batch, "critics_target", next.observation, actor.next.action);
-    let td_target = actor.reward + next.discount * (next_q - actor.alpha * actor.next.log_prob);
-    let q = batch.call("critics", &[batch.observation, batch.action]).output("q");
+    let next_q = Q::lesser(Q::of_twins(batch, CRITICS_TARGET, next.observation, actor.next.action));
+    let soft_reward = actor.reward - next.discount * actor.alpha * actor.next.log_prob;
 
-    let value = min_q(batch, "critics", batch.observation, actor.now.action);
-    regression(
-        batch,
-        (&["critics"], q),
-        td_target,
-        Some(actor.step(value, sac.target_entropy, sac.policy_delay)),
-    )
+    let twins = Q::of_twins(batch, CRITICS, batch.observation, actor.now.action);
+    let q = match sac.policy_q {
+        PolicyQ::First => twins[0],
+        PolicyQ::Min => Q::lesser(twins),
+    };
+    let actor_step = actor.step(q.mean, sac.target_entropy, sac.policy_delay);
+    critics::losses(config, batch, soft_reward, next_q, actor_step)
 }
 
 pub(super) fn model(config: &Config, spec: &Spec) -> Model {

@@ -43,7 +43,7 @@ pub(super) struct Counts {
     pub updates: u64,
     /// Updates that the steps so far have earned, and that are yet to be made.
     pub owed: f64,
-    /// The mean size of the TD errors in the last updates.
+    /// The mean size of the TD errors in the last updates, as of the save.
     #[serde(default)]
     pub usual_error: f32,
 }

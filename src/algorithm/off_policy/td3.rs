@@ -1,6 +1,6 @@
 //! Twin delayed deep deterministic policy gradients (Fujimoto et al., 2018).
 
-use super::critics::{self, min_q, regression};
+use super::critics::{self, CRITICS, CRITICS_TARGET, Q};
 use super::method::{Losses, Method, POLICY, Step};
 use super::transitions::Transitions;
 use super::{definition, policy};
@@ -21,7 +21,7 @@ const METHOD: Method = Method {
     networks: |config @ Config { td3, .. }, spec, networks| {
         let networks = networks.with_target(td3.tau, td3.policy_delay);
         networks
-            .with("critics", critics::network(config, spec, 2, 1))
+            .with(CRITICS, critics::network(config, spec))
             .with_target(td3.tau, td3.policy_delay)
     },
     losses,
@@ -31,7 +31,7 @@ const METHOD: Method = Method {
     },
 };
 
-fn losses<'g>(Config { td3, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
+fn losses<'g>(config @ Config { td3, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
     let (act, next) = (
         |network, observation| batch.call(network, &[observation]).output("head").tanh(),
         batch.next,
@@ -39,18 +39,15 @@ fn losses<'g>(Config { td3, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g
     let noise = (td3.target_noise as f32 * batch.noise(1)[0])
         .clamp(-td3.noise_clip as f32, td3.noise_clip as f32);
     let next_action = (act("policy_target", next.observation) + noise).clamp(-1.0, 1.0);
-    let td_target =
-        next.reward + next.discount * min_q(batch, "critics_target", next.observation, next_action);
-    let q = batch.call("critics", &[batch.observation, batch.action]).output("q");
+    let next_q = Q::lesser(Q::of_twins(batch, CRITICS_TARGET, next.observation, next_action));
 
-    let loss = -batch
-        .call("critics", &[batch.observation, act(POLICY, batch.observation)])
-        .output("first");
+    let [q, _] = Q::of_twins(batch, CRITICS, batch.observation, act(POLICY, batch.observation));
+    let loss = -q.mean;
     let actor = Step {
         loss,
         networks: &[POLICY],
         every: td3.policy_delay,
         metrics: vec![("policy_loss", loss)],
     };
-    regression(batch, (&["critics"], q), td_target, Some(actor))
+    critics::losses(config, batch, next.reward, next_q, actor)
 }

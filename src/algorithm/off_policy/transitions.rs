@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::scales::Scales;
 use crate::env::Spec;
 use crate::nn::Field;
 use crate::nn::graph::{Call, Graph, Network, Value};
@@ -26,6 +27,11 @@ pub(super) fn fields<'a>(batch: &'a Minibatch, noise: &'a [f32]) -> [Field<'a>; 
     ]
 }
 
+/// In the order that [`Transitions::new`] reads them.
+pub(super) fn scalars(Scales { leeway, reward_factor, support }: Scales) -> [f32; 4] {
+    [leeway, reward_factor, support.0, support.1]
+}
+
 pub(super) struct Transitions<'g> {
     pub observation: Value<'g>,
     pub action: Value<'g>,
@@ -34,10 +40,10 @@ pub(super) struct Transitions<'g> {
     /// Where the return ends; and if the method needs them, where it would after fewer steps.
     pub next: End<'g>,
     pub stops: Vec<End<'g>>,
-    /// Values that are so close cannot be told apart yet.
+    /// These three are the [`Scales`].
     pub leeway: Value<'g>,
-    /// What the rewards have been multiplied by.
     pub reward_factor: Value<'g>,
+    pub support: (Value<'g>, Value<'g>),
     /// The numbers in a row of the field of noise.
     pub noise_width: Cell<usize>,
     networks: Vec<(&'g str, &'g Network)>,
@@ -86,6 +92,7 @@ impl<'g> Transitions<'g> {
             stops: (0..ends - 1).map(end).collect(),
             leeway: graph.scalar(0),
             reward_factor: graph.scalar(1),
+            support: (graph.scalar(2), graph.scalar(3)),
             noise_width: Cell::new(0),
             networks,
         }

@@ -6,9 +6,11 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use super::method::{Losses, Named, Networks, Step, ends, learning, method};
+use super::scales::Scales;
 use super::stored::{self, Weights};
-use super::transitions::{Transitions, fields};
+use super::transitions::{Transitions, fields, scalars};
 use crate::config::Config;
+use crate::env::goals::GoalPart;
 use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::graph::{Goals, Graph};
 use crate::nn::{self, Adam, Executor, Feed, Placement, ProgramId, initial_weights};
@@ -25,12 +27,12 @@ pub(super) struct Updater {
     /// It gives them and learns nothing.
     td_errors: ProgramId,
     returns: Returns,
+    goals: Vec<GoalPart>,
     normalizer: Option<Frozen>,
     pub batch: Minibatch,
     noise: Vec<f32>,
     noise_width: usize,
-    /// The leeway and the reward factor.
-    scalars: [f32; 2],
+    scalars: [f32; 4],
 }
 
 struct CompiledStep {
@@ -68,10 +70,11 @@ impl Updater {
             networks,
             steps: compiled,
             returns: Returns { n_step, gamma, factor: 1.0, ends },
+            goals: model.spec.goal_elements(),
             normalizer: None,
             batch: Minibatch::new(model.spec.observation),
             noise: vec![],
-            scalars: [0.0; 2],
+            scalars: [0.0; 4],
         };
         for index in updater.networks.learnt() {
             let seed = stream(config.seed, index, Purpose::Critics).random();
@@ -98,25 +101,20 @@ impl Updater {
     }
 
     /// Makes the steps that `batch` has chosen what the networks see.
-    pub fn load(
-        &mut self,
-        replay: &Replay,
-        leeway: f32,
-        reward_factor: f32,
-        random: &mut Stream,
-    ) -> Result<()> {
-        self.returns.factor = reward_factor;
+    pub fn load(&mut self, replay: &Replay, scales: Scales, random: &mut Stream) -> Result<()> {
+        self.returns.factor = scales.reward_factor;
         replay.fill(&self.returns, &mut self.batch);
+        replay.replace_goals(&self.goals, &mut self.batch);
         if let Some(normalizer) = &self.normalizer {
             normalizer.apply(&mut self.batch.observations, 0);
             normalizer.apply(&mut self.batch.next_observations, 0);
         }
-        self.upload(leeway, reward_factor, random)
+        self.upload(scales, random)
     }
 
     /// Of `batch` as it is, with new noise.
-    pub fn upload(&mut self, leeway: f32, reward_factor: f32, random: &mut Stream) -> Result<()> {
-        self.scalars = [leeway, reward_factor];
+    pub fn upload(&mut self, scales: Scales, random: &mut Stream) -> Result<()> {
+        self.scalars = scalars(scales);
         self.noise.resize(self.batch.len() * self.noise_width, 0.0);
         self.noise.fill_with(|| random.sample(StandardNormal));
         let fields = fields(&self.batch, &self.noise);

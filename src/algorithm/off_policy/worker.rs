@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use serde_bytes::ByteBuf;
 
-use super::learner::reward_factor;
 use super::messages::{Command, Reply, Report, Shared};
 use super::method::{exploration_rates, if_diverged, learning, method};
 use super::policy;
@@ -194,8 +193,16 @@ impl Worker {
 
         let (envs, context) = (frame_stacks.len(), config.env.context);
         let capacity = (envs * (context + 2 * config.workers.rollout)) as u64;
-        let mut replay =
-            Replay::new(Shape { layout: self.steps.layout, capacity, envs, context, alpha: None });
+        let (layout, gamma) = (self.steps.layout, learning(config).gamma);
+        let mut replay = Replay::new(Shape {
+            layout,
+            capacity,
+            envs,
+            context,
+            gamma,
+            alpha: None,
+            half_life: None,
+        });
         for (env, (frame_stack, rows)) in frame_stacks.iter().zip(&report.rows).enumerate() {
             replay.append(env, frame_stack, &mut std::iter::empty());
             replay.append(env, rows, &mut std::iter::empty());
@@ -205,13 +212,13 @@ impl Worker {
             return Ok(vec![]);
         }
         // With these steps counted in, so that those of the first round have a scale too.
-        let (mut returns, seen) = (shared.returns.clone(), report.observations.as_ref());
-        report.returns.iter().for_each(|new| returns.merge(new));
+        let (mut statistics, seen) = (shared.statistics.clone(), report.observations.as_ref());
+        report.returns.iter().for_each(|new| statistics.returns.merge(new));
         let normalizer = shared.normalizer.as_ref().zip(seen).map(|(known, new)| known.after(new));
         updater.set_normalizer(normalizer.as_ref(), model)?;
         let mut random =
             stream(config.seed.wrapping_add(shared.step), self.index + 1, Purpose::Replay);
-        updater.load(&replay, shared.leeway, reward_factor(config, &returns), &mut random)?;
+        updater.load(&replay, statistics.scales(config), &mut random)?;
         let errors = updater.td_errors()?;
         match all_finite(errors) {
             true => Ok(errors.to_vec()),

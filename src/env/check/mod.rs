@@ -76,8 +76,9 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
     let mean = |figures: Vec<f64>| {
         (!figures.is_empty()).then(|| figures.iter().sum::<f64>() / figures.len() as f64)
     };
-    let info = config.log.info.keys().enumerate();
-    let info = info.map(|(index, key)| (key.clone(), values(&|episode| episode.info[index])));
+    let info = spec.info_keys(config).into_iter().enumerate();
+    let info = info.map(|(index, key)| (key.to_owned(), values(&|episode| episode.info[index])));
+    let info = info.filter(|(key, values)| !values.is_empty() || config.log.info.contains_key(key));
     let mut report = Report {
         id: config.env.id.clone(),
         runs_in: player.batch.describe().unwrap_or("rlkit itself".into()),

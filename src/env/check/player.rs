@@ -55,7 +55,7 @@ impl Player {
     }
 
     pub fn of(batch: Box<dyn VecEnv>, config: &Config, copies: usize) -> Self {
-        let out = Stepped::new(batch.spec(), copies, config.log.info.len());
+        let out = Stepped::new(batch.spec(), copies, batch.spec().info_keys(config).len());
         let rows = 0..out.rewards.len();
         let random = rows.map(|row| stream(config.seed, row, Purpose::Actions)).collect();
         Self { batch, spaces: None, out, random, steps: 0, reminder: None }

@@ -8,6 +8,7 @@ use super::channel::{Channel, Problem};
 use super::journal::{Journal, Marks};
 use super::memory::Memory;
 use super::start::Kind;
+use crate::env::goals::HINDSIGHT_WIDTH;
 use crate::env::vec_env::{Fault, Stepped, Warnings};
 use crate::env::{Outcome, Spec, each_type};
 use crate::{Error, Result};
@@ -110,6 +111,9 @@ impl Child {
         self.memory.read(at.rewards, 0, &mut out.rewards[rows.clone()]);
         if !out.scores.is_empty() {
             self.memory.read(at.scores, 0, &mut out.scores[rows.clone()]);
+        }
+        if !out.hindsight.is_empty() {
+            self.memory.read(at.hindsight, 0, &mut out.hindsight[scaled(&rows, HINDSIGHT_WIDTH)]);
         }
         self.memory.read(at.outcomes, 0, &mut self.bytes[..rows.len()]);
         for (local_row, (row, &byte)) in rows.zip(&self.bytes).enumerate() {

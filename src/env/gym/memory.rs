@@ -33,6 +33,7 @@ pub(super) struct Offsets {
     pub masks: usize,
     pub final_masks: usize,
     pub info: usize,
+    pub hindsight: usize,
 }
 
 /// Numbers for which every bit pattern is a value.

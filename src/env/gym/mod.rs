@@ -13,6 +13,7 @@ mod start;
 
 use serde_json::{Value, json};
 
+use super::goals::HINDSIGHT_WIDTH;
 use super::vec_env::{Fault, Restored, Saved, Stepped, Trained, VecEnv, Warnings};
 use super::{Frame, Spec};
 use crate::rope::Rope;
@@ -78,6 +79,9 @@ impl Bridge {
         }
         if self.opened.scored {
             out.scores.resize(rows, 0.0);
+        }
+        if self.opened.relabels {
+            out.hindsight.resize(rows * HINDSIGHT_WIDTH, 0.0);
         }
         if self.opened.kind == Kind::Agents || self.opened.scored {
             out.ends.resize(rows / out.agents, false);
@@ -176,6 +180,10 @@ impl VecEnv for Bridge {
 
     fn observes_bytes(&self) -> bool {
         self.opened.observes_bytes
+    }
+
+    fn relabels(&self) -> bool {
+        self.opened.relabels
     }
 
     fn frame_rate(&self) -> Option<f64> {

@@ -60,6 +60,7 @@ pub(super) struct Opened {
     action_start: Vec<i64>,
     action_whole: bool,
     masked: bool,
+    pub relabels: bool,
     pub observes_bytes: bool,
     offsets: Offsets,
     /// What steps them, as in `Gymnasium 1.4.0`.
@@ -191,6 +192,7 @@ impl<'a> Starter<'a> {
             "seed": Journal::default().next_seed(seeds[0]),
             "import_seed": import_seed(config),
             "final_masks": config.learning().is_some(),
+            "her": (request.training && config.learning().is_some()).then_some(config.replay.her),
             "render": render,
             "attached": attached,
             "pdb": session == Session::PostMortem,
@@ -279,7 +281,10 @@ impl Bridge {
         if others.iter().any(|other| other.spec() != spec) {
             return Err(Error::input("the environment has other spaces in another process"));
         }
-        if others.iter().any(|other| other.scored != opened.scored) {
+        if others
+            .iter()
+            .any(|other| (other.scored, other.relabels) != (opened.scored, opened.relabels))
+        {
             return Err(Error::input("the environment has other wrappers in another process"));
         }
         let children = starters.into_iter().zip([&opened].into_iter().chain(&others));

@@ -8,6 +8,7 @@ mod adam;
 mod allocate;
 mod blocked;
 mod buffer;
+mod columns;
 mod compile;
 mod convolution;
 mod engines;

@@ -142,8 +142,18 @@ pub(super) fn sum<I: Isa>(isa: I, values: &[f32]) -> f32 {
 /// `to[column][row] = from[row][column]`, for a `from` of `shape`. Both have as many rows as the
 /// other's padded width.
 pub(super) fn transpose<I: Isa>(isa: I, from: &[f32], shape: Shape, to: &mut [f32]) {
-    let (from_stride, to_stride) = (shape.stride(), stride(shape.rows));
-    let (rows, columns) = (padded(shape.rows), shape.columns());
+    let sides = (padded(shape.rows), shape.columns());
+    transpose_lines(isa, (from, shape.stride()), sides, (to, stride(shape.rows)));
+}
+
+/// [`transpose`] with any strides, of so many `rows` and `columns`. Those are whole cache lines.
+pub(super) fn transpose_lines<I: Isa>(
+    isa: I,
+    (from, from_stride): (&[f32], usize),
+    (rows, columns): (usize, usize),
+    (to, to_stride): (&mut [f32], usize),
+) {
+    assert!((rows | columns) % LINE == 0 && columns <= from_stride && rows <= to_stride);
     assert!(from.len() >= rows * from_stride && to.len() >= columns * to_stride);
     let (from, to) = (from.as_ptr(), to.as_mut_ptr());
     // SAFETY: squares lie within `rows` and `columns`, which are within the strides; see above.

@@ -37,6 +37,20 @@ impl Registers {
         &mut register[..self.rows]
     }
 
+    /// From column `index` of a buffer of columns.
+    #[inline(always)]
+    pub fn load<I: Isa>(&mut self, isa: I, slot: Slot, columns: &[f32], index: usize) {
+        let step = self.step;
+        copy(isa, &columns[index * step..][..step], &mut self.values[slot * step..][..step]);
+    }
+
+    /// Into column `index` of a buffer of columns.
+    #[inline(always)]
+    pub fn store<I: Isa>(&self, isa: I, slot: Slot, columns: &mut [f32], index: usize) {
+        let step = self.step;
+        copy(isa, &self.values[slot * step..][..step], &mut columns[index * step..][..step]);
+    }
+
     /// `to = rule(operands)`, a vector at a time.
     #[inline(always)]
     fn map<I: Isa, const N: usize>(
@@ -130,5 +144,13 @@ impl Registers {
             #[inline(always)]
             |[condition, yes, no]| condition.simd_eq(zero).select(no, yes),
         );
+    }
+}
+
+#[inline(always)]
+fn copy<I: Isa>(isa: I, from: &[f32], to: &mut [f32]) {
+    for (from, to) in from.chunks_exact(I::LANES).zip(to.chunks_exact_mut(I::LANES)) {
+        // Adding zero keeps this from becoming a call to `memcpy`, which would take longer.
+        isa.store(to, 0, isa.load(from, 0) + 0.0);
     }
 }

@@ -155,6 +155,11 @@ pub(super) enum Instruction {
         from: Matrix,
         offset: usize,
     },
+    /// Of a buffer of columns.
+    Column {
+        from: Slot,
+        index: usize,
+    },
     /// Each row of `x` times one row of weights.
     Dot {
         x: Matrix,
@@ -194,6 +199,22 @@ pub(super) enum Step {
         from: Slot,
         to: Slot,
         index: usize,
+    },
+    /// Between a matrix that has no padding and a buffer of its columns.
+    ToColumns {
+        from: Matrix,
+        to: Slot,
+    },
+    FromColumns {
+        from: Slot,
+        to: Matrix,
+    },
+    /// Of buffers of columns.
+    Spread {
+        masses: Slot,
+        places: Slot,
+        to: Slot,
+        width: usize,
     },
     /// Adds a register to this one of the program's sums.
     Sum {
@@ -332,13 +353,16 @@ impl Step {
                 Instruction::Load { from: x, .. } | Instruction::Dot { x, .. } => {
                     vec![to, &mut x.slot]
                 }
-                Instruction::Function(_, x) => vec![to, x],
+                Instruction::Function(_, x) | Instruction::Column { from: x, .. } => vec![to, x],
                 Instruction::Binary(_, operands) => list![to; operands],
                 Instruction::Select(operands) => list![to; operands],
                 _ => vec![to],
             },
             Self::Store { from, to } => list![from; &mut to.slot],
             Self::StoreColumn { from, to, .. } => vec![from, to],
+            Self::ToColumns { from, to } => vec![&mut from.slot, to],
+            Self::FromColumns { from, to } => vec![from, &mut to.slot],
+            Self::Spread { masses, places, to, .. } => vec![masses, places, to],
             Self::Sum { from, .. } | Self::ParameterGradient { from, .. } => vec![from],
             Self::Gather { from, to, .. } => from.pick.iter_mut().chain(&mut to.slot).collect(),
             Self::Copy { from, to, .. } => list![&mut from.slot; &mut to.slot],

@@ -3,6 +3,7 @@
 use std::mem::take;
 
 use super::buffer::{Buffer, LINE, Parameters, Shape, padded};
+use super::columns::{from_columns, spread, to_columns};
 use super::convolution::{Backward, Input};
 use super::gather::{Chosen, copy_rows, gather};
 use super::linear::accumulate;
@@ -97,6 +98,9 @@ impl Workspace {
                     values[row * to.step] = value;
                 }
             }
+            Step::StoreColumn { from, to, index } => {
+                registers.store(isa, from, &mut buffers[to], index)
+            }
             Step::Gather { from, ref columns, to, first_step } => {
                 let (mut chosen, values) =
                     (chosen(from, tile, registers), columns_from(to, buffers, results.output));
@@ -163,6 +167,7 @@ impl Workspace {
                 let bias = bias.map_or(0.0, |bias| all[bias]);
                 project(isa, &buffers[x.slot], shape, (&all[weights..], bias), registers.fresh(to));
             }
+            Instruction::Column { from, index } => registers.load(isa, to, &buffers[from], index),
             Instruction::Function(function, from) => registers.function(isa, to, function, from),
             Instruction::Binary(op, operands) => registers.binary(isa, to, op, operands),
             Instruction::Select(operands) => registers.select(isa, to, operands),
@@ -184,9 +189,15 @@ impl Workspace {
             }};
         }
         match *step {
-            Step::StoreColumn { from, to, index } => {
-                buffers[to][index * padded(rows)..][..rows].copy_from_slice(registers.get(from));
-            }
+            Step::ToColumns { from, to } => writing!(out = to => {
+                to_columns(isa, &buffers[from.slot], from.shape(rows), &mut out);
+            }),
+            Step::FromColumns { from, to } => writing!(out = to.slot => {
+                from_columns(isa, &buffers[from], to.shape(rows), &mut out);
+            }),
+            Step::Spread { masses, places, to, width } => writing!(out = to => {
+                spread(&buffers[masses], &buffers[places], Shape { rows, width }, &mut out);
+            }),
             Step::Sum { from, index } => sums[index] += f64::from(sum(isa, registers.get(from))),
             Step::ParameterGradient { from, network, offset } => {
                 gradients[network][offset] += sum(isa, registers.get(from));
@@ -309,7 +320,11 @@ impl Workspace {
                     );
                 });
             }
-            Step::Register(..) | Step::Store { .. } | Step::Gather { .. } | Step::Linear { .. } => {
+            Step::Register(..)
+            | Step::Store { .. }
+            | Step::StoreColumn { .. }
+            | Step::Gather { .. }
+            | Step::Linear { .. } => {
                 unreachable!("the caller has run it")
             }
         }

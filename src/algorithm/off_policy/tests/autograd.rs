@@ -95,7 +95,7 @@ impl Case {
 
 #[test]
 fn sac_makes_pytorchs_update() {
-    for case in sac_cases() {
+    for case in sac_cases(1) {
         let t = case.tables();
         let soft_value = |policy: &Tensor,
                           [a, b]: &[Tensor; 2],
@@ -122,7 +122,7 @@ fn sac_makes_pytorchs_update() {
 
 #[test]
 fn td3_makes_pytorchs_update() {
-    for case in td3_cases() {
+    for case in td3_cases(1) {
         let t = case.tables();
         let noise = (&t.noise[0] * 0.5).clamp(-0.6, 0.6);
         let next =

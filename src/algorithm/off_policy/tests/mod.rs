@@ -10,8 +10,10 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use super::method::{exploration_rates, method};
+use super::scales::Scales;
 use super::updater::Updater;
 use super::*;
+use crate::config::PolicyQ;
 use crate::env::{ActionSpace, ObservationSpace, Observations, Spec};
 use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::graph::Network;
@@ -24,6 +26,8 @@ const ALPHA: f64 = 0.3;
 const TAU: f64 = 0.25;
 const ACTION_SCALE: f64 = 1.5;
 const LR: f32 = 0.01;
+/// Some targets lie past each end of the support.
+const SCALES: Scales = Scales { reward_factor: 1.0, leeway: 0.0, support: (-2.5, 2.0) };
 /// Numbers in an observation and in a continuous action, and discrete actions.
 const NUMBERS: usize = 3;
 const SIZE: usize = 2;
@@ -119,12 +123,14 @@ fn made_up_batch(rows: usize, discrete: bool, random: &mut Stream) -> Minibatch 
 }
 
 impl Case {
-    fn new(algorithm: &str, keys: &str, rows: usize, placement: Placement) -> Self {
+    fn new(algorithm: &str, keys: &str, atoms: usize, rows: usize, placement: Placement) -> Self {
         let (discrete, mut random) = (algorithm == "dqn", stream(5, 0, Purpose::Shuffle));
         let critic = if discrete {
-            ""
+            String::new()
         } else {
-            "critic: {hidden: [5, 4], layer_norm: true, action_scale: 1.5}"
+            format!(
+                "critic: {{hidden: [5, 4], layer_norm: true, action_scale: 1.5, atoms: {atoms}, shrink: 0.25}}"
+            )
         };
         let config = Config::from_yaml(&format!(
             "{{algorithm: {algorithm}, {algorithm}: {{batch: {rows}, {keys}}}, replay: {{n_step: 1}}, \
@@ -159,7 +165,7 @@ impl Case {
         );
         let noise =
             [draws - 1, 0].map(|draw| drawn[draw..].iter().step_by(draws).copied().collect());
-        updater.upload(0.0, 1.0, &mut random).unwrap();
+        updater.upload(SCALES, &mut random).unwrap();
         updater.update(2, &Adam { lr: LR, epsilon: 1e-8, max_grad_norm: None }).unwrap();
         let mut report = vec![];
         let errors = updater
@@ -180,8 +186,9 @@ impl Case {
         });
         let temperature =
             temperature.map_or(f32::NAN, |index| updater.executor.weights(index).unwrap()[0].exp());
-        let (critic, policy, after) =
-            (critics::network(&config, &spec, 1, 1), model.network, weights(&mut updater));
+        let (mut critic, policy, after) =
+            (critics::network(&config, &spec), model.network, weights(&mut updater));
+        critic.tensors.truncate(critic.tensors.len() / 2);
         Self {
             config,
             policy,
@@ -198,10 +205,10 @@ impl Case {
     }
 
     /// On each backend, with batches of one shard, and of two uneven ones with several tiles each.
-    fn all(algorithm: &str, keys: &str) -> impl Iterator<Item = Self> {
-        placements()
-            .into_iter()
-            .flat_map(move |at| [7, 37, 3001].map(|rows| Self::new(algorithm, keys, rows, at)))
+    fn all(algorithm: &str, keys: &str, atoms: usize) -> impl Iterator<Item = Self> {
+        let sizes = [7, 37, if atoms == 1 { 3001 } else { 301 }];
+        let of_each_size = move |at| sizes.map(|rows| Self::new(algorithm, keys, atoms, rows, at));
+        placements().into_iter().flat_map(of_each_size)
     }
 
     fn observations(&self, row: usize) -> [Vec<f64>; 2] {
@@ -214,9 +221,21 @@ impl Case {
         forward(&self.policy, weights, observation)
     }
 
-    fn q(&self, weights: &[f64], observation: &[f64], action: &[f64]) -> f64 {
+    /// Each value that a critic thinks possible, with its probability.
+    fn returns(&self, weights: &[f64], observation: &[f64], action: &[f64]) -> Vec<(f64, f64)> {
         let scaled: Vec<f64> = action.iter().map(|x| ACTION_SCALE * x).collect();
-        forward(&self.critic, weights, &[observation, &scaled].concat())[0]
+        let head = forward(&self.critic, weights, &[observation, &scaled].concat());
+        if let [mean] = head[..] {
+            return vec![(mean, 1.0)];
+        }
+        let (first, last) = (f64::from(SCALES.support.0), f64::from(SCALES.support.1));
+        let total: f64 = head.iter().map(|logit| logit.exp()).sum();
+        let atom = |index: usize| first + (last - first) * index as f64 / (head.len() - 1) as f64;
+        (0..head.len()).map(|index| (atom(index), head[index].exp() / total)).collect()
+    }
+
+    fn q(&self, weights: &[f64], observation: &[f64], action: &[f64]) -> f64 {
+        expectation(&self.returns(weights, observation, action))
     }
 
     fn least_q(&self, critics: &[Vec<f64>], observation: &[f64], action: &[f64]) -> f64 {
@@ -254,16 +273,50 @@ impl Case {
         assert_close(&self.gradients[network], &differences.collect::<Vec<_>>());
     }
 
+    /// `next` gives a row's next action, and what is added to its value.
     #[track_caller]
-    fn assert_critics_learn(&self, targets: &[f64]) {
-        let error = |weights: &[f64], row: usize| {
+    fn assert_critics_learn(&self, next: impl Fn(usize) -> ([f64; SIZE], f64)) {
+        let targets = Vec::from_iter((0..self.batch.len()).map(|row| {
+            let ((action, bonus), [_, observation]) = (next(row), self.observations(row));
+            let twins = self.before.targets.iter().rev().take(2);
+            let twins = twins.map(|weights| self.returns(weights, &observation, &action));
+            let lesser = twins.min_by(|a, b| expectation(a).total_cmp(&expectation(b))).unwrap();
+            let [reward, discount] =
+                [&self.batch.rewards, &self.batch.discounts].map(|all| f64::from(all[row]));
+            let shrunk = |value: &f64| 0.75 * value + 0.25 * expectation(&lesser);
+            Vec::from_iter(
+                lesser.iter().map(|(value, p)| (reward + discount * (shrunk(value) + bonus), *p)),
+            )
+        }));
+        let returns = |weights: &[f64], row: usize| {
             let action = [0, 1].map(|column| self.batch.actions[row * SIZE + column].into());
-            self.q(weights, &self.observations(row)[0], &action) - targets[row]
+            self.returns(weights, &self.observations(row)[0], &action)
+        };
+        let error = |weights: &[f64], row: usize| {
+            expectation(&returns(weights, row)) - expectation(&targets[row])
         };
         let loss = |weights: &[f64]| {
             self.mean(|row| f64::from(self.batch.weights[row]) * error(weights, row).powi(2) / 2.0)
         };
-        [1, 2].into_iter().for_each(|critic| self.assert_descends(critic, loss));
+        let cross_entropy = |weights: &[f64], row: usize| {
+            let atoms = returns(weights, row);
+            let ((first, _), spacing) = (atoms[0], atoms[1].0 - atoms[0].0);
+            let terms = targets[row].iter().map(|&(value, p)| {
+                let place = ((value - first) / spacing).clamp(0.0, atoms.len() as f64 - 1.0);
+                let [below, above] =
+                    [place.floor(), place.ceil()].map(|at| atoms[at as usize].1.ln());
+                -p * (below + place.fract() * (above - below))
+            });
+            f64::from(self.batch.weights[row]) * terms.sum::<f64>()
+        };
+        for critic in [1, 2] {
+            match self.config.model.critic.atoms {
+                1 => self.assert_descends(critic, loss),
+                _ => self.assert_descends(critic, |weights| {
+                    self.mean(|row| cross_entropy(weights, row))
+                }),
+            }
+        }
         let [_, a, b] = &self.before.learnt[..] else { panic!("it has two critics") };
         self.assert_reports("q_loss", (loss(a) + loss(b)) / 2.0);
         let errors =
@@ -293,23 +346,34 @@ fn assert_close(found: &[f64], expected: &[f64]) {
     }
 }
 
-fn sac_cases() -> impl Iterator<Item = Case> {
-    Case::all("sac", "alpha: 0.3, tau: 0.25, target_entropy: -2")
+fn expectation(outcomes: &[(f64, f64)]) -> f64 {
+    outcomes.iter().map(|(value, probability)| value * probability).sum()
 }
 
-fn td3_cases() -> impl Iterator<Item = Case> {
-    Case::all("td3", "tau: 0.25, target_noise: 0.5, noise_clip: 0.6")
+/// Atoms go through a narrow head, a matrix with padding, or one without.
+const ATOMS: [usize; 3] = [5, 35, 48];
+
+fn sac_cases(atoms: usize) -> impl Iterator<Item = Case> {
+    let keys = match atoms {
+        1 | 5 => "alpha: 0.3, tau: 0.25, target_entropy: -2, policy_q: min",
+        _ => "alpha: 0.3, tau: 0.25, target_entropy: -2",
+    };
+    Case::all("sac", keys, atoms)
+}
+
+fn td3_cases(atoms: usize) -> impl Iterator<Item = Case> {
+    Case::all("td3", "tau: 0.25, target_noise: 0.5, noise_clip: 0.6", atoms)
 }
 
 fn dqn_cases() -> impl Iterator<Item = Case> {
     let variants =
         ["target_every: 2", "target_every: 3, double: false", "target_every: 3, dueling: false"];
-    variants.into_iter().flat_map(|keys| Case::all("dqn", keys))
+    variants.into_iter().flat_map(|keys| Case::all("dqn", keys, 1))
 }
 
 #[test]
 fn sac_goes_down_its_losses() {
-    for case in sac_cases() {
+    for case in sac_cases(1).chain(ATOMS.into_iter().flat_map(sac_cases)) {
         // An action, and the logarithm of its density.
         let draw = |weights: &[f64], observation: &[f64], noise: [f64; SIZE]| {
             let (outputs, mut density) = (case.outputs(weights, observation), 1.0);
@@ -323,16 +387,20 @@ fn sac_goes_down_its_losses() {
             (action, density.ln())
         };
         let policy = &case.before.learnt[0];
-        case.assert_critics_learn(&case.targets(|row| {
+        case.assert_critics_learn(|row| {
             let [_, next] = case.observations(row);
             let (action, log_prob) = draw(policy, &next, case.noise[0][row]);
-            case.least_q(&case.before.targets, &next, &action) - ALPHA * log_prob
-        }));
+            (action, -ALPHA * log_prob)
+        });
         let loss = |weights: &[f64]| {
             case.mean(|row| {
                 let [observation, _] = case.observations(row);
                 let (action, log_prob) = draw(weights, &observation, case.noise[1][row]);
-                ALPHA * log_prob - case.least_q(&case.after.learnt[1..], &observation, &action)
+                let q = match case.config.sac.policy_q {
+                    PolicyQ::First => case.q(&case.after.learnt[1], &observation, &action),
+                    PolicyQ::Min => case.least_q(&case.after.learnt[1..], &observation, &action),
+                };
+                ALPHA * log_prob - q
             })
         };
         case.assert_descends(0, loss);
@@ -349,18 +417,14 @@ fn sac_goes_down_its_losses() {
 
 #[test]
 fn td3_goes_down_its_losses() {
-    for case in td3_cases() {
-        case.assert_critics_learn(&case.targets(|row| {
+    for case in td3_cases(1).chain(td3_cases(ATOMS[0])) {
+        case.assert_critics_learn(|row| {
             let [_, next] = case.observations(row);
             let means = case.outputs(&case.before.targets[0], &next);
             let noisy =
                 |at: usize| means[at].tanh() + (0.5 * case.noise[0][row][at]).clamp(-0.6, 0.6);
-            case.least_q(
-                &case.before.targets[1..],
-                &next,
-                &[0, 1].map(|at| noisy(at).clamp(-1.0, 1.0)),
-            )
-        }));
+            ([0, 1].map(|at| noisy(at).clamp(-1.0, 1.0)), 0.0)
+        });
         case.assert_descends(0, |weights| {
             case.mean(|row| {
                 let [observation, _] = case.observations(row);

@@ -30,7 +30,12 @@ fn td_errors(
     batch.next_observations = Observations::Floats(vec![10.0, 20.0, 30.0, 40.0, 50.0, 60.0]);
     batch.next_actions = vec![taken[0], taken[1], 0.0, taken[2], taken[3], 0.0];
     batch.goes_on = [true, true, false].repeat(2);
-    updater.upload(0.5, 1.0, &mut stream(0, 0, Purpose::Replay)).unwrap();
+    updater
+        .upload(
+            Scales { leeway: 0.5, support: (-1.0, 1.0), ..SCALES },
+            &mut stream(0, 0, Purpose::Replay),
+        )
+        .unwrap();
     updater.td_errors().unwrap().to_vec()
 }
 
@@ -101,9 +106,10 @@ fn each_steps_first_priority_is_its_own_error() {
     );
     let (mut learner, mut random) =
         (filled_learner(config.unwrap()), stream(0, 0, Purpose::Replay));
+    let scales = Scales { support: (-1.0, 1.0), ..SCALES };
     let Learner { replay, updater, .. } = &mut learner;
     replay.sample(500, 1.0, &mut random, &mut updater.batch);
-    updater.load(replay, 0.0, 1.0, &mut random).unwrap();
+    updater.load(replay, scales, &mut random).unwrap();
     let (errors, batch) = (updater.td_errors().unwrap().to_vec(), &updater.batch);
     // A weight is the least priority over its step's own.
     let least = errors.iter().fold(f32::INFINITY, |least, error| least.min(error + 1e-4));

@@ -61,6 +61,11 @@ impl Compiler<'_> {
     fn assemble(&mut self, id: Id) -> Matrix {
         let node = &self.nodes[id];
         let matrix = self.new_matrix(Class::Assembled, Geometry::of(node.shape));
+        if self.is_worth_transposing(id) {
+            let from = self.column_buffer(id);
+            self.steps.push(Step::FromColumns { from, to: matrix });
+            return matrix;
+        }
         if !node.is_image() {
             self.write(id, 0..node.width(), destination(matrix));
             return matrix;

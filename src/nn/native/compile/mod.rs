@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::allocate::Pool;
+use super::buffer::LINE;
 use super::placed::{Kernel, Placed, PlacedLayer};
 use super::step::{Class, Code, Destination, Instruction, Matrix, Recurrence, Slot, Step};
 use crate::nn::graph::op::{Binary, Id, LayerKind, Node, Op, Unary, needed_for};
@@ -100,7 +101,7 @@ struct Compiler<'a> {
     matrices: HashMap<Id, Matrix>,
     columns: HashMap<(Id, usize), Column>,
     instructions: HashMap<Instruction, Slot>,
-    /// The buffers of columns that heads read their gradients from.
+    /// Values as all of their columns, one after the other in a buffer.
     column_buffers: HashMap<Id, Slot>,
     /// What a forward step keeps for the backward one: a derivative, or a norm's statistics.
     kept: HashMap<Id, Slot>,
@@ -154,6 +155,17 @@ impl<'a> Compiler<'a> {
             }
             _ => false,
         }
+    }
+
+    /// Whether it goes between a matrix and columns faster as a whole than number by number.
+    fn is_worth_transposing(&self, id: Id) -> bool {
+        let node = &self.nodes[id];
+        let is_read_in_place =
+            matches!(node.op, Op::Input(_) | Op::Numbers | Op::Slice(_) | Op::Concat);
+        node.width() > LINE
+            && node.width().is_multiple_of(LINE)
+            && !node.is_image()
+            && !is_read_in_place
     }
 
     fn layer(&self, id: Id) -> PlacedLayer {
