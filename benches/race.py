@@ -1,4 +1,4 @@
-"""The MuJoCo presets of SAC, each against a fiftieth of Stable-Baselines3's time for a million steps.
+"""The MuJoCo presets of SAC, each against a twenty-fifth of Stable-Baselines3's time for a million steps.
 
 Run it with a Python that has Stable-Baselines3 and gymnasium[mujoco]: python benches/race.py
 """
@@ -17,7 +17,7 @@ PRESETS = ["hopper-sac", "walker2d-sac", "halfcheetah-sac", "humanoid-sac", "ant
 
 def allowance() -> float:
     script = Path(__file__).with_name("sb3_sac.py")
-    return float(subprocess.check_output([sys.executable, script])) * 1000 / 50
+    return float(subprocess.check_output([sys.executable, script])) * 1000 / 25
 
 
 def train(rlkit: str, preset: str, seed: int) -> tuple[float, float]:

@@ -53,7 +53,6 @@ model.critic.hidden: null
 model.critic.layer_norm: null
 model.critic.action_scale: 1.0
 model.critic.atoms: 1
-model.critic.shrink: 0.05
 model.precision: f32
 
 ppo.gamma: 0.99

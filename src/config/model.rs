@@ -78,10 +78,8 @@ section! {
         layer_norm: Option<bool> = None,
         /// The critics see each action times this.
         action_scale: f64 = 1.0,
-        /// How many values a critic's distribution of the return is over. With 1, it gives the mean alone.
+        /// How many values a critic's histogram is over. With 1, it gives the mean alone.
         atoms: usize = 1,
-        /// The share of the way to its mean that a target's distribution moves.
-        shrink: f64 = 0.05,
     }
 }
 
@@ -201,8 +199,9 @@ impl ModelConfig {
             return Err(config.refuse(&["model.init_std"], problem).hint(hint));
         }
         config.check_positive("model.critic.action_scale", self.critic.action_scale)?;
-        config.check_count("model.critic.atoms", self.critic.atoms, 1..=1024)?;
-        config.check_fraction("model.critic.shrink", self.critic.shrink)?;
+        // With fewer, a target's spread would reach past the last atom, and lose its mean.
+        let (atoms, what) = (self.critic.atoms, "1, or from 16 to 1,024");
+        config.require(matches!(atoms, 1 | 16..=1024), "model.critic.atoms", what, atoms)?;
         config.check_positive("model.value_scale", self.value_scale)
     }
 }

@@ -137,13 +137,8 @@ impl Learning {
 }
 
 impl Section for SacConfig {
-    const SHARED_KEYS: &[&str] = &[
-        "replay",
-        "model.critic",
-        "model.critic.action_scale",
-        "model.critic.atoms",
-        "model.critic.shrink",
-    ];
+    const SHARED_KEYS: &[&str] =
+        &["replay", "model.critic", "model.critic.action_scale", "model.critic.atoms"];
     const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.critic.hidden: [128, 128], \
                             model.critic.layer_norm: true, model.critic.action_scale: 3, \
                             model.critic.atoms: 64, replay.n_step: 1, replay.half_life: 60000}";

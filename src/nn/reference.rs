@@ -56,7 +56,7 @@ impl Reference<'_> {
                 let mut values = vec![vec![]; nodes.len()];
                 for &id in &needed {
                     values[id] = match (&nodes[id].op, frozen) {
-                        (Op::Detach | Op::Sort | Op::Spread | Op::LstmCell, Some(frozen)) => {
+                        (Op::Detach | Op::Sort | Op::LstmCell, Some(frozen)) => {
                             frozen.0[all.len()][id].clone()
                         }
                         _ => self.value(id, row, &values, &mut states),
@@ -114,14 +114,6 @@ impl Reference<'_> {
                 sorted.sort_by(f64::total_cmp);
                 sorted
             }
-            Op::Spread => each(&|column| {
-                let distance =
-                    |place: &f64| (place.clamp(0.0, width as f64 - 1.0) - column as f64).abs();
-                x[0].iter()
-                    .zip(x[1])
-                    .map(|(mass, place)| mass * (1.0 - distance(place)).max(0.0))
-                    .sum()
-            }),
             Op::ArgMax => {
                 vec![(0..x[0].len()).fold(0, |best, i| if x[0][i] > x[0][best] { i } else { best })
                     as f64]

@@ -11,8 +11,8 @@ fn each_algorithm_ends_with_its_pinned_weights_on_any_number_of_cores() {
     let sandbox = Sandbox::new();
     for (algorithm, env, pinned) in [
         ("ppo", "Pendulum-v1", "27a194be47c0fbd4f38cc61de2480af3ea06c6a07fb2e355ce584992b409f3d2"),
-        ("sac", "Pendulum-v1", "21aeb2b31b716e5a5bbe654224b59f6bc0618fb693e8efeaa9b6863589843863"),
-        ("td3", "Pendulum-v1", "0f128b1b5c1e4c2a95f6861cac4f442c4beb85fec7d6d97abd6a49946b4326f3"),
+        ("sac", "Pendulum-v1", "cdbbf532fb445d2c299fdee2e8ff007115e01160bac35f4ed49c91afbbb6a3cd"),
+        ("td3", "Pendulum-v1", "92d62eb120e2b958061f119892529a19ba7e8a293c8e2074286ad9db15b5e033"),
         ("dqn", "CartPole-v1", "91c87952b24bdb439c2eabdc7b8f27c939da7e7260ac8ee1dfb08fafbc642433"),
     ] {
         for cores in ["1", "2", "5"] {

@@ -29,6 +29,7 @@ RETURNS = {
     "c-environments": -6,
     "curricula": 1,
     "environments": 500,
+    "goals": -7,
     "models": 1,
     "mujoco": -15,
     "own-environment": -6,

@@ -1,5 +1,7 @@
-//! Twin Q networks for continuous actions. Each gives one number, or a categorical distribution of the
-//! return over evenly spaced atoms (Bellemare et al., 2017).
+//! Twin Q networks for continuous actions. Each gives one number, or a histogram over evenly spaced
+//! atoms that learns by cross-entropy (HL-Gauss; Imani and White, 2018).
+
+use std::f32::consts::SQRT_2;
 
 use super::method::{Losses, Step};
 use super::policy::trunk;
@@ -12,6 +14,11 @@ use crate::policy::{Visible, new_graph};
 pub(super) const CRITICS: &str = "critics";
 pub(super) const CRITICS_TARGET: &str = "critics_target";
 const TWINS: [&str; 2] = ["critic0", "critic1"];
+/// The deviation of the Gaussian that a TD target is spread by, in atoms. With less, the histogram's
+/// mean would drift from the target; with more, a critic learns worse.
+const SMOOTHING: f32 = 0.75;
+/// Smaller shares of a target are raised to this power of e, since subnormal numbers are slow.
+const LEAST_EXPONENT: f32 = -30.0;
 
 pub(super) fn network(config: &Config, spec: &Spec) -> Network {
     let (graph, model) = (new_graph(config, spec), config.model.of_critic());
@@ -51,10 +58,8 @@ impl<'g> Q<'g> {
         })
     }
 
-    /// The one with the lower mean.
-    pub fn lesser([a, b]: [Self; 2]) -> Self {
-        let choose = |(of_a, of_b)| a.mean.greater(b.mean).select(of_b, of_a);
-        Self { mean: a.mean.min(b.mean), log_probs: a.log_probs.zip(b.log_probs).map(choose) }
+    pub fn lesser_mean([a, b]: [Self; 2]) -> Value<'g> {
+        a.mean.min(b.mean)
     }
 }
 
@@ -63,27 +68,22 @@ fn places(like: Value<'_>) -> Value<'_> {
     like.graph.constants((0..like.width()).map(|place| place as f32))
 }
 
-/// Both critics learn `reward + discount next`, at the end of each sample's return. Then comes the `actor`.
+/// Both critics learn `td_target`. Then comes the `actor`.
 pub(super) fn losses<'g>(
-    config: &Config,
     batch: &Transitions<'g>,
-    reward: Value<'g>,
-    next: Q<'g>,
+    td_target: Value<'g>,
     actor: Step<'g>,
 ) -> Losses<'g> {
-    let (discount, twins) =
-        (batch.next.discount, Q::of_twins(batch, CRITICS, batch.observation, batch.action));
-    let means = Value::concat(&twins.map(|q| q.mean));
-    let mut losses = regression(batch, &[CRITICS], means, reward + discount * next.mean);
-    if let (Some(log_probs), [Some(a), Some(b)]) = (next.log_probs, twins.map(|q| q.log_probs)) {
-        // Each atom moves towards the mean, and its mass is then shared between the two atoms around
-        // its target. Neither changes the mean.
-        let ((first, last), shrink) = (batch.support, config.model.critic.shrink as f32);
-        let spacing = (last - first) / (log_probs.width() - 1) as f32;
-        let of_first = reward + discount * (first + shrink * (next.mean - first));
-        let moved = (of_first - first) / spacing + (1.0 - shrink) * discount * places(log_probs);
-        let target = log_probs.exp().spread(moved);
-        losses.steps[0].loss = -batch.weight * ((target * a).sum() + (target * b).sum());
+    let twins = Q::of_twins(batch, CRITICS, batch.observation, batch.action);
+    let mut losses =
+        regression(batch, &[CRITICS], Value::concat(&twins.map(|q| q.mean)), td_target);
+    if let [Some(a), Some(b)] = twins.map(|q| q.log_probs) {
+        let ((first, last), unit) = (batch.support, 1.0 / (SQRT_2 * SMOOTHING));
+        let place = ((td_target - first) / (last - first)).clamp(0.0, 1.0) * (a.width() - 1) as f32;
+        let distances = places(a) * unit - place * unit;
+        let bell = (-distances.square()).max(LEAST_EXPONENT).exp();
+        let histogram = (bell * (1.0 / bell.sum())).detach();
+        losses.steps[0].loss = -batch.weight * ((histogram * a).sum() + (histogram * b).sum());
     }
     losses.steps.push(actor);
     losses

@@ -32,18 +32,18 @@ const METHOD: Method = Method {
 /// The logarithm of the largest standard deviation, before the tanh. It starts at half of that.
 const LOG_MAX_STD: f32 = LN_2;
 
-fn losses<'g>(config @ Config { sac, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
+fn losses<'g>(Config { sac, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
     let (actor, next) = (SoftActor::new(batch), batch.next);
-    let next_q = Q::lesser(Q::of_twins(batch, CRITICS_TARGET, next.observation, actor.next.action));
-    let soft_reward = actor.reward - next.discount * actor.alpha * actor.next.log_prob;
+    let next_q =
+        Q::lesser_mean(Q::of_twins(batch, CRITICS_TARGET, next.observation, actor.next.action));
+    let td_target = actor.reward + next.discount * (next_q - actor.alpha * actor.next.log_prob);
 
     let twins = Q::of_twins(batch, CRITICS, batch.observation, actor.now.action);
     let q = match sac.policy_q {
-        PolicyQ::First => twins[0],
-        PolicyQ::Min => Q::lesser(twins),
+        PolicyQ::First => twins[0].mean,
+        PolicyQ::Min => Q::lesser_mean(twins),
     };
-    let actor_step = actor.step(q.mean, sac.target_entropy, sac.policy_delay);
-    critics::losses(config, batch, soft_reward, next_q, actor_step)
+    critics::losses(batch, td_target, actor.step(q, sac.target_entropy, sac.policy_delay))
 }
 
 pub(super) fn model(config: &Config, spec: &Spec) -> Model {

@@ -10,7 +10,7 @@ use crate::workers::rewards::DiscountedReturns;
 /// would drown the differences between actions.
 const RETURN_DEVIATION: f32 = 10.0;
 /// The support reaches this share of the values' range past each of its ends. That leaves room for a
-/// better policy, for SAC's entropy, and for the spread that every projection adds.
+/// better policy, for SAC's entropy, and for the spread that a target is given.
 const MARGIN: f32 = 0.15;
 /// Values within so many usual errors count as alike. Ending returns at every near tie would
 /// leave them one step long, with which DQN learns far worse.

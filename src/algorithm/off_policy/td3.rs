@@ -31,7 +31,7 @@ const METHOD: Method = Method {
     },
 };
 
-fn losses<'g>(config @ Config { td3, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
+fn losses<'g>(Config { td3, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
     let (act, next) = (
         |network, observation| batch.call(network, &[observation]).output("head").tanh(),
         batch.next,
@@ -39,7 +39,8 @@ fn losses<'g>(config @ Config { td3, .. }: &Config, batch: &Transitions<'g>) -> 
     let noise = (td3.target_noise as f32 * batch.noise(1)[0])
         .clamp(-td3.noise_clip as f32, td3.noise_clip as f32);
     let next_action = (act("policy_target", next.observation) + noise).clamp(-1.0, 1.0);
-    let next_q = Q::lesser(Q::of_twins(batch, CRITICS_TARGET, next.observation, next_action));
+    let next_q = Q::lesser_mean(Q::of_twins(batch, CRITICS_TARGET, next.observation, next_action));
+    let td_target = next.reward + next.discount * next_q;
 
     let [q, _] = Q::of_twins(batch, CRITICS, batch.observation, act(POLICY, batch.observation));
     let loss = -q.mean;
@@ -49,5 +50,5 @@ fn losses<'g>(config @ Config { td3, .. }: &Config, batch: &Transitions<'g>) -> 
         every: td3.policy_delay,
         metrics: vec![("policy_loss", loss)],
     };
-    critics::losses(config, batch, next.reward, next_q, actor)
+    critics::losses(batch, td_target, actor)
 }

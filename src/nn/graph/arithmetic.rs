@@ -167,12 +167,6 @@ impl<'g> Value<'g> {
         self.then(Op::Sort, self.columns())
     }
 
-    /// See [`Op::Spread`].
-    pub fn spread(self, places: Self) -> Self {
-        assert!(self.columns() > 1 && places.columns() == self.width());
-        self.graph.push(Op::Spread, &[self, places], self.shape())
-    }
-
     /// Cuts a row into a run for each column of `indices`, and takes that entry of the run.
     pub fn gather(self, indices: Self) -> Self {
         let run = self.columns() / indices.width();

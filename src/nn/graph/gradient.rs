@@ -78,7 +78,7 @@ fn side_by_side<'g>(whole: Value<'g>, mut slices: Vec<(usize, Value<'g>)>) -> Ve
 fn differentiable(node: &Node) -> impl Iterator<Item = (usize, Id)> {
     let reaches = move |&(index, _): &(usize, Id)| match node.op {
         Op::Detach | Op::ArgMax | Op::Sort | Op::LstmCell | Op::Observation { .. } => false,
-        Op::Spread | Op::Binary(Binary::Greater | Binary::Equal) => false,
+        Op::Binary(Binary::Greater | Binary::Equal) => false,
         Op::Select => index > 0,
         _ => index == 0 || !node.is_layer(LayerKind::Lstm),
     };

@@ -58,9 +58,6 @@ pub(crate) enum Op {
     ArgMax,
     /// A row's columns in rising order. No gradient passes through it.
     Sort,
-    /// Each column of its first input is shared between the two columns around the place that its second
-    /// gives, by how near they are. A place past an end counts as that end. No gradient passes through it.
-    Spread,
     /// Its input, through which no gradient passes.
     Detach,
 

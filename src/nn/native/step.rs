@@ -209,13 +209,6 @@ pub(super) enum Step {
         from: Slot,
         to: Matrix,
     },
-    /// Of buffers of columns.
-    Spread {
-        masses: Slot,
-        places: Slot,
-        to: Slot,
-        width: usize,
-    },
     /// Adds a register to this one of the program's sums.
     Sum {
         from: Slot,
@@ -362,7 +355,6 @@ impl Step {
             Self::StoreColumn { from, to, .. } => vec![from, to],
             Self::ToColumns { from, to } => vec![&mut from.slot, to],
             Self::FromColumns { from, to } => vec![from, &mut to.slot],
-            Self::Spread { masses, places, to, .. } => vec![masses, places, to],
             Self::Sum { from, .. } | Self::ParameterGradient { from, .. } => vec![from],
             Self::Gather { from, to, .. } => from.pick.iter_mut().chain(&mut to.slot).collect(),
             Self::Copy { from, to, .. } => list![&mut from.slot; &mut to.slot],

@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use super::buffer::{Buffer, LINE, Parameters, Shape, padded};
-use super::columns::{from_columns, spread, to_columns};
+use super::columns::{from_columns, to_columns};
 use super::convolution::{Backward, Input};
 use super::gather::{Chosen, copy_rows, gather};
 use super::linear::accumulate;
@@ -194,9 +194,6 @@ impl Workspace {
             }),
             Step::FromColumns { from, to } => writing!(out = to.slot => {
                 from_columns(isa, &buffers[from], to.shape(rows), &mut out);
-            }),
-            Step::Spread { masses, places, to, width } => writing!(out = to => {
-                spread(&buffers[masses], &buffers[places], Shape { rows, width }, &mut out);
             }),
             Step::Sum { from, index } => sums[index] += f64::from(sum(isa, registers.get(from))),
             Step::ParameterGradient { from, network, offset } => {

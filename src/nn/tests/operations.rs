@@ -12,7 +12,7 @@ use crate::nn::graph::op::{Binary, Unary};
 /// Of two values with one width.
 type Operation = for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>;
 
-const OPERATIONS: [(&str, Operation); 35] = [
+const OPERATIONS: [(&str, Operation); 34] = [
     ("tanh", |a, _| a.activation(Tanh)),
     ("relu", |a, _| a.activation(Relu)),
     ("leaky relu", |a, _| a.activation(LeakyRelu)),
@@ -46,10 +46,6 @@ const OPERATIONS: [(&str, Operation); 35] = [
     ("log softmax", |a, b| Value::concat(&[a, b]).log_softmax(a.width()).slice(0..a.width()) * 0.5),
     ("gather", |a, b| a.gather(b.argmax())),
     ("sort", |a, b| a.sort().tanh() * b),
-    ("spread", |a, b| {
-        let (masses, places) = (Value::concat(&[a, b]).tanh(), Value::concat(&[b, a]).tanh());
-        (masses * 0.2).spread(places * 2.0 + 1.0).slice(0..a.width()) * b.tanh()
-    }),
     ("linear", |a, _| a.linear("linear", 1 + a.width() * 7 % 40, 1.0)),
     ("norm", |a, b| Value::concat(&[a, b.graph.input(5, 3)]).layer_norm("norm")),
     ("parameter", |a, _| a * a.graph.parameter("parameter", a.width(), 0.7)),
@@ -87,7 +83,7 @@ fn random_graph<'g>(graph: &'g Graph, random: &mut Stream) -> Value<'g> {
         // Layers and activations are what the compiler fuses, so they come more often.
         let choices = match random.random_range(0..4) {
             0 => &OPERATIONS[..5],
-            1 => &OPERATIONS[32..],
+            1 => &OPERATIONS[31..],
             _ => &OPERATIONS[..],
         };
         values.push(choices.choose(random).unwrap().1(a, b));

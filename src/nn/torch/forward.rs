@@ -113,14 +113,6 @@ impl Forward<'_> {
             Op::LogSoftmax(run) => runs(run)?.f_log_softmax(2, None)?.f_flatten(1, 2),
             Op::ArgMax => x()?.f_argmax(1, true)?.f_to_kind(Kind::Float),
             Op::Sort => Ok(x()?.f_detach()?.f_sort(1, false)?.0),
-            // As a product, since a GPU's scatter adds in no fixed order.
-            Op::Spread => {
-                let places = self.rows_of(inputs[1])?.f_detach()?.f_clamp(0, width - 1)?;
-                let columns = Tensor::f_arange(width, (Kind::Float, self.device))?;
-                let mut shares = places.f_unsqueeze(2)?.f_sub(&columns)?.f_abs_()?.f_neg_()?;
-                let shares = shares.f_add_scalar_(1)?.f_clamp_min_(0)?;
-                self.rows_of(inputs[0])?.f_detach()?.f_unsqueeze(1)?.f_bmm(&shares)?.f_select(1, 0)
-            }
             Op::Detach => x()?.f_detach(),
             _ => unreachable!("{op:?} is not computed here"),
         }

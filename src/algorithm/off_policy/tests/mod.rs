@@ -129,7 +129,7 @@ impl Case {
             String::new()
         } else {
             format!(
-                "critic: {{hidden: [5, 4], layer_norm: true, action_scale: 1.5, atoms: {atoms}, shrink: 0.25}}"
+                "critic: {{hidden: [5, 4], layer_norm: true, action_scale: 1.5, atoms: {atoms}}}"
             )
         };
         let config = Config::from_yaml(&format!(
@@ -273,40 +273,24 @@ impl Case {
         assert_close(&self.gradients[network], &differences.collect::<Vec<_>>());
     }
 
-    /// `next` gives a row's next action, and what is added to its value.
     #[track_caller]
-    fn assert_critics_learn(&self, next: impl Fn(usize) -> ([f64; SIZE], f64)) {
-        let targets = Vec::from_iter((0..self.batch.len()).map(|row| {
-            let ((action, bonus), [_, observation]) = (next(row), self.observations(row));
-            let twins = self.before.targets.iter().rev().take(2);
-            let twins = twins.map(|weights| self.returns(weights, &observation, &action));
-            let lesser = twins.min_by(|a, b| expectation(a).total_cmp(&expectation(b))).unwrap();
-            let [reward, discount] =
-                [&self.batch.rewards, &self.batch.discounts].map(|all| f64::from(all[row]));
-            let shrunk = |value: &f64| 0.75 * value + 0.25 * expectation(&lesser);
-            Vec::from_iter(
-                lesser.iter().map(|(value, p)| (reward + discount * (shrunk(value) + bonus), *p)),
-            )
-        }));
+    fn assert_critics_learn(&self, targets: &[f64]) {
         let returns = |weights: &[f64], row: usize| {
             let action = [0, 1].map(|column| self.batch.actions[row * SIZE + column].into());
             self.returns(weights, &self.observations(row)[0], &action)
         };
-        let error = |weights: &[f64], row: usize| {
-            expectation(&returns(weights, row)) - expectation(&targets[row])
-        };
+        let error =
+            |weights: &[f64], row: usize| expectation(&returns(weights, row)) - targets[row];
         let loss = |weights: &[f64]| {
             self.mean(|row| f64::from(self.batch.weights[row]) * error(weights, row).powi(2) / 2.0)
         };
         let cross_entropy = |weights: &[f64], row: usize| {
             let atoms = returns(weights, row);
-            let ((first, _), spacing) = (atoms[0], atoms[1].0 - atoms[0].0);
-            let terms = targets[row].iter().map(|&(value, p)| {
-                let place = ((value - first) / spacing).clamp(0.0, atoms.len() as f64 - 1.0);
-                let [below, above] =
-                    [place.floor(), place.ceil()].map(|at| atoms[at as usize].1.ln());
-                -p * (below + place.fract() * (above - below))
-            });
+            let target = targets[row].clamp(atoms[0].0, atoms[atoms.len() - 1].0);
+            let deviation = 0.75 * (atoms[1].0 - atoms[0].0);
+            let density = |atom: f64| (-((atom - target) / deviation).powi(2) / 2.0).exp();
+            let total: f64 = atoms.iter().map(|&(atom, _)| density(atom)).sum();
+            let terms = atoms.iter().map(|&(atom, p)| -density(atom) / total * p.ln());
             f64::from(self.batch.weights[row]) * terms.sum::<f64>()
         };
         for critic in [1, 2] {
@@ -351,11 +335,11 @@ fn expectation(outcomes: &[(f64, f64)]) -> f64 {
 }
 
 /// Atoms go through a narrow head, a matrix with padding, or one without.
-const ATOMS: [usize; 3] = [5, 35, 48];
+const ATOMS: [usize; 3] = [20, 35, 48];
 
 fn sac_cases(atoms: usize) -> impl Iterator<Item = Case> {
     let keys = match atoms {
-        1 | 5 => "alpha: 0.3, tau: 0.25, target_entropy: -2, policy_q: min",
+        1 | 20 => "alpha: 0.3, tau: 0.25, target_entropy: -2, policy_q: min",
         _ => "alpha: 0.3, tau: 0.25, target_entropy: -2",
     };
     Case::all("sac", keys, atoms)
@@ -387,11 +371,11 @@ fn sac_goes_down_its_losses() {
             (action, density.ln())
         };
         let policy = &case.before.learnt[0];
-        case.assert_critics_learn(|row| {
+        case.assert_critics_learn(&case.targets(|row| {
             let [_, next] = case.observations(row);
             let (action, log_prob) = draw(policy, &next, case.noise[0][row]);
-            (action, -ALPHA * log_prob)
-        });
+            case.least_q(&case.before.targets, &next, &action) - ALPHA * log_prob
+        }));
         let loss = |weights: &[f64]| {
             case.mean(|row| {
                 let [observation, _] = case.observations(row);
@@ -418,13 +402,14 @@ fn sac_goes_down_its_losses() {
 #[test]
 fn td3_goes_down_its_losses() {
     for case in td3_cases(1).chain(td3_cases(ATOMS[0])) {
-        case.assert_critics_learn(|row| {
+        case.assert_critics_learn(&case.targets(|row| {
             let [_, next] = case.observations(row);
             let means = case.outputs(&case.before.targets[0], &next);
             let noisy =
                 |at: usize| means[at].tanh() + (0.5 * case.noise[0][row][at]).clamp(-0.6, 0.6);
-            ([0, 1].map(|at| noisy(at).clamp(-1.0, 1.0)), 0.0)
-        });
+            let action = [0, 1].map(|at| noisy(at).clamp(-1.0, 1.0));
+            case.least_q(&case.before.targets[1..], &next, &action)
+        }));
         case.assert_descends(0, |weights| {
             case.mean(|row| {
                 let [observation, _] = case.observations(row);

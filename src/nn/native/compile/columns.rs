@@ -44,19 +44,6 @@ impl Compiler<'_> {
         to
     }
 
-    /// The buffer of a [`Op::Spread`]'s columns.
-    fn spread(&mut self, id: Id) -> Slot {
-        if let Some(&known) = self.column_buffers.get(&id) {
-            return known;
-        }
-        let (inputs, width) = (&self.nodes[id].inputs, self.nodes[id].width());
-        let [masses, places] = [inputs[0], inputs[1]].map(|input| self.column_buffer(input));
-        let to = self.slot(Class::Scratch(width));
-        self.steps.push(Step::Spread { masses, places, to, width });
-        self.column_buffers.insert(id, to);
-        to
-    }
-
     fn column(&mut self, id: Id, index: usize) -> Column {
         let index = if self.nodes[id].width() == 1 { 0 } else { index };
         if let Some(&known) = self.columns.get(&(id, index)) {
@@ -145,10 +132,6 @@ impl Compiler<'_> {
             Op::Sort => {
                 self.sort(id);
                 self.columns[&(id, index)]
-            }
-            Op::Spread => {
-                let from = self.spread(id);
-                self.instruction(Instruction::Column { from, index })
             }
             Op::ArgMax => self.argmax(inputs[0]),
             _ => unreachable!("{op:?} has no columns"),
