@@ -1,49 +1,60 @@
-"""The MuJoCo presets of SAC, each against a twenty-fifth of Stable-Baselines3's time for a million steps.
+"""SAC's defaults on five MuJoCo tasks, on a scale where random play scores 0 and TD3's published returns 1.
 
-Run it with a Python that has Stable-Baselines3 and gymnasium[mujoco]: python benches/race.py
+Run it with a Python that has gymnasium[mujoco], and Stable-Baselines3 for --clock.
+Example: python benches/race.py --steps 5e5 algorithm=td3
 """
 
-import argparse
-import json
-import os
-import statistics
 import subprocess
 import sys
-import tempfile
+from itertools import islice, product
 from pathlib import Path
+from statistics import mean, median
 
-PRESETS = ["hopper-sac", "walker2d-sac", "halfcheetah-sac", "humanoid-sac", "ant-sac"]
+from trained import Trained, on_own_cores, parser_of, train
+
+# The published returns of random play, and of TD3 after a million steps, on the tasks' v4.
+REFERENCES = {
+    "Hopper-v5": (19, 3226),
+    "Walker2d-v5": (3, 3946),
+    "HalfCheetah-v5": (-289, 10574),
+    "Ant-v5": (-70, 3942),
+    "Humanoid-v5": (120, 5165),
+}
 
 
 def allowance() -> float:
+    """A twenty-fifth of the seconds that Stable-Baselines3's SAC needs for a million steps of Hopper."""
     script = Path(__file__).with_name("sb3_sac.py")
     return float(subprocess.check_output([sys.executable, script])) * 1000 / 25
 
 
-def train(rlkit: str, preset: str, seed: int) -> tuple[float, float]:
-    """The last policy's mean return, and the seconds of training."""
-    with tempfile.TemporaryDirectory(dir=".") as folder:
-        command = [os.path.abspath(rlkit), "train", "--json", f"--config={preset}", f"seed={seed}"]
-        environment = {**os.environ, "RLKIT_PYTHON": sys.executable, "RLKIT_RUNS_DIR": "runs"}
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
-    summary = json.loads(done.stdout)
-    return summary["evaluation"]["return_mean"], summary["seconds"]
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("presets", nargs="*", default=PRESETS)
-    parser.add_argument("--rlkit", default="target/release/rlkit")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=0)
+    parser = parser_of(__doc__, REFERENCES)
+    parser.add_argument("keys", nargs="*", help="KEY=VALUE, for every run")
+    parser.add_argument("--steps", default="1e6")
+    parser.add_argument("--clock", action="store_true", help="time Stable-Baselines3 first")
     options = parser.parse_args()
-    seeds = range(options.first_seed, options.first_seed + options.seeds)
-    for preset in options.presets:
-        allowed = allowance()
-        runs = [train(options.rlkit, preset, seed) for seed in seeds]
-        each = ", ".join(f"{score:.0f} in {seconds:.0f} s" for score, seconds in runs)
-        middle = statistics.median(score for score, _ in runs)
-        print(f"{middle:6.0f}  ({each}; {allowed:.0f} s allowed)  {preset}", flush=True)
+    if options.clock:
+        print(f"{allowance():.0f} s are allowed", flush=True)
+
+    def run(job: tuple[str, int]) -> Trained:
+        keys = ["algorithm=sac", f"steps={options.steps}", f"seed={job[1]}", *options.keys]
+        return train(options.rlkit, [f"--env={job[0]}", "eval.episodes=20", *keys])
+
+    results = on_own_cores(run, list(product(options.tasks, options.seeds)), options.cores)
+    scores = []
+    for task in options.tasks:
+        runs, (random, td3) = list(islice(results, len(options.seeds))), REFERENCES[task]
+        returns = [one.score for one in runs]
+        scores.append((median(returns) - random) / (td3 - random))
+        each = "; ".join(f"{value:,.0f}" for value in returns)
+        print(
+            f"{task}: {each}. The median scores {scores[-1]:.2f}, and the worst has "
+            f"{min(returns) / median(returns):.0%} of it. "
+            f"The slowest took {max(one.seconds for one in runs):.0f} s.",
+            flush=True,
+        )
+    print(f"mean score: {mean(scores):.2f}")
 
 
 if __name__ == "__main__":

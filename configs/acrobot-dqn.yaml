@@ -6,4 +6,4 @@ env: {id: Acrobot-v1}
 workers: {count: 1, envs: 10, rollout: 8}
 model: {hidden: [64, 64]}
 replay: {capacity: 50_000, prioritized: true, n_step: 3, beta: 0.4}
-dqn: {lr: 3.0e-3, updates_per_step: 0.5, target_every: 50, epsilon: 0.1}
+dqn: {lr: 3.0e-3, updates_per_step: 0.5}

@@ -5,5 +5,3 @@ steps: 100_000
 env: {id: CartPole-v1}
 workers: {count: 1, envs: 10, rollout: 8}
 model: {hidden: [64, 64]}
-dqn: {target_every: 50}
-replay: {n_step: 3}

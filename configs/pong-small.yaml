@@ -17,6 +17,15 @@ model:
     pixel_std: 85
   hidden: [128]
 replay: {capacity: 100_000, warmup: 10_000, n_step: 4, save: false}
-dqn: {lr: 5.0e-4, batch: 64, updates_per_step: 0.1, target_every: 200, epsilon: 0.01, anneal: 0.1}
+dqn:
+  lr: 5.0e-4
+  batch: 64
+  updates_per_step: 0.1
+  target_every: 200
+  munchausen: 0
+  unit_weights: false
+  double: true
+  epsilon: 0.01
+  anneal: 0.1
 normalize: {rewards: false}
 eval: {episodes: 4}

@@ -108,7 +108,10 @@ dqn.lr: 0.001
 dqn.schedule: linear
 dqn.batch: 128
 dqn.updates_per_step: 0.25
+dqn.tau: 1.0
 dqn.target_every: 250
+dqn.munchausen: 0.0
+dqn.unit_weights: false
 dqn.double: true
 dqn.dueling: true
 dqn.exploration: anneal
@@ -116,6 +119,7 @@ dqn.epsilon: 0.05
 dqn.anneal: 0.1
 
 normalize.observations: true
+normalize.flags: false
 normalize.rewards: true
 normalize.actions: false
 

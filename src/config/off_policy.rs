@@ -70,18 +70,24 @@ learning_section! {
 learning_section! {
     /// The `dqn` keys.
     DqnConfig {
-        /// Updates between two copies to the target network.
-        target_every: usize = 250,
+        /// The share by which the target network follows for each update.
+        tau: f64 = 0.1,
+        /// It follows only after so many updates, and then so many times as far, or all the way.
+        target_every: usize = 1,
+        /// The share of an action's gap to the best one that is taken off its target.
+        munchausen: f64 = 0.9,
+        /// The weights of each hidden layer are kept at one length.
+        unit_weights: bool = true,
         /// The learning network chooses the action that the target network values.
-        double: bool = true,
+        double: bool = false,
         /// Q is a state's value plus an action's advantage.
         dueling: bool = true,
         /// How often actions are random.
         exploration: DqnExploration = DqnExploration::Anneal,
         /// The share of random actions that annealing ends at.
-        epsilon: f64 = 0.05,
+        epsilon: f64 = 0.02,
         /// The share of the run that annealing takes.
-        anneal: f64 = 0.1,
+        anneal: f64 = 0.25,
     }
 }
 
@@ -141,7 +147,7 @@ impl Section for SacConfig {
         &["replay", "model.critic", "model.critic.action_scale", "model.critic.atoms"];
     const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.critic.hidden: [128, 128], \
                             model.critic.layer_norm: true, model.critic.action_scale: 3, \
-                            model.critic.atoms: 64, replay.n_step: 1, replay.half_life: 60000}";
+                            model.critic.atoms: 64, replay.half_life: 60000}";
     const SEARCH: &[&str] = &[
         "sac.tau=0.002..0.05:log",
         "sac.alpha=0.005..0.2:log",
@@ -184,18 +190,20 @@ impl Section for Td3Config {
 
 impl Section for DqnConfig {
     const SHARED_KEYS: &[&str] = &["replay"];
-    const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.hidden: [128, 128], model.layer_norm: true}";
-    const SEARCH: &[&str] = &[
-        "dqn.target_every=50,100,250,500,1000",
-        "dqn.epsilon=0.01..0.2:log",
-        "dqn.anneal=0.05,0.1,0.2,0.4",
-    ];
+    const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.hidden: [128, 128], \
+                            model.layer_norm: true, normalize.flags: true}";
+    const SEARCH: &[&str] =
+        &["dqn.tau=0.005..0.3:log", "dqn.epsilon=0.005..0.2:log", "dqn.anneal=0.05,0.1,0.25,0.5"];
 
     fn learning(&self) -> Option<Learning> {
         Some(self.into())
     }
 
     fn check(&self, config: &Config) -> Result<()> {
+        config.check_share("dqn.tau", self.tau)?;
+        // At 1, the gaps would grow for ever.
+        let (is_stable, found) = ((0.0..1.0).contains(&self.munchausen), self.munchausen);
+        config.require(is_stable, "dqn.munchausen", "from 0 to below 1", format!("{found:?}"))?;
         config.check_steps("dqn.target_every", Some(self.target_every as u64))?;
         config.check_fraction("dqn.epsilon", self.epsilon)?;
         config.check_fraction("dqn.anneal", self.anneal)

@@ -13,7 +13,7 @@ section! {
         /// Steps of random actions before learning begins.
         warmup: u64 = 5000,
         /// Steps of real rewards in each target.
-        n_step: usize = 3,
+        n_step: usize = 1,
         /// The age, in observations, at which a step is drawn half as often as a new one.
         half_life: Option<u64> = None,
         /// Draw steps by the size of their errors.

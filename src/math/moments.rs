@@ -62,6 +62,14 @@ impl Moments {
     pub fn variance(&self, column: usize) -> f64 {
         if self.count == 0 { 1.0 } else { self.m2[column] / self.count as f64 }
     }
+
+    /// Whether the column has held nothing but 0 and 1. It goes by the variance, which is then
+    /// `mean (1 - mean)`. Other numbers have that only by a coincidence of nine digits.
+    pub fn is_binary(&self, column: usize) -> bool {
+        let (mean, variance) = (self.mean[column], self.variance(column));
+        // Near 1, the mean's own rounding is much of `1 - mean`.
+        (variance - mean * (1.0 - mean)).abs() <= 1e-9 * mean && (mean < 1.0 || variance == 0.0)
+    }
 }
 
 /// `Σ f(x - centre)` for each column. Several rows are summed abreast, so that narrow rows fill
@@ -93,6 +101,21 @@ mod tests {
     fn moments_by_hand() {
         let moments = Moments::of(&[1.0f32, 10.0, 2.0, 10.0, 6.0, 10.0], 2);
         assert_eq!(moments, Moments { count: 3, mean: vec![3.0, 10.0], m2: vec![14.0, 0.0] });
+    }
+
+    #[test]
+    fn a_binary_column_stays_one_through_a_long_run() {
+        let (mut random, mut merged) = (stream(1, 0, Purpose::Actions), Moments::new(5));
+        for round in 0..200_000 {
+            let mut flag = |chance| f32::from(random.random_bool(chance));
+            let once = f32::from(round == 7);
+            let rows = [0; 3].map(|_| [flag(0.3), once, 1.0 - once, flag(0.5) * 0.99, once * 1e-9]);
+            merged.merge(&Moments::of(rows.as_flattened(), 5));
+            if round > 20 {
+                let found = [0, 1, 2, 3, 4].map(|column| merged.is_binary(column));
+                assert_eq!(found, [true, true, true, false, false], "{round}");
+            }
+        }
     }
 
     #[test]

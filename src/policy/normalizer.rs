@@ -26,6 +26,8 @@ pub(crate) struct Normalizer {
     pub moments: Moments,
     pub epsilon: f64,
     pub clip: f32,
+    /// Whether a number that has only been 0 or 1 is treated [as a flag](flag_centre) instead.
+    pub knows_flags: bool,
 }
 
 /// A [`Normalizer`] of numbers, ready to apply: `clamp((x - mean) * scale, -clip, clip)`.
@@ -38,7 +40,7 @@ pub(crate) struct Frozen {
 
 impl Normalizer {
     pub fn new(size: usize) -> Self {
-        Self { moments: Moments::new(size), epsilon: EPSILON, clip: CLIP }
+        Self { moments: Moments::new(size), epsilon: EPSILON, clip: CLIP, knows_flags: false }
     }
 
     /// A new one, unless `config` leaves it nothing to do.
@@ -46,7 +48,8 @@ impl Normalizer {
         let images =
             spec.images().into_iter().filter(|_| config.model.cnn.fixed_pixels().is_none());
         let size = spec.observation.numbers() + images.map(|image| image.channels).sum::<usize>();
-        (config.normalize.observations && size > 0).then(|| Self::new(size))
+        (config.normalize.observations && size > 0)
+            .then(|| Self { knows_flags: config.normalize.flags, ..Self::new(size) })
     }
 
     /// What it would be once it had also seen these.
@@ -59,11 +62,17 @@ impl Normalizer {
     /// For runs of `frames` observations at a time. `None` for images alone.
     pub fn freeze(&self, space: ObservationSpace, frames: usize) -> Option<Frozen> {
         let columns = 0..space.numbers();
-        let mean = |column: usize| self.moments.mean[column] as f32;
-        let scale = |column| (self.moments.variance(column) + self.epsilon).sqrt().recip() as f32;
-        (!columns.is_empty()).then(|| Frozen {
-            mean: Vec::from_iter(columns.clone().map(mean)).repeat(frames),
-            scale: Vec::from_iter(columns.map(scale)).repeat(frames),
+        let of_column = |column: usize| {
+            if self.knows_flags && self.moments.is_binary(column) {
+                return (flag_centre(self.moments.mean[column]), 2.0);
+            }
+            let deviation = (self.moments.variance(column) + self.epsilon).sqrt();
+            (self.moments.mean[column] as f32, deviation.recip() as f32)
+        };
+        let (mean, scale): (Vec<f32>, Vec<f32>) = columns.map(of_column).unzip();
+        (!mean.is_empty()).then(|| Frozen {
+            mean: mean.repeat(frames),
+            scale: scale.repeat(frames),
             clip: self.clip,
             space,
         })
@@ -89,6 +98,13 @@ impl Normalizer {
     pub fn scale_pixels(&self, spec: &Spec, executor: &mut dyn Executor) -> Result<()> {
         self.pixel_scales(spec).map_or(Ok(()), |scales| executor.set_pixel_scales(&scales))
     }
+}
+
+/// What is taken from a flag before it is doubled. One that is set half the time is then standardised.
+/// One that has the same value three times in four gets 0 for that, and so a board stays sparse, and
+/// a rare flag does not drown the others.
+fn flag_centre(mean: f64) -> f32 {
+    (2.0 * mean - 0.5).clamp(0.0, 1.0) as f32
 }
 
 impl Frozen {
@@ -145,5 +161,20 @@ mod tests {
             normalizer.freeze(ObservationSpace::Vector(2), 2).unwrap().apply(&mut frames, 0);
             assert_eq!(frames.floats(), [2.0, 0.0, -0.5, -10.0]);
         }
+    }
+
+    #[test]
+    fn numbers_that_have_been_nothing_but_0_or_1_are_flags() {
+        let set = [0, 1, 3, 4, 7, 8];
+        let seen = (0..8).flat_map(|row| {
+            let others = [2.0, 0.25].map(|step| step * (row % 2) as f32);
+            set.map(|times| f32::from(row < times)).into_iter().chain(others)
+        });
+        let moments = Moments::of(&Vec::from_iter(seen), 8);
+        let normalizer = Normalizer { moments, knows_flags: true, ..Normalizer::new(8) };
+        let mut rows = Observations::Floats([[0.0; 8], [1.0; 8]].concat());
+        normalizer.freeze(ObservationSpace::Vector(8), 1).unwrap().apply(&mut rows, 0);
+        assert_eq!(rows.floats()[..8], [0.0, 0.0, -0.5, -1.0, -2.0, -2.0, -1.0, -1.0]);
+        assert_eq!(rows.floats()[8..], [2.0, 2.0, 1.5, 1.0, 0.0, 0.0, 0.0, 7.0]);
     }
 }

@@ -46,6 +46,11 @@ pub(super) struct Seen {
 }
 
 impl Seen {
+    /// Nothing could overturn that goals do not end episodes, and the task may be another one.
+    pub(super) fn for_new_buffer(&self) -> Self {
+        Self { goals_end_episodes: self.goals_end_episodes.filter(|&end| end), ..self.clone() }
+    }
+
     fn is_terminal(&self, end: End) -> bool {
         end == End::Ends || end == End::Reached && self.goals_end_episodes == Some(true)
     }
@@ -172,6 +177,7 @@ mod tests {
             alpha,
             half_life: None,
             gamma: 0.5,
+            notes_values: false,
         })
     }
 
@@ -257,5 +263,12 @@ mod tests {
         assert_eq!(after(Arrival::Terminated, 1.0), (0.0, 3.0));
         assert_eq!(after(Arrival::Truncated, 1.0), (0.5, 6.0));
         assert_eq!(after(Arrival::Terminated, 1.0), (0.5, 6.0));
+
+        let mut other = buffer(100, 1, None);
+        other.inherit(&replay.at);
+        add(&mut other, 0, Arrival::Start, 0.0, &[]);
+        let list = [[0.0, 1.0, 2.0].repeat(RELABELLED), vec![1.0]].concat();
+        add(&mut other, 0, Arrival::Terminated, 1.0, &list);
+        assert_eq!(other.hindsight_values().most, 3.0);
     }
 }

@@ -50,6 +50,8 @@ pub(crate) struct Shape {
     /// Without priorities: the age in rows at which a step is drawn half as often as a new one.
     pub half_life: Option<u64>,
     pub gamma: f64,
+    /// Whether it keeps track of the range of its returns.
+    pub notes_values: bool,
 }
 
 impl Shape {
@@ -157,7 +159,9 @@ impl Replay {
             row::set_link(&mut self.open.bytes[start..], link.try_into().unwrap_or(u32::MAX));
             self.at.end += 1;
             self.link_hindsight();
-            self.note_values();
+            if self.shape.notes_values {
+                self.note_values();
+            }
 
             let slot = self.slot(index);
             self.ahead[slot] = 0;

@@ -21,6 +21,8 @@ pub(crate) struct Minibatch {
     /// Frame stacks, raw until their user normalises them.
     pub observations: Observations,
     pub actions: Vec<f32>,
+    /// What was allowed, an entry for each choice. Empty without masks.
+    pub masks: Vec<bool>,
     /// Importance weights, the largest of which is 1.
     pub weights: Vec<f32>,
     /// Empty without hindsight.
@@ -32,7 +34,6 @@ pub(crate) struct Minibatch {
     /// The discount over that many steps, or 0 where the episode terminated.
     pub discounts: Vec<f32>,
     pub next_observations: Observations,
-    /// What is allowed there, an entry for each choice. Empty without masks.
     pub next_masks: Vec<bool>,
     /// Whether the return goes on from there, and then the first number of the action that was taken.
     pub goes_on: Vec<bool>,
@@ -248,10 +249,10 @@ impl Replay {
         refill(&mut batch.goes_on, ends.iter().map(|end| end.action.is_some()));
         refill(&mut batch.next_actions, ends.iter().map(|end| end.action.unwrap_or_default()));
         let ends = ends.iter().map(|end| end.row);
-        refill(
-            &mut batch.next_masks,
-            ends.clone().take_while(|_| layout.mask > 0).flat_map(|row| layout.mask(self.row(row))),
-        );
+        if layout.mask > 0 {
+            refill(&mut batch.masks, steps.iter().flat_map(|&row| layout.mask(self.row(row))));
+            refill(&mut batch.next_masks, ends.clone().flat_map(|row| layout.mask(self.row(row))));
+        }
         layout.read_actions(
             steps.iter().map(|&step| self.row(self.after(step).expect("it is a step"))),
             &mut batch.actions,

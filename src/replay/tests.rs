@@ -10,7 +10,16 @@ const SPACE: ObservationSpace = ObservationSpace::Vector(1);
 
 fn shape(capacity: u64, envs: usize, context: usize, alpha: Option<f32>) -> Shape {
     let layout = Layout::new(&Spec::new(SPACE, ActionSpace::Discrete(2), true), false);
-    Shape { layout, capacity, envs, context, alpha, half_life: None, gamma: 0.5 }
+    Shape {
+        layout,
+        capacity,
+        envs,
+        context,
+        alpha,
+        half_life: None,
+        gamma: 0.5,
+        notes_values: true,
+    }
 }
 
 /// The action, the mask and the error all follow from the other numbers.
@@ -61,6 +70,7 @@ fn returns_stop_at_an_episodes_end_and_bootstrap_through_truncation() {
     assert_eq!(batch.discounts, [0.25, 0.25, 0.0, 0.5, 0.0, 0.5]);
     let next = [0, 1, 3, 5]
         .map(|row| (batch.next_observations.floats()[row], batch.next_masks[2 * row + 1]));
+    assert_eq!([0, 2, 3].map(|row| batch.masks[2 * row + 1]), [false, true, true]);
     assert_eq!(next, [(3.0, false), (7.0, false), (7.0, false), (10.0, true)]);
 
     // With an end after each step, the first three samples go on after their first.

@@ -39,7 +39,7 @@ impl Replay {
 
     /// Goes on from what another buffer has seen, since the networks were trained on that.
     pub fn inherit(&mut self, other: &Position) {
-        (self.at.values, self.at.hindsight) = (other.values, other.hindsight.clone());
+        (self.at.values, self.at.hindsight) = (other.values, other.hindsight.for_new_buffer());
     }
 
     /// Takes in the returns that end at the newest row.

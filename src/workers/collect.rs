@@ -108,12 +108,12 @@ impl Collector {
         self.batch.set_step(step);
         self.steps = 0;
         self.actor.set_normalizer(normalizer);
-        let (spec, is_new) =
-            (self.batch.spec(), normalizer.is_some_and(|normalizer| normalizer.moments.count == 0));
+        let spec = self.batch.spec();
         self.reward_range = (step == 0).then_some((f64::INFINITY, f64::NEG_INFINITY));
         self.survey = normalizer.map(|normalizer| Survey::new(spec, normalizer));
         let numbers = spec.observation.numbers();
-        self.stand_in = (is_new && numbers > 0).then(|| Normalizer::new(numbers));
+        let new = normalizer.filter(|normalizer| normalizer.moments.count == 0 && numbers > 0);
+        self.stand_in = new.map(|new| Normalizer { moments: Moments::new(numbers), ..*new });
     }
 
     /// Takes `steps` steps in every environment.

@@ -25,8 +25,7 @@ fn dqn_reaches_a_goal_that_chance_never_does() {
     assert!(logged[0] == 0.0 && logged[logged.len() - 1] > 0.5, "{logged:?}");
     assert!(success(&sandbox, "Switches", &[&keys[..], &["replay.her=false"]].concat()) < 0.1);
     // Hovering beside the goal would seem to pay more than the goal that ends the episode.
-    // At the default discount a wasted step costs only 1%, which DQN does not yet tell apart.
-    let paid = [&keys[..], &["env.kwargs.paid=[0, 1]", "dqn.gamma=0.9", "steps=3e4"]].concat();
+    let paid = [&keys[..], &["env.kwargs.paid=[0, 1]"]].concat();
     assert!(success(&sandbox, "Switches", &paid) >= 0.95);
 }
 
@@ -50,9 +49,12 @@ fn a_batch_of_copies_is_relabelled_in_each_way_of_resetting() {
         assert!(success(&project(), "batch", &keys) >= 0.95, "{kwargs}");
     }
     let sandbox = project();
-    let [here, remote, without] = ["seed=0", "env.kwargs.remote=true", "replay.her=false"]
-        .map(|key| weights(&sandbox, "batch", &["env.vector=true", key]));
-    assert!(here == remote && here != without);
+    let with = |key| weights(&sandbox, "batch", &["env.vector=true", key]);
+    let (here, without) = (with("seed=0"), with("replay.her=false"));
+    assert_ne!(here, without);
+    assert_eq!(with("env.kwargs.remote=true"), here);
+    assert_eq!(with("env.wrappers=[goals.py:ScaledBatch]"), here);
+    assert_eq!(with("env.kwargs.last_is_plain=true"), without);
 }
 
 /// Of a short run, which may not warn.
@@ -100,8 +102,7 @@ fn values_under_other_goals_are_those_of_the_environments_rules() {
         ("Corridor", "{stops: true, goal: 3}", share * mean(3, &reward) + (1.0 - share) * to_three),
     ] {
         let (sandbox, env) = (project(), format!("env.id=goals.py:{env}"));
-        let section =
-            "dqn={gamma: 0.5, lr: 0.01, schedule: linear, target_every: 5, updates_per_step: 0.5}";
+        let section = "dqn={gamma: 0.5, lr: 0.01, schedule: linear, updates_per_step: 0.5}";
         let kwargs = format!("env.kwargs={kwargs}");
         train(&sandbox, "dqn", "run", &[&env, &kwargs, section, "steps=3072", "replay.n_step=1"]);
         let lines = progress(&sandbox, "run");

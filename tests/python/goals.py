@@ -5,7 +5,13 @@ import functools
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    AutoresetMode,
+    SyncVectorEnv,
+    VectorEnv,
+    VectorRewardWrapper,
+)
 
 
 class Switches(gym.Env):
@@ -94,8 +100,14 @@ class Scaled(gym.RewardWrapper):
         return 1024 * reward
 
 
-def batch(num_envs, mode="NextStep", remote=False):
-    makers = [functools.partial(Switches, 8)] * num_envs
+class ScaledBatch(VectorRewardWrapper):
+    def rewards(self, rewards):
+        return 1024 * rewards
+
+
+def batch(num_envs, mode="NextStep", remote=False, last_is_plain=False):
+    kinds = [Switches] * (num_envs - 1) + [NoFunction if last_is_plain else Switches]
+    makers = [functools.partial(kind, 8) for kind in kinds]
     return (AsyncVectorEnv if remote else SyncVectorEnv)(makers, autoreset_mode=AutoresetMode(mode))
 
 

@@ -10,17 +10,23 @@ import numpy as np
 from .columns import offered
 from .entries import ACHIEVED, DESIRED
 from .goals import GoalFunction, Rules, rules_of
-from .hooks import inner_copies, of_copies
+from .hooks import inner_copies, layers, of_copies
 from .spaces import entry
 from .values import as_array
 
 
 def rules_of_each(env: Any, count: int, convert: Any) -> list[Rules]:
-    """The batch's own for every environment, or else those of its copies. Empty if there are none."""
+    """The batch's own for every environment, or else those of its copies. Empty if any has none."""
     if own := rules_of(env, convert):
         return [own] * count
+    inner = enumerate(rules_of_copies(env, count))
+    return [rules.within(layers(env), convert, row) for row, rules in inner]
+
+
+def rules_of_copies(env: Any, count: int) -> list[Rules]:
     if copies := inner_copies(env):
-        return [rules for rules in map(rules_of, copies) if rules]
+        found = [rules for rules in map(rules_of, copies) if rules]
+        return found if len(found) == len(copies) else []
     names = ("compute_reward", "compute_terminated")
     calls = [(name, call) for name in names for call in of_copies(env, name)]
     if not calls or calls[0][0] != names[0]:
@@ -53,9 +59,8 @@ def infos_of(info: Any, count: int) -> list[dict[str, Any]]:
     infos: list[dict[str, Any]] = [{} for _ in range(count)]
     for key in (key for key in keys if isinstance(key, str) and not key.startswith("_")):
         values, has = offered(info, key, count)
-        if np.shape(values if hasattr(values, "shape") else has)[:1] != (count,):
-            continue
-        for row in has.nonzero()[0] if hasattr(values, "shape") or type(values) is list else ():
+        shape = (len(values),) if type(values) is list else tuple(getattr(values, "shape", ()))
+        for row in has.nonzero()[0] if shape[:1] == (count,) else ():
             if (value := as_array(values[row])) is not None:
                 infos[row][key] = value.copy()[()]
     return infos

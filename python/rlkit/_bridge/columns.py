@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .arguments import package_of
-from .metrics import SUCCESS, look_up, not_a_number
+from .metrics import look_up, name_in, not_a_number
 from .problems import Problem
 from .spaces import entry, nested_writer, parts
 from .values import MATCH_SPACE, Array, as_array, as_number, shaped
@@ -111,8 +111,7 @@ def offered(info: Any, key: str, count: int) -> tuple[Any, Array]:
         return values, np.array([value is not None for value in values])
     if not isinstance(info, Mapping):
         return None, np.zeros(count, bool)
-    if key == SUCCESS and key not in info:
-        key = "success"
+    key = name_in(info, key)
     if key not in info and "." in key:
         outer, _, inner = key.partition(".")
         around, has_outer = offered(info, outer, count)

@@ -54,6 +54,12 @@ class Step(NamedTuple):
     # Whether it ended the episode for another reason than its goal.
     ends_anyway: bool = False
 
+    def relabelled(self, reward: float, ends: float | None) -> tuple[float, int]:
+        """Its reward and its end under a goal, from what the environment's functions say of that."""
+        is_reached = ends is None and reward == self.best_reward
+        end = ENDS if self.ends_anyway or ends else REACHED if is_reached else GOES_ON
+        return reward + self.other_reward, end
+
 
 class GoalFunction:
     """`compute_reward` or `compute_terminated`. It gets batches, unless it cannot take them."""
@@ -116,6 +122,21 @@ class Rules(NamedTuple):
     # The `reward` methods of the wrappers around the function, from the innermost out.
     wrappers: tuple[Callable[[float], Any], ...] = ()
 
+    def within(self, around: list[Any], convert: Any, row: int = 0) -> Rules:
+        """Inside these layers, which go from the outermost in. `row` is its place in a batch."""
+
+        def of_batch(layer: Any) -> Callable[[float], Any]:
+            count = layer.num_envs
+            return lambda one: without_effects(layer.rewards, convert(np.full(count, one)))[row]
+
+        wrappers = list(self.wrappers)
+        for layer in around[::-1]:
+            if "RewardWrapper" in gymnasium_names(layer):
+                wrappers.append(layer.reward)
+            elif "VectorRewardWrapper" in gymnasium_names(layer):
+                wrappers.append(of_batch(layer))
+        return self._replace(wrappers=tuple(wrappers))
+
     def rewards(self, achieved: list[Any], desired: list[Any], infos: list[Any]) -> list[float]:
         rewards = self.reward(achieved, desired, infos)
         for wrapper in self.wrappers:
@@ -141,8 +162,8 @@ def rules_of(env: Any, convert: Any = np.asarray) -> Rules | None:
         return None, []
 
     reward, around = find("compute_reward")
-    wrappers = (layer.reward for layer in around[::-1] if "RewardWrapper" in gymnasium_names(layer))
-    return Rules(reward, find("compute_terminated")[0], tuple(wrappers)) if reward else None
+    rules = reward and Rules(reward, find("compute_terminated")[0])
+    return rules and rules.within(around, convert)
 
 
 def wants_hindsight(
@@ -212,13 +233,8 @@ class Hindsight:
         steps[-1] = Step(achieved, info, other_reward, best, terminated and not by_goal)
 
         row: list[float] = []
-        for index, (back, new_reward) in enumerate(zip(backs, rewards)):
-            step, end = steps[-1 - back], GOES_ON
-            if step.ends_anyway or ends and ends[index]:
-                end = ENDS
-            elif not ends and new_reward == step.best_reward:
-                end = REACHED
-            row += back, new_reward + step.other_reward, end
+        for back, new_reward, says_end in zip(backs, rewards, ends or [None] * RELABELLED):
+            row += back, *steps[-1 - back].relabelled(new_reward, says_end)
         self.out[:], self.desired = [*row, is_reached], desired
 
     def terminated(self, achieved: list[Any], desired: list[Any], infos: list[Any]) -> list[float]:

@@ -21,13 +21,16 @@ COMBINE: dict[str, Callable[[float, float], float]] = {
 }
 
 
+def name_in(info: Mapping[Any, Any], key: str) -> str:
+    """Gymnasium-Robotics' mazes say `success` for `is_success`."""
+    return "success" if key == SUCCESS and key not in info else key
+
+
 def look_up(info: Any, key: str) -> Any:
     """`a.b` is `info["a.b"]`, or else `info["a"]["b"]`."""
     if not isinstance(info, Mapping):
         return None
-    if key == SUCCESS and key not in info:
-        # As Gymnasium-Robotics' mazes call it.
-        return info.get("success")
+    key = name_in(info, key)
     if key in info or "." not in key:
         return info.get(key)
     outer, _, inner = key.partition(".")

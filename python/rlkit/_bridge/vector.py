@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from .autoreset import DISABLED, FINAL_KEYS, NEXT_STEP, SAME_STEP, known_mode, last_info, shown_mode
-from .batch_goals import goals_of, infos_of, rules_of_each
 from .carried import Carried, in_modules
 from .columns import (
     EVERY,
@@ -100,6 +99,8 @@ class Vector(Rows):
         self.write_all(EVERY, observation)
 
     def goal_rules(self) -> list[Any]:
+        from .batch_goals import rules_of_each
+
         return rules_of_each(self.env, self.count, self.to_library)
 
     def take_over_generators(self, modules: dict[str, ModuleType], is_alone: bool) -> None:
@@ -190,6 +191,8 @@ class Vector(Rows):
         return self.take_warnings() if self.warnings else None
 
     def relabel(self, ended: Array, observation: Any, info: Any, last: Any) -> None:
+        from .batch_goals import goals_of, infos_of
+
         finals = self.last_observations(ended, observation, info) if ended.any() else None
         infos = [infos_of(given, self.count) for given in (info, last)[: 1 + ended.any()]]
         for row, hindsight in enumerate(self.hindsight):
@@ -281,6 +284,8 @@ class Vector(Rows):
         """Writes what these environments are to act on."""
         self.write_all(rows if rows is EVERY else rows.nonzero()[0], observation)
         for row in np.arange(self.count)[rows] if self.hindsight else ():
+            from .batch_goals import goals_of
+
             if not self.hindsight[row].length:
                 self.hindsight[row].begin(goals_of(observation, row))
         if self.masked:

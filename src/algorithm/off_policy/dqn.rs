@@ -1,4 +1,5 @@
-//! Deep Q-learning (Mnih et al., 2015), double and dueling. The policy's network is the Q network.
+//! Deep Q-learning (Mnih et al., 2015), double and dueling, with Munchausen's target (Vieillard et al.,
+//! 2020) at a temperature of zero. The policy's network is the Q network.
 
 use super::critics::regression;
 use super::method::{Losses, Method, POLICY};
@@ -11,6 +12,9 @@ use crate::policy::Deviation;
 
 pub(in crate::algorithm) const DEFINITION: Definition =
     definition!("dqn.", ["dqn.dueling"], ["exploration"], METHOD);
+
+/// In the units of the normalised return. No more than this of a gap counts towards widening it.
+const WIDE_GAP: f32 = 3.0;
 
 const METHOD: Method = Method {
     continuous: false,
@@ -25,7 +29,9 @@ const METHOD: Method = Method {
             Deviation::Epsilon { rate: dqn.epsilon as f32 },
         )
     },
-    networks: |config, _, networks| networks.with_target(1.0, config.dqn.target_every),
+    networks: |Config { dqn, .. }, _, networks| {
+        networks.with_target((dqn.tau * dqn.target_every as f64).min(1.0), dqn.target_every)
+    },
     losses,
     exploration: |config, step, rung| {
         let DqnConfig { exploration, epsilon, anneal, .. } = config.dqn;
@@ -41,7 +47,7 @@ fn losses<'g>(config: &Config, batch: &Transitions<'g>) -> Losses<'g> {
     let q = |network, observation, action| {
         let call = batch.call(network, &[observation]);
         let (head, taken) = (call.output("head"), call.output("head").gather(action));
-        call.get("value").map_or(taken, |value| value + taken - head.mean())
+        batch.origin + call.get("value").map_or(taken, |value| value + taken - head.mean())
     };
     let head = |network, end: &End<'g>| batch.call(network, &[end.observation]).output("head");
     let best = |network, end: &End<'g>| best_allowed(head(network, end), end.allowed);
@@ -62,7 +68,15 @@ fn losses<'g>(config: &Config, batch: &Transitions<'g>) -> Losses<'g> {
         best("policy_target", &next)
     };
     let td_target = next.reward + next.discount * q("policy_target", next.observation, next_action);
-    regression(batch, &[POLICY], q(POLICY, batch.observation, batch.action), td_target)
+
+    // The network learns each action's Q less a part of its gap to the best one, which widens the gaps.
+    let mut taken = q(POLICY, batch.observation, batch.action);
+    if config.dqn.munchausen > 0.0 {
+        let values = batch.call(POLICY, &[batch.observation]).output("head");
+        let gap = values.gather(best_allowed(values, batch.allowed)) - values.gather(batch.action);
+        taken = taken + (config.dqn.munchausen as f32 * gap.min(WIDE_GAP)).detach();
+    }
+    regression(batch, &[POLICY], taken, td_target)
 }
 
 /// A mask that allows nothing, as one at an episode's end may, rules out nothing.

@@ -8,6 +8,7 @@ mod memory;
 mod messages;
 mod method;
 mod policy;
+mod projection;
 mod recorder;
 mod round;
 pub(super) mod sac;
@@ -77,6 +78,7 @@ fn replay_shape(plan: &Plan) -> Shape {
         alpha: replay.prioritized.then_some(replay.alpha as f32),
         half_life: replay.half_life.filter(|_| !replay.prioritized),
         gamma: method::learning(&plan.config).gamma,
+        notes_values: plan.config.model.critic.atoms > 1,
     }
 }
 

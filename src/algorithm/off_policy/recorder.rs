@@ -1,5 +1,7 @@
 //! A worker's steps, as rows for the buffer.
 
+use std::cell::LazyCell;
+
 use serde_bytes::ByteBuf;
 
 use crate::Result;
@@ -125,6 +127,8 @@ impl Recorder for Steps {
         for (action, (centre, radius)) in actions.iter_mut().zip(self.bounds.iter().cycle()) {
             *action = if *radius > 0.0 { (*action - centre) / radius } else { 0.0 };
         }
+        let space = self.space;
+        let finals = LazyCell::new(|| stepped.finals.numbers(space));
         for (env, &outcome) in stepped.outcomes.iter().enumerate() {
             let (reward, action) = (stepped.rewards[env] as f32, row_of(&actions, env, envs));
             let (mask, observation) =
@@ -135,9 +139,7 @@ impl Recorder for Steps {
                 let (mask, observation) =
                     (row_of(&stepped.final_masks, env, envs), (&stepped.finals, env));
                 // A terminated episode's last observation is not checked, as only hindsight reads it.
-                if !hindsight.is_empty()
-                    && !all_finite(row_of(&stepped.finals.numbers(self.space), env, envs))
-                {
+                if !hindsight.is_empty() && !all_finite(row_of(&finals, env, envs)) {
                     entry.hindsight = &[];
                 }
                 if !stepped.is_idle(env) {

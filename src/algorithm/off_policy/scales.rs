@@ -35,6 +35,9 @@ pub(super) struct Scales {
     pub leeway: f32,
     /// The values of a categorical critic's first atom and of its last.
     pub support: (f32, f32),
+    /// The most that a goal can be worth, or 0 without hindsight. DQN learns Q less this, so it starts
+    /// hopeful. From 0, a goal that pays 1 and has not been reached would stay worth nothing.
+    pub origin: f32,
 }
 
 impl Statistics {
@@ -50,6 +53,7 @@ impl Statistics {
             reward_factor,
             leeway: LEEWAY * usual_error,
             support: (least - margin, most + margin),
+            origin: (hindsight.most * f64::from(reward_factor)) as f32,
         }
     }
 }

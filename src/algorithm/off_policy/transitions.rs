@@ -9,7 +9,7 @@ use crate::nn::graph::{Call, Graph, Network, Value};
 use crate::replay::Minibatch;
 
 const NEXT_OBSERVATIONS: usize = 5;
-const NOISE: usize = 9;
+const NOISE: usize = 10;
 
 /// In the order that [`Transitions::new`] reads them.
 pub(super) fn fields<'a>(batch: &'a Minibatch, noise: &'a [f32]) -> [Field<'a>; NOISE + 1] {
@@ -23,27 +23,31 @@ pub(super) fn fields<'a>(batch: &'a Minibatch, noise: &'a [f32]) -> [Field<'a>; 
         Field::Flags(&batch.next_masks),
         Field::Flags(&batch.goes_on),
         Field::Floats(&batch.next_actions),
+        Field::Flags(&batch.masks),
         Field::Floats(noise),
     ]
 }
 
 /// In the order that [`Transitions::new`] reads them.
-pub(super) fn scalars(Scales { leeway, reward_factor, support }: Scales) -> [f32; 4] {
-    [leeway, reward_factor, support.0, support.1]
+pub(super) fn scalars(Scales { leeway, reward_factor, support, origin }: Scales) -> [f32; 5] {
+    [leeway, reward_factor, support.0, support.1, origin]
 }
 
 pub(super) struct Transitions<'g> {
     pub observation: Value<'g>,
     pub action: Value<'g>,
+    /// The choices that were allowed, if there are masks.
+    pub allowed: Option<Value<'g>>,
     /// The importance weight.
     pub weight: Value<'g>,
     /// Where the return ends; and if the method needs them, where it would after fewer steps.
     pub next: End<'g>,
     pub stops: Vec<End<'g>>,
-    /// These three are the [`Scales`].
+    /// These four are the [`Scales`].
     pub leeway: Value<'g>,
     pub reward_factor: Value<'g>,
     pub support: (Value<'g>, Value<'g>),
+    pub origin: Value<'g>,
     /// The numbers in a row of the field of noise.
     pub noise_width: Cell<usize>,
     networks: Vec<(&'g str, &'g Network)>,
@@ -87,12 +91,14 @@ impl<'g> Transitions<'g> {
         Self {
             observation: graph.observation(0),
             action: graph.input(1, spec.action.distribution().width()),
+            allowed: spec.masked.then(|| graph.input(9, choices)),
             weight: graph.input(2, 1),
             next: end(ends - 1),
             stops: (0..ends - 1).map(end).collect(),
             leeway: graph.scalar(0),
             reward_factor: graph.scalar(1),
             support: (graph.scalar(2), graph.scalar(3)),
+            origin: graph.scalar(4),
             noise_width: Cell::new(0),
             networks,
         }

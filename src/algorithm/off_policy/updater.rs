@@ -6,6 +6,7 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use super::method::{Losses, Named, Networks, Step, ends, learning, method};
+use super::projection::{self, Projection};
 use super::scales::Scales;
 use super::stored::{self, Weights};
 use super::transitions::{Transitions, fields, scalars};
@@ -26,13 +27,14 @@ pub(super) struct Updater {
     steps: Vec<CompiledStep>,
     /// It gives them and learns nothing.
     td_errors: ProgramId,
+    projection: Option<Projection>,
     returns: Returns,
     goals: Vec<GoalPart>,
     normalizer: Option<Frozen>,
     pub batch: Minibatch,
     noise: Vec<f32>,
     noise_width: usize,
-    scalars: [f32; 4],
+    scalars: [f32; 5],
 }
 
 struct CompiledStep {
@@ -69,17 +71,21 @@ impl Updater {
             executor,
             networks,
             steps: compiled,
+            projection: Projection::of(config, &model.network),
             returns: Returns { n_step, gamma, factor: 1.0, ends },
             goals: model.spec.goal_elements(),
             normalizer: None,
             batch: Minibatch::new(model.spec.observation),
             noise: vec![],
-            scalars: [0.0; 4],
+            scalars: [0.0; 5],
         };
         for index in updater.networks.learnt() {
             let seed = stream(config.seed, index, Purpose::Critics).random();
             let seed = if index == 0 { config.seed } else { seed };
-            let weights = initial_weights(&updater.networks.0[index].network, seed);
+            let mut weights = initial_weights(&updater.networks.0[index].network, seed);
+            if let Some(projection) = updater.projection.as_ref().filter(|_| index == 0) {
+                projection.apply(&mut weights);
+            }
             updater.set_weights(index, &weights)?;
         }
         Ok(updater)
@@ -146,6 +152,13 @@ impl Updater {
                 let due = target.filter(|&(_, every)| number.is_multiple_of(every));
                 self.executor.step(network, adam, due.map(|(update, _)| update))?;
             }
+        }
+        if let Some(projection) = &self.projection
+            && number.is_multiple_of(projection::EVERY)
+        {
+            let mut weights = self.executor.weights(0)?;
+            projection.apply(&mut weights);
+            self.executor.set_weights(0, &weights)?;
         }
         Ok(())
     }

@@ -202,6 +202,7 @@ impl Worker {
             gamma,
             alpha: None,
             half_life: None,
+            notes_values: false,
         });
         for (env, (frame_stack, rows)) in frame_stacks.iter().zip(&report.rows).enumerate() {
             replay.append(env, frame_stack, &mut std::iter::empty());

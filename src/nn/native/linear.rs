@@ -6,6 +6,7 @@ use super::buffer::{Buffer, Parameters, Shape, TILE, padded, stride};
 use super::narrow::transpose;
 use super::product::{Finish, Product, Start, Strided, multiply};
 use super::simd::Isa;
+use super::sparse::{LEAST_INPUTS, Sparse};
 
 /// A matrix with more weights than this is multiplied in blocks.
 pub(super) const MOST_DIRECT: usize = 256 * 256;
@@ -21,6 +22,8 @@ pub(super) struct Linear {
     /// Those of the parameters that its copies for going forward and backward were made from.
     versions: [u64; 2],
     method: Method,
+    /// For one that looks whether its inputs are mostly zeros.
+    sparse: Option<Sparse>,
 }
 
 #[derive(Clone)]
@@ -72,7 +75,13 @@ impl Linear {
         let method = engine.map_or(Method::Direct { transposed: Buffer::default() }, |engine| {
             Method::Blocked(blocked(engine).into())
         });
-        Self { shape, offset, versions: [0; 2], method }
+        Self { shape, offset, versions: [0; 2], method, sparse: None }
+    }
+
+    /// For one that reads observations. In bf16 it does not, since that would round only some batches.
+    pub fn skip_zeros(&mut self) {
+        let rounds = matches!(&self.method, Method::Blocked(kernel) if kernel.engine.factors() > 1);
+        self.sparse = (self.shape.rows >= LEAST_INPUTS && !rounds).then(Sparse::default);
     }
 
     /// `out = finish(start + x W)`, for `rows` rows.
@@ -87,6 +96,11 @@ impl Linear {
     ) {
         let (b, depth) = (&parameters[self.offset..], self.shape.rows);
         let product = Product { a, b, depth, shape: Shape { rows, ..self.shape }, start, finish };
+        if let Some(sparse) = &mut self.sparse
+            && sparse.read(isa, a, Shape { rows, width: depth })
+        {
+            return sparse.multiply(isa, &product, out);
+        }
         let is_brief = rows < FEW_ROWS && depth * self.shape.width <= MOST_DIRECT;
         match &mut self.method {
             Method::Blocked(kernel) if !is_brief || kernel.engine.factors() > 1 => {
@@ -141,6 +155,14 @@ impl Linear {
         (gradient, replaces): (&mut [f32], bool),
     ) {
         let (shape, gradient) = (self.shape, &mut gradient[self.offset..]);
+        if let Some(sparse) = &mut self.sparse
+            && sparse.read(isa, x, Shape { rows, width: shape.rows })
+        {
+            if replaces {
+                gradient[..shape.rows * shape.stride()].fill(0.0);
+            }
+            return sparse.add_gradient(isa, deltas, shape, gradient);
+        }
         let Method::Blocked(kernel) = &mut self.method else {
             return accumulate(isa, x.transposed(), deltas, rows, shape, (gradient, replaces));
         };

@@ -27,6 +27,7 @@ mod registers;
 mod shard;
 mod sharder;
 pub(crate) mod simd;
+mod sparse;
 mod step;
 #[cfg(test)]
 mod tests;

@@ -196,7 +196,11 @@ impl Placer<'_> {
         let engines =
             Engines { halved: self.engines.halved.filter(|_| around.feeds_layer), ..self.engines };
         let engine = engines.for_matrix(shape).or(input.is_image().then_some(engines.exact));
-        self.kernels.linears.push(Linear::new(shape, offset, engine));
+        let mut linear = Linear::new(shape, offset, engine);
+        if !around.follows_layer {
+            linear.skip_zeros();
+        }
+        self.kernels.linears.push(linear);
         let index = self.kernels.linears.len() - 1;
         (offset, Kernel::Linear { index, padded: around.follows_layer, gates: around.feeds_gates })
     }

@@ -107,13 +107,14 @@ impl Checkpoint {
             let bytes = packed::to_bytes(&weights[tensor.range.clone()]);
             tensors.push((tensor.name.clone(), Dtype::F32, tensor.shape.clone(), bytes));
         }
-        if let Some(Normalizer { moments, epsilon, clip }) = normalizer {
+        if let Some(Normalizer { moments, epsilon, clip, knows_flags }) = normalizer {
             for (name, values) in [
                 ("mean", &moments.mean[..]),
                 ("m2", &moments.m2),
                 ("count", &[moments.count as f64]),
                 ("epsilon", &[*epsilon]),
                 ("clip", &[f64::from(*clip)]),
+                ("flags", &[f64::from(*knows_flags)]),
             ] {
                 let bytes = values.iter().flat_map(|x| x.to_le_bytes()).collect();
                 tensors.push((format!("normalizer.{name}"), Dtype::F64, vec![values.len()], bytes));
@@ -225,7 +226,8 @@ fn read_normalizer(tensors: &SafeTensors) -> Option<Normalizer> {
     };
     let one = |name: &str| floats(name)?.first().copied();
     let moments = Moments { count: one("count")? as u64, mean: floats("mean")?, m2: floats("m2")? };
-    Some(Normalizer { moments, epsilon: one("epsilon")?, clip: one("clip")? as f32 })
+    let (epsilon, clip) = (one("epsilon")?, one("clip")? as f32);
+    Some(Normalizer { moments, epsilon, clip, knows_flags: one("flags") == Some(1.0) })
 }
 
 impl Label {

@@ -139,7 +139,7 @@ fn td3_makes_pytorchs_update() {
 #[test]
 fn dqn_makes_pytorchs_update() {
     for case in dqn_cases() {
-        let t = case.tables();
+        let (t, origin) = (case.tables(), f64::from(SCALES.origin));
         let values = |weights: &Tensor, observations: &Tensor| match &forward(
             &case.policy,
             weights,
@@ -147,26 +147,26 @@ fn dqn_makes_pytorchs_update() {
         )
         .split(CHOICES as i64, 1)[..]
         {
-            [advantages, value] => value + advantages - advantages.mean_dim(1, true, None),
-            plain => plain[0].shallow_clone(),
+            [advantages, value] => value + advantages - advantages.mean_dim(1, true, None) + origin,
+            plain => &plain[0] + origin,
         };
         let chooser = if case.config.dqn.double {
             Tensor::from_slice(&case.before.learnt[0])
         } else {
             case.target(0)
         };
-        let forbidden =
-            Tensor::from_slice(&case.batch.next_masks).view([-1, CHOICES as i64]).logical_not();
-        let best =
-            values(&chooser, &t.next).masked_fill(&forbidden, f64::NEG_INFINITY).argmax(1, true);
+        let allowed = |values: Tensor, masks: &[bool]| {
+            let forbidden = Tensor::from_slice(masks).view([-1, CHOICES as i64]).logical_not();
+            values.masked_fill(&forbidden, f64::NEG_INFINITY)
+        };
+        let best = allowed(values(&chooser, &t.next), &case.batch.next_masks).argmax(1, true);
         let targets =
             &t.rewards + &t.discounts * values(&case.target(0), &t.next).gather(1, &best, false);
         drop(case.assert_steps(0, |weights| {
-            let taken = values(weights, &t.observations).gather(
-                1,
-                &t.actions.narrow(1, 0, 1).to_kind(Kind::Int64),
-                false,
-            );
+            let all = values(weights, &t.observations);
+            let taken = all.gather(1, &t.actions.narrow(1, 0, 1).to_kind(Kind::Int64), false);
+            let gap = allowed(all, &case.batch.masks).amax(1, true) - &taken;
+            let targets = &targets - gap.detach().clamp_max(3.0) * case.config.dqn.munchausen;
             (&t.weights * taken.mse_loss(&targets, Reduction::None) / 2.0).mean(None)
         }));
     }

@@ -1,4 +1,4 @@
-//! What an update may not do: allocate, or wait for a device.
+//! What an update may not do: allocate, or wait for a device. A projection does both, now and then.
 
 use super::returns::filled_learner;
 use super::*;

@@ -32,7 +32,7 @@ fn td_errors(
     batch.goes_on = [true, true, false].repeat(2);
     updater
         .upload(
-            Scales { leeway: 0.5, support: (-1.0, 1.0), ..SCALES },
+            Scales { leeway: 0.5, support: (-1.0, 1.0), origin: 0.0, ..SCALES },
             &mut stream(0, 0, Purpose::Replay),
         )
         .unwrap();
@@ -43,7 +43,8 @@ fn td_errors(
 fn dqns_return_ends_before_the_first_action_that_is_clearly_worse() {
     for double in [true, false] {
         // Q is the observation plus 0, 1 or 0.6, so the best is worth one more than the observation.
-        let dqn = format!("algorithm: dqn, dqn: {{dueling: false, double: {double}}}");
+        let dqn =
+            format!("algorithm: dqn, dqn: {{dueling: false, munchausen: 0, double: {double}}}");
         for (taken, expected) in [
             ([1.0, 2.0, 2.0, 0.0], [3.0 + 0.125 * 31.0, 2.0 + 0.25 * 51.0]),
             ([0.0, 1.0, 0.0, 0.0], [1.0 + 0.5 * 11.0, 1.0 + 0.5 * 41.0]),

@@ -6,8 +6,10 @@ use fearless_simd::prelude::*;
 use rand::RngExt;
 
 use super::buffer::{Buffer, Shape, padded, stride};
+use super::linear::accumulate;
 use super::product::{Finish, Product, Start, Strided, multiply};
 use super::simd::{InstructionSet, Isa, WithIsa};
+use super::sparse::Sparse;
 use super::{TILE, math, narrow};
 use crate::math::random::{Purpose, Stream, stream};
 
@@ -88,6 +90,32 @@ kernel_test!(products_match_three_loops, |isa: I| {
                 );
             }
         }
+    }
+});
+
+kernel_test!(skipping_zeros_gives_the_bits_of_the_dense_products, |isa: I| {
+    let (mut random, mut sparse) = (stream(0, 0, Purpose::Weights), Sparse::default());
+    for ((rows, depth), width) in
+        [(1, 64), (7, 100), (40, 203)].into_iter().flat_map(|x| WIDTHS.map(|width| (x, width)))
+    {
+        let (mut x, inputs) = (matrix(&mut random, rows, depth), Shape { rows, width: depth });
+        assert!(!sparse.read(isa, Strided::rows(&x, stride(depth)), inputs));
+        x.iter_mut().filter(|x| x.abs() < 0.96).for_each(|x| *x = 0.0);
+        (x[0], x[(rows - 1) * stride(depth) + depth - 1]) = (1e-30, -3.0);
+        let (a, shape) = (Strided::rows(&x, stride(depth)), Shape { rows, width });
+        assert!(sparse.read(isa, a, inputs));
+        let [b, bias, y] = [depth, 1, rows].map(|rows| matrix(&mut random, rows, width));
+        for start in [Start::Zero, Start::Bias(&bias), Start::Accumulate] {
+            let product = Product { a, b: &b, depth, shape, start, finish: Finish::Leaky(0.25) };
+            let (mut expected, mut got) = (y.clone(), y.clone());
+            multiply(isa, &product, &mut expected);
+            sparse.multiply(isa, &product, &mut got);
+            assert_eq!(*got, *expected);
+        }
+        let (mut expected, mut got, shape) = (b.clone(), b.clone(), Shape { rows: depth, width });
+        accumulate(isa, a.transposed(), &y, rows, shape, (&mut expected, false));
+        sparse.add_gradient(isa, &y, shape, &mut got);
+        assert_eq!(*got, *expected);
     }
 });
 

@@ -1,0 +1,50 @@
+"""DQN's defaults on MinAtar's five games, beside plain double DQN with as many steps as fit into their time.
+
+Run it with a Python that has minatar. Example: python benches/dqn_on_minatar.py --alone dqn.munchausen=0
+"""
+
+from itertools import islice, product
+from statistics import median
+
+from trained import Trained, on_own_cores, parser_of, train
+
+GAMES = ["asterix", "breakout", "freeway", "seaquest", "space_invaders"]
+PLAIN = [
+    "dqn={munchausen: 0, unit_weights: false, target_every: 250, double: true}",
+    "dqn={epsilon: 0.05, anneal: 0.1}",
+    "replay.n_step=3",
+    "normalize.flags=false",
+]
+
+
+def main() -> None:
+    parser = parser_of(__doc__, GAMES)
+    parser.add_argument("keys", nargs="*", help="KEY=VALUE, for the first of each pair")
+    parser.add_argument("--steps", type=float, default=1e6)
+    parser.add_argument("--alone", action="store_true", help="leave out plain DQN")
+    options = parser.parse_args()
+
+    def pair(job: tuple[str, int]) -> list[Trained]:
+        def run(steps: float, episodes: int, keys: list[str]) -> Trained:
+            game = f"env.kwargs={{game: {job[0]}, use_minimal_action_set: true}}"
+            sizes = [f"steps={steps:.0f}", f"eval.episodes={episodes}", f"seed={job[1]}"]
+            task = ["--env=minatar.gym:BaseEnv", game, "algorithm=dqn", "replay.save=false"]
+            return train(options.rlkit, [*task, *sizes, *keys])
+
+        ours = run(options.steps, 50, options.keys)
+        if options.alone:
+            return [ours]
+        # The warm-up has no updates, so this overrates its speed a little.
+        trial = run(4e4, 1, PLAIN)
+        return [ours, run(trial.steps / trial.seconds * ours.seconds, 50, PLAIN)]
+
+    results = on_own_cores(pair, list(product(options.tasks, options.seeds)), options.cores)
+    for game in options.tasks:
+        for name, runs in zip(("rlkit", "plain"), zip(*islice(results, len(options.seeds)))):
+            each = "; ".join(f"{one.score:.1f}" for one in runs)
+            steps, seconds = median(one.steps for one in runs), median(one.seconds for one in runs)
+            print(f"{game}, {name}: {each}, from {steps:,} steps in {seconds:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
