@@ -242,8 +242,9 @@ fn a_stored_run_pools_with_a_new_seed_though_keys_have_been_added_since() {
 
 #[test]
 fn checkpoints_of_format_2_play_as_they_did_and_resume() {
-    for name in ["cnn", "lstm", "sac"] {
+    for name in ["cnn", "lstm", "sac", "categorical", "hindsight"] {
         let (sandbox, stored) = (Sandbox::new(), repository("tests/fixtures/checkpoint-format-2"));
+        copy(&stored.join("lamps.py"), &sandbox, "lamps.py");
         copy(&stored.join(name), &sandbox, &format!("runs/{name}"));
         let events = sandbox.json(&["logs", "show", name])["events"].take();
         let logged =

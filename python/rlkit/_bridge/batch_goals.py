@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from .columns import offered
 from .entries import ACHIEVED, DESIRED
 from .goals import GoalFunction, Rules, rules_of

@@ -162,8 +162,9 @@ def rules_of(env: Any, convert: Any = np.asarray) -> Rules | None:
         return None, []
 
     reward, around = find("compute_reward")
-    rules = reward and Rules(reward, find("compute_terminated")[0])
-    return rules and rules.within(around, convert)
+    if reward is None:
+        return None
+    return Rules(reward, find("compute_terminated")[0]).within(around, convert)
 
 
 def wants_hindsight(
@@ -233,8 +234,8 @@ class Hindsight:
         steps[-1] = Step(achieved, info, other_reward, best, terminated and not by_goal)
 
         row: list[float] = []
-        for back, new_reward, says_end in zip(backs, rewards, ends or [None] * RELABELLED):
-            row += back, *steps[-1 - back].relabelled(new_reward, says_end)
+        for index, (back, new_reward) in enumerate(zip(backs, rewards)):
+            row += back, *steps[-1 - back].relabelled(new_reward, ends[index] if ends else None)
         self.out[:], self.desired = [*row, is_reached], desired
 
     def terminated(self, achieved: list[Any], desired: list[Any], infos: list[Any]) -> list[float]:
