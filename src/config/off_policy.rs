@@ -71,7 +71,7 @@ learning_section! {
     /// The `dqn` keys.
     DqnConfig {
         /// The share by which the target network follows for each update.
-        tau: f64 = 0.1,
+        tau: f64 = 0.02,
         /// It follows only after so many updates, and then so many times as far, or all the way.
         target_every: usize = 1,
         /// The share of an action's gap to the best one that is taken off its target.
@@ -193,7 +193,7 @@ impl Section for DqnConfig {
     const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.hidden: [128, 128], \
                             model.layer_norm: true, normalize.flags: true}";
     const SEARCH: &[&str] =
-        &["dqn.tau=0.005..0.3:log", "dqn.epsilon=0.005..0.2:log", "dqn.anneal=0.05,0.1,0.25,0.5"];
+        &["dqn.tau=0.004..0.2:log", "dqn.epsilon=0.005..0.2:log", "dqn.anneal=0.05,0.1,0.25,0.5"];
 
     fn learning(&self) -> Option<Learning> {
         Some(self.into())

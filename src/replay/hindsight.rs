@@ -28,6 +28,8 @@ enum End {
     Reached = 2,
 }
 
+const ENDS: [End; 3] = [End::GoesOn, End::Ends, End::Reached];
+
 /// The goal that a sample has in place of its own, and what its step earns under that.
 #[derive(Clone, Copy)]
 pub(crate) struct Relabelled {
@@ -43,6 +45,9 @@ pub(super) struct Seen {
     goals_end_episodes: Option<bool>,
     /// Of the relabelled steps with each [`End`].
     rewards: [ValueRange; 3],
+    /// The sum and the number of those of them that arrive at their goal.
+    #[serde(default)]
+    arrivals: [(f64, u64); 3],
 }
 
 impl Seen {
@@ -53,6 +58,11 @@ impl Seen {
 
     fn is_terminal(&self, end: End) -> bool {
         end == End::Ends || end == End::Reached && self.goals_end_episodes == Some(true)
+    }
+
+    /// What a reward adds up to if it is paid from a step with this end on.
+    fn times_paid(&self, end: End, gamma: f64) -> f64 {
+        if self.is_terminal(end) { 1.0 } else { horizon(gamma) }
     }
 }
 
@@ -70,7 +80,7 @@ pub(super) fn write(numbers: &[f32], list: &mut [u8]) {
 }
 
 fn read(&[a, b, c, d, e, f, g, h, end]: &[u8; ITEM]) -> (u32, f32, End) {
-    let end = [End::GoesOn, End::Ends, End::Reached][usize::from(end).min(2)];
+    let end = ENDS[usize::from(end).min(2)];
     (u32::from_le_bytes([a, b, c, d]), f32::from_le_bytes([e, f, g, h]), end)
 }
 
@@ -95,6 +105,10 @@ impl Replay {
             if found.is_some() {
                 let range = &mut self.at.hindsight.rewards[end as usize];
                 *range = range.with(reward.into());
+            }
+            if found.is_some() && back == 0 {
+                let (sum, count) = &mut self.at.hindsight.arrivals[end as usize];
+                (*sum, *count) = (*sum + f64::from(reward), *count + 1);
             }
         }
         if list[BYTES - 1] != 0 {
@@ -144,14 +158,19 @@ impl Replay {
     /// What the relabelled rewards can add up to.
     pub fn hindsight_values(&self) -> ValueRange {
         let seen = &self.at.hindsight;
-        [End::GoesOn, End::Ends, End::Reached].into_iter().fold(
-            ValueRange::default(),
-            |range, end| {
-                let ValueRange { least, most } = seen.rewards[end as usize];
-                let steps = if seen.is_terminal(end) { 1.0 } else { horizon(self.shape.gamma) };
-                range.with(steps * least).with(steps * most)
-            },
-        )
+        ENDS.into_iter().fold(ValueRange::default(), |range, end| {
+            let ValueRange { least, most } = seen.rewards[end as usize];
+            let steps = seen.times_paid(end, self.shape.gamma);
+            range.with(steps * least).with(steps * most)
+        })
+    }
+
+    /// What it is worth, on average, to arrive at a goal and stay there. It is 0 without hindsight.
+    pub fn goal_value(&self) -> f64 {
+        let seen = &self.at.hindsight;
+        let of_end = |end| seen.arrivals[end as usize].0 * seen.times_paid(end, self.shape.gamma);
+        let count: u64 = seen.arrivals.iter().map(|&(_, count)| count).sum();
+        ENDS.map(of_end).iter().sum::<f64>() / count.max(1) as f64
     }
 }
 
@@ -270,5 +289,6 @@ mod tests {
         let list = [[0.0, 1.0, 2.0].repeat(RELABELLED), vec![1.0]].concat();
         add(&mut other, 0, Arrival::Terminated, 1.0, &list);
         assert_eq!(other.hindsight_values().most, 3.0);
+        assert_eq!(other.goal_value(), (4.0 * 3.0 + 1.0) / 5.0);
     }
 }

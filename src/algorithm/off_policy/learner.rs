@@ -101,6 +101,7 @@ impl Learner {
     fn note_values(&mut self) {
         self.statistics.values = self.replay.values();
         self.statistics.hindsight_values = self.replay.hindsight_values();
+        self.statistics.goal_value = self.replay.goal_value();
     }
 
     /// Those that `saved`'s networks were trained in.

@@ -23,6 +23,7 @@ pub(super) struct Statistics {
     /// Under the real goals, and under those from hindsight.
     pub values: ValueRange,
     pub hindsight_values: ValueRange,
+    pub goal_value: f64,
     /// The mean size of the last TD errors.
     pub usual_error: f32,
 }
@@ -35,14 +36,14 @@ pub(super) struct Scales {
     pub leeway: f32,
     /// The values of a categorical critic's first atom and of its last.
     pub support: (f32, f32),
-    /// The most that a goal can be worth, or 0 without hindsight. DQN learns Q less this, so it starts
+    /// What a goal is worth once it is reached, or 0 without hindsight. DQN learns Q less this, so it starts
     /// hopeful. From 0, a goal that pays 1 and has not been reached would stay worth nothing.
     pub origin: f32,
 }
 
 impl Statistics {
     pub fn scales(&self, config: &Config) -> Scales {
-        let Self { returns, values, hindsight_values: hindsight, usual_error } = self;
+        let Self { returns, values, hindsight_values: hindsight, goal_value, usual_error } = self;
         let normalised = RETURN_DEVIATION * returns.factor_for(hindsight.size());
         let reward_factor = if config.normalize.rewards { normalised } else { 1.0 }
             / config.model.value_scale as f32;
@@ -53,7 +54,7 @@ impl Statistics {
             reward_factor,
             leeway: LEEWAY * usual_error,
             support: (least - margin, most + margin),
-            origin: (hindsight.most * f64::from(reward_factor)) as f32,
+            origin: (goal_value * f64::from(reward_factor)) as f32,
         }
     }
 }
