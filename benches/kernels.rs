@@ -17,6 +17,8 @@ mod narrow;
 mod product;
 #[path = "../src/nn/native/simd.rs"]
 mod simd;
+#[path = "../src/nn/native/sparse.rs"]
+mod sparse;
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};

@@ -74,13 +74,17 @@ fn a_dim_picture_is_seen() {
 #[test]
 fn stacked_colour_frames_get_a_cnn() {
     let stack = "env.wrappers=[{FrameStackObservation: {stack_size: 4}}]";
-    on_each_seed("Colour", &["steps=2e4", stack, "eval.episodes=200"], |sandbox, found| {
-        let file =
-            std::fs::read(sandbox.path("runs/run/checkpoints/000020480.safetensors")).unwrap();
-        let tensors = safetensors::SafeTensors::deserialize(&file).unwrap();
-        assert_eq!(tensors.tensor("policy.conv0.weight").unwrap().shape(), [32, 12, 8, 8]);
-        assert!(found >= 9.95, "{found}");
-    });
+    on_each_seed(
+        "Colour",
+        &["steps=2e4", "ppo.gamma=0", stack, "eval.episodes=200"],
+        |sandbox, found| {
+            let file =
+                std::fs::read(sandbox.path("runs/run/checkpoints/000020480.safetensors")).unwrap();
+            let tensors = safetensors::SafeTensors::deserialize(&file).unwrap();
+            assert_eq!(tensors.tensor("policy.conv0.weight").unwrap().shape(), [32, 12, 8, 8]);
+            assert_eq!(found, 10.0);
+        },
+    );
 }
 
 #[test]

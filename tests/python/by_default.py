@@ -150,7 +150,7 @@ class DimPicture(Bit):
 
 
 class Colour(DimPicture):
-    """`steps=2e4 'env.wrappers=[{FrameStackObservation: {stack_size: 4}}]'`
+    """`steps=2e4 ppo.gamma=0 'env.wrappers=[{FrameStackObservation: {stack_size: 4}}]'`
 
     Stacked colour frames have the shape (4, 36, 36, 3).
     Right: a CNN on 12 channels, and a return of 10.
