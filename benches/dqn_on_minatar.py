@@ -3,10 +3,7 @@
 Run it with a Python that has minatar. Example: python benches/dqn_on_minatar.py --alone dqn.munchausen=0
 """
 
-from itertools import islice, product
-from statistics import median
-
-from trained import Trained, on_own_cores, parser_of, train
+from trained import Trained, parser_of, print_pairs, train
 
 GAMES = ["asterix", "breakout", "freeway", "seaquest", "space_invaders"]
 PLAIN = [
@@ -38,12 +35,7 @@ def main() -> None:
         trial = run(4e4, 1, PLAIN)
         return [ours, run(trial.steps / trial.seconds * ours.seconds, 50, PLAIN)]
 
-    results = on_own_cores(pair, list(product(options.tasks, options.seeds)), options.cores)
-    for game in options.tasks:
-        for name, runs in zip(("rlkit", "plain"), zip(*islice(results, len(options.seeds)))):
-            each = "; ".join(f"{one.score:.1f}" for one in runs)
-            steps, seconds = median(one.steps for one in runs), median(one.seconds for one in runs)
-            print(f"{game}, {name}: {each}, from {steps:,} steps in {seconds:.0f} s", flush=True)
+    print_pairs(pair, options, "plain")
 
 
 if __name__ == "__main__":

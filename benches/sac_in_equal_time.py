@@ -5,11 +5,9 @@ Run it with a Python that has gymnasium[mujoco,box2d] and sbx-rl.
 
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import islice, product
 from multiprocessing import get_context
-from statistics import median
 
-from trained import Trained, on_own_cores, parser_of, train
+from trained import Trained, parser_of, print_pairs, train
 
 TASKS = ["BipedalWalker-v3", "LunarLanderContinuous-v3", "Pusher-v5", "Swimmer-v5"]
 EPISODES = 20
@@ -37,12 +35,7 @@ def main() -> None:
         with ProcessPoolExecutor(1, get_context("spawn")) as peer:
             return ours, peer.submit(train_sbx, *job, ours.seconds).result()
 
-    results = on_own_cores(pair, list(product(options.tasks, options.seeds)), options.cores)
-    for task in options.tasks:
-        for name, runs in zip(("rlkit", "SBX"), zip(*islice(results, len(options.seeds)))):
-            each = "; ".join(f"{one.score:,.1f}" for one in runs)
-            steps, seconds = median(one.steps for one in runs), median(one.seconds for one in runs)
-            print(f"{task}, {name}: {each}, from {steps:,} steps in {seconds:.0f} s", flush=True)
+    print_pairs(pair, options, "SBX")
 
 
 if __name__ == "__main__":

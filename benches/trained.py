@@ -5,8 +5,10 @@ import os
 import queue
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, product
+from statistics import median
 from typing import NamedTuple, TypeVar
 
 from same_work import ask
@@ -51,3 +53,15 @@ def on_own_cores(work: Callable[[Job], Result], jobs: list[Job], cores: int) -> 
         free.qsize(), initializer=lambda: os.sched_setaffinity(0, free.get())
     ) as pool:
         yield from pool.map(work, jobs)
+
+
+def print_pairs(
+    pair: Callable[[tuple[str, int]], Sequence[Trained]], options: argparse.Namespace, peer: str
+) -> None:
+    """`pair` trains rlkit and then any peer, on a task with a seed."""
+    results = on_own_cores(pair, list(product(options.tasks, options.seeds)), options.cores)
+    for task in options.tasks:
+        for name, runs in zip(("rlkit", peer), zip(*islice(results, len(options.seeds)))):
+            each = "; ".join(f"{one.score:,.1f}" for one in runs)
+            steps, seconds = median(one.steps for one in runs), median(one.seconds for one in runs)
+            print(f"{task}, {name}: {each}, from {steps:,} steps in {seconds:.0f} s", flush=True)
