@@ -21,11 +21,11 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave out plain DQN")
     options = parser.parse_args()
 
-    def pair(job: tuple[str, int]) -> list[Trained]:
+    def pair(game: str, seed: int) -> list[Trained]:
         def run(steps: float, episodes: int, keys: list[str]) -> Trained:
-            game = f"env.kwargs={{game: {job[0]}, use_minimal_action_set: true}}"
-            sizes = [f"steps={steps:.0f}", f"eval.episodes={episodes}", f"seed={job[1]}"]
-            task = ["--env=minatar.gym:BaseEnv", game, "algorithm=dqn", "replay.save=false"]
+            kwargs = f"env.kwargs={{game: {game}, use_minimal_action_set: true}}"
+            sizes = [f"steps={steps:.0f}", f"eval.episodes={episodes}", f"seed={seed}"]
+            task = ["--env=minatar.gym:BaseEnv", kwargs, "algorithm=dqn", "replay.save=false"]
             return train(options.rlkit, [*task, *sizes, *keys])
 
         ours = run(options.steps, 50, options.keys)

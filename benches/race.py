@@ -6,11 +6,10 @@ Example: python benches/race.py --steps 5e5 algorithm=td3
 
 import subprocess
 import sys
-from itertools import islice, product
 from pathlib import Path
 from statistics import mean, median
 
-from trained import Trained, on_own_cores, parser_of, train
+from trained import Trained, by_task, parser_of, train
 
 # The published returns of random play, and of TD3 after a million steps, on the tasks' v4.
 REFERENCES = {
@@ -37,14 +36,13 @@ def main() -> None:
     if options.clock:
         print(f"{allowance():.0f} s are allowed", flush=True)
 
-    def run(job: tuple[str, int]) -> Trained:
-        keys = ["algorithm=sac", f"steps={options.steps}", f"seed={job[1]}", *options.keys]
-        return train(options.rlkit, [f"--env={job[0]}", "eval.episodes=20", *keys])
+    def run(task: str, seed: int) -> Trained:
+        keys = ["algorithm=sac", f"steps={options.steps}", f"seed={seed}", *options.keys]
+        return train(options.rlkit, [f"--env={task}", "eval.episodes=20", *keys])
 
-    results = on_own_cores(run, list(product(options.tasks, options.seeds)), options.cores)
     scores = []
-    for task in options.tasks:
-        runs, (random, td3) = list(islice(results, len(options.seeds))), REFERENCES[task]
+    for task, runs in by_task(run, options):
+        random, td3 = REFERENCES[task]
         returns = [one.score for one in runs]
         scores.append((median(returns) - random) / (td3 - random))
         each = "; ".join(f"{value:,.0f}" for value in returns)

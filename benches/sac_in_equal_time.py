@@ -29,11 +29,11 @@ def main() -> None:
     parser.add_argument("--steps", default="3e5")
     options = parser.parse_args()
 
-    def pair(job: tuple[str, int]) -> tuple[Trained, Trained]:
-        keys = [f"steps={options.steps}", f"seed={job[1]}", f"eval.episodes={EPISODES}"]
-        ours = train(options.rlkit, [f"--env={job[0]}", "algorithm=sac", *keys])
+    def pair(task: str, seed: int) -> tuple[Trained, Trained]:
+        keys = [f"steps={options.steps}", f"seed={seed}", f"eval.episodes={EPISODES}"]
+        ours = train(options.rlkit, [f"--env={task}", "algorithm=sac", *keys])
         with ProcessPoolExecutor(1, get_context("spawn")) as peer:
-            return ours, peer.submit(train_sbx, *job, ours.seconds).result()
+            return ours, peer.submit(train_sbx, task, seed, ours.seconds).result()
 
     print_pairs(pair, options, "SBX")
 

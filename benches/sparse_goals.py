@@ -3,9 +3,7 @@
 Run it with a Python that has Stable-Baselines3 and gymnasium-robotics.
 """
 
-from itertools import islice, product
-
-from trained import Trained, on_own_cores, parser_of, train
+from trained import Trained, by_task, parser_of, train
 
 BITS = "--env=stable_baselines3.common.envs:BitFlippingEnv"
 TASKS = {
@@ -22,13 +20,11 @@ def main() -> None:
     parser.add_argument("keys", nargs="*", help="KEY=VALUE, for every run")
     options = parser.parse_args()
 
-    def run(job: tuple[str, int]) -> Trained:
-        keys = [f"seed={job[1]}", "eval.episodes=200", *options.keys]
-        return train(options.rlkit, [*TASKS[job[0]].split(), *keys])
+    def run(task: str, seed: int) -> Trained:
+        keys = [f"seed={seed}", "eval.episodes=200", *options.keys]
+        return train(options.rlkit, [*TASKS[task].split(), *keys])
 
-    results = on_own_cores(run, list(product(options.tasks, options.seeds)), options.cores)
-    for task in options.tasks:
-        runs = islice(results, len(options.seeds))
+    for task, runs in by_task(run, options):
         each = "; ".join(f"{one.success:.1%} in {one.seconds:.0f} s" for one in runs)
         print(f"{task}: {each}", flush=True)
 

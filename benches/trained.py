@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeVar
 
 from same_work import ask
 
-Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
@@ -43,25 +42,28 @@ def train(rlkit: str, arguments: list[str]) -> Trained:
     return Trained(played["return_mean"], success, run["steps"], run["seconds"])
 
 
-def on_own_cores(work: Callable[[Job], Result], jobs: list[Job], cores: int) -> Iterator[Result]:
-    """The results in the jobs' order. A process keeps to the cores of the thread that starts it."""
+def by_task(
+    work: Callable[[str, int], Result], options: argparse.Namespace
+) -> Iterator[tuple[str, list[Result]]]:
+    """Each task, with a result for each seed. A process keeps to the cores of the thread that starts it."""
     free: queue.SimpleQueue[list[int]] = queue.SimpleQueue()
-    allowed = sorted(os.sched_getaffinity(0))
+    allowed, cores = sorted(os.sched_getaffinity(0)), options.cores
     for first in range(0, len(allowed) - cores + 1, cores):
         free.put(allowed[first : first + cores])
     with ThreadPoolExecutor(
         free.qsize(), initializer=lambda: os.sched_setaffinity(0, free.get())
     ) as pool:
-        yield from pool.map(work, jobs)
+        results = pool.map(lambda job: work(*job), product(options.tasks, options.seeds))
+        for task in options.tasks:
+            yield task, list(islice(results, len(options.seeds)))
 
 
 def print_pairs(
-    pair: Callable[[tuple[str, int]], Sequence[Trained]], options: argparse.Namespace, peer: str
+    pair: Callable[[str, int], Sequence[Trained]], options: argparse.Namespace, peer: str
 ) -> None:
     """`pair` trains rlkit and then any peer, on a task with a seed."""
-    results = on_own_cores(pair, list(product(options.tasks, options.seeds)), options.cores)
-    for task in options.tasks:
-        for name, runs in zip(("rlkit", peer), zip(*islice(results, len(options.seeds)))):
+    for task, pairs in by_task(pair, options):
+        for name, runs in zip(("rlkit", peer), zip(*pairs)):
             each = "; ".join(f"{one.score:,.1f}" for one in runs)
             steps, seconds = median(one.steps for one in runs), median(one.seconds for one in runs)
             print(f"{task}, {name}: {each}, from {steps:,} steps in {seconds:.0f} s", flush=True)

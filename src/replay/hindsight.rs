@@ -102,11 +102,12 @@ impl Replay {
             let found = ended.filter(is_step);
             let rows = found.map_or(NO_STEP, |ended| (index - ended) as u32);
             item[..4].copy_from_slice(&rows.to_le_bytes());
-            if found.is_some() {
-                let range = &mut self.at.hindsight.rewards[end as usize];
-                *range = range.with(reward.into());
+            if found.is_none() {
+                continue;
             }
-            if found.is_some() && back == 0 {
+            let range = &mut self.at.hindsight.rewards[end as usize];
+            *range = range.with(reward.into());
+            if back == 0 {
                 let (sum, count) = &mut self.at.hindsight.arrivals[end as usize];
                 (*sum, *count) = (*sum + f64::from(reward), *count + 1);
             }

@@ -3,6 +3,7 @@
 
 use super::critics::regression;
 use super::method::{Losses, Method, POLICY};
+use super::projection::Projection;
 use super::transitions::{End, Transitions};
 use super::{definition, policy};
 use crate::algorithm::Definition;
@@ -29,7 +30,9 @@ const METHOD: Method = Method {
             Deviation::Epsilon { rate: dqn.epsilon as f32 },
         )
     },
-    networks: |Config { dqn, .. }, _, networks| {
+    networks: |Config { dqn, model, .. }, _, mut networks| {
+        let q = &mut networks.0[0];
+        q.projection = Projection::of(model, &q.network).filter(|_| dqn.unit_weights);
         networks.with_target((dqn.tau * dqn.target_every as f64).min(1.0), dqn.target_every)
     },
     losses,

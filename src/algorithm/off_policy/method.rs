@@ -1,5 +1,6 @@
 //! What sets one of the algorithms apart: its networks, and its losses on a minibatch.
 
+use super::projection::Projection;
 use super::transitions::Transitions;
 use crate::config::{Config, Learning};
 use crate::env::Spec;
@@ -77,6 +78,13 @@ pub(super) struct Named {
     pub is_target: bool,
     /// Its target follows it when it takes a step in one of every so many updates.
     pub target: Option<(SoftUpdate, u64)>,
+    pub projection: Option<Projection>,
+}
+
+impl Named {
+    fn new(name: String, network: Network) -> Self {
+        Self { name, network, is_target: false, target: None, projection: None }
+    }
 }
 
 impl Networks {
@@ -89,7 +97,7 @@ impl Networks {
     }
 
     pub fn with(mut self, name: &str, network: Network) -> Self {
-        self.0.push(Named { name: name.into(), network, is_target: false, target: None });
+        self.0.push(Named::new(name.into(), network));
         self
     }
 
@@ -98,7 +106,7 @@ impl Networks {
         let (target, leader) = (self.0.len(), self.0.last_mut().expect("the policy comes first"));
         leader.target = Some((SoftUpdate { target, tau: tau as f32 }, every as u64));
         let (name, network) = (format!("{}_target", leader.name), leader.network.clone());
-        self.0.push(Named { name, network, is_target: true, target: None });
+        self.0.push(Named { is_target: true, ..Named::new(name, network) });
         self
     }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::config::{Activation, AlgorithmChoice, Config};
+use crate::config::{Activation, ModelConfig};
 use crate::nn::graph::Network;
 
 /// Updates between two projections. Each reads the weights from the device, and writes them back.
@@ -21,7 +21,7 @@ struct Layer {
 }
 
 impl Projection {
-    pub fn of(Config { algorithm, dqn, model, .. }: &Config, network: &Network) -> Option<Self> {
+    pub fn of(model: &ModelConfig, network: &Network) -> Option<Self> {
         let tensor = |name: String| network.tensors.iter().find(|tensor| tensor.name == name);
         let layer = |index: usize| {
             let [weight, bias] =
@@ -29,8 +29,7 @@ impl Projection {
             Some(Layer { range: weight?.range.start..bias?.range.end, units: bias?.range.len() })
         };
         let is_free = model.layer_norm && model.activation == Activation::Relu;
-        let is_wanted = *algorithm == AlgorithmChoice::Dqn && dqn.unit_weights;
-        (is_wanted && is_free).then(|| Self((0..).map_while(layer).collect()))
+        is_free.then(|| Self((0..).map_while(layer).collect()))
     }
 
     /// Scales each layer as a whole, so that the mean square of its units' lengths is 1.

@@ -6,7 +6,7 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 
 use super::method::{Losses, Named, Networks, Step, ends, learning, method};
-use super::projection::{self, Projection};
+use super::projection;
 use super::scales::Scales;
 use super::stored::{self, Weights};
 use super::transitions::{Transitions, fields, scalars};
@@ -27,7 +27,6 @@ pub(super) struct Updater {
     steps: Vec<CompiledStep>,
     /// It gives them and learns nothing.
     td_errors: ProgramId,
-    projection: Option<Projection>,
     returns: Returns,
     goals: Vec<GoalPart>,
     normalizer: Option<Frozen>,
@@ -71,7 +70,6 @@ impl Updater {
             executor,
             networks,
             steps: compiled,
-            projection: Projection::of(config, &model.network),
             returns: Returns { n_step, gamma, factor: 1.0, ends },
             goals: model.spec.goal_elements(),
             normalizer: None,
@@ -82,8 +80,9 @@ impl Updater {
         for index in updater.networks.learnt() {
             let seed = stream(config.seed, index, Purpose::Critics).random();
             let seed = if index == 0 { config.seed } else { seed };
-            let mut weights = initial_weights(&updater.networks.0[index].network, seed);
-            if let Some(projection) = updater.projection.as_ref().filter(|_| index == 0) {
+            let Named { network, projection, .. } = &updater.networks.0[index];
+            let mut weights = initial_weights(network, seed);
+            if let Some(projection) = projection {
                 projection.apply(&mut weights);
             }
             updater.set_weights(index, &weights)?;
@@ -153,12 +152,13 @@ impl Updater {
                 self.executor.step(network, adam, due.map(|(update, _)| update))?;
             }
         }
-        if let Some(projection) = &self.projection
-            && number.is_multiple_of(projection::EVERY)
-        {
-            let mut weights = self.executor.weights(0)?;
-            projection.apply(&mut weights);
-            self.executor.set_weights(0, &weights)?;
+        let is_due = number.is_multiple_of(projection::EVERY);
+        for (index, named) in self.networks.0.iter().enumerate().filter(|_| is_due) {
+            if let Some(projection) = &named.projection {
+                let mut weights = self.executor.weights(index)?;
+                projection.apply(&mut weights);
+                self.executor.set_weights(index, &weights)?;
+            }
         }
         Ok(())
     }
