@@ -228,6 +228,10 @@ fn with_defaults(written: &Node) -> Result<Config> {
     if config.workers.sync == Synchrony::Async && written.at("workers.merge").is_none() {
         config.workers.merge = Merge::Weights;
     }
+    let has_critics = matches!(algorithm, AlgorithmChoice::Sac | AlgorithmChoice::Td3);
+    if has_critics && written.at("replay.warmup").is_none() {
+        config.replay.lengthen_warmup(config.steps);
+    }
     Ok(config)
 }
 

@@ -10,7 +10,8 @@ section! {
     ReplayConfig {
         /// How many observations it holds. An episode has one more than it has steps.
         capacity: u64 = 1_000_000,
-        /// Steps of random actions before learning begins.
+        /// Steps of random actions before learning begins. Unless it is written, SAC and TD3 take more
+        /// in a long run.
         warmup: u64 = 5000,
         /// Steps of real rewards in each target.
         n_step: usize = 1,
@@ -52,6 +53,12 @@ impl serde::Serialize for Her {
 }
 
 impl ReplayConfig {
+    /// A policy that starts on little data can settle for the first habit that pays, so a long run
+    /// spends more on random play.
+    pub(super) fn lengthen_warmup(&mut self, steps: u64) {
+        self.warmup = (steps / 20).clamp(self.warmup, 25_000);
+    }
+
     pub(super) fn check(&self, config: &Config) -> Result<()> {
         config.check_steps("replay.capacity", Some(self.capacity))?;
         config.check_count("replay.n_step", self.n_step, 1..=1000)?;
@@ -83,5 +90,19 @@ impl Config {
     pub(crate) fn observations_in_a_round(&self) -> u64 {
         let envs = (self.workers.count * self.workers.envs) as u64;
         2 * self.workers.round() as u64 + envs * self.env.context as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unwritten_warm_up_of_sac_and_td3_follows_the_steps() {
+        let base = Config::from_yaml("{algorithm: sac, steps: 3e5}").unwrap();
+        let warmup = |keys: &[&str]| base.with(keys).unwrap().replay.warmup;
+        assert_eq!([warmup(&[]), warmup(&["algorithm=td3"])], [15_000; 2]);
+        assert_eq!([warmup(&["steps=2e4"]), warmup(&["steps=1e7"])], [5000, 25_000]);
+        assert_eq!([warmup(&["replay.warmup=7"]), warmup(&["algorithm=dqn"])], [7, 5000]);
     }
 }
