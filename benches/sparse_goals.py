@@ -1,6 +1,6 @@
 """The share of episodes that hindsight replay solves, with nothing set but the algorithm and the steps.
 
-Run it with a Python that has Stable-Baselines3 and gymnasium-robotics.
+Run it with a Python that has Stable-Baselines3, gymnasium-robotics and panda-gym.
 """
 
 from trained import Trained, by_task, parser_of, train
@@ -11,7 +11,7 @@ TASKS = {
     "continuous-bits": f"{BITS} env.kwargs.n_bits=10 env.kwargs.continuous=true "
     "algorithm=sac steps=4e4",
     "reach": "--env=gymnasium_robotics:FetchReach-v4 algorithm=sac steps=3e4",
-    "push": "--env=gymnasium_robotics:FetchPush-v4 algorithm=sac steps=1e6",
+    "push": "--env=panda_gym:PandaPush-v3 algorithm=sac steps=5e5",
 }
 
 
