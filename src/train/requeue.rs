@@ -103,6 +103,9 @@ fn with_its_preset(asked: &Config, command: &[String], text: &Value) -> Option<D
 fn as_begun(draft: Draft, defaults: &Defaults, original: &Config) -> Result<Config> {
     let today = draft.clone().unchecked()?;
     let mut unwritten = defaults.superseded(&today);
+    // An unwritten warm-up followed the steps that the run began with, not those it has now.
+    let at_first = draft.clone().with(&[format!("steps={}", original.steps)])?.unchecked()?;
+    unwritten.entry("replay.warmup").or_insert(at_first.replay.warmup.into());
     if today.init_from.is_some() {
         unwritten.extend(shaping_keys(original));
     }

@@ -145,3 +145,17 @@ fn fine_tuning_takes_the_parents_network_unless_told_otherwise() {
     let refusal = sandbox.refusal(&tuned("train", &["model.activation=tanh"]));
     assert_says(&refusal, &["cannot change `model.activation` from relu to tanh"]);
 }
+
+#[test]
+fn a_job_that_was_extended_keeps_the_warm_up_that_it_began_with() {
+    let sandbox = Sandbox::new();
+    let job = |more: &[&'static str]| {
+        let brief = ["sac.updates_per_step=1e-4", "eval.episodes=0", "log.curve=false"];
+        [&["train", "--env=Pendulum-v1", "--id=job", "algorithm=sac"], &brief[..], more].concat()
+    };
+    assert_says(&stderr(&sandbox.exits(0, &job(&["steps=2000"]))), &["warm-up of 5,000 steps"]);
+    let extended = sandbox.json(&["train", "--resume=job", "steps=12e4"]);
+    assert_eq!(sandbox.json(&job(&["steps=12e4"]))["weights_sha256"], extended["weights_sha256"]);
+    let other = sandbox.refusal(&job(&["steps=12e4", "replay.warmup=6000"]));
+    assert_says(&other, &["`replay.warmup` from 5000 to 6000"]);
+}

@@ -95,7 +95,10 @@ fn start(order: Order) -> Result<Started> {
     memory::check(&plan, &shape)?;
     let mut warnings = vec![];
     if replay.warmup >= plan.config.total_steps() {
-        warnings.push("this run ends within `replay.warmup`, so it will learn nothing".into());
+        warnings.push(format!(
+            "this run ends within its warm-up of {} steps, so it will learn nothing; raise `steps`, or lower `replay.warmup`",
+            crate::terminal::grouped(replay.warmup)
+        ));
     }
     let learner = Learner::new(plan.clone(), shape)?;
     let algorithm = OffPolicy {
