@@ -15,9 +15,10 @@ mod reduction;
 mod rescore;
 pub(crate) mod tune;
 
-use std::fs::TryLockError;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -182,10 +183,12 @@ fn describe(difference: &Difference) -> String {
     format!("`{key}` is {before}, not {after}")
 }
 
+/// The lock is the process's own, unlike `flock`'s, which a run that is being started would keep for
+/// a moment after its study was killed.
 fn lock(dir: &Path, kind: &str) -> Result<Appender> {
     let lock = Appender::open(&dir.join(".lock"))?;
-    match lock.file().try_lock() {
-        Err(TryLockError::WouldBlock) => {
+    match fcntl_lock(lock.file(), FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::AGAIN | Errno::ACCESS) => {
             Err(Error::input(format!("the {kind} in {} is still running", dir.display())))
         }
         // Without locks, each run still refuses to be trained twice at once.
