@@ -156,6 +156,9 @@ fn describe(report: &Report) -> String {
     if report.agents > 1 {
         rows.insert(2, ("agents", format!("up to {}, with one policy", report.agents)));
     }
+    rows.extend(report.hindsight.map(|works| {
+        ("hindsight", if works { "yes, under SAC, TD3 and DQN" } else { "no" }.into())
+    }));
     rows.extend(report.info.iter().map(|(key, mean)| match mean {
         Some(mean) => (
             "info",

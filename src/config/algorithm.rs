@@ -150,7 +150,8 @@ impl AlgorithmChoice {
             let hint = match self.counterpart(&key) {
                 Some(meant) => format!("did you mean `{meant}`, or algorithm={}?", owners[0]),
                 None => format!(
-                    "remove it; `rlkit config show algorithm={}` has the keys that apply",
+                    "remove it, or set algorithm={}; `rlkit config show algorithm={}` has the keys that apply",
+                    owners[0],
                     self.name()
                 ),
             };

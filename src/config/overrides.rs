@@ -10,7 +10,8 @@ pub(super) fn apply(root: &mut Node, argument: &str) -> Result<()> {
     let place = Place::whole(&format!("argument `{argument}`"));
     let Some((key, text)) = argument.split_once('=').filter(|(key, _)| !key.is_empty()) else {
         let error = Error::input("expected KEY=VALUE, such as ppo.lr=3e-4").at(&place);
-        return Err(match argument.rsplit_once('.').map(|(_, extension)| extension) {
+        let file = argument.rsplit_once(':').map_or(argument, |(file, _class)| file);
+        return Err(match file.rsplit_once('.').map(|(_, extension)| extension) {
             Some("yaml" | "yml") => error.hint("a config file goes after --config"),
             Some("py" | "c" | "so") => error.hint("an environment goes after --env"),
             _ => error,

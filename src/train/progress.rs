@@ -47,6 +47,9 @@ impl Progress {
                 grouped(total)
             ));
             plan.env_info.description.iter().for_each(note);
+            if plan.env_info.relabels {
+                note("hindsight replay is on, with rewards from `compute_reward`");
+            }
             let agents = match plan.model.spec.agents {
                 1 => String::new(),
                 agents => format!(" x {agents} agents"),

@@ -154,6 +154,32 @@ fn what_hindsight_lacks_is_named() {
 }
 
 #[test]
+fn training_and_env_check_say_whether_hindsight_works() {
+    for (class, works, warning) in [
+        ("Switches", Some(true), None),
+        ("Blind", Some(true), Some("use its `desired_goal` argument")),
+        ("NoFunction", Some(false), Some("is off, since the environment has no `compute_reward(")),
+        ("Misnamed", None, Some("is off, since the observation is no Dict with `achieved_goal`")),
+        ("NoGoals", None, None),
+    ] {
+        let (sandbox, env) = (project(), format!("--env=goals.py:{class}"));
+        let report = sandbox.json(&["env", "check", &env]);
+        assert_eq!(report["hindsight"].as_bool(), works, "{class}");
+        let train = ["train", &env, "algorithm=dqn", "steps=600", "replay.warmup=500"];
+        let few = ["workers.count=1", "workers.envs=2", "log.curve=false"];
+        let said = stderr(&sandbox.exits(0, &[&train[..], &few].concat()));
+        assert_eq!(said.contains("hindsight replay is on"), works == Some(true), "{said}");
+        match warning {
+            Some(warning) => {
+                assert_says(&said, &[warning]);
+                assert_says(&report["warnings"].to_string(), &[warning]);
+            }
+            None => assert!(!said.contains("warning") && report["warnings"][0].is_null(), "{said}"),
+        }
+    }
+}
+
+#[test]
 fn success_is_logged_beside_other_keys_under_any_algorithm() {
     let keys = ["--env=goals.py:Switches", "env.kwargs.count=1", "log.info={a: sum, t: max}"];
     let summary = project().json(&[&["train", "steps=1"], &keys[..]].concat());

@@ -88,6 +88,25 @@ class NoFunction(Switches):
     compute_reward = None
 
 
+class Misnamed(Switches):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Dict(at=spaces.MultiBinary(10), to=spaces.MultiBinary(10))
+
+    def see(self):
+        return {"at": self.on, "to": self.wanted}
+
+
+class NoGoals(Misnamed):
+    def compute_reward(self):
+        return 0.0
+
+
+class Blind(Switches):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(achieved_goal, self.wanted, info)
+
+
 class Unlike(Switches):
     def __init__(self):
         super().__init__()

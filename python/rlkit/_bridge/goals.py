@@ -42,6 +42,13 @@ OTHER_REWARD = (
     "`step` gave a reward of {:g} where `compute_reward` gives {:g}, so hindsight replay takes the "
     f"difference to be the same under any goal; if it is not, put it into `compute_reward`, or {TURN_OFF}"
 )
+# An episode may begin at its goal and stay there, but not so many in a row.
+BLIND_EPISODES = 10
+BLIND = (
+    f"for {BLIND_EPISODES} episodes `compute_reward` has given the same for the real goal as for one "
+    "that is achieved exactly, so hindsight replay can learn nothing; have it use its "
+    "`desired_goal` argument, and not a goal from `self` or `info`"
+)
 
 
 class Step(NamedTuple):
@@ -168,22 +175,26 @@ def rules_of(env: Any, convert: Any = np.asarray) -> Rules | None:
 
 
 def wants_hindsight(
-    setting: str | bool, observed: Observed, has_rules: bool, warnings: dict[str, str]
+    setting: str | bool, observed: Observed, rules: list[Rules], warnings: dict[str, str]
 ) -> bool:
     """`setting` is that of `replay.her`."""
     achieved, desired = map(observed.layout_of, (ACHIEVED, DESIRED))
     if not (achieved and desired):
         lack = f"the observation is no Dict with `{ACHIEVED}` and `{DESIRED}`"
-    elif not has_rules:
+    elif not rules:
         lack = "the environment has no `compute_reward(achieved_goal, desired_goal, info)`"
     elif achieved != desired:
         lack = f"`{ACHIEVED}` and `{DESIRED}` differ in shape, so one cannot stand for the other"
-        if setting == "auto":
-            warnings["unlike goals"] = f"hindsight replay is off, since {lack}"
     else:
         return bool(setting)
     if setting is True:
         raise Problem(f"`replay.her` is true, but {lack}", key="replay.her")
+    # Many an environment without goals has a `compute_reward` of its own.
+    takes_goals = rules and DESIRED in parameters(rules[0].reward.function)
+    if achieved or desired or takes_goals:
+        warnings["no hindsight"] = (
+            f"hindsight replay is off, since {lack}; mend that, or {TURN_OFF}"
+        )
     return False
 
 
@@ -194,8 +205,14 @@ class Hindsight:
         self.rules, self.out, self.warnings = rules, out, warnings
         self.steps: deque[Step] = deque(maxlen=MOST_STEPS_BACK)
         self.length, self.desired, self.has_warned = 0, None, False
+        # How many episodes have passed, until the goal first makes a difference to a reward.
+        self.blind_episodes: int | None = 0
 
     def begin(self, observation: Any) -> None:
+        if self.blind_episodes is not None and self.length > 1:
+            self.blind_episodes += 1
+            if self.blind_episodes == BLIND_EPISODES:
+                self.warnings["blind reward"] = BLIND
         self.steps.clear()
         self.length, self.desired = 0, None
         with contextlib.suppress(Problem):
@@ -228,7 +245,11 @@ class Hindsight:
         size = max(abs(reward), abs(own), abs(best), *map(abs, rewards))
         other_reward = reward - own if abs(reward - own) > TOLERANCE * size else 0.0
         if other_reward and not self.has_warned:
-            self.has_warned, self.warnings["other reward"] = True, OTHER_REWARD.format(reward, own)
+            # Adding zero takes the sign off -0.
+            self.warnings["other reward"] = OTHER_REWARD.format(reward + 0.0, own + 0.0)
+            self.has_warned = True
+        if not before == best == after:
+            self.blind_episodes = None
         is_reached = not ends and own == best
         by_goal = any(ends[-2:]) if ends else is_reached or as_number(look_up(info, SUCCESS))
         steps[-1] = Step(achieved, info, other_reward, best, terminated and not by_goal)

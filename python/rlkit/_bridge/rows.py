@@ -38,7 +38,7 @@ class Rows:
         # As `Spec::info_keys` in src/env/goals.rs.
         unasked = {SUCCESS: "last"} if has_goals else {}
         self.reductions: dict[str, str] = dict(sorted((unasked | request["info"]).items()))
-        self.may_relabel = request["her"] is True or request["her"] and has_goals
+        self.may_relabel = request["her"] is True or request["her"] and self.observed.is_nested
         # One for each row, if steps are relabelled; see goals.py.
         self.hindsight: list[Any] = []
 
@@ -56,7 +56,7 @@ class Rows:
             from .goals import WIDTH, Hindsight, wants_hindsight
 
             found = self.goal_rules()
-            if wants_hindsight(request["her"], self.observed, bool(found), self.warnings):
+            if wants_hindsight(request["her"], self.observed, found, self.warnings):
                 rules, hindsight_width = found, WIDTH
 
         envs, space = request["count"], self.observed.space

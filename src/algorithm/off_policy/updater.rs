@@ -152,8 +152,14 @@ impl Updater {
                 self.executor.step(network, adam, due.map(|(update, _)| update))?;
             }
         }
-        let is_due = number.is_multiple_of(projection::EVERY);
-        for (index, named) in self.networks.0.iter().enumerate().filter(|_| is_due) {
+        if number.is_multiple_of(projection::EVERY) {
+            self.project()?;
+        }
+        Ok(())
+    }
+
+    fn project(&mut self) -> Result<()> {
+        for (index, named) in self.networks.0.iter().enumerate() {
             if let Some(projection) = &named.projection {
                 let mut weights = self.executor.weights(index)?;
                 projection.apply(&mut weights);

@@ -30,6 +30,8 @@ pub(crate) struct Report {
     pub policy_input: String,
     pub action_space: String,
     pub masked: bool,
+    /// Whether hindsight replay works on it. None if it has no goals.
+    pub hindsight: Option<bool>,
     pub within_space: bool,
     /// Whether a new copy does the same, given the same seeds and actions.
     pub seed_repeats: bool,
@@ -88,6 +90,7 @@ pub(crate) fn check(config: &Config, session: Session) -> Result<Report> {
         policy_input: input(&spec, &spec.critic_only(&config.model)),
         action_space,
         masked: spec.masked,
+        hindsight: spec.has_goals().then(|| player.batch.relabels()),
         within_space: !warnings.contains_key(OUTSIDE_SPACE),
         seed_repeats: original.repeats,
         copies_interfere: None,

@@ -172,6 +172,9 @@ impl<'a> Starter<'a> {
         let channel = Channel::connect(socket, process, patience, request.halt.clone())
             .map_err(|problem| no_python(&problem.message))?;
 
+        // `env check` tries hindsight under any algorithm.
+        let may_relabel =
+            request.training && config.learning().is_some() || session != Session::Background;
         let settings = json!({
             "working_folder": config.origin.working_folder.as_deref().map(Path::to_string_lossy),
             "first": request.first + envs.start,
@@ -192,7 +195,7 @@ impl<'a> Starter<'a> {
             "seed": Journal::default().next_seed(seeds[0]),
             "import_seed": import_seed(config),
             "final_masks": config.learning().is_some(),
-            "her": (request.training && config.learning().is_some()).then_some(config.replay.her),
+            "her": may_relabel.then_some(config.replay.her),
             "render": render,
             "attached": attached,
             "pdb": session == Session::PostMortem,
