@@ -193,9 +193,16 @@ fn limit_threads() {
         let asked = std::env::var("OMP_NUM_THREADS").ok().and_then(|count| count.parse().ok());
         tch::set_num_threads(asked.filter(|count| *count > 0).unwrap_or(1));
         keep_freed_memory();
+        settle_vector_math();
     });
     // Asking is what passes the setting on to this thread's OpenMP and MKL.
     tch::get_num_threads();
+}
+
+/// MKL finds out the CPU at its first `tanh`, `exp` or the like, without a lock. A second thread that
+/// calls one just then can get a kernel of lower precision, and the run would not repeat.
+fn settle_vector_math() {
+    let _ = Tensor::f_ones([1], (Kind::Float, tch::Device::Cpu)).and_then(|one| one.f_tanh());
 }
 
 /// Left alone, glibc hands each minibatch's tensors back to the kernel and faults them in again.
