@@ -133,6 +133,17 @@ mod with_libtorch {
     }
 
     #[test]
+    fn environments_that_draw_on_a_gpu_repeat_and_resume() {
+        for env in [
+            &["env.id=noisy.py:Noisy", "env.kwargs.sources=[torch_gpu]"][..],
+            &["env.id=noisy.py:LateOnGpu"],
+            &["env.id=batched.py:DriftOnGpu", "env.vector=true"],
+        ] {
+            crate::randomness::assert_repeats_and_resumes(env, ["steps=128", "steps=256"]);
+        }
+    }
+
+    #[test]
     fn the_guard_keeps_what_torch_would_overwrite() {
         let linear = "import torch; linear, x = torch.nn.Linear(1, 1), torch.zeros(1)";
         crate::guard::assert_kept(&[

@@ -170,6 +170,16 @@ class SavedDrift(Drift):
         self.x, self.over = state["x"], state["over"]
 
 
+class DriftOnGpu(SavedDrift):
+    def __init__(self, num_envs):
+        super().__init__(num_envs)
+        self.draw = __import__("noisy").draw_on_gpu
+        self.draw()
+
+    def step(self, actions):
+        return super().step(actions + self.draw())
+
+
 class Silent(gym.vector.VectorEnv):
     """Episodes of 3 steps and more, which pay 100 at the first and 1 at each other. It has no mode.
 

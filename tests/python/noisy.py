@@ -26,7 +26,23 @@ SOURCES = {
     "module": lambda env: MODULE.random,
     "torch": lambda env: lambda: __import__("torch").randn(()).item(),
     "torch_generator": lambda env: env.torch_generator(),
+    "torch_gpu": lambda env: draw_on_gpu,
 }
+
+
+def draw_on_gpu():
+    """Without a GPU, a generator stands in for its one, and CUDA's start is acted out."""
+    import torch
+
+    cuda = torch.cuda
+    if cuda.is_available():
+        return torch.rand((), device="cuda").item()
+    if not cuda.default_generators:
+        cuda.default_generators = (torch.Generator(),)
+        for call, _ in cuda._queued_calls:
+            if call.__module__ != cuda.__name__:
+                call()
+    return torch.rand((), generator=cuda.default_generators[0]).item()
 
 
 class Parts:
@@ -46,7 +62,7 @@ class Noisy(gym.Env):
         self.draws = [SOURCES[name](self) for name in sources]
         # As a maze that is laid out once.
         self.layout = sum(float(draw()) for draw in self.draws if "lazy_np_random" not in sources)
-        assert "torch" not in sys.modules or any("torch" in name for name in sources)
+        assert "torch" not in sys.modules or not sources or any("torch" in name for name in sources)
 
     def keep(self, generator):
         self.parts.kept.append(generator)
@@ -73,6 +89,18 @@ class Noisy(gym.Env):
         # Only those that draw from NumPy's global generator pay for having their own.
         assert (type(np.random.get_bit_generator()) is np.random.MT19937) == self.uses_numpy
         return seen, float(seen[0] * action), False, self.t == 13, {}
+
+
+class LateOnGpu(Noisy):
+    """It imports torch at once, but starts CUDA only at a step."""
+
+    def __init__(self):
+        super().__init__([])
+        __import__("torch")
+
+    def step(self, action):
+        self.noise += draw_on_gpu()
+        return super().step(action)
 
 
 class Telling(gym.Env):

@@ -31,7 +31,8 @@ class Streams:
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
-        self.torch_state: Any = None
+        # Of torch's generators, by name.
+        self.torch_states: dict[str, Any] = {}
         # While it is watched: Python's generators that are made without a seed, and what NumPy's
         # are given for one.
         self.is_watched = False
@@ -98,6 +99,7 @@ class Switch:
         self.is_alone, self.is_separate = True, False
         self.numpy: list[np.random.MT19937] = []
         self.torch: Any = None
+        self.cuda: Any = None
         self.torch_is_with = self.start_from(seed)
         # `set_bit_generator` calls this too, but needs NumPy 1.24.
         self.use_numpy = np.random.random.__self__.__init__  # type: ignore[attr-defined]
@@ -144,17 +146,24 @@ class Switch:
         if self.numpy and not self.is_alone:
             self.use_numpy(self.numpy[index])
         if self.torch is not None:
-            self.torch_is_with.torch_state = self.torch.get_state()
-            self.torch_is_with = streams = self.episodes[index]
-            if streams.torch_state is None:
-                self.torch.manual_seed(streams.seed ^ TORCH)
-            else:
-                self.torch.set_state(streams.torch_state)
+            streams = self.episodes[index]
+            for name, generator in self.of_torch().items():
+                self.torch_is_with.torch_states[name] = generator.get_state()
+                if name in streams.torch_states:
+                    generator.set_state(streams.torch_states[name])
+                else:
+                    generator.manual_seed(streams.seed ^ TORCH)
+            self.torch_is_with = streams
+
+    def of_torch(self) -> dict[str, Any]:
+        """The CPU's generator, and each GPU's once CUDA has started."""
+        on_gpus = enumerate(self.cuda.default_generators)
+        return {"torch": self.torch} | {f"cuda:{index}": generator for index, generator in on_gpus}
 
     def generators(self) -> dict[str, Any]:
         streams, numpy = self.current, np.random.random.__self__  # type: ignore[attr-defined]
         by_name = {"python": streams.python, "spaces": streams.spaces, "entropy": streams.entropy}
-        return by_name | {"numpy": numpy} | ({"torch": self.torch} if self.torch else {})
+        return by_name | {"numpy": numpy} | (self.of_torch() if self.torch else {})
 
     def export(self) -> str | None:
         """Where the streams that are in use stand, for another process to go on from."""
@@ -164,6 +173,8 @@ class Switch:
         states = json.loads(exported)
         if "torch" in states:
             importlib.import_module("torch")
+        if "cuda:0" in states and self.cuda.is_available():
+            self.cuda.init()
         for name, generator in self.generators().items():
             if name in states:
                 set_state(generator, states[name])
@@ -181,9 +192,14 @@ class Switch:
     def take_over_torch(self, torch: ModuleType) -> None:
         self.torch = getattr(torch, "default_generator", None)
         if self.torch is not None:
-            self.torch_is_with, self.swaps = self.current, True
+            self.cuda, self.torch_is_with, self.swaps = torch.cuda, self.current, True
             self.torch.manual_seed(self.current.seed ^ TORCH)
-            torch.cuda.manual_seed_all(self.current.seed ^ TORCH)
+            # This waits until CUDA starts, which may be in some later episode.
+            self.cuda._lazy_call(self.seed_gpus)
+
+    def seed_gpus(self) -> None:
+        for generator in self.cuda.default_generators:
+            generator.manual_seed(self.current.seed ^ TORCH)
 
     def take_over_envpool(self, registration: ModuleType) -> None:
         """A pool takes a seed only as it is made, and its default is always the same."""
