@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Check, Family, Subject, relative_error};
-use crate::config::{Device, presets};
+use crate::config::presets;
 use crate::nn::reference::widened;
 use crate::run::checkpoint::{Checkpoints, Which};
 use crate::terminal::grouped;
@@ -14,9 +14,6 @@ const ROUNDS: u64 = 2;
 /// The same for the steps of an off-policy algorithm, which learns after the first `WARMUP` of them.
 const STEPS: u64 = 512;
 const WARMUP: u64 = 256;
-/// On a GPU only an MLP is held to the same bits. Another network may miss the unbroken run by this
-/// part of what the rounds after the stop changed.
-const GPU_DRIFT: f64 = 0.5;
 
 /// The weights of one run when it stopped, when it had been resumed, and without the stop.
 struct Runs {
@@ -36,17 +33,12 @@ pub(super) fn checks(subject: Subject) -> Vec<Check> {
         false => Ok(format!("{} steps/s", grouped(steps_per_second as u64))),
     };
     let same = resumed.map_err(|error| error.to_string()).and_then(|resumed| {
+        if resumed == unbroken {
+            return Ok("the same bits as an unbroken run".into());
+        }
         let [missed, moved] =
             [&resumed, &stopped].map(|weights| relative_error(weights, &widened(&unbroken)));
-        let drift =
-            format!("off an unbroken run by {:.1e} of its last rounds' change", missed / moved);
-        match (subject.device, subject.family) {
-            _ if resumed == unbroken => Ok("the same bits as an unbroken run".into()),
-            (Device::Cuda(_), Family::Cnn | Family::Lstm) if missed < GPU_DRIFT * moved => {
-                Ok(drift)
-            }
-            _ => Err(drift),
-        }
+        Err(format!("off an unbroken run by {:.1e} of its last rounds' change", missed / moved))
     });
     let steps_per_second = Some(steps_per_second);
     vec![

@@ -4,9 +4,10 @@ use rand::RngExt;
 
 use super::{Case, Minibatches, differentiate};
 use crate::algorithm::ppo::rollout::ESTIMATED;
+use crate::config::Device;
 use crate::env::{ActionSpace, ObservationSpace, Spec};
 use crate::math::random::{Purpose, stream};
-use crate::nn::tests::assert_close;
+use crate::nn::tests::{assert_close, placements};
 
 /// Each has two environments and five steps.
 pub fn cases() -> [Case; 5] {
@@ -66,15 +67,18 @@ fn gradients_match_the_naive_network() {
 #[test]
 fn any_cut_of_the_sequences_repeats_what_was_computed_while_acting() {
     for case in &cases()[..2] {
-        for mut learner in case.learners() {
+        let devices = placements().into_iter().map(|placement| placement.device);
+        for (mut learner, device) in case.learners().zip(devices.chain([Device::Cpu])) {
             case.collect(&mut learner);
             learner.rollout.returns = learner.rollout.values.clone();
             learner.runner.executor.upload(&learner.rollout.fields(), ESTIMATED).unwrap();
             differentiate(&mut learner, &[4, 6, 8, 1]);
             differentiate(&mut learner, &[3, 0, 2, 5, 7, 9]);
             let losses = learner.losses().unwrap();
+            // A GPU's `exp` may be off in its last bit, which is then all of a sample's divergence.
+            let most_kl = if device == Device::Cpu { 1e-10 } else { 10.0 * f32::EPSILON };
             assert!(
-                losses.samples == 10 && losses.sums[1] < 1e-10 && losses.sums[3] < 1e-10,
+                losses.samples == 10 && losses.sums[1] < 1e-10 && losses.sums[3] < most_kl.into(),
                 "{losses:?}"
             );
         }
