@@ -54,15 +54,25 @@ fn a_batch_of_copies_is_relabelled_in_each_way_of_resetting() {
     assert_ne!(here, without);
     assert_eq!(with("env.kwargs.remote=true"), here);
     assert_eq!(with("env.wrappers=[goals.py:ScaledBatch]"), here);
-    assert_eq!(with("env.kwargs.last_is_plain=true"), without);
+    let mixed = ["env.vector=true", "env.kwargs.last_is_plain=true"];
+    assert_eq!(weights_warning(&sandbox, "batch", &mixed, &[NO_FUNCTION]), without);
 }
+
+const NO_FUNCTION: &str = "is off, since the environment has no `compute_reward(";
 
 /// Of a short run, which may not warn.
 fn weights(sandbox: &Sandbox, env: &str, more: &[&str]) -> Value {
+    weights_warning(sandbox, env, more, &[])
+}
+
+/// Of one that gives just these `warnings`.
+fn weights_warning(sandbox: &Sandbox, env: &str, more: &[&str], warnings: &[&str]) -> Value {
     let env = format!("env.id=goals.py:{env}");
     let arguments = small("dqn", "", &[&[&env, "--json"], more].concat());
     let output = sandbox.exits(0, &[&["train"], &words(&arguments)[2..]].concat());
-    assert!(!stderr(&output).contains("warning"), "{env}: {}", stderr(&output));
+    let said = stderr(&output);
+    assert_eq!(said.matches("warning").count(), warnings.len(), "{env}: {said}");
+    assert_says(&said, warnings);
     serde_json::from_slice::<Value>(&output.stdout).unwrap()["weights_sha256"].take()
 }
 
@@ -78,7 +88,8 @@ fn the_same_rewards_give_the_same_weights_however_they_are_written() {
         assert_eq!(weights(&sandbox, "Switches", &[count, key]), plain, "{key}");
     }
     let without = weights(&sandbox, "Switches", &[count, "replay.her=false"]);
-    assert!(without != plain && without == weights(&sandbox, "NoFunction", &[count]));
+    assert_ne!(without, plain);
+    assert_eq!(weights_warning(&sandbox, "NoFunction", &[count], &[NO_FUNCTION]), without);
 }
 
 #[test]
@@ -158,7 +169,7 @@ fn training_and_env_check_say_whether_hindsight_works() {
     for (class, works, warning) in [
         ("Switches", Some(true), None),
         ("Blind", Some(true), Some("use its `desired_goal` argument")),
-        ("NoFunction", Some(false), Some("is off, since the environment has no `compute_reward(")),
+        ("NoFunction", Some(false), Some(NO_FUNCTION)),
         ("Misnamed", None, Some("is off, since the observation is no Dict with `achieved_goal`")),
         ("NoGoals", None, None),
     ] {
