@@ -8,12 +8,11 @@ import argparse
 import os
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from same_work import ask, ppo_settings, time_rlkit
+from same_work import ask, ppo_settings, time_learning, time_rlkit, vec_env_class
 
 PONG = ["--config=pong", "eval.episodes=0", "log.curve=false"]
 
@@ -28,16 +27,15 @@ def make_pong(env: dict[str, Any]) -> Any:
 
 def sb3_rate(config: dict[str, Any], vectorisation: str, device: str) -> float:
     from stable_baselines3 import PPO
-    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
+    from stable_baselines3.common.vec_env import VecFrameStack
 
-    workers, kind = config["workers"], {"dummy": DummyVecEnv, "subproc": SubprocVecEnv}
+    workers = config["workers"]
     makers = [partial(make_pong, config["env"])] * (workers["count"] * workers["envs"])
-    envs = VecFrameStack(kind[vectorisation](makers), config["env"]["context"])
+    envs = VecFrameStack(vec_env_class(vectorisation)(makers), config["env"]["context"])
     settings = ppo_settings(config) | {"clip_range_vf": config["ppo"]["value_clip"]}
     agent = PPO("CnnPolicy", envs, seed=config["seed"], device=device, **settings)
-    start = time.perf_counter()
-    agent.learn(config["steps"])
-    return float(agent.num_timesteps / (time.perf_counter() - start))
+    steps, seconds = time_learning(agent, config["steps"])
+    return steps / seconds
 
 
 def main() -> None:

@@ -92,10 +92,23 @@ def sac_settings(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def vec_env_class(vectorisation: str) -> Any:
+    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
+
+    return {"dummy": DummyVecEnv, "subproc": SubprocVecEnv}[vectorisation]
+
+
+def time_learning(agent: Any, steps: int) -> tuple[int, float]:
+    """How many further steps it took, in how many seconds."""
+    before, start = agent.num_timesteps, time.perf_counter()
+    agent.learn(steps, reset_num_timesteps=False)
+    return agent.num_timesteps - before, time.perf_counter() - start
+
+
 def train_sb3(config: dict[str, Any], vectorisation: str, library: str) -> tuple[int, float]:
     import torch
     from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+    from stable_baselines3.common.vec_env import VecNormalize
 
     # For networks this small, a second thread only slows it down.
     torch.set_num_threads(1)
@@ -105,10 +118,9 @@ def train_sb3(config: dict[str, Any], vectorisation: str, library: str) -> tuple
     if is_jax:
         activations = vars(importlib.import_module("flax.linen"))
     settings["policy_kwargs"]["activation_fn"] = activations[config["model"]["activation"]]
-    kind: Any = {"dummy": DummyVecEnv, "subproc": SubprocVecEnv}[vectorisation]
     count = workers["count"] * workers["envs"]
     envs = VecNormalize(
-        make_vec_env(config["env"]["id"], count, vec_env_cls=kind),
+        make_vec_env(config["env"]["id"], count, vec_env_cls=vec_env_class(vectorisation)),
         norm_obs=config["normalize"]["observations"],
         norm_reward=config["normalize"]["rewards"],
         gamma=settings["gamma"],
@@ -118,9 +130,7 @@ def train_sb3(config: dict[str, Any], vectorisation: str, library: str) -> tuple
     if is_jax:
         # It compiles in its first updates, which count as its start.
         agent.learn(settings.get("learning_starts", 0) + 2 * count * workers["rollout"])
-    before, start = agent.num_timesteps, time.perf_counter()
-    agent.learn(config["steps"], reset_num_timesteps=False)
-    return agent.num_timesteps - before, time.perf_counter() - start
+    return time_learning(agent, config["steps"])
 
 
 if __name__ == "__main__":

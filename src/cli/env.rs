@@ -11,6 +11,7 @@ use super::config::Choice;
 use super::eval::coverage;
 use super::train::path_word;
 use super::{Global, output};
+use crate::config::Config;
 use crate::env::check::{Report, check};
 use crate::env::compiled::{self, HEADER};
 use crate::env::gym::Session;
@@ -93,11 +94,11 @@ fn try_out(choice: Choice, pdb: bool, global: &Global) -> Result<ExitCode> {
     }
     let report = report?;
     report.warnings.iter().for_each(warn);
-    if global.json { output::json(&report) } else { output::line(describe(&report)) }?;
+    if global.json { output::json(&report) } else { output::line(describe(&report, &config)) }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn describe(report: &Report) -> String {
+fn describe(report: &Report, config: &Config) -> String {
     let repeats = match report.seed_repeats {
         true => "yes",
         false if compiled::is_named_by(&report.id) => {
@@ -157,7 +158,8 @@ fn describe(report: &Report) -> String {
         rows.insert(2, ("agents", format!("up to {}, with one policy", report.agents)));
     }
     rows.extend(report.hindsight.map(|works| {
-        ("hindsight", if works { "yes, under SAC, TD3 and DQN" } else { "no" }.into())
+        let untried = "no, as PPO has none; add algorithm=sac or algorithm=dqn to try it";
+        ("hindsight", if config.learning().is_some() { answer(works) } else { untried.into() })
     }));
     rows.extend(report.info.iter().map(|(key, mean)| match mean {
         Some(mean) => (

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::gymnasium::{assert_says, project};
 use crate::off_policy::{progress, small, train, words};
-use crate::sandbox::{Sandbox, stderr};
+use crate::sandbox::{Sandbox, stderr, stdout};
 
 /// With nothing said but these keys. Gives the share of the last evaluation's episodes that succeed.
 fn success(sandbox: &Sandbox, env: &str, keys: &[&str]) -> f64 {
@@ -174,7 +174,7 @@ fn training_and_env_check_say_whether_hindsight_works() {
         ("NoGoals", None, None),
     ] {
         let (sandbox, env) = (project(), format!("--env=goals.py:{class}"));
-        let report = sandbox.json(&["env", "check", &env]);
+        let report = sandbox.json(&["env", "check", &env, "algorithm=dqn"]);
         assert_eq!(report["hindsight"].as_bool(), works, "{class}");
         let train = ["train", &env, "algorithm=dqn", "steps=600", "replay.warmup=500"];
         let few = ["workers.count=1", "workers.envs=2", "log.curve=false"];
@@ -188,6 +188,13 @@ fn training_and_env_check_say_whether_hindsight_works() {
             None => assert!(!said.contains("warning") && report["warnings"][0].is_null(), "{said}"),
         }
     }
+}
+
+#[test]
+fn env_check_under_ppo_asks_nothing_of_compute_reward() {
+    let checked = project().exits(0, &["env", "check", "--env=goals.py:Broken"]);
+    assert_says(&stdout(&checked), &["hindsight      no, as PPO has none; add algorithm=sac"]);
+    assert!(!stderr(&checked).contains("warning"));
 }
 
 #[test]

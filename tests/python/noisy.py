@@ -27,6 +27,7 @@ SOURCES = {
     "torch": lambda env: lambda: __import__("torch").randn(()).item(),
     "torch_generator": lambda env: env.torch_generator(),
     "torch_gpu": lambda env: draw_on_gpu,
+    "torch_imported": lambda env: __import__("torch") and (lambda: 0),
 }
 
 
@@ -62,7 +63,7 @@ class Noisy(gym.Env):
         self.draws = [SOURCES[name](self) for name in sources]
         # As a maze that is laid out once.
         self.layout = sum(float(draw()) for draw in self.draws if "lazy_np_random" not in sources)
-        assert "torch" not in sys.modules or not sources or any("torch" in name for name in sources)
+        assert "torch" not in sys.modules or any("torch" in name for name in sources)
 
     def keep(self, generator):
         self.parts.kept.append(generator)
@@ -95,8 +96,7 @@ class LateOnGpu(Noisy):
     """It imports torch at once, but starts CUDA only at a step."""
 
     def __init__(self):
-        super().__init__([])
-        __import__("torch")
+        super().__init__(["torch_imported"])
 
     def step(self, action):
         self.noise += draw_on_gpu()

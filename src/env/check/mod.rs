@@ -30,7 +30,7 @@ pub(crate) struct Report {
     pub policy_input: String,
     pub action_space: String,
     pub masked: bool,
-    /// Whether hindsight replay works on it. None if it has no goals.
+    /// Whether the config's algorithm would learn with hindsight. None if it has no goals.
     pub hindsight: Option<bool>,
     pub within_space: bool,
     /// Whether a new copy does the same, given the same seeds and actions.

@@ -172,9 +172,7 @@ impl<'a> Starter<'a> {
         let channel = Channel::connect(socket, process, patience, request.halt.clone())
             .map_err(|problem| no_python(&problem.message))?;
 
-        // `env check` tries hindsight under any algorithm.
-        let may_relabel =
-            request.training && config.learning().is_some() || session != Session::Background;
+        let may_relabel = request.training && config.learning().is_some();
         let settings = json!({
             "working_folder": config.origin.working_folder.as_deref().map(Path::to_string_lossy),
             "first": request.first + envs.start,

@@ -95,10 +95,13 @@ impl Case {
         Reference { weights: widened(&self.weights), model: &self.model, config: &self.config }
     }
 
-    /// One on every backend that can run here.
+    /// Every backend that can run here, and the native one beside Python.
+    pub fn placements() -> impl Iterator<Item = Placement> {
+        placements().into_iter().chain([Placement { beside_python: true, ..placements()[0] }])
+    }
+
     pub fn learners(&self) -> impl Iterator<Item = Learner> {
-        let beside_python = Placement { beside_python: true, ..placements()[0] };
-        placements().into_iter().chain([beside_python]).map(|placement| self.learner(placement))
+        Self::placements().map(|placement| self.learner(placement))
     }
 
     pub fn learner(&self, placement: Placement) -> Learner {

@@ -7,7 +7,7 @@ use crate::algorithm::ppo::rollout::ESTIMATED;
 use crate::config::Device;
 use crate::env::{ActionSpace, ObservationSpace, Spec};
 use crate::math::random::{Purpose, stream};
-use crate::nn::tests::{assert_close, placements};
+use crate::nn::tests::assert_close;
 
 /// Each has two environments and five steps.
 pub fn cases() -> [Case; 5] {
@@ -67,8 +67,8 @@ fn gradients_match_the_naive_network() {
 #[test]
 fn any_cut_of_the_sequences_repeats_what_was_computed_while_acting() {
     for case in &cases()[..2] {
-        let devices = placements().into_iter().map(|placement| placement.device);
-        for (mut learner, device) in case.learners().zip(devices.chain([Device::Cpu])) {
+        for placement in Case::placements() {
+            let (mut learner, device) = (case.learner(placement), placement.device);
             case.collect(&mut learner);
             learner.rollout.returns = learner.rollout.values.clone();
             learner.runner.executor.upload(&learner.rollout.fields(), ESTIMATED).unwrap();
