@@ -101,6 +101,7 @@ td3.policy_delay: 2
 td3.noise: 0.1
 td3.target_noise: 0.2
 td3.noise_clip: 0.5
+td3.preactivation_penalty: 0.0
 td3.exploration: fixed
 
 dqn.gamma: 0.99

@@ -59,9 +59,11 @@ learning_section! {
         /// The deviation of the noise on actions, where their bounds are -1 and 1.
         noise: f64 = 0.1,
         /// The same for the target policy's actions.
-        target_noise: f64 = 0.2,
+        target_noise: f64 = 0.1,
         /// The bound on that noise.
         noise_clip: f64 = 0.5,
+        /// The weight in the policy's loss of the mean square of its actions before their tanh.
+        preactivation_penalty: f64 = 0.01,
         /// Whether every environment has the same noise.
         exploration: Td3Exploration = Td3Exploration::Fixed,
     }
@@ -184,6 +186,7 @@ impl Section for Td3Config {
         config.check_count("td3.policy_delay", self.policy_delay, 1..=MILLION)?;
         config.check_not_negative("td3.noise", self.noise)?;
         config.check_not_negative("td3.target_noise", self.target_noise)?;
+        config.check_not_negative("td3.preactivation_penalty", self.preactivation_penalty)?;
         config.check_not_negative("td3.noise_clip", self.noise_clip)
     }
 }

@@ -12,7 +12,7 @@ fn each_algorithm_ends_with_its_pinned_weights_on_any_number_of_cores() {
     for (algorithm, env, pinned) in [
         ("ppo", "Pendulum-v1", "27a194be47c0fbd4f38cc61de2480af3ea06c6a07fb2e355ce584992b409f3d2"),
         ("sac", "Pendulum-v1", "cdbbf532fb445d2c299fdee2e8ff007115e01160bac35f4ed49c91afbbb6a3cd"),
-        ("td3", "Pendulum-v1", "92d62eb120e2b958061f119892529a19ba7e8a293c8e2074286ad9db15b5e033"),
+        ("td3", "Pendulum-v1", "8da83127bb9f9dfb1766c157f9949673ac31a81d578ddb076954d9dbcadf49b1"),
         ("dqn", "CartPole-v1", "26f3e6f2053e7f9e69c1770ea34556df6fa27e68878ba4735f18dc469a56aff2"),
     ] {
         for cores in ["1", "2", "5"] {

@@ -100,6 +100,14 @@ fn the_best_action_is_found_within_bounds_that_are_not_centred() {
 }
 
 #[test]
+fn td3s_penalty_does_not_keep_its_last_policy_from_a_bound() {
+    let edge = ["train", "--env=known_values.py:Edge", "algorithm=td3", "steps=4e4"];
+    let summary = project().json(&[&edge[..], &["eval.episodes=1", "log.curve=false"]].concat());
+    // The best is 200, and a penalty that stayed would hold it at 188.
+    assert!(summary["evaluation"]["return_mean"].as_f64().unwrap() > 194.0, "{summary}");
+}
+
+#[test]
 fn presets_learn() {
     for (preset, steps, least) in [
         ("pendulum-sac", 8000, -250.0),

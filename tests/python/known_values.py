@@ -57,6 +57,25 @@ class Aim(gym.Env):
         return [0.5], -(float(action[0] - 5) ** 2), True, False, {}
 
 
+class Edge(gym.Env):
+    """The best action is at the bound that it shows, and one step is little of a return."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,))
+
+    def see(self):
+        self.side = self.np_random.choice([-1.0, 1.0])
+        return [self.side]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.see(), {}
+
+    def step(self, action):
+        reward, self.t = float(action[0] * self.side), self.t + 1
+        return self.see(), reward, False, self.t == 200, {}
+
+
 class Fading(Aim):
     """Pays less with each episode, so the best policy of a run is an early one."""
 

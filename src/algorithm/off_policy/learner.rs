@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::messages::{Report, Shared};
 use super::method::{if_diverged, learning};
-use super::scales::Statistics;
+use super::scales::{Scales, Statistics};
 use super::stored::{self, Weights};
 use super::updater::Updater;
 use crate::algorithm::metrics::{Metric, Metrics};
@@ -140,27 +140,28 @@ impl Learner {
         self.counts.owed >= 1.0
     }
 
-    /// The learning rate, which follows the step that the latest round began at.
+    /// What the schedule has left of `first`, at the step that the latest round began at.
+    fn scheduled(&self, first: f64) -> f64 {
+        let step = self.step.saturating_sub(self.plan.round() as u64);
+        self.plan.config.scheduled(first, learning(&self.plan.config).schedule, step)
+    }
+
     pub fn lr(&self) -> f64 {
-        let (config, learning) = (&self.plan.config, learning(&self.plan.config));
-        config.scheduled(
-            learning.lr,
-            learning.schedule,
-            self.step.saturating_sub(self.plan.round() as u64),
-        )
+        self.scheduled(learning(&self.plan.config).lr)
     }
 
     /// Samples a batch, and learns from it.
     pub fn update(&mut self) -> Result<(), Failure> {
         self.plan.halt.check()?;
         let adam = Adam { lr: self.lr() as f32, epsilon: ADAM_EPSILON, max_grad_norm: None };
+        let lr_share = self.scheduled(1.0) as f32;
         let Self { plan, counts, updater, replay, random, unread, .. } = self;
         let (config, samples) = (&plan.config, learning(&plan.config).batch);
         if std::mem::take(&mut self.normalizer_is_new) {
             updater.set_normalizer(self.normalizer.as_ref(), &plan.model)?;
         }
         replay.sample(samples, config.replay.beta as f32, random, &mut updater.batch);
-        updater.load(replay, self.statistics.scales(config), random)?;
+        updater.load(replay, Scales { lr_share, ..self.statistics.scales(config) }, random)?;
         (counts.updates, counts.owed) = (counts.updates + 1, counts.owed - 1.0);
         updater.update(counts.updates, &adam)?;
         let Minibatch { steps, weights, relabelled, .. } = &updater.batch;

@@ -39,6 +39,8 @@ pub(super) struct Scales {
     /// What a goal is worth once it is reached, or 0 without hindsight. DQN learns Q less this, so it starts
     /// hopeful. From 0, a goal that pays 1 and has not been reached would stay worth nothing.
     pub origin: f32,
+    /// The share of the first learning rate that the schedule has left.
+    pub lr_share: f32,
 }
 
 impl Statistics {
@@ -55,6 +57,7 @@ impl Statistics {
             leeway: LEEWAY * usual_error,
             support: (least - margin, most + margin),
             origin: (goal_value * f64::from(reward_factor)) as f32,
+            lr_share: 1.0,
         }
     }
 }

@@ -11,6 +11,9 @@ use crate::policy::Deviation;
 pub(in crate::algorithm) const DEFINITION: Definition =
     definition!("td3.", [], ["policy_loss", "exploration"], METHOD);
 
+/// The share of the learning rate below which the penalty falls with it.
+const FADING: f32 = 0.25;
+
 const METHOD: Method = Method {
     continuous: true,
     needs_stops: false,
@@ -32,18 +35,20 @@ const METHOD: Method = Method {
 };
 
 fn losses<'g>(Config { td3, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g> {
-    let (act, next) = (
-        |network, observation| batch.call(network, &[observation]).output("head").tanh(),
-        batch.next,
-    );
+    let (head, next) =
+        (|network, observation| batch.call(network, &[observation]).output("head"), batch.next);
     let noise = (td3.target_noise as f32 * batch.noise(1)[0])
         .clamp(-td3.noise_clip as f32, td3.noise_clip as f32);
-    let next_action = (act("policy_target", next.observation) + noise).clamp(-1.0, 1.0);
+    let next_action = (head("policy_target", next.observation).tanh() + noise).clamp(-1.0, 1.0);
     let next_q = Q::lesser_mean(Q::of_twins(batch, CRITICS_TARGET, next.observation, next_action));
     let td_target = next.reward + next.discount * next_q;
 
-    let [q, _] = Q::of_twins(batch, CRITICS, batch.observation, act(POLICY, batch.observation));
-    let loss = -q.mean;
+    let preactivation = head(POLICY, batch.observation);
+    let [q, _] = Q::of_twins(batch, CRITICS, batch.observation, preactivation.tanh());
+    // An action that has gone deep into tanh's flat ends gets no gradient from the critic to come back by.
+    // The penalty ends with the learning rate, or it would keep a best action from its bound.
+    let penalty = td3.preactivation_penalty as f32 * (batch.lr_share * (1.0 / FADING)).min(1.0);
+    let loss = penalty * preactivation.square().mean() - q.mean;
     let actor = Step {
         loss,
         networks: &[POLICY],

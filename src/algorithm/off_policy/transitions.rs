@@ -29,8 +29,9 @@ pub(super) fn fields<'a>(batch: &'a Minibatch, noise: &'a [f32]) -> [Field<'a>; 
 }
 
 /// In the order that [`Transitions::new`] reads them.
-pub(super) fn scalars(Scales { leeway, reward_factor, support, origin }: Scales) -> [f32; 5] {
-    [leeway, reward_factor, support.0, support.1, origin]
+pub(super) fn scalars(scales: Scales) -> [f32; 6] {
+    let Scales { leeway, reward_factor, support, origin, lr_share } = scales;
+    [leeway, reward_factor, support.0, support.1, origin, lr_share]
 }
 
 pub(super) struct Transitions<'g> {
@@ -43,11 +44,12 @@ pub(super) struct Transitions<'g> {
     /// Where the return ends; and if the method needs them, where it would after fewer steps.
     pub next: End<'g>,
     pub stops: Vec<End<'g>>,
-    /// These four are the [`Scales`].
+    /// These five are the [`Scales`].
     pub leeway: Value<'g>,
     pub reward_factor: Value<'g>,
     pub support: (Value<'g>, Value<'g>),
     pub origin: Value<'g>,
+    pub lr_share: Value<'g>,
     /// The numbers in a row of the field of noise.
     pub noise_width: Cell<usize>,
     networks: Vec<(&'g str, &'g Network)>,
@@ -99,6 +101,7 @@ impl<'g> Transitions<'g> {
             reward_factor: graph.scalar(1),
             support: (graph.scalar(2), graph.scalar(3)),
             origin: graph.scalar(4),
+            lr_share: graph.scalar(5),
             noise_width: Cell::new(0),
             networks,
         }

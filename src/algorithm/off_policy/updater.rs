@@ -33,7 +33,7 @@ pub(super) struct Updater {
     pub batch: Minibatch,
     noise: Vec<f32>,
     noise_width: usize,
-    scalars: [f32; 5],
+    scalars: [f32; 6],
 }
 
 struct CompiledStep {
@@ -75,7 +75,7 @@ impl Updater {
             normalizer: None,
             batch: Minibatch::new(model.spec.observation),
             noise: vec![],
-            scalars: [0.0; 5],
+            scalars: [0.0; 6],
         };
         for index in updater.networks.learnt() {
             let seed = stream(config.seed, index, Purpose::Critics).random();

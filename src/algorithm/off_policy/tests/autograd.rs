@@ -130,8 +130,9 @@ fn td3_makes_pytorchs_update() {
         let [a, b] = [1, 2].map(|critic| case.value(&case.target(critic), &t.next, &next));
         let [first, _] = case.assert_critics_step(&t, a.minimum(&b));
         drop(case.assert_steps(0, |policy| {
-            let actions = forward(&case.policy, policy, &t.observations).tanh();
-            -case.value(&first, &t.observations, &actions).mean(None)
+            let outputs = forward(&case.policy, policy, &t.observations);
+            outputs.square().mean(None) * 0.4
+                - case.value(&first, &t.observations, &outputs.tanh()).mean(None)
         }));
     }
 }

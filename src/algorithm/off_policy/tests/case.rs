@@ -8,7 +8,7 @@ pub(super) const ACTION_SCALE: f64 = 1.5;
 pub(super) const LR: f32 = 0.01;
 /// Some targets lie past each end of the support.
 pub(super) const SCALES: Scales =
-    Scales { reward_factor: 1.0, leeway: 0.0, support: (-2.5, 2.0), origin: 0.5 };
+    Scales { reward_factor: 1.0, leeway: 0.0, support: (-2.5, 2.0), origin: 0.5, lr_share: 0.125 };
 /// Numbers in an observation and in a continuous action, and discrete actions.
 pub(super) const NUMBERS: usize = 3;
 pub(super) const SIZE: usize = 2;

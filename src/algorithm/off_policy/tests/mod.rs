@@ -36,7 +36,11 @@ fn sac_cases(atoms: usize) -> impl Iterator<Item = Case> {
 }
 
 fn td3_cases(atoms: usize) -> impl Iterator<Item = Case> {
-    Case::all("td3", "tau: 0.25, target_noise: 0.5, noise_clip: 0.6", atoms)
+    Case::all(
+        "td3",
+        "tau: 0.25, target_noise: 0.5, noise_clip: 0.6, preactivation_penalty: 0.8",
+        atoms,
+    )
 }
 
 fn dqn_cases() -> impl Iterator<Item = Case> {
@@ -107,9 +111,11 @@ fn td3_goes_down_its_losses() {
         case.assert_descends(0, |weights| {
             case.mean(|row| {
                 let [observation, _] = case.observations(row);
-                let action: Vec<f64> =
-                    case.outputs(weights, &observation).iter().map(|z| z.tanh()).collect();
-                -case.q(&case.after.learnt[1], &observation, &action)
+                let outputs = case.outputs(weights, &observation);
+                let action = [0, 1].map(|at| outputs[at].tanh());
+                // An eighth of the learning rate is left, and so half of the penalty.
+                let penalty = 0.4 * (outputs[0].powi(2) + outputs[1].powi(2)) / 2.0;
+                penalty - case.q(&case.after.learnt[1], &observation, &action)
             })
         });
         case.assert_targets_follow(TAU);
