@@ -67,6 +67,7 @@ fn train(Subject { family, backend, device }: Subject) -> Result<Runs> {
         "log.curve=false".into(),
     ];
     keys.extend(config.learning().map(|_| format!("replay.warmup={WARMUP}")));
+    keys.extend((family == Family::Sac).then(|| "model.critic.atoms=64".into()));
     keys.extend((family == Family::Dqn).then(|| "dqn.exploration=ladder".into()));
     let (config, round) = (config.with(&keys)?, config.workers.round() as u64);
     let half =

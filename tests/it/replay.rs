@@ -84,6 +84,7 @@ fn runs_killed_at_random_moments_resume_to_the_same_bits() {
     let more = [
         "replay={prioritized: true, capacity: 2000}",
         "sac={batch: 32, updates_per_step: 0.25}",
+        "model.critic.atoms=64",
         "log.curve=false",
     ];
     assert!(Sandbox::new().python(&[&arguments[..], &more].concat()).contains(" stops in "));
