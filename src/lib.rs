@@ -51,6 +51,7 @@ mod secret;
 mod self_check;
 mod sweep;
 mod terminal;
+mod tracing;
 mod train;
 mod workers;
 mod yaml;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use rayon::ThreadPool;
 
 pub(crate) use metrics::Metrics;
+pub(crate) use ppo::{LossArgument, loss_arguments};
 
 use crate::Result;
 use crate::config::{AlgorithmChoice, Config};
@@ -50,6 +51,8 @@ pub(crate) struct Definition {
     pub changeable: &'static [&'static str],
     /// Those of its keys that decide its layers, which neither a resume nor fine-tuning may change.
     pub shaping: &'static [&'static str],
+    /// The names of its networks' trunks, of which the first is the policy's.
+    pub trunks: fn(&Config) -> &'static [&'static str],
     pub start: fn(Order) -> Result<Started>,
     /// Runs one of its workers on a Ray node.
     pub serve: fn(Node) -> Result<()>,

@@ -43,6 +43,8 @@ model.std: free
 model.init_std: 1.0
 model.value_scale: 1.0
 model.lstm: 0
+model.module: null
+model.kwargs: {}
 model.cnn.layers: [[32, 8, 4], [64, 4, 2], [64, 3, 1]]
 model.cnn.features: 512
 model.cnn.pixel_mean: 0.0
@@ -69,6 +71,7 @@ ppo.max_grad_norm: 0.5
 ppo.target_kl: null
 ppo.kl_mode: stop
 ppo.sequence: 32
+ppo.loss: null
 
 replay.capacity: 1000000
 replay.warmup: 5000

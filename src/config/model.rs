@@ -1,5 +1,7 @@
 //! The network's shape.
 
+use serde_json::{Map, Value};
+
 use super::Config;
 use super::check::MILLION;
 use crate::Result;
@@ -30,7 +32,11 @@ section! {
         value_scale: f64 = 1.0,
         /// LSTM units; 0 for none.
         lstm: usize = 0,
-        /// What an image goes through first.
+        /// A `torch.nn.Module` that observations go through first, as `FILE.py:Class` or `module:Class`.
+        module: Option<String> = None,
+        /// Keyword arguments for that.
+        kwargs: Map<String, Value> = Map::new(),
+        /// Without a module, what an image goes through first.
         cnn: CnnConfig = CnnConfig::default(),
         /// The entries of a Dict observation that each go through a CNN. `None` is every image.
         images: Option<Vec<String>> = None,
@@ -96,6 +102,8 @@ choice! {
         Elu,
         /// `x sigmoid(x)`.
         Silu,
+        /// `x` times the share of a standard normal distribution that lies below it.
+        Gelu,
     }
 }
 
@@ -174,6 +182,11 @@ impl ModelConfig {
             widths.iter().try_for_each(|&width| config.check_count(key, width, 1..=MILLION))?;
         }
         self.cnn.check(config)?;
+        config.check_code("model.module", self.module.as_deref(), "Class")?;
+        if self.module.is_none() && !self.kwargs.is_empty() {
+            let problem = "`model.kwargs` is for a `model.module`, but there is none";
+            return Err(config.refuse(&["model.kwargs"], problem));
+        }
         let of_critic = self.of_critic();
         let differs = (&of_critic.hidden, of_critic.layer_norm) != (&self.hidden, self.layer_norm);
         let hides = self.critic_only.as_ref().is_some_and(|names| !names.is_empty());

@@ -37,6 +37,8 @@ section! {
         kl_mode: KlMode = KlMode::Stop,
         /// Steps in each sequence that an LSTM is trained on.
         sequence: usize = 32,
+        /// A function in PyTorch that replaces or extends the loss, as `FILE.py:function`.
+        loss: Option<String> = None,
     }
 }
 
@@ -109,6 +111,7 @@ impl Section for PpoConfig {
         config.check_positive("ppo.value_clip", self.value_clip)?;
         config.check_positive("ppo.max_grad_norm", self.max_grad_norm)?;
         config.check_positive("ppo.target_kl", self.target_kl)?;
+        config.check_code("ppo.loss", self.loss.as_deref(), "function")?;
 
         let (workers, minibatch) = (&config.workers, self.minibatch);
         if minibatch > workers.round() {

@@ -23,7 +23,7 @@ pub(crate) use space::{Entry, Form, Image, Spec, le_floats};
 
 use crate::{Config, Result};
 use kwargs::check_has_secrets;
-use place::folders;
+pub(crate) use place::folders;
 use vec_env::{Request, VecEnv};
 
 /// Whatever an environment fails with. `?` and `"text".into()` both make one.

@@ -9,7 +9,7 @@ use crate::host;
 /// Where the user's files are looked for: the working folder, then the config's, then a host's, then
 /// wherever the run looked when it began. While it trains those count even if they are gone: it has
 /// their files.
-pub(super) fn folders(config: &Config) -> Vec<String> {
+pub(crate) fn folders(config: &Config) -> Vec<String> {
     let beside_config = config.origin.path.as_deref().map(crate::files::folder_of);
     let earlier = config.origin.folders.iter().map(PathBuf::as_path);
     let hosts = host::get().into_iter().flat_map(|host| host.folders.iter().map(PathBuf::as_path));

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::executor::{Feed, Field, Rows};
-use super::graph::op::{Id, LAYER_NORM_EPSILON, Layer, LayerKind, Node, Op, needed_for};
+use super::graph::op::{Id, Layer, LayerKind, Node, Op, Shape, needed_for};
+use super::graph::places::{Picks, Reduction, Transposed, places};
 use super::graph::{Network, PixelScale, Program};
 use crate::env::Image;
 
@@ -118,10 +119,17 @@ impl Reference<'_> {
                 vec![(0..x[0].len()).fold(0, |best, i| if x[0][i] > x[0][best] { i } else { best })
                     as f64]
             }
-            Op::RowShare | Op::InputGradient(_) | Op::ActivationGradient(_) => {
-                unreachable!("it only goes forward")
+            Op::Take(_) | Op::Reduce(..) | Op::Pool(..) | Op::Softmax | Op::Product { .. } => {
+                by_channel(&over_places(node, &self.by_place(node, &x)), node.shape)
             }
+            _ => unreachable!("it only goes forward"),
         }
+    }
+
+    /// The values `x` of a node's inputs in that order, each with its shape.
+    fn by_place(&self, node: &Node, x: &[&[f64]]) -> Vec<(Vec<f64>, Shape)> {
+        let shapes = node.inputs.iter().map(|&input| self.program.nodes[input].shape);
+        x.iter().zip(shapes).map(|(x, shape)| (transposed(x, shape[0]), shape)).collect()
     }
 
     fn element(&self, field: usize, index: usize) -> f64 {
@@ -154,37 +162,44 @@ impl Reference<'_> {
         let (node, tensors) =
             (&self.program.nodes[id], &self.networks[layer.network].tensors[layer.tensor..]);
         let tensor = |index: usize| &self.weights[layer.network][tensors[index].range.clone()];
+        let each_place = |rule: &dyn Fn(&[f64]) -> Vec<f64>| {
+            let (x, shape) = &self.by_place(node, x)[0];
+            by_channel(&Vec::from_iter(x.chunks(shape[0]).flat_map(rule)), node.shape)
+        };
         match layer.kind {
             LayerKind::Parameter => tensor(0).to_vec(),
-            LayerKind::Linear => add_product(tensor(1).to_vec(), x[0], tensor(0)),
-            LayerKind::Convolution { kernel, stride } => {
-                let ([channels, height, width], [_, rows, columns]) =
-                    (self.program.nodes[node.inputs[0]].shape, node.shape);
-                let (taps, weight) = (channels * kernel * kernel, tensor(0));
+            LayerKind::Linear if !node.is_image() => add_product(tensor(1).to_vec(), x[0], tensor(0)),
+            LayerKind::Linear => each_place(&|x| add_product(tensor(1).to_vec(), x, tensor(0))),
+            LayerKind::Convolution(window) => {
+                let (input, [_, rows, columns]) = (self.program.nodes[node.inputs[0]].shape, node.shape);
+                let (area, weight) = (window.kernel[0] * window.kernel[1], tensor(0));
                 let output = |index: usize| {
-                    let (filter, top, left) = (
-                        index / rows / columns,
-                        index / columns % rows * stride,
-                        index % columns * stride,
-                    );
-                    let tap = |tap: usize| {
-                        let (channel, down, right) =
-                            (tap / kernel / kernel, tap / kernel % kernel, tap % kernel);
-                        weight[filter * taps + tap]
-                            * x[0][(channel * height + top + down) * width + left + right]
-                    };
-                    tensor(1)[filter] + (0..taps).map(tap).sum::<f64>()
+                    let (filter, mut sum) = (index / rows / columns, 0.0);
+                    for (tap, place) in window.taps(input, [index / columns % rows, index % columns]) {
+                        for channel in 0..input[0] {
+                            sum += weight[(filter * input[0] + channel) * area + tap]
+                                * x[0][channel * places(input) + place];
+                        }
+                    }
+                    tensor(1)[filter] + sum
                 };
                 (0..node.width()).map(output).collect()
             }
-            LayerKind::LayerNorm => {
-                let (x, count) = (x[0], x[0].len() as f64);
-                let mean = x.iter().sum::<f64>() / count;
+            LayerKind::Norm { epsilon, is_centred } => each_place(&|x| {
+                let count = x.len() as f64;
+                let mean = if is_centred { x.iter().sum::<f64>() / count } else { 0.0 };
                 let variance = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / count;
-                let deviation = (variance + f64::from(LAYER_NORM_EPSILON)).sqrt();
+                let deviation = (variance + f64::from(f32::from_bits(epsilon))).sqrt();
                 (0..x.len())
                     .map(|i| tensor(0)[i] * (x[i] - mean) / deviation + tensor(1)[i])
                     .collect()
+            }),
+            LayerKind::Embedding => {
+                let row = |&index: &f64| {
+                    let found = tensor(0).chunks(node.shape[0]).nth(index as usize);
+                    found.filter(|_| index >= 0.0).map_or(vec![f64::NAN; node.shape[0]], Vec::from)
+                };
+                by_channel(&Vec::from_iter(x[0].iter().flat_map(row)), node.shape)
             }
             LayerKind::Lstm => {
                 let (units, state) = (
@@ -213,4 +228,57 @@ fn add_product(mut sums: Vec<f64>, x: &[f64], matrix: &[f64]) -> Vec<f64> {
         sums.iter_mut().zip(row).for_each(|(sum, weight)| *sum += x * weight);
     }
     sums
+}
+
+/// Of a matrix with so many `rows`.
+fn transposed(values: &[f64], rows: usize) -> Vec<f64> {
+    let columns = values.len() / rows;
+    (0..values.len()).map(|index| values[index % rows * columns + index / rows]).collect()
+}
+
+/// Of values that are by place.
+fn by_channel(values: &[f64], shape: Shape) -> Vec<f64> {
+    transposed(values, places(shape))
+}
+
+/// An operation that counts by place, as its inputs and its result do here.
+fn over_places(node @ &Node { shape, .. }: &Node, inputs: &[(Vec<f64>, Shape)]) -> Vec<f64> {
+    let ((x, input), all) = (&inputs[0], 0..node.width());
+    let reduced = |reduction, values: Vec<f64>| match reduction {
+        Reduction::Sum => values.into_iter().sum(),
+        Reduction::Max => values.into_iter().fold(f64::NEG_INFINITY, f64::max),
+    };
+    match node.op {
+        Op::Take(ref picks) => picks.indices().into_iter().map(|index| x[index]).collect(),
+        Op::Reduce(reduction, ref sides) => {
+            let mut groups = vec![vec![]; node.width()];
+            x.iter().zip(Picks::of_reduction(sides).indices()).for_each(|(&x, to)| groups[to].push(x));
+            groups.into_iter().map(|group| reduced(reduction, group)).collect()
+        }
+        Op::Pool(reduction, window) => Vec::from_iter(all.map(|index| {
+            let (place, channel) = (index / shape[0], index % shape[0]);
+            let taps = window.taps(*input, [place / shape[2], place % shape[2]]);
+            reduced(reduction, taps.map(|(_, place)| x[place * shape[0] + channel]).collect())
+        })),
+        Op::Softmax => Vec::from_iter(all.map(|index| {
+            let others = &x[index / shape[0] * shape[0]..][..shape[0]];
+            let largest = others.iter().copied().fold(f64::MIN, f64::max);
+            let total: f64 = others.iter().map(|logit| (logit - largest).exp()).sum();
+            (x[index] - largest).exp() / total.max(1.0)
+        })),
+        Op::Product { count, transposed: which } => {
+            let matrices = |factor: usize, flipped_by: Transposed| {
+                let (values, shape) = &inputs[factor];
+                let rows = if which == flipped_by { places(*shape) / count } else { 1 };
+                values.chunks(values.len() / count).map(move |matrix| transposed(matrix, rows))
+            };
+            let mut products = vec![];
+            for (a, b) in matrices(0, Transposed::First).zip(matrices(1, Transposed::Second)) {
+                let rows = a.chunks(b.len() / shape[0]);
+                products.extend(rows.flat_map(|row| add_product(vec![0.0; shape[0]], row, &b)));
+            }
+            products
+        }
+        _ => unreachable!("it counts by channel"),
+    }
 }

@@ -10,6 +10,7 @@ pub(crate) mod onnx;
 pub(crate) mod predictor;
 mod rule;
 mod runner;
+mod traced;
 mod trunk;
 mod visible;
 
@@ -22,14 +23,15 @@ pub(crate) use model::{Model, squash};
 pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};
 pub(crate) use runner::Runner;
-pub(crate) use trunk::{MEMORY, OBSERVATION, STARTS, Trunk, VALUE_MEMORY, new_graph};
+pub(crate) use traced::{Traced, check_call};
+pub(crate) use trunk::{MEMORY, MODULE, OBSERVATION, RESULT, STARTS, Trunk, VALUE_MEMORY, new_graph};
 pub(crate) use visible::{Visible, check_visible};
 
 use crate::Result;
 use crate::config::Config;
 use crate::digest::sha256;
 use crate::math::packed;
-use crate::nn::{Placement, initial_weights};
+use crate::nn::Placement;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
@@ -44,10 +46,17 @@ impl Policy {
     /// Before any learning.
     pub fn initial(model: Arc<Model>, config: &Config) -> Self {
         Self {
-            weights: initial_weights(&model.network, config.seed),
-            normalizer: Normalizer::of(config, &model.spec),
+            weights: model.traced.initial_weights(&model.network, config.seed),
+            normalizer: model.traced.normalizer(config, &model.spec),
             model,
         }
+    }
+
+    /// Says what is wrong with one that has been read.
+    pub fn check(&self) -> Result<(), String> {
+        self.model.check()?;
+        let fits = self.normalizer.as_ref().is_none_or(|normalizer| normalizer.fits(&self.model.spec));
+        if fits { Ok(()) } else { Err("its normaliser does not fit its observations".into()) }
     }
 
     /// Ready to act, without values.

@@ -1,22 +1,25 @@
 //! A policy without its numbers.
 
 use std::f32::consts::SQRT_2;
+use std::sync::Arc;
 
 use super::rule::{ActionRule, Deviation};
-use super::trunk::{MEMORY, Trunk, VALUE_MEMORY, new_graph};
-use super::visible::Visible;
+use super::traced::Traced;
+use super::trunk::{Built, MEMORY, Trunk, VALUE_MEMORY, new_graph};
 use crate::config::{Config, StdKind};
 use crate::env::{ActionSpace, Spec};
 use crate::math::distribution::Distribution;
-use crate::nn::graph::{Call, Graph, Network, Value};
+use crate::nn::graph::{AN_OBSERVATION, Call, Graph, Network, Value};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Model {
     /// Its outputs are `head` and any `log_std`, which the rule reads, and `memory` with an LSTM. Any
-    /// `value` and `value_memory` are its algorithm's.
+    /// `value`, `value_memory` and `features` are its algorithm's.
     pub network: Network,
     pub spec: Spec,
     pub rule: ActionRule,
+    /// What its network, and its algorithm's others, are built from.
+    pub traced: Arc<Traced>,
 }
 
 impl Model {
@@ -44,19 +47,17 @@ impl Model {
 
     /// A policy head and a value head, on a trunk each or on one; then any free log deviations.
     /// It is also the model of every checkpoint that does not describe its own.
-    pub fn actor_critic(config @ Config { model, normalize, .. }: &Config, spec: &Spec) -> Self {
-        let (graph, name) =
-            (new_graph(config, spec), if model.shared { "shared" } else { "policy" });
-        let visible = Visible::of_policy(&graph.frame_stack, spec, model);
-        let (features, memory) =
-            Trunk { name, model, visible, gain: SQRT_2 }.build_recurrent(&graph, MEMORY);
-        let (value_features, value_memory) = if model.shared {
-            (features, None)
-        } else {
-            let (model, visible) = (&model.of_critic(), Visible::whole(&graph.frame_stack));
-            Trunk { name: "value", model, visible, gain: SQRT_2 }
-                .build_recurrent(&graph, VALUE_MEMORY)
+    pub fn actor_critic(config @ Config { model, normalize, .. }: &Config, spec: &Spec, traced: &Arc<Traced>) -> Self {
+        let (graph, names, of_critic) = (new_graph(config, spec), Self::trunks(config), model.of_critic());
+        let trunk = |name, model, is_critic| {
+            let (visible, module) = traced.of_trunk(config, spec, is_critic);
+            Trunk { name, model, visible, module, gain: SQRT_2 }
         };
+        let Built { top, features, memory } = trunk(names[0], model, false).build_recurrent(&graph, MEMORY);
+        let (value_top, value_memory) = names.get(1).map_or((top, None), |name| {
+            let built = trunk(name, &of_critic, true).build_recurrent(&graph, VALUE_MEMORY);
+            (built.top, built.memory)
+        });
         let (width, deviation) = match (spec.action.distribution(), model.std) {
             (Distribution::Gaussian(size), StdKind::Free) => (size, Deviation::Log),
             (Distribution::Gaussian(size), StdKind::State) => {
@@ -65,10 +66,11 @@ impl Model {
             (choices, _) => (choices.outputs(), Deviation::None),
         };
         let mut outputs = vec![
-            ("head", features.linear("policy.head", width, 0.01)),
+            ("head", top.linear("policy.head", width, 0.01)),
+            ("features", features),
             (
                 "value",
-                value_features.linear("value.head", 1, 1.0 / model.value_scale.max(1.0) as f32),
+                value_top.linear("value.head", 1, 1.0 / model.value_scale.max(1.0) as f32),
             ),
         ];
         if let Deviation::Log = deviation {
@@ -85,7 +87,32 @@ impl Model {
             squash.iter_mut().flatten().for_each(|bounds| *bounds = (0.0, 1.0));
         }
         let rule = ActionRule { squash, deviation, units };
-        Self { network: Network::new(&graph, &outputs), spec: spec.clone(), rule }
+        Self { network: Network::new(&graph, &outputs), spec: spec.clone(), rule, traced: traced.clone() }
+    }
+
+    /// The names of those of [`actor_critic`](Self::actor_critic).
+    pub fn trunks(config: &Config) -> &'static [&'static str] {
+        if config.model.shared { &["shared"] } else { &["policy", "value"] }
+    }
+
+    /// Says what is wrong with one that has been read.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let Self { network, spec, rule: ActionRule { squash, deviation, units }, .. } = self;
+        let state = [network.lstm_units().unwrap_or(0).saturating_mul(2), 1, 1];
+        network.check(&[AN_OBSERVATION, [1; 3], state, state])?;
+        let width = |name| network.output(name).map(|id| network.nodes[id].width());
+        let (size, head) = match (spec.action.distribution(), deviation) {
+            (Distribution::Gaussian(size), Deviation::Log | Deviation::Fixed { .. }) => (size, size),
+            (Distribution::Gaussian(size), Deviation::Sigmoid { .. } | Deviation::Squashed { .. }) => (size, 2 * size),
+            (choices @ Distribution::Categorical(_), Deviation::None | Deviation::Epsilon { .. }) => (0, choices.outputs()),
+            _ => (0, 0),
+        };
+        let fits = width("head") == Some(head)
+            && width("log_std") == matches!(deviation, Deviation::Log).then_some(size)
+            && width("memory") == network.lstm_units().map(|_| state[0])
+            && squash.len() == size
+            && [0, size].contains(&units.len());
+        if fits { Ok(()) } else { Err("its outputs do not fit its actions".into()) }
     }
 }
 

@@ -26,21 +26,32 @@ pub(crate) struct Normalizer {
     pub moments: Moments,
     pub epsilon: f64,
     pub clip: f32,
-    /// Whether a number that has only been 0 or 1 is treated [as a flag](flag_centre) instead.
-    pub knows_flags: bool,
+    pub flags: Flags,
+    /// For each number, one that it shares its moments with, as all do that name the same; or none, if
+    /// it is left as it is. If this is empty, each has its own.
+    pub peers: Vec<Option<u32>>,
+}
+
+/// What becomes of a number that has only been 0 or 1.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Flags {
+    Standardised,
+    /// See [`flag_centre`].
+    Centred,
+    Kept,
 }
 
 /// A [`Normalizer`] of numbers, ready to apply: `clamp((x - mean) * scale, -clip, clip)`.
 pub(crate) struct Frozen {
     pub mean: Vec<f32>,
     pub scale: Vec<f32>,
-    pub clip: f32,
+    pub clip: Vec<f32>,
     space: ObservationSpace,
 }
 
 impl Normalizer {
     pub fn new(size: usize) -> Self {
-        Self { moments: Moments::new(size), epsilon: EPSILON, clip: CLIP, knows_flags: false }
+        Self { moments: Moments::new(size), epsilon: EPSILON, clip: CLIP, flags: Flags::Standardised, peers: vec![] }
     }
 
     /// A new one, unless `config` leaves it nothing to do.
@@ -48,8 +59,22 @@ impl Normalizer {
         let images =
             spec.images().into_iter().filter(|_| config.model.cnn.fixed_pixels().is_none());
         let size = spec.observation.numbers() + images.map(|image| image.channels).sum::<usize>();
-        (config.normalize.observations && size > 0)
-            .then(|| Self { knows_flags: config.normalize.flags, ..Self::new(size) })
+        let flags = if config.normalize.flags { Flags::Centred } else { Flags::Standardised };
+        (config.normalize.observations && size > 0).then(|| Self { flags, ..Self::new(size) })
+    }
+
+    /// A module may well use a flag as a mask.
+    pub fn for_module(self, peers: Vec<Option<u32>>) -> Self {
+        Self { flags: Flags::Kept, peers, ..self }
+    }
+
+    pub(super) fn fits(&self, spec: &Spec) -> bool {
+        let (numbers, Moments { mean, m2, .. }) = (spec.observation.numbers(), &self.moments);
+        let channels: usize = spec.images().iter().map(|image| image.channels).sum();
+        [numbers, numbers + channels].contains(&mean.len())
+            && m2.len() == mean.len()
+            && [0, numbers].contains(&self.peers.len())
+            && self.peers.iter().flatten().all(|&peer| (peer as usize) < numbers)
     }
 
     /// What it would be once it had also seen these.
@@ -61,21 +86,31 @@ impl Normalizer {
 
     /// For runs of `frames` observations at a time. `None` for images alone.
     pub fn freeze(&self, space: ObservationSpace, frames: usize) -> Option<Frozen> {
-        let columns = 0..space.numbers();
-        let of_column = |column: usize| {
-            if self.knows_flags && self.moments.is_binary(column) {
-                return (flag_centre(self.moments.mean[column]), 2.0);
+        let (moments, columns) = (&self.moments, 0..space.numbers());
+        let peer = |column: usize| self.peers.get(column).map_or(Some(column), |peer| peer.map(|peer| peer as usize));
+        let members = columns.clone().filter_map(|column| Some((column, peer(column)?)));
+        let mut groups = vec![Group::default(); columns.len()];
+        for (column, peer) in members.clone() {
+            groups[peer].count += 1.0;
+            groups[peer].means += moments.mean[column];
+            groups[peer].has_other_values |= !moments.is_binary(column);
+        }
+        for (column, peer) in members {
+            let Group { count, means, variances, .. } = &mut groups[peer];
+            *variances += moments.variance(column) + (moments.mean[column] - *means / *count).powi(2);
+        }
+        let of_column = |column: usize| match (peer(column).map(|peer| &groups[peer]), self.flags) {
+            (None, _) | (Some(Group { has_other_values: false, .. }), Flags::Kept) => (0.0, 1.0, f32::MAX),
+            (Some(group @ Group { has_other_values: false, .. }), Flags::Centred) => {
+                (flag_centre(group.means / group.count), 2.0, self.clip)
             }
-            let deviation = (self.moments.variance(column) + self.epsilon).sqrt();
-            (self.moments.mean[column] as f32, deviation.recip() as f32)
+            (Some(Group { count, means, variances, .. }), _) => {
+                ((means / count) as f32, (variances / count + self.epsilon).sqrt().recip() as f32, self.clip)
+            }
         };
-        let (mean, scale): (Vec<f32>, Vec<f32>) = columns.map(of_column).unzip();
-        (!mean.is_empty()).then(|| Frozen {
-            mean: mean.repeat(frames),
-            scale: scale.repeat(frames),
-            clip: self.clip,
-            space,
-        })
+        let (mean, scale, clip): (Vec<f32>, Vec<f32>, Vec<f32>) = columns.map(of_column).collect();
+        let [mean, scale, clip] = [mean, scale, clip].map(|frame| frame.repeat(frames));
+        (!mean.is_empty()).then_some(Frozen { mean, scale, clip, space })
     }
 
     /// One for each image, if it standardises pixels.
@@ -100,6 +135,17 @@ impl Normalizer {
     }
 }
 
+/// Sums over some numbers that share their moments.
+#[derive(Clone, Default)]
+struct Group {
+    count: f64,
+    means: f64,
+    /// Around the mean of all.
+    variances: f64,
+    /// Than 0 and 1.
+    has_other_values: bool,
+}
+
 /// What is taken from a flag before it is doubled. One that is set half the time is then standardised.
 /// One that has the same value three times in four gets 0 for that, and so a board stays sparse, and
 /// a rare flag does not drown the others.
@@ -119,16 +165,16 @@ impl Frozen {
         }
     }
 
+    /// For each number, what normalises it.
     #[inline(always)]
-    fn normalized(&self, x: f32, mean: f32, scale: f32) -> f32 {
-        ((x - mean) * scale).max(-self.clip).min(self.clip)
+    fn each(&self) -> impl Iterator<Item = impl Fn(f32) -> f32> {
+        let all = self.mean.iter().zip(&self.scale).zip(&self.clip);
+        all.map(|((&mean, &scale), &clip)| move |x: f32| ((x - mean) * scale).max(-clip).min(clip))
     }
 
     #[inline(always)]
     fn apply_to_run(&self, run: &mut [f32]) {
-        for ((x, &mean), &scale) in run.iter_mut().zip(&self.mean).zip(&self.scale) {
-            *x = self.normalized(*x, mean, scale);
-        }
+        run.iter_mut().zip(self.each()).for_each(|(x, normalized)| *x = normalized(*x));
     }
 
     fn apply_to_many(&self, rows: &mut Observations, start: usize) {
@@ -139,8 +185,8 @@ impl Frozen {
             Observations::Bytes(bytes) => {
                 for row in bytes[start..].chunks_exact_mut(self.space.size()) {
                     let numbers = row.as_chunks_mut().0[..self.space.numbers()].iter_mut();
-                    for ((x, &mean), &scale) in numbers.zip(&self.mean).zip(&self.scale) {
-                        *x = self.normalized(f32::from_le_bytes(*x), mean, scale).to_le_bytes();
+                    for (x, normalized) in numbers.zip(self.each()) {
+                        *x = normalized(f32::from_le_bytes(*x)).to_le_bytes();
                     }
                 }
             }
@@ -164,6 +210,16 @@ mod tests {
     }
 
     #[test]
+    fn for_a_module_peers_share_their_moments_and_flags_and_indices_stay() {
+        let moments = Moments::of(&[1.0, 5.0, 0.0, 30.0, 2.0, 1.0, 5.0, 1.0, 50.0, 6.0], 5);
+        let peers = vec![Some(1), Some(1), Some(2), None, Some(4)];
+        let normalizer = Normalizer { moments, ..Normalizer::new(5) }.for_module(peers);
+        let mut row = Observations::Floats(vec![7.0, 7.0, 1.0, 40.0, 7.0]);
+        normalizer.freeze(ObservationSpace::Vector(5), 1).unwrap().apply(&mut row, 0);
+        assert_eq!(row.floats(), [2.0, 2.0, 1.0, 40.0, 1.5]);
+    }
+
+    #[test]
     fn numbers_that_have_been_nothing_but_0_or_1_are_flags() {
         let set = [0, 1, 3, 4, 7, 8];
         let seen = (0..8).flat_map(|row| {
@@ -171,7 +227,7 @@ mod tests {
             set.map(|times| f32::from(row < times)).into_iter().chain(others)
         });
         let moments = Moments::of(&Vec::from_iter(seen), 8);
-        let normalizer = Normalizer { moments, knows_flags: true, ..Normalizer::new(8) };
+        let normalizer = Normalizer { moments, flags: Flags::Centred, ..Normalizer::new(8) };
         let mut rows = Observations::Floats([[0.0; 8], [1.0; 8]].concat());
         normalizer.freeze(ObservationSpace::Vector(8), 1).unwrap().apply(&mut rows, 0);
         assert_eq!(rows.floats()[..8], [0.0, 0.0, -0.5, -1.0, -2.0, -2.0, -1.0, -1.0]);

@@ -68,7 +68,7 @@ impl Visible {
     pub fn has(&self, frame_stack: &FrameStack, entry: &Entry, numbers: &Range<usize>) -> bool {
         match entry.image {
             Some(image) => self.images.iter().any(|&index| frame_stack.images[index] == image),
-            None => self.numbers.iter().any(|seen| seen.contains(&numbers.start)),
+            None => self.numbers.iter().any(|seen| seen.start < numbers.end && numbers.start < seen.end),
         }
     }
 }
@@ -99,7 +99,7 @@ pub(crate) fn check_visible(config: &Config, spec: &Spec) -> Result<()> {
         let problem = "`model.critic_only` leaves the policy nothing to see";
         return Err(config.refuse(&["model.critic_only"], problem));
     }
-    let least = model.cnn.least_side();
+    let least = if model.module.is_some() { 1 } else { model.cnn.least_side() };
     if let Some(small) = spec.images().iter().find(|image| image.height.min(image.width) < least) {
         let (width, height) = (small.width, small.height);
         let problem = format!(

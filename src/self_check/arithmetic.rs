@@ -54,7 +54,7 @@ fn trial(family: Family) -> Result<Option<Trial>> {
         Family::Sac | Family::Dqn => return Ok(None),
     };
     let spec = Spec::new(observation, ActionSpace::symmetric(3, 1.0), false);
-    let model = Model::actor_critic(&Config::from_yaml(keys)?, &spec);
+    let model = Model::actor_critic(&Config::from_yaml(keys)?, &spec, &Default::default());
     let graph = Graph::new(model.network.frame_stack.clone());
     let (starts, memory) = (graph.input(STARTS, 1), graph.input(MEMORY, model.memory_width(true)));
     let network = model.call(&graph, graph.observation(OBSERVATION), starts, memory);

@@ -9,22 +9,23 @@ use super::signals::Listener;
 use super::state::State;
 use super::writer::Writer;
 use super::{Options, Summary};
-use crate::Result;
 use crate::algorithm::{self, Started};
 use crate::config::Config;
 use crate::env::compiled::crash::Witness;
 use crate::eval::try_environment;
-use crate::policy::check_fit;
+use crate::policy::{Traced, check_fit};
 use crate::run::Logger;
 use crate::workers::{Order, Plan};
+use crate::{Result, tracing};
 
-/// Makes the algorithm and its workers.
-pub(super) fn prepare(options: &Options, mut config: Config) -> Result<Started> {
+/// Makes the algorithm and its workers. Of the user's code, only what is not `traced` yet is needed.
+pub(super) fn prepare(options: &Options, mut config: Config, traced: Traced) -> Result<Started> {
     let (start, mut source) = (algorithm::of(&config).start, options.source.clone());
     source.quiet = options.quiet;
     // First, since some environments allow only so many instances at once.
     let evaluated = try_environment(&mut config, &source)?;
-    let mut started = start(Order { config, source, ray: options.ray.as_deref() })?;
+    let traced = tracing::complete(&config, &source, traced)?.into();
+    let mut started = start(Order { config, source, traced, ray: options.ray.as_deref() })?;
     let Plan { config, model, .. } = &*started.plan;
     let fits = evaluated.map_or(Ok(()), |spec| check_fit(model, &spec));
     fits.map_err(|error| config.locate(&["eval.env"], error.at("`eval.env`")))?;

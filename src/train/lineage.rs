@@ -8,8 +8,12 @@ use crate::config::{Config, Draft};
 use crate::env::{Source, vec_env};
 use crate::eval::try_environment;
 use crate::math::random::{Purpose, environment_seeds};
+use crate::policy::Traced;
+use crate::run::checkpoint::{Checkpoints, Which};
+use crate::run::log::Header;
 use crate::run::{self, Log, Run, code};
-use crate::{Error, Result, secret};
+use crate::terminal::note;
+use crate::{Error, Result, secret, tracing};
 
 /// A run's config as of its last resume, before any overrides.
 pub(crate) fn logged_config(overview: &run::Overview) -> Result<Draft> {
@@ -26,8 +30,8 @@ pub(crate) fn logged_config(overview: &run::Overview) -> Result<Draft> {
 /// from here.
 pub(crate) fn find_environment(run: &Run, config: &mut Config) {
     let Ok(header) = run.first_header() else { return };
-    let code = &header.code["environment"];
-    let code = if code.is_null() { &header.code["eval_environment"] } else { code };
+    let parts = ["environment", "eval_environment", "model"].map(|part| &header.code[part]);
+    let code = parts.into_iter().find(|code| !code.is_null()).unwrap_or(&Value::Null);
     let folders: Vec<PathBuf> = serde_json::from_value(code["folders"].clone()).unwrap_or_default();
     let run_folder =
         code["working_folder"].as_str().map(PathBuf::from).or(folders.first().cloned());
@@ -118,4 +122,30 @@ fn code_has_changed(id: &str) -> String {
         "the environment's code has changed since run {id} began; \
          `rlkit logs show {id} --code` has it as it was"
     )
+}
+
+/// What to say, if the code that has been traced is not what `run` was trained with.
+pub(super) fn model_change(run: &Run, now: &Value) -> Option<String> {
+    let Header { id, code, .. } = run.first_header().ok()?;
+    (!code::is_same(code["model"]["hash"].as_str()?, now)).then(|| {
+        format!("the code of the module or the loss has changed since run {id} began; `rlkit logs show {id} --code` has it as it was")
+    })
+}
+
+/// The same by tracing `config`'s code, if `run` has any. Where that cannot be done, as without PyTorch
+/// or the file, the graph in its checkpoint is all that there is to go by.
+pub(super) fn other_model(run: &Run, mut config: Config, source: &Source) -> Option<String> {
+    run.first_header().ok()?.code.get("model")?;
+    let model = Checkpoints::of(run.dir()).load(Which::Last).ok()?.policy.model;
+    find_environment(run, &mut config);
+    config.origin.layout = Some(model.spec.layout().into());
+    let inherited = config.init_from.iter().flat_map(|_| model.traced.modules.clone());
+    match tracing::complete(&config, source, Traced { modules: inherited.collect(), ..Traced::default() }) {
+        Ok(traced) => model_change(run, &traced.code?),
+        Err(error) => {
+            let why = error.to_string();
+            note(format_args!("going on with the graph in the checkpoint: {}", why.lines().next()?));
+            None
+        }
+    }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::resume::checks::describe;
 use crate::config::{Config, Difference, Keys};
-use crate::policy::check_fit;
+use crate::policy::{Traced, check_fit};
 use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoint::{Checkpoints, Which, store};
 use crate::run::{self, Run};
@@ -88,6 +88,11 @@ impl Parent {
             "weights_sha256": self.checkpoint.policy.weights_sha256(),
             "checkpoint": path.to_string_lossy(),
         })
+    }
+
+    /// Its modules, which its weights belong to. A loss is the new run's own.
+    pub(super) fn traced(&self) -> Traced {
+        Traced { modules: self.checkpoint.policy.model.traced.modules.clone(), ..Traced::default() }
     }
 
     /// Refuses a policy that `plan` cannot go on training.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::lineage::{has_other_code, logged_config};
+use super::lineage::{has_other_code, logged_config, other_model};
 use super::parent::shaping_keys;
 use super::resume::checks::{describe, may_change};
 use super::resume::resume;
@@ -31,6 +31,10 @@ pub(super) fn with_log(options: &Options, dir: &Path, asked: &Config) -> Result<
         config.origin.path.clone_from(&asked.origin.path);
         // A live run is refused as such, and may hold what its environment has only one of.
         let is_live = overview.status == Status::Running && !options.force;
+        if let Some(change) = (!is_live).then(|| other_model(&run, config.clone(), &options.source)).flatten() {
+            return Err(Error::input(format!("run {id} exists with another config: {change}"))
+                .hint("choose another --id, or go on with the old code by --resume"));
+        }
         if !is_live && !options.source.has_factory() && has_other_code(&run, config)? {
             let problem =
                 format!("run {id} exists with another config: its environment's code has changed");

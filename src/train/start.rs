@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::launch::{launch, prepare};
-use super::lineage::code_change;
+use super::lineage::{code_change, model_change};
 use super::parent::{Parent, shaping_keys};
 use super::state::State;
 use super::{Options, Summary, requeue};
@@ -42,7 +42,7 @@ pub(super) fn fresh(
     config.origin.layout =
         parent.as_ref().map(|parent| parent.checkpoint.policy.model.spec.layout().into());
     config.check()?;
-    let mut started = prepare(options, config)?;
+    let mut started = prepare(options, config, parent.as_ref().map(Parent::traced).unwrap_or_default())?;
     let plan = &*started.plan;
     let Plan { config, env_info, .. } = plan;
     let parent = parent.map(|parent| parent.fitting(plan)).transpose();
@@ -68,6 +68,10 @@ pub(super) fn fresh(
     }
     if let Some(code) = &config.origin.evaluation_code {
         log = log.code("eval_environment", Value::clone(code));
+    }
+    if let Some(code) = &plan.model.traced.code {
+        log = log.code("model", code.clone());
+        started.warnings.extend(earlier.and_then(|run| model_change(run, code)));
     }
     started.warnings.extend(earlier.and_then(|run| code_change(run, env_info.code.as_ref())));
     let state = State::initial(&mut *started.algorithm, parent.map(|parent| parent.checkpoint))?;

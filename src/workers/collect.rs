@@ -113,7 +113,7 @@ impl Collector {
         self.survey = normalizer.map(|normalizer| Survey::new(spec, normalizer));
         let numbers = spec.observation.numbers();
         let new = normalizer.filter(|normalizer| normalizer.moments.count == 0 && numbers > 0);
-        self.stand_in = new.map(|new| Normalizer { moments: Moments::new(numbers), ..*new });
+        self.stand_in = new.map(|new| Normalizer { moments: Moments::new(numbers), ..new.clone() });
     }
 
     /// Takes `steps` steps in every environment.

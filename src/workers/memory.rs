@@ -10,7 +10,7 @@ use super::Worker;
 use crate::Result;
 use crate::config::{Config, Synchrony};
 use crate::env::{ActionSpace, ObservationSpace, Spec};
-use crate::nn::native::{self, TILE};
+use crate::nn::native;
 use crate::policy::Model;
 use crate::terminal::grouped;
 
@@ -31,7 +31,7 @@ pub(super) fn check_early<W: Worker>(
     resident: usize,
 ) -> Result<()> {
     let spec = Spec::new(observation, ActionSpace::Discrete(1), false);
-    check::<W>(config, &W::model(config, &spec), resident)
+    check::<W>(config, &W::model(config, &spec, &Default::default()), resident)
 }
 
 /// `resident` is how many of the workers live in this process.
@@ -45,7 +45,7 @@ pub(super) fn check<W: Worker>(
     // An LSTM keeps two states for each of two trunks.
     let (states, rows) = match network.lstm_units() {
         Some(units) => (16.0 * units as f64, W::recurrent_rows(config)),
-        None => (0.0, TILE),
+        None => (0.0, native::tile(network).max(16)),
     };
     let sample = frame_stack
         + states
@@ -66,7 +66,10 @@ pub(super) fn check<W: Worker>(
     let (what, keys): (_, &[&str]) = match model > rollout {
         true => (
             "the model",
-            &["model.hidden", "model.lstm", "model.cnn", "env.context", "workers.count"],
+            match config.model.module {
+ Some(_) => &["model.kwargs", "model.hidden", "model.lstm", "env.context", "workers.count"],
+ None => &["model.hidden", "model.lstm", "model.cnn", "env.context", "workers.count"],
+},
         ),
         false => (
             "a round's samples",

@@ -12,6 +12,7 @@ mod threads;
 mod transport;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::time::Instant;
 
 use rayon::ThreadPool;
@@ -26,7 +27,7 @@ pub(crate) use transport::{Failure, Setback, Transport};
 use crate::config::{Config, Device};
 use crate::env::vec_env::VecEnv;
 use crate::env::{Source, Spec};
-use crate::policy::Model;
+use crate::policy::{Model, Traced};
 use crate::{Error, Result};
 
 /// Gives an asynchronous worker its next slice of the round's steps, or 0 when they are spent.
@@ -53,7 +54,7 @@ pub(crate) trait Worker: Sized + Send + 'static {
     }
 
     /// The policy that it acts with, in an environment of these spaces.
-    fn model(config: &Config, spec: &Spec) -> Model;
+    fn model(config: &Config, spec: &Spec, traced: &Arc<Traced>) -> Model;
 
     fn new(index: usize, plan: &Plan, batch: Box<dyn VecEnv>, device: Device) -> Result<Self>;
 
@@ -70,6 +71,7 @@ pub(crate) trait Worker: Sized + Send + 'static {
 pub(crate) struct Order<'a> {
     pub config: Config,
     pub source: Source,
+    pub traced: Arc<Traced>,
     /// The address of the Ray cluster that they run on, if not on threads.
     pub ray: Option<&'a str>,
 }
@@ -78,11 +80,11 @@ pub(crate) struct Order<'a> {
 pub(crate) type Assembled<W> = (Plan, Box<dyn Transport<W>>, ThreadPool);
 
 /// Makes workers that are ready, refusing what cannot work before any file exists.
-pub(crate) fn assemble<W: Worker>(Order { config, source, ray }: Order) -> Result<Assembled<W>> {
+pub(crate) fn assemble<W: Worker>(Order { config, source, traced, ray }: Order) -> Result<Assembled<W>> {
     config.require_env()?;
     match ray {
-        Some(address) => ray::assemble(config, address),
-        None => threads::assemble(config, source),
+        Some(address) => ray::assemble(config, traced, address),
+        None => threads::assemble(config, source, traced),
     }
 }
 

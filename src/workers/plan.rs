@@ -12,7 +12,7 @@ use crate::env::{ObservationSpace, Source, Spec};
 use crate::halt::Halt;
 use crate::math::random::{Purpose, environment_seeds};
 use crate::nn::{Backend, Placement};
-use crate::policy::{Model, check_visible};
+use crate::policy::{Model, Traced, check_visible};
 use crate::{Error, Result};
 
 /// What a worker says once its environments are open.
@@ -46,6 +46,7 @@ impl Plan {
         mut config: Config,
         source: Source,
         env_info: EnvInfo,
+        traced: &Arc<Traced>,
         resident: usize,
         halt: Halt,
     ) -> Result<Self> {
@@ -56,7 +57,8 @@ impl Plan {
             let problem = format!("with {agents} agents, a round's samples cannot fit in memory");
             return Err(config.refuse(&["workers.rollout", "workers.envs"], problem));
         }
-        let model = Arc::new(W::model(&config, &env_info.spec));
+        traced.check(&config, &env_info.spec)?;
+        let model = Arc::new(W::model(&config, &env_info.spec, traced));
         memory::check::<W>(&config, &model, resident)?;
         let backend = Backend::for_training(&config)?;
         if let Some(code) = &env_info.code {
@@ -90,7 +92,9 @@ impl Plan {
             all.push(format!("`model.precision` is bf16, but {why}; this run computes in f32"));
         }
         let (cnn, usual) = (&model.cnn, CnnConfig::default());
-        if !cnn.is_usual() && self.model.network.frame_stack.images.is_empty() {
+        if model.module.is_some() && (&cnn.layers, cnn.features) != (&usual.layers, usual.features) {
+            all.push("the layers of `model.cnn` have no effect: `model.module` takes their place".into());
+        } else if !cnn.is_usual() && self.model.network.frame_stack.images.is_empty() {
             all.push(format!(
                 "`model.cnn` has no effect: the observation is no Box of uint8, from 0 to 255 and at least \
                  {} pixels a side, and `model.images` names none",

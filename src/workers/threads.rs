@@ -1,6 +1,7 @@
 //! Workers as tasks of a rayon pool. None waits for another, so any number of them runs on any
 //! number of threads.
 
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Instant;
 
@@ -13,6 +14,7 @@ use super::{Assembled, Failure, Setback, Transport, Worker};
 use crate::config::{Config, Synchrony, WorkersConfig};
 use crate::env::Source;
 use crate::halt::Halt;
+use crate::policy::Traced;
 use crate::{Error, Result, parallel};
 
 /// A worker that has executed a `post`, with its number and its reply.
@@ -94,7 +96,7 @@ pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
         .map_err(|error| Error::starting("the workers' threads", &error))
 }
 
-pub(super) fn assemble<W: Worker>(config: Config, source: Source) -> Result<Assembled<W>> {
+pub(super) fn assemble<W: Worker>(config: Config, source: Source, traced: Arc<Traced>) -> Result<Assembled<W>> {
     let (count, halt) = (config.workers.count, Halt::default());
     check_size::<W>(&config, count)?;
     let pool = pool(threads(&config, &source))?;
@@ -105,7 +107,7 @@ pub(super) fn assemble<W: Worker>(config: Config, source: Source) -> Result<Asse
             .collect();
         let (batches, env_infos): (Vec<_>, Vec<_>) =
             opened.into_iter().collect::<Result<Vec<_>>>()?.into_iter().unzip();
-        let plan = Plan::new::<W>(config, source, agree(env_infos)?, count, halt)?;
+        let plan = Plan::new::<W>(config, source, agree(env_infos)?, &traced, count, halt)?;
         let devices = plan.config.parsed_devices()?;
         plan.prepare(&devices)?;
         let worker = |(index, batch)| W::new(index, &plan, batch, device_of(index, &devices));

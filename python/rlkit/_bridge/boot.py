@@ -10,7 +10,7 @@ from types import ModuleType
 
 class Importer(Loader):
     def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
-        return ModuleSpec(name, self, is_package="." not in name) if name in sources else None
+        return ModuleSpec(name, self, is_package=not sources[name]) if name in sources else None
 
     def exec_module(self, module: ModuleType) -> None:
         code = compile(sources[module.__name__], f"<{module.__name__}>", "exec")

@@ -7,6 +7,7 @@ For a policy that has been trained, entries are laid out by their names as they 
 
 from __future__ import annotations
 
+import base64
 import functools
 import operator
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from .spaces import choices, flat_size, has_choices, leaves, parts
 from .values import MASK, Array
 
 FLOAT_BYTES = 4
+KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
@@ -114,6 +116,16 @@ class Leaf:
         counts, starts = choices(self.space) or ([], [])
         shape = [int(side) for side in self.space.shape]
         return {"path": self.path, "shape": shape, "counts": counts, "starts": starts}
+
+    def describe(self) -> dict[str, Any]:
+        """For tracing/observations.py, which makes its space again in another process."""
+        kind = next(name for name in KINDS if isinstance(self.space, getattr(spaces, name)))
+        space = {**self.form(), "kind": kind, "dtype": np.dtype(self.space.dtype).name}
+        for bound in ("low", "high") if self.is_box else ():
+            space[bound] = base64.b64encode(getattr(self.space, bound).tobytes()).decode()
+        keys = [key if isinstance(key, (str, int)) else str(key) for key in self.keys]
+        place = {"start": self.start, "size": self.size, "is_image": bool(self.image)}
+        return {"keys": keys, **place, "space": space}
 
 
 class Observed:

@@ -11,7 +11,6 @@ import importlib.util
 import re
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +19,7 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from .arguments import as_declared, is_stock, module_of, parameters, with_infinities
+from .finder import Finder
 from .kinds import construct, is_a, is_surely_a_batch, make_batch
 from .mjlab import find_task
 from .pinned import Pinned
@@ -32,15 +32,11 @@ WRAPPER_FORM = "write a wrapper as `Name`, `file.py:Name` or `{Name: {argument: 
 MAKE_VEC = {"vectorization_mode", "vector_kwargs"}
 
 
-class Maker:
+class Maker(Finder):
     """Resolves the names once, and then makes any number of environments."""
 
     def __init__(self, env: dict[str, Any], folders: list[str], pinned: Pinned, sent: Any) -> None:
-        self.pinned = pinned
-        pinned.serve_imports()
-        self.folders = [Path(folder) for folder in folders]
-        self.files: dict[Path, ModuleType] = {}
-        sys.path[:0] = folders
+        super().__init__(folders, pinned)
         self.sent = sent and importlib.import_module(".sent", __package__).Sent(sent)
         self.target = self.sent and self.sent.target
         if self.target is None:
@@ -157,30 +153,6 @@ class Maker:
             raise Problem(f"{module.__name__} has no wrapper `{attribute}`", hint, "env.wrappers")
         return wrapper, as_declared(wrapper, arguments, otherwise=tuple)
 
-    def load(self, place: str, key: str) -> ModuleType:
-        """Imports a module by its name, or a file by its path."""
-        if not place.lower().endswith(".py"):
-            try:
-                return importlib.import_module(place)
-            except ModuleNotFoundError as error:
-                if not f"{place}.".startswith(f"{error.name}."):
-                    raise
-                hint = "run rlkit in the folder that holds it, or install its package"
-                raise Problem(f"{sys.executable} has no module `{place}`", hint, key) from None
-        paths = [folder / Path(place).expanduser() for folder in self.folders]
-        found = [
-            *filter(Path.is_file, paths),
-            *(p for p in paths if self.pinned.is_file(p, p.stem)),
-        ]
-        path = found[0].resolve() if found else None
-        if path is None:
-            looked = " or ".join(str(folder) for folder in self.folders)
-            hint = f"rlkit looked from {looked}; run it in the folder where that path starts"
-            raise Problem(f"there is no file {place}", hint, key)
-        if path not in self.files:
-            self.files[path] = import_file(path, self.pinned)
-        return self.files[path]
-
 
 def can_be_named(value: object) -> bool:
     is_pettingzoos = isinstance(value, ModuleType) and "parallel_env" in vars(value)
@@ -201,26 +173,6 @@ def only_environment(module: ModuleType, file: str) -> Callable[..., Any]:
     names = " or ".join(f"{file}:{name}" for name in list(classes.values()) or ["NAME"])
     problem = f"{file} defines {len(classes) or 'no'} environment classes"
     raise Problem(problem, f"name a class, or a function that returns an environment, as {names}")
-
-
-def import_file(path: Path, pinned: Pinned) -> ModuleType:
-    """Imports a file so that both its neighbours and its relative imports are found."""
-    root, parts = path.parent, [path.stem]
-    while pinned.is_file(root / "__init__.py", root.name) and root.name.isidentifier():
-        root, parts = root.parent, [root.name, *parts]
-    sys.path.insert(0, str(root))
-    if len(parts) > 1:
-        sys.path.append(str(path.parent))
-        return importlib.import_module(".".join(parts))
-    loaded = sys.modules.get(path.stem)
-    if loaded is not None and getattr(loaded, "__file__", None) == str(path):
-        return loaded
-    name = path.stem if loaded is None else f"{path.stem}_environment"
-    sys.modules[name] = module = ModuleType(name)
-    module.__file__ = str(path)
-    code = pinned.code(path, name) or compile(path.read_bytes(), path, "exec", dont_inherit=True)
-    exec(code, vars(module))  # noqa: S102
-    return module
 
 
 def creator_of(target: str | Callable[..., Any], vector: bool) -> Any:

@@ -6,6 +6,7 @@ import contextlib
 import faulthandler
 import gc
 import importlib
+import importlib.util
 import io
 import json
 import numbers
@@ -81,6 +82,7 @@ class Server:
         # The rules of a MuJoCo task, if all its copies can be stepped at once.
         self.task: Any = None
         self.spin_wait: Any = None
+        self.tracing: Any = None
         # The config's `env`.
         self.settings: dict[str, Any] = {}
         self.making = False
@@ -144,10 +146,14 @@ class Server:
             "bookmarks": lambda: (self.replayer or self.batch).marks(),
             "restore": lambda: self.batch.restore(request["marks"], request["seed"]),
             "inherit": lambda: self.batch.inherit(**request["from"]),
+            "leaves": lambda: [leaf.describe() for leaf in self.batch.observed.leaves],
             "autoreset": lambda: self.batch.mode or "unknown",
             "replayed": lambda: self.replayer.finish(**request["marks"]),
         }
         name = request["command"]
+        if name == "trace":
+            with watched("tracing", lambda doing: self.send({"busy": doing})):
+                return self.trace(request, payload)
         if name in ("replayed", "restore", "reset") and self.debugger:
             # `env check` goes back to repeat what it has played, up to its next reset.
             sys.breakpointhook = self.debugger if name == "reset" else pass_breakpoint
@@ -190,6 +196,20 @@ class Server:
         after_import("gymnasium.vector.async_vector_env", send_envoys)
         with Imports(self.switch, request["import_seed"], request["seed"]).alike():
             self.maker = Maker(request["env"], folders, pinned, request["sent"])
+
+    def trace(self, request: dict[str, Any], payload: bytes) -> Reply:
+        """A step of tracing a module or a loss, in a process that has no environments."""
+        if self.tracing is None:
+            key = next(iter(request["targets"]))
+            for package in ("torch", "gymnasium"):
+                if importlib.util.find_spec(package) is None:
+                    problem = f"`{key}` needs {package}, which {sys.executable} does not have"
+                    raise Problem(problem, install(package), key)
+            from .tracing.job import Job
+
+            self.tracing = Job(self.not_the_users)
+        reply: Reply = self.tracing.answer(request, payload)
+        return reply
 
     def take_up_streams(self, request: dict[str, Any]) -> None:
         """Constructors draw in turn from one set of streams, however many processes they are in."""

@@ -3,30 +3,30 @@
 
 use std::f32::consts::SQRT_2;
 
-use super::method::{Losses, Step};
+use super::method::{Losses, POLICY, Step};
 use super::policy::trunk;
 use super::transitions::Transitions;
 use crate::config::Config;
-use crate::env::Spec;
 use crate::nn::graph::{Network, Value};
-use crate::policy::{Visible, new_graph};
+use crate::policy::{Model, new_graph};
 
 pub(super) const CRITICS: &str = "critics";
 pub(super) const CRITICS_TARGET: &str = "critics_target";
 const TWINS: [&str; 2] = ["critic0", "critic1"];
+pub(super) const TRUNKS: [&str; 3] = [POLICY, TWINS[0], TWINS[1]];
 /// The deviation of the Gaussian that a TD target is spread by, in atoms. With less, the histogram's
 /// mean would drift from the target; with more, a critic learns worse.
 const SMOOTHING: f32 = 0.75;
 /// Smaller shares of a target are raised to this power of e, since subnormal numbers are slow.
 const LEAST_EXPONENT: f32 = -30.0;
 
-pub(super) fn network(config: &Config, spec: &Spec) -> Network {
+pub(super) fn network(config: &Config, Model { spec, traced, .. }: &Model) -> Network {
     let (graph, model) = (new_graph(config, spec), config.model.of_critic());
     let action =
         graph.input(1, spec.action.distribution().width()) * model.critic.action_scale as f32;
     let critics = TWINS.map(|name| {
         let features =
-            trunk(&graph, name, &model, Visible::whole(&graph.frame_stack), Some(action));
+            trunk(&graph, name, &model, traced.of_trunk(config, spec, true), Some(action));
         (name, features.linear(&format!("{name}.head"), model.critic.atoms, 0.1))
     });
     Network::new(&graph, &critics)

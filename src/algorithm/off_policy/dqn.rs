@@ -12,7 +12,7 @@ use crate::nn::graph::Value;
 use crate::policy::Deviation;
 
 pub(in crate::algorithm) const DEFINITION: Definition =
-    definition!("dqn.", ["dqn.dueling"], ["exploration"], METHOD);
+    definition!("dqn.", ["dqn.dueling"], [POLICY], ["exploration"], METHOD);
 
 /// In the units of the normalised return. No more than this of a gap counts towards widening it.
 const WIDE_GAP: f32 = 3.0;
@@ -21,11 +21,12 @@ const METHOD: Method = Method {
     continuous: false,
     needs_stops: true,
     // With dueling, the head is the advantages, since the best of them is the best action.
-    model: |config @ Config { dqn, .. }, spec| {
+    model: |config @ Config { dqn, .. }, spec, traced| {
         let heads = [("head", spec.action.distribution().outputs()), ("value", 1)];
         policy::model(
             config,
             spec,
+            traced,
             &heads[..1 + usize::from(dqn.dueling)],
             Deviation::Epsilon { rate: dqn.epsilon as f32 },
         )

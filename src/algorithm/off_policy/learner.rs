@@ -59,7 +59,7 @@ impl Learner {
                 Placement { is_sharded: true, ..plan.placement(device) },
             )?,
             replay: Replay::new(shape),
-            normalizer: Normalizer::of(config, &model.spec),
+            normalizer: model.traced.normalizer(config, &model.spec),
             normalizer_is_new: true,
             goal_numbers: if plan.env_info.relabels { model.spec.goal_numbers() } else { vec![] },
             statistics: Statistics::default(),

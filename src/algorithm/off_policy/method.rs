@@ -1,12 +1,14 @@
 //! What sets one of the algorithms apart: its networks, and its losses on a minibatch.
 
+use std::sync::Arc;
+
 use super::projection::Projection;
 use super::transitions::Transitions;
 use crate::config::{Config, Learning};
 use crate::env::Spec;
 use crate::nn::SoftUpdate;
 use crate::nn::graph::{Network, Value};
-use crate::policy::Model;
+use crate::policy::{Model, Traced};
 
 /// The name of the first network.
 pub(super) const POLICY: &str = "policy";
@@ -15,9 +17,9 @@ pub(crate) struct Method {
     pub(super) continuous: bool,
     /// Whether its losses look at the observations in the middle of a return of several steps.
     pub(super) needs_stops: bool,
-    pub(super) model: fn(&Config, &Spec) -> Model,
+    pub(super) model: fn(&Config, &Spec, &Arc<Traced>) -> Model,
     /// Adds any others to the policy's.
-    pub(super) networks: fn(&Config, &Spec, Networks) -> Networks,
+    pub(super) networks: fn(&Config, &Model, Networks) -> Networks,
     pub(super) losses: for<'g> fn(&Config, &Transitions<'g>) -> Losses<'g>,
     /// How much an environment explores at a step, if that is set rather than learnt. The last
     /// argument goes from 0 in the first of all environments to 1 in the last.
@@ -91,7 +93,7 @@ impl Networks {
     pub fn of(config: &Config, model: &Model) -> Self {
         (method(config).networks)(
             config,
-            &model.spec,
+            model,
             Self(vec![]).with(POLICY, model.network.clone()),
         )
     }

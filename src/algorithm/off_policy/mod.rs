@@ -39,14 +39,15 @@ use learner::Learner;
 use messages::{Command, Report};
 use worker::Worker;
 
-/// The definition of the algorithm with this section, these shaping keys, these metrics of its own
+/// The definition of the algorithm with this section, these shaping keys, these trunks, these metrics of its own
 /// and this method.
 macro_rules! definition {
-    ($section:literal, $shaping:expr, [$($metric:literal),*], $method:expr) => {
+    ($section:literal, $shaping:expr, $trunks:expr, [$($metric:literal),*], $method:expr) => {
         Definition {
             metrics: &["q_loss", "q_mean", $($metric,)* "lr", "updates", "replay_size", "collect_seconds", "learn_seconds"],
             changeable: &[$section, "replay.warmup", "replay.n_step", "replay.half_life", "replay.beta", "replay.save"],
             shaping: &$shaping,
+            trunks: |_| &$trunks,
             start: super::start,
             serve: crate::workers::ray::node::Node::serve::<super::Worker>,
             off_policy: Some($method),

@@ -1,51 +1,46 @@
 //! The policies that these algorithms learn, and the environments that those can act in.
 
-use super::method::method;
+use std::sync::Arc;
+
+use super::method::{POLICY, method};
 use crate::Result;
 use crate::config::{Config, ModelConfig};
 use crate::env::{ActionSpace, Spec};
 use crate::nn::graph::{Graph, Init, Network, Value};
-use crate::policy::{ActionRule, Deviation, Model, Trunk, Visible, new_graph, squash};
+use crate::policy::{ActionRule, Deviation, Model, Traced, Trunk, Visible, new_graph, squash};
 
 /// Adam's steps have the same size whatever the weights', so small ones learn in fewer updates. They
 /// start as small as PyTorch's, and smaller still where a norm restores the signal.
 pub(super) fn trunk<'g>(
     graph: &'g Graph,
-    name: &str,
-    model: &ModelConfig,
-    visible: Visible,
+    name: &'g str,
+    model: &'g ModelConfig,
+    (visible, module): (Visible, Option<&'g Network>),
     action: Option<Value<'g>>,
 ) -> Value<'g> {
     let (gain, first) = (if model.layer_norm { 0.3 } else { 0.58 }, graph.tensors.borrow().len());
-    let starts_dense = visible.images.is_empty();
-    let features = Trunk { name, model, visible, gain }.build(graph, action);
+    let starts_dense = visible.images.is_empty() && module.is_none();
+    let top = Trunk { name, model, visible, module, gain }.build(graph, action).top;
     // Without a bias, ReLU and a norm would give the same for any multiple of an input.
     if let Some(bias) = graph.tensors.borrow_mut().get_mut(first + 1).filter(|_| starts_dense) {
         bias.init = Init::Orthogonal(gain);
     }
-    features
+    top
 }
 
 /// One trunk, with `heads` of these names and widths.
 pub(super) fn model(
     config: &Config,
     spec: &Spec,
+    traced: &Arc<Traced>,
     heads: &[(&str, usize)],
     deviation: Deviation,
 ) -> Model {
     let graph = new_graph(config, spec);
-    let features = trunk(
-        &graph,
-        "policy",
-        &config.model,
-        Visible::of_policy(&graph.frame_stack, spec, &config.model),
-        None,
-    );
-    let heads = heads
-        .iter()
-        .map(|&(name, width)| (name, features.linear(&format!("policy.{name}"), width, 0.01)));
+    let top = trunk(&graph, POLICY, &config.model, traced.of_trunk(config, spec, false), None);
+    let heads = heads.iter().map(|&(name, width)| (name, top.linear(&format!("{POLICY}.{name}"), width, 0.01)));
     let rule = ActionRule { squash: squash(&spec.action, true), deviation, units: vec![] };
-    Model { network: Network::new(&graph, &Vec::from_iter(heads)), spec: spec.clone(), rule }
+    Model { network: Network::new(&graph, &Vec::from_iter(heads)), spec: spec.clone(), rule, traced: traced.clone() }
 }
 
 /// Refuses spaces that the algorithm does not fit, and names those that do.

@@ -1,6 +1,7 @@
 //! Soft actor-critic, with a learnt temperature (Haarnoja et al., 2018).
 
 use std::f32::consts::LN_2;
+use std::sync::Arc;
 
 use super::critics::{self, CRITICS, CRITICS_TARGET, Q};
 use super::method::{Losses, Method, POLICY, Step};
@@ -11,19 +12,19 @@ use crate::config::{Config, PolicyQ};
 use crate::env::Spec;
 use crate::nn::graph::distributions::{Sample, squashed_gaussian};
 use crate::nn::graph::{Network, Value};
-use crate::policy::{Deviation, Model, new_graph};
+use crate::policy::{Deviation, Model, Traced, new_graph};
 
 pub(in crate::algorithm) const DEFINITION: Definition =
-    definition!("sac.", [], ["policy_loss", "entropy", "temperature"], METHOD);
+    definition!("sac.", [], critics::TRUNKS, ["policy_loss", "entropy", "temperature"], METHOD);
 
 const METHOD: Method = Method {
     continuous: true,
     needs_stops: true,
     model,
-    networks: |config, spec, networks| {
+    networks: |config, model, networks| {
         let networks =
-            networks.with(CRITICS, critics::network(config, spec)).with_target(config.sac.tau, 1);
-        networks.with("temperature", temperature(config, spec, config.sac.alpha))
+            networks.with(CRITICS, critics::network(config, model)).with_target(config.sac.tau, 1);
+        networks.with("temperature", temperature(config, &model.spec, config.sac.alpha))
     },
     losses,
     exploration: |_, _, _| None,
@@ -46,9 +47,9 @@ fn losses<'g>(Config { sac, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g
     critics::losses(batch, td_target, actor.step(q, sac.target_entropy, sac.policy_delay))
 }
 
-pub(super) fn model(config: &Config, spec: &Spec) -> Model {
+pub(super) fn model(config: &Config, spec: &Spec, traced: &Arc<Traced>) -> Model {
     let deviation = Deviation::Squashed { log_max: LOG_MAX_STD.into() };
-    policy::model(config, spec, &[("head", spec.action.distribution().outputs())], deviation)
+    policy::model(config, spec, traced, &[("head", spec.action.distribution().outputs())], deviation)
 }
 
 pub(super) fn temperature(config: &Config, spec: &Spec, initial: f64) -> Network {

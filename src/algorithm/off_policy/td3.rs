@@ -9,7 +9,7 @@ use crate::config::{Config, Td3Exploration};
 use crate::policy::Deviation;
 
 pub(in crate::algorithm) const DEFINITION: Definition =
-    definition!("td3.", [], ["policy_loss", "exploration"], METHOD);
+    definition!("td3.", [], critics::TRUNKS, ["policy_loss", "exploration"], METHOD);
 
 /// The share of the learning rate below which the penalty falls with it.
 const FADING: f32 = 0.25;
@@ -17,14 +17,14 @@ const FADING: f32 = 0.25;
 const METHOD: Method = Method {
     continuous: true,
     needs_stops: false,
-    model: |config, spec| {
+    model: |config, spec, traced| {
         let deviation = Deviation::Fixed { rate: config.td3.noise as f32 };
-        policy::model(config, spec, &[("head", spec.action.distribution().width())], deviation)
+        policy::model(config, spec, traced, &[("head", spec.action.distribution().width())], deviation)
     },
-    networks: |config @ Config { td3, .. }, spec, networks| {
+    networks: |config @ Config { td3, .. }, model, networks| {
         let networks = networks.with_target(td3.tau, td3.policy_delay);
         networks
-            .with(CRITICS, critics::network(config, spec))
+            .with(CRITICS, critics::network(config, model))
             .with_target(td3.tau, td3.policy_delay)
     },
     losses,

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::env::goals::GoalPart;
 use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::graph::{Goals, Graph};
-use crate::nn::{self, Adam, Executor, Feed, Placement, ProgramId, initial_weights};
+use crate::nn::{self, Adam, Executor, Feed, Placement, ProgramId};
 use crate::policy::normalizer::Frozen;
 use crate::policy::{Model, Normalizer};
 use crate::replay::{Minibatch, Replay, Returns};
@@ -81,7 +81,7 @@ impl Updater {
             let seed = stream(config.seed, index, Purpose::Critics).random();
             let seed = if index == 0 { config.seed } else { seed };
             let Named { network, projection, .. } = &updater.networks.0[index];
-            let mut weights = initial_weights(network, seed);
+            let mut weights = model.traced.initial_weights(network, seed);
             if let Some(projection) = projection {
                 projection.apply(&mut weights);
             }

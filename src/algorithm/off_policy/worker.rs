@@ -16,7 +16,7 @@ use crate::env::{Source, Spec};
 use crate::halt::Halt;
 use crate::math::random::{Purpose, stream};
 use crate::nn::{Backend, Placement};
-use crate::policy::{Model, Runner, all_finite};
+use crate::policy::{Model, Runner, Traced, all_finite};
 use crate::replay::{Replay, Shape};
 use crate::rope::Rope;
 use crate::run::checkpoint::stored;
@@ -52,8 +52,8 @@ impl workers::Worker for Worker {
         model.spec.observation.has_pixels()
     }
 
-    fn model(config: &Config, spec: &Spec) -> Model {
-        (method(config).model)(config, spec)
+    fn model(config: &Config, spec: &Spec, traced: &Arc<Traced>) -> Model {
+        (method(config).model)(config, spec, traced)
     }
 
     fn new(index: usize, plan: &Plan, batch: Box<dyn VecEnv>, device: Device) -> Result<Self> {

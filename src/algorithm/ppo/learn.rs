@@ -59,7 +59,7 @@ impl Learner {
         let value = model.call(&graph, observation, graph.constant(0.0), memory).output("value");
         Ok(Self {
             value_program: runner.executor.compile(&value.program())?,
-            loss_program: runner.executor.compile(&loss::program(config, model))?,
+            loss_program: runner.executor.compile(&loss::program(config, model)?)?,
             runner,
             rollout,
             shuffle: stream(config.seed, worker, Purpose::Shuffle),

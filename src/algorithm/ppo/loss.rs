@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::own_loss::{self, Terms};
 use super::rollout::Samples;
+use crate::Result;
 use crate::config::{Config, KlMode};
 use crate::nn::graph::distributions::{Likelihood, likelihood, masked};
 use crate::nn::graph::{Goals, Graph, Program};
@@ -16,7 +18,7 @@ const TERMS: [&str; 5] = ["policy_loss", "value_loss", "entropy", "kl", "clip_fr
 
 /// Its scalars are the advantages' mean and scale, and the coefficient of any KL penalty. Its sums are
 /// those of [`Losses`].
-pub(super) fn program(config @ Config { ppo, .. }: &Config, model: &Model) -> Program {
+pub(super) fn program(config @ Config { ppo, .. }: &Config, model: &Model) -> Result<Program> {
     let graph = Graph::new(model.network.frame_stack.clone());
     let batch = Samples::new(&graph, model);
     let network = model.call(&graph, batch.observation, batch.starts, batch.memory);
@@ -42,8 +44,10 @@ pub(super) fn program(config @ Config { ppo, .. }: &Config, model: &Model) -> Pr
     if ppo.target_kl_by(KlMode::Penalty).is_some() {
         loss = loss + graph.scalar(2) * kl;
     }
+    let (features, parameters) = (network.output("features"), &parameters);
+    let loss = own_loss::apply(model, &batch, Terms { advantage, features, parameters, log_prob, entropy, value, default: loss })?;
     let sums = vec![policy_loss, value_loss, entropy, kl, (ratio - 1.0).abs().greater(clip)];
-    graph.program(Goals { sums, loss: Some((loss, vec![0])), ..Goals::default() })
+    Ok(graph.program(Goals { sums, loss: Some((loss, vec![0])), ..Goals::default() }))
 }
 
 /// Each term of the loss, summed over `samples` samples, before its coefficient.

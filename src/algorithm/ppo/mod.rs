@@ -7,6 +7,7 @@ mod learn;
 mod loss;
 mod messages;
 mod metrics;
+mod own_loss;
 mod post_mortem;
 mod rollout;
 mod round;
@@ -22,19 +23,21 @@ use super::{Algorithm, Definition, Metrics, Started};
 use crate::Result;
 use crate::config::Merge;
 use crate::env::vec_env::NewActions;
-use crate::policy::Policy;
+use crate::policy::{Model, Policy};
 use crate::rope::Rope;
 use crate::run::checkpoint::Snapshot;
 use crate::workers::ray::node::Node;
 use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{self, Order, Plan, Setback, Transport};
 use messages::{Command, Reply, Report, Shared, each};
+pub(crate) use own_loss::{LossArgument, loss_arguments};
 use worker::Worker;
 
 pub(super) const DEFINITION: Definition = Definition {
     metrics: &metrics::NAMES,
     changeable: &["ppo."],
     shaping: &[],
+    trunks: Model::trunks,
     start,
     serve: Node::serve::<Worker>,
     off_policy: None,

@@ -13,7 +13,7 @@ use crate::env::Spec;
 use crate::env::vec_env::{Fault, VecEnv, taken};
 use crate::math::moments::Moments;
 use crate::nn::Placement;
-use crate::policy::{Model, all_finite, swap_axes};
+use crate::policy::{Model, Traced, all_finite, swap_axes};
 use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{self, Claim, Collector, Failure, Plan, unless_it_panics};
 use crate::{Error, Result};
@@ -40,8 +40,8 @@ impl workers::Worker for Worker {
         config.ppo.minibatch.max(config.workers.envs)
     }
 
-    fn model(config: &Config, spec: &Spec) -> Model {
-        Model::actor_critic(config, spec)
+    fn model(config: &Config, spec: &Spec, traced: &Arc<Traced>) -> Model {
+        Model::actor_critic(config, spec, traced)
     }
 
     fn new(index: usize, plan: &Plan, batch: Box<dyn VecEnv>, device: Device) -> Result<Self> {

@@ -13,6 +13,7 @@ use super::{ActionSpace, Image, Spec, is_in_process};
 use crate::Result;
 use crate::config::Config;
 use crate::math::random::Stream;
+pub(crate) use player::observe_at_random;
 use player::{Episode, PATIENCE, Player, Trajectory};
 
 /// The steps that are played again, to see whether they repeat.

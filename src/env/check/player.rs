@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use rand::RngExt;
 
 use crate::config::Config;
+use crate::env::context::Context;
 use crate::env::episode::{self, Unfinished};
 use crate::env::gym::{Bridge, Session};
 use crate::env::vec_env::{Fault, Request, Stepped, VecEnv};
-use crate::env::{ActionSpace, Observations, is_in_process, open};
+use crate::env::{ActionSpace, Observations, Outcome, is_in_process, open};
 use crate::math::distribution::mask;
 use crate::math::random::{Purpose, Stream, environment_seeds, stream};
 use crate::terminal::Reminder;
@@ -132,4 +133,24 @@ impl Player {
         }
         Ok((episodes, taken as f64 / began.elapsed().as_secs_f64()))
     }
+}
+
+/// So many frame stacks that a policy could be shown, from every other step of random play.
+pub(crate) fn observe_at_random(batch: Box<dyn VecEnv>, config: &Config, count: usize) -> Result<Observations, Fault> {
+    let (space, mut player) = (batch.spec().observation, Player::of(batch, config, 1));
+    let rows = player.out.rewards.len();
+    let (mut context, mut seen) = (Context::new(space, config.env.context, rows), Observations::zeros(space, 0));
+    let (width, mut starts) = (context.width(), vec![true; rows]);
+    player.reset()?;
+    while seen.len() < count * width {
+        context.advance_but(&player.out.observations, &starts, |row| player.out.is_held(row));
+        // Where agents take turns, each may act only at the steps in between.
+        let present = (0..rows).filter(|&row| !player.out.is_absent(row) && (rows > 1 || player.steps % 2 == 0));
+        for row in present.take(count - seen.len() / width) {
+            seen.extend(&context.frame_stacks, row * width..(row + 1) * width);
+        }
+        player.step()?;
+        starts = player.out.outcomes.iter().map(|&outcome| outcome != Outcome::Running).collect();
+    }
+    Ok(seen)
 }

@@ -18,7 +18,7 @@ use crate::halt::Halt;
 
 macro_rules! modules {
     ($($name:literal),*) => {
-        [("rlkit_bridge", ""), $((
+        [("rlkit_bridge", ""), ("rlkit_bridge.tracing", ""), $((
             concat!("rlkit_bridge.", $name),
             include_str!(concat!("../../../python/rlkit/_bridge/", $name, ".py")),
         )),*]
@@ -36,6 +36,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "columns",
     "copies",
     "entries",
+    "finder",
     "generators",
     "goals",
     "hooks",
@@ -69,6 +70,19 @@ const MODULES: &[(&str, &str)] = &modules![
     "streams",
     "suspects",
     "team",
+    "tracing/batch",
+    "tracing/elementwise",
+    "tracing/graph",
+    "tracing/ids",
+    "tracing/job",
+    "tracing/layers",
+    "tracing/observations",
+    "tracing/recorder",
+    "tracing/refusals",
+    "tracing/scaling",
+    "tracing/structure",
+    "tracing/trace",
+    "tracing/values",
     "values",
     "vector"
 ];
@@ -149,7 +163,7 @@ impl Channel {
         halt: Halt,
     ) -> Result<Self, Box<Problem>> {
         let mut channel = Self { socket, process, timeout, halt, is_stepping: false };
-        let sources: Map<_, _> = MODULES.iter().map(|&(k, v)| (k.into(), v.into())).collect();
+        let sources: Map<_, _> = MODULES.iter().map(|&(k, v)| (k.replace('/', "."), v.into())).collect();
         channel.socket.set_read_timeout(Some(HEARTBEAT)).map_err(|_| channel.died())?;
         channel.exchange(
             format!("{}\n", Value::from(sources)).as_bytes(),
@@ -174,8 +188,8 @@ impl Channel {
     }
 
     /// A request from before there is any shared memory. `beat` is called while it lasts.
-    pub fn starting(&mut self, request: &Value, beat: &mut dyn FnMut(Option<&Busy>)) -> Reply {
-        self.exchange(&frame(request, &[]), Wait::new(None, beat))
+    pub fn starting(&mut self, request: &Value, payload: &[u8], beat: &mut dyn FnMut(Option<&Busy>)) -> Reply {
+        self.exchange(&frame(request, payload), Wait::new(None, beat))
     }
 
     fn exchange(&mut self, frame: &[u8], wait: Wait) -> Reply {

@@ -3,6 +3,7 @@
 mod bounds;
 mod channel;
 mod child;
+mod errand;
 mod inherit;
 mod journal;
 mod memory;
@@ -21,6 +22,7 @@ use crate::terminal::warn;
 use crate::{Error, Result};
 use bounds::Limits;
 use child::Child;
+pub(crate) use errand::Errand;
 pub(crate) use inherit::has_batch_state;
 use journal::Journal;
 pub(crate) use secrets::{conceal, reveal};
@@ -108,6 +110,11 @@ impl Drop for Bridge {
 }
 
 impl VecEnv for Bridge {
+    fn leaves(&mut self) -> Result<Vec<Value>, Fault> {
+        let (leaves, _) = self.children[0].request(json!({"command": "leaves"}), &[])?;
+        Ok(serde_json::from_value(leaves).map_err(Error::failed)?)
+    }
+
     fn spec(&self) -> &Spec {
         &self.children[0].spec
     }

@@ -29,7 +29,7 @@ use crate::terminal::{closest, one_line};
 use crate::{Error, Result, host};
 
 /// The least time that imports and constructors get, however short `env.timeout` is.
-const STARTING_TIME: Duration = Duration::from_secs(600);
+pub(super) const STARTING_TIME: Duration = Duration::from_secs(600);
 
 /// What the environment has turned out to be.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -219,7 +219,7 @@ impl<'a> Starter<'a> {
             }
         };
         self.settings["command"] = command.into();
-        let reply = self.channel.starting(&self.settings, &mut beat);
+        let reply = self.channel.starting(&self.settings, &[], &mut beat);
         reply.map(|(value, _)| value).map_err(|problem| explain(config, *problem))
     }
 

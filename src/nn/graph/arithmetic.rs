@@ -4,6 +4,7 @@ use std::ops::{Add, Div, Mul, Neg, Range, Sub};
 
 use super::builder::{Graph, Value};
 use super::op::{Binary, Op, Shape, Unary};
+use super::places::{Picks, Reduction, Transposed, places};
 use crate::config::Activation;
 
 /// A value, or a number that stands for a constant.
@@ -205,5 +206,27 @@ impl Neg for Value<'_> {
 
     fn neg(self) -> Self {
         self.unary(Unary::Neg)
+    }
+}
+
+/// These count [by place](super::places).
+impl Value<'_> {
+    pub fn take(self, picks: Picks, shape: Shape) -> Self {
+        self.graph.push(Op::Take(picks), &[self], shape)
+    }
+
+    /// As a vector, by place.
+    pub fn flatten(self) -> Self {
+        let all = Picks::Strided { start: 0, sides: vec![(self.width(), 1)] };
+        if places(self.shape()) == 1 { self } else { self.take(all, [self.width(), 1, 1]) }
+    }
+
+    /// Each of its `sides` is a length, and whether it is summed over.
+    pub fn sum_over(self, sides: &[(usize, bool)], shape: Shape) -> Self {
+        self.graph.push(Op::Reduce(Reduction::Sum, sides.into()), &[self], shape)
+    }
+
+    pub fn product(self, other: Self, count: usize, transposed: Transposed, shape: Shape) -> Self {
+        self.graph.push(Op::Product { count, transposed }, &[self, other], shape)
     }
 }

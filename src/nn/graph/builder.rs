@@ -1,7 +1,7 @@
 //! A graph under construction, and the leaves that it starts from.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::frame_stack::FrameStack;
@@ -22,6 +22,8 @@ pub(crate) struct TensorInfo {
     /// Where it lies among its network's flat weights.
     pub range: Range<usize>,
     pub init: Init,
+    /// Whether its gradient is always zero. A layer that lacks a bias has a frozen one.
+    pub is_frozen: bool,
 }
 
 pub(crate) struct Graph {
@@ -30,6 +32,8 @@ pub(crate) struct Graph {
     /// Those of the layers that have been added, if it is to become a network.
     pub tensors: RefCell<Vec<TensorInfo>>,
     ids: RefCell<HashMap<Node, Id>>,
+    /// The nodes of the networks that it has called, and of their gradients.
+    pub(super) inner: RefCell<HashSet<Id>>,
 }
 
 /// A node of a graph. Arithmetic on it adds more nodes.
@@ -41,8 +45,8 @@ pub(crate) struct Value<'g> {
 
 impl Graph {
     pub fn new(frame_stack: FrameStack) -> Self {
-        let (nodes, tensors, ids) = Default::default();
-        Self { frame_stack, nodes, tensors, ids }
+        let (nodes, tensors, ids, inner) = Default::default();
+        Self { frame_stack, nodes, tensors, ids, inner }
     }
 
     /// Asking twice for the same thing gives the same node, so nothing is computed twice.
@@ -54,6 +58,14 @@ impl Graph {
             nodes.len() - 1
         });
         Value { graph: self, id }
+    }
+
+    /// Does `work`, and counts the nodes that it adds as [inner](Self::inner) if `are_inner`.
+    pub(super) fn adding<T>(&self, are_inner: bool, work: impl FnOnce() -> T) -> T {
+        let first = self.nodes.borrow().len();
+        let result = work();
+        self.inner.borrow_mut().extend((first..self.nodes.borrow().len()).filter(|_| are_inner));
+        result
     }
 
     pub fn input(&self, field: usize, width: usize) -> Value<'_> {
@@ -88,10 +100,14 @@ impl Graph {
 
     /// Gives its index.
     pub fn add_tensor(&self, name: String, shape: Vec<usize>, init: Init) -> usize {
+        self.add_tensor_that(name, shape, init, false)
+    }
+
+    pub fn add_tensor_that(&self, name: String, shape: Vec<usize>, init: Init, is_frozen: bool) -> usize {
         let mut tensors = self.tensors.borrow_mut();
         let start = tensors.last().map_or(0, |tensor| tensor.range.end);
         let range = start..start.saturating_add(size(&shape));
-        tensors.push(TensorInfo { name, shape, range, init });
+        tensors.push(TensorInfo { name, shape, range, init, is_frozen });
         tensors.len() - 1
     }
 }

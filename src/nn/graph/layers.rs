@@ -2,6 +2,7 @@
 
 use super::builder::{Graph, Init, Value};
 use super::op::{Layer, LayerKind, Op, Shape};
+use super::places::Window;
 
 impl Graph {
     /// Each tensor is given as the end of its name, its shape and its initial values.
@@ -51,17 +52,15 @@ impl Value<'_> {
     }
 
     pub fn convolution(self, name: &str, [filters, kernel, stride]: [usize; 3], gain: f32) -> Self {
-        let [channels, height, width] = self.shape();
-        let shrink = |side: usize| side.saturating_sub(kernel) / stride + 1;
-        let weight = vec![filters, channels, kernel, kernel];
+        let (window, weight) = (Window::square(kernel, stride), vec![filters, self.shape()[0], kernel, kernel]);
         let tensors = weight_and_bias(weight, Init::Orthogonal(gain), filters);
-        let kind = LayerKind::Convolution { kernel, stride };
-        self.graph.layer(name, kind, tensors, &[self], [filters, shrink(height), shrink(width)])
+        let shape = window.output(filters, self.shape());
+        self.graph.layer(name, LayerKind::Convolution(window), tensors, &[self], shape)
     }
 
     pub fn layer_norm(self, name: &str) -> Self {
         let tensors = weight_and_bias(vec![self.width()], Init::Constant(1.0), self.width());
-        self.graph.layer(name, LayerKind::LayerNorm, tensors, &[self], self.shape())
+        self.graph.layer(name, LayerKind::LAYER_NORM, tensors, &[self], self.shape())
     }
 
     /// A `state` is the hidden and the cell state, side by side. It gives the new hidden state, and

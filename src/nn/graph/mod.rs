@@ -5,15 +5,18 @@
 
 mod arithmetic;
 mod builder;
+mod check;
 pub(crate) mod distributions;
 mod frame_stack;
 mod gradient;
 mod layers;
 mod network;
 pub(crate) mod op;
+pub(crate) mod places;
 mod program;
 
 pub(crate) use builder::{Graph, Init, TensorInfo, Value};
+pub(crate) use check::AN_OBSERVATION;
 pub(crate) use frame_stack::{FrameStack, PixelScale};
 pub(crate) use gradient::LayerGradient;
 pub(crate) use network::{Call, Network};

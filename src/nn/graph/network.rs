@@ -45,13 +45,24 @@ pub(crate) struct Call<'g> {
     network: &'g Network,
     /// Which of an executor's networks has its weights.
     index: usize,
+    /// Where its tensors begin among that one's.
+    first_tensor: usize,
     arguments: Vec<Value<'g>>,
     graph: &'g Graph,
 }
 
 impl Graph {
     pub fn call<'g>(&'g self, network: &'g Network, index: usize, with: &[Value<'g>]) -> Call<'g> {
-        Call { network, index, arguments: with.into(), graph: self }
+        Call { network, index, first_tensor: 0, arguments: with.into(), graph: self }
+    }
+
+    /// Makes `network` a part of this one, with a `prefix` to the names of its tensors.
+    pub fn include<'g>(&'g self, network: &'g Network, prefix: &str, with: &[Value<'g>]) -> Call<'g> {
+        let first_tensor = self.tensors.borrow().len();
+        for TensorInfo { name, shape, init, is_frozen, .. } in &network.tensors {
+            self.add_tensor_that(format!("{prefix}{name}"), shape.clone(), *init, *is_frozen);
+        }
+        Call { first_tensor, ..self.call(network, 0, with) }
     }
 }
 
@@ -63,10 +74,12 @@ impl<'g> Call<'g> {
         for id in needed_for(nodes, [output]) {
             let Node { op, inputs, shape } = &nodes[id];
             let inputs: Vec<Value> = inputs.iter().map(|input| values[input]).collect();
-            let push = |op| self.graph.push(op, &inputs, *shape);
+            let push = |op| self.graph.adding(true, || self.graph.push(op, &inputs, *shape));
             let value = match *op {
                 Op::Input(field) | Op::Observation { field, .. } => self.arguments[field],
-                Op::Layer(layer) => push(Op::Layer(Layer { network: self.index, ..layer })),
+                Op::Layer(Layer { kind, tensor, .. }) => {
+                    push(Op::Layer(Layer { kind, network: self.index, tensor: self.first_tensor + tensor }))
+                }
                 _ => push(op.clone()),
             };
             values.insert(id, value);

@@ -1,15 +1,15 @@
 //! The operations. Each value has a row for each sample, and only an LSTM looks at other rows.
 
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use super::places::{Picks, Reduction, Transposed, Window};
+pub(crate) use super::places::{Shape, size};
 use crate::config::Activation;
 
 pub(crate) const LEAKY_SLOPE: f32 = 0.01;
-pub(crate) const LAYER_NORM_EPSILON: f32 = 1e-5;
 
 /// A node's place in its graph. A node reads only earlier ones.
 pub(crate) type Id = usize;
-
-/// A row's channels, height and width. A vector is all channels.
-pub(crate) type Shape = [usize; 3];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Node {
@@ -30,8 +30,7 @@ pub(crate) enum Op {
     },
     /// All of an observation that is no pixel.
     Numbers,
-    /// This image of an observation, standardised, with its frames as channels. Only a convolution
-    /// can read it.
+    /// This image of an observation, standardised, with its frames as channels.
     Pixels(usize),
     /// The bits of some numbers that are the same in every row.
     Constant(Vec<u32>),
@@ -47,6 +46,7 @@ pub(crate) enum Op {
     Select,
     /// The columns from this one on.
     Slice(usize),
+    /// Images are joined by their channels.
     Concat,
     /// Each column so many times in a row.
     Repeat(usize),
@@ -61,6 +61,18 @@ pub(crate) enum Op {
     /// Its input, through which no gradient passes.
     Detach,
 
+    // These count [by place](super::places).
+    /// Some numbers of its input, in any order, and each any number of times.
+    Take(Picks),
+    /// It takes its input as an array, and each of those sides has a length and may be reduced.
+    Reduce(Reduction, Vec<(usize, bool)>),
+    /// Within each channel. The gradient of a maximum goes to the first that has it.
+    Pool(Reduction, Window),
+    /// Over the channels of each place. Where all are minus infinity, it gives zeros.
+    Softmax,
+    /// Its inputs are `count` matrices each, with a row for each place.
+    Product { count: usize, transposed: Transposed },
+
     // The rest occur only in gradients.
     /// One over the number of rows in the run.
     RowShare,
@@ -68,6 +80,10 @@ pub(crate) enum Op {
     InputGradient(Id),
     /// The gradient before an activation, from the gradient after it and the activation's node.
     ActivationGradient(Activation),
+    /// Adds each number of its input to the one that it was taken from.
+    TakeGradient(Picks),
+    /// From the gradient at a pool's output, the pool's input, and the pool.
+    PoolGradient(Reduction, Window),
 }
 
 /// An operation with weights, which are a network's tensors from `tensor` on.
@@ -82,16 +98,30 @@ pub(crate) struct Layer {
 pub(crate) enum LayerKind {
     /// A vector that is learnt, and the same in every row.
     Parameter,
-    /// `x W + b`, with `W` as `[inputs, width]`. An image is flattened as channel, row, column.
+    /// `x W + b`, with `W` as `[inputs, width]`. It is applied to each place of an image; or if it
+    /// gives a vector, the image is flattened as channel, row, column.
     Linear,
-    /// Without padding. It has a `[filters, channels, kernel, kernel]` weight and a bias.
-    Convolution { kernel: usize, stride: usize },
-    /// It has a gain and a shift.
-    LayerNorm,
+    /// It has a `[filters, channels, height, width]` weight and a bias.
+    Convolution(Window),
+    /// Over the channels of each place, with a gain and a shift. It is a layer norm if it takes their
+    /// mean off, and else an RMS norm. `epsilon` is the bits of an f32.
+    Norm { epsilon: u32, is_centred: bool },
+    /// A row of its table in each place. Its input has the indices, and any that is no row's gives NaN.
+    Embedding,
     /// The hidden state. It reads the gates before their recurrent term (in PyTorch's order: input,
     /// forget, cell, output), the hidden and the cell state that a sequence begins with, and flags
     /// that clear the state. Its tensor is the recurrent weight. Only the gates get a gradient.
     Lstm,
+}
+
+impl LayerKind {
+    /// That of `model.layer_norm`.
+    pub const LAYER_NORM: Self = Self::Norm { epsilon: 1e-5f32.to_bits(), is_centred: true };
+
+    /// How many it has.
+    pub fn tensors(self) -> usize {
+        if matches!(self, Self::Parameter | Self::Embedding | Self::Lstm) { 1 } else { 2 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,10 +130,15 @@ pub(crate) enum Unary {
     Neg,
     Abs,
     Exp,
-    #[cfg_attr(not(test), expect(dead_code, reason = "no built-in loss has a bare logarithm"))]
     Ln,
     Sigmoid,
     LogSigmoid,
+    Sqrt,
+    Sin,
+    Erf,
+    Floor,
+    /// Halves go to the even neighbour.
+    Round,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -130,12 +165,18 @@ impl Unary {
             Self::Activation(Activation::LeakyRelu) => x.max(f64::from(LEAKY_SLOPE) * x),
             Self::Activation(Activation::Elu) => x.max(0.0) + x.min(0.0).exp_m1(),
             Self::Activation(Activation::Silu) => x * sigmoid,
+            Self::Activation(Activation::Gelu) => 0.5 * x * (1.0 + libm::erf(x * FRAC_1_SQRT_2)),
             Self::Neg => -x,
             Self::Abs => x.abs(),
             Self::Exp => x.exp(),
             Self::Ln => x.ln(),
             Self::Sigmoid => sigmoid,
             Self::LogSigmoid => x.min(0.0) - (-x.abs()).exp().ln_1p(),
+            Self::Sqrt => x.sqrt(),
+            Self::Sin => x.sin(),
+            Self::Erf => libm::erf(x),
+            Self::Floor => x.floor(),
+            Self::Round => x.round_ties_even(),
         }
     }
 }
@@ -155,11 +196,6 @@ impl Binary {
             Self::Equal => (a == b).into(),
         }
     }
-}
-
-/// A size too large for a number is too large for memory, which is checked before anything is made.
-pub(crate) fn size(shape: &[usize]) -> usize {
-    shape.iter().fold(1, |size, &side| size.saturating_mul(side))
 }
 
 impl Node {

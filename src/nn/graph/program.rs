@@ -1,5 +1,7 @@
 //! A program: what one run of a graph is to compute.
 
+use std::collections::HashSet;
+
 use super::builder::{Graph, Value};
 use super::gradient::{LayerGradient, differentiate};
 use super::op::{Id, Node, Op};
@@ -20,6 +22,8 @@ pub(crate) struct Goals<'g> {
 #[derive(Clone, Debug)]
 pub(crate) struct Program {
     pub nodes: Vec<Node>,
+    /// Those that lie within networks, where values are wide and a loss's are narrow.
+    pub inner: HashSet<Id>,
     pub output: Option<Id>,
     pub sums: Vec<Id>,
     pub loss: Option<Id>,
@@ -37,6 +41,7 @@ impl Graph {
         let (loss, learners) = loss.map(|(loss, networks)| (loss.id, networks)).unzip();
         Program {
             nodes: self.nodes.borrow().clone(),
+            inner: self.inner.borrow().clone(),
             output: output.map(|value| value.id),
             sums: sums.iter().map(|value| value.id).collect(),
             loss,

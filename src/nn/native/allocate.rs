@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::step::{Class, Slot, Step};
+use super::matrix::{Class, Slot};
+use super::step::Step;
 
 /// The buffers of all of an executor's programs, which never run at once.
 #[derive(Default)]

@@ -6,12 +6,14 @@
 use fearless_simd::prelude::*;
 
 use super::blocked::{Engine, Gathered, Into, Offsets, Panels, multiply};
-use super::buffer::{Buffer, LINE, Parameters, padded};
+use super::buffer::{Buffer, LINE, Parameters, padded, stride};
 use super::layout::Layout;
-use super::pixels::Reader;
+use super::patches::{Patches, Planes};
+use super::pixels::{Frames, Reader};
 use super::simd::{Isa, vectorized};
+use crate::nn::graph::TensorInfo;
 use crate::nn::graph::op::Shape;
-use crate::nn::graph::{FrameStack, TensorInfo};
+use crate::nn::graph::places::Window;
 
 /// The samples that go through together have about this many inputs, and so stay in cache.
 const GROUP: usize = 32 * 1024;
@@ -40,182 +42,159 @@ pub(super) struct Convolution {
     pub weight: usize,
     pub bias: usize,
     filters: usize,
-    kernel: usize,
-    /// Floats in one sample's input, and in one row and one pixel of it.
-    steps: [usize; 3],
-    /// Where in a sample's input each output's window starts, and each tap lies from there.
-    windows: Vec<usize>,
-    taps: Vec<usize>,
-    /// For the first layer: its image, where each frame of that is in a sample's bytes, and room for
-    /// floats.
-    image: usize,
-    frames: Vec<std::ops::Range<usize>>,
-    pixels: Buffer,
-    /// In panels: a row for each filter, with a column for each float of a window. With its version.
+    kernel: [usize; 2],
+    patches: Patches,
+    /// For one that reads bytes.
+    pub frames: Option<Frames>,
+    /// Room for a group's pixels, or for the gradient at its padded input.
+    scratch: Buffer,
+    /// Those of the gradient at its output, if the one at its input is a convolution of that.
+    way_back: Option<Patches>,
+    /// The weights as the way back reads them, with their version.
     transposed: (Buffer, u64),
 }
 
-impl Convolution {
-    /// It reads an `image` of a frame stack, or else another convolution's outputs.
-    pub fn new(
-        [[channels, height, width], [filters, rows, columns]]: [Shape; 2],
-        [kernel, stride]: [usize; 2],
-        image: Option<(&FrameStack, usize)>,
-        tensors: &[TensorInfo],
-        layout: &mut Layout,
-        engine: Engine,
-    ) -> Self {
-        // An input is some planes, each with some channels side by side.
-        let (mut planes, mut pixel, mut frames) = (1, padded(channels), vec![]);
-        if let Some((frame_stack, image)) = image {
-            let (image, step) = (frame_stack.images[image], frame_stack.space.size());
-            let size = image.size() / image.frames;
-            let starts = (0..frame_stack.frames * image.frames)
-                .map(|at| at / image.frames * step + image.start + at % image.frames * size);
-            frames = starts.map(|start| start..start + size).collect();
-            planes = if image.channels_first { channels } else { frames.len() };
-            pixel = channels / planes;
-        }
-        let (side_by_side, area) = (channels / planes, kernel * kernel);
-        let at = |plane, down: usize, right| ((plane * height + down) * width + right) * pixel;
-        let tap = |tap: usize| {
-            let (plane, place) = (tap / side_by_side / area, tap / side_by_side % area);
-            at(plane, place / kernel, place % kernel) + tap % side_by_side
-        };
-        let window = |place: usize| at(0, place / columns * stride, place % columns * stride);
+/// Those of a matrix.
+fn planes_of([channels, height, width]: Shape) -> Planes {
+    Planes { count: 1, height, width, channels, pixel: stride(channels) }
+}
 
-        let row = padded(filters);
-        let weight = layout.reserve(channels * area * row);
-        let by_channel = [(planes, area * side_by_side * row), (side_by_side, row)];
-        let sides = [&[(filters, 1)], &by_channel[..], &[(area, side_by_side * row)]].concat();
+impl Convolution {
+    /// It reads some `frames`, or else a matrix. Its weights are yet to be [placed](Self::place).
+    pub fn new([input, output]: [Shape; 2], window: Window, frames: Option<Frames>, engine: Engine) -> Self {
+        let Window { kernel, stride, padding } = window;
+        let planes = frames.as_ref().map_or(planes_of(input), |frames| frames.planes);
+        // Without padding, much of that convolution would be of zeros.
+        let way_back = (stride == [1; 2] && padding != [0; 2]).then(|| {
+            let padding = [0, 1].map(|axis| kernel[axis] - 1 - padding[axis]);
+            Patches::new(planes_of(output), Window { padding, ..window })
+        });
+        let (patches, (weight, bias, scratch, transposed)) = (Patches::new(planes, window), Default::default());
+        Self { engine, weight, bias, filters: output[0], kernel, patches, frames, scratch, way_back, transposed }
+    }
+
+    /// Gives the offsets of its weights and its bias.
+    pub fn place(&self, tensors: &[TensorInfo], layout: &mut Layout) -> (usize, usize) {
+        let (Planes { count, channels, .. }, row) = (self.patches.planes, padded(self.filters));
+        let (weight, area) = (layout.reserve(self.patches.taps.len() * row), self.kernel[0] * self.kernel[1]);
+        let sides = [(self.filters, 1), (count, area * channels * row), (channels, row), (area, channels * row)];
         layout.place(&tensors[0], weight, &sides);
-        Self {
-            engine,
-            weight,
-            bias: layout.add(&tensors[1]),
-            filters,
-            kernel,
-            steps: [planes * height * width * pixel, width * pixel, pixel],
-            windows: (0..rows * columns).map(window).collect(),
-            taps: (0..channels * area).map(tap).collect(),
-            image: image.map_or(0, |(_, index)| index),
-            frames,
-            pixels: Buffer::default(),
-            transposed: Default::default(),
-        }
+        (weight, layout.add(&tensors[1]))
     }
 
     /// Floats in one sample's outputs.
     fn size(&self) -> usize {
-        self.windows.len() * padded(self.filters)
+        self.patches.windows.len() * stride(self.filters)
     }
 
     /// Runs of samples, as their first and their number.
     fn groups(&self, rows: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let group = GROUP.div_ceil(self.steps[0].max(self.size()));
+        let group = GROUP.div_ceil(self.patches.planes.size().max(self.size()));
         (0..rows).step_by(group).map(move |first| (first, group.min(rows - first)))
     }
 
-    /// Readies the pixels of a group, if it is the first layer.
-    fn load<'a, I: Isa>(
-        &mut self,
+    /// A row for each output of a group, and a column for each tap.
+    fn patches<'s, 'a: 's, I: Isa>(
+        &'s mut self,
         isa: I,
-        x: &Input<impl Fn(usize) -> &'a [u8]>,
+        x: &Input<'a, impl Fn(usize) -> &'a [u8]>,
         (first, count): (usize, usize),
-    ) {
-        let Input::Pixels(readers, row) = x else { return };
-        let mut to = self.pixels.grow(count * self.steps[0]).chunks_exact_mut(self.frames[0].len());
-        let (reader, frames) = (&readers[self.image], &self.frames);
-        vectorized!(isa, {
-            for bytes in (first..first + count).map(row) {
-                for (frame, to) in frames.iter().zip(&mut to) {
-                    reader.read(&bytes[frame.clone()], to);
-                }
+    ) -> Gathered<'s> {
+        let size = self.patches.planes.size();
+        let values = match x {
+            Input::Floats(x) => &x[first * size..],
+            Input::Pixels(readers, row) => {
+                let (frames, to) = (self.frames.as_ref().expect("it reads bytes"), self.scratch.grow(count * size));
+                frames.read(isa, readers, (first..first + count).map(row), to);
+                to
             }
-        });
-    }
-
-    /// A row for each output of a group that has been loaded, and a column for each tap.
-    fn patches<'a, Row>(
-        &'a self,
-        x: &Input<'a, Row>,
-        (first, count): (usize, usize),
-    ) -> Gathered<'a> {
-        let values =
-            if let Input::Floats(x) = x { &x[first * self.steps[0]..] } else { &self.pixels };
-        let depth = Offsets { table: &self.taps, period: 0, count: self.taps.len() };
-        Gathered { values, rows: self.windows_of(count), depth }
-    }
-
-    fn windows_of(&self, samples: usize) -> Offsets<'_> {
-        Offsets { table: &self.windows, period: self.steps[0], count: samples * self.windows.len() }
+        };
+        self.patches.of(values, count)
     }
 
     pub fn forward<'a, I: Isa>(
         &mut self,
         (isa, parameters): (I, &Parameters),
-        (x, rows): (&Input<impl Fn(usize) -> &'a [u8]>, usize),
+        (x, rows): (&Input<'a, impl Fn(usize) -> &'a [u8]>, usize),
         relu: bool,
         outputs: &mut [f32],
     ) {
-        let (row, size) = (padded(self.filters), self.size());
+        let (engine, row, step, size) = (self.engine, padded(self.filters), stride(self.filters), self.size());
         let weights = Panels::rows(&parameters[self.weight..], row, row);
         let into = Into::Biased { bias: &parameters[self.bias..], relu };
         for group @ (first, _) in self.groups(rows) {
-            self.load(isa, x, group);
-            let patches = self.patches(x, group);
-            let c = (&mut outputs[first * size..], Offsets::every(row, patches.rows.count));
-            multiply(self.engine, (patches, weights), into, c);
+            let patches = self.patches(isa, x, group);
+            let c = (&mut outputs[first * size..], Offsets::every(step, patches.rows.count));
+            multiply(engine, (patches, weights), into, c);
         }
     }
 
     pub fn backward<'a, I: Isa>(
         &mut self,
         (isa, parameters): (I, &Parameters),
-        (x, rows): (&Input<impl Fn(usize) -> &'a [u8]>, usize),
+        (x, rows): (&Input<'a, impl Fn(usize) -> &'a [u8]>, usize),
         Backward { dy, relu, mut dx, mut gradient }: Backward,
     ) {
-        let (row, size, step) = (padded(self.filters), self.size(), self.steps[0]);
+        let (engine, row, step, size) = (self.engine, padded(self.filters), stride(self.filters), self.size());
         if dx.is_some() && parameters.is_newer_than(&mut self.transposed.1) {
             self.transpose(&parameters[self.weight..]);
         }
         for group @ (first, count) in self.groups(rows) {
             let deltas = &mut dy[first * size..][..count * size];
             let bias = gradient.as_mut().map(|gradient| &mut gradient[self.bias..][..row]);
-            through_relu(isa, relu.map(|outputs| &outputs[first * size..]), deltas, (bias, row));
+            through_relu(isa, relu.map(|outputs| &outputs[first * size..]), deltas, (bias, step));
             if let Some(gradient) = &mut gradient {
-                self.load(isa, x, group);
-                let factors = (self.patches(x, group).transposed(), Panels::rows(deltas, row, row));
-                let c = (&mut gradient[self.weight..], Offsets::every(row, self.taps.len()));
-                multiply(self.engine, factors, Into::Sum, c);
+                let c = (&mut gradient[self.weight..], Offsets::every(row, self.patches.taps.len()));
+                let factors = (self.patches(isa, x, group).transposed(), Panels::rows(deltas, step, row));
+                multiply(engine, factors, Into::Sum, c);
             }
             if let Some(dx) = &mut dx {
-                self.pass_down(deltas, count, &mut dx[first * step..][..count * step]);
+                let each = self.patches.planes.size();
+                self.pass_down(deltas, count, &mut dx[first * each..][..count * each]);
             }
         }
     }
 
+    /// For a way back, a padded row of channels for each tap of that. Otherwise panels, with a row for
+    /// each filter and a column for each float of a window.
     fn transpose(&mut self, weights: &[f32]) {
-        let (filters, pixel, area) = (self.filters, self.steps[2], self.kernel * self.kernel);
-        let (to, channels) =
-            (self.transposed.0.grow(area * pixel * filters), self.taps.len() / area);
-        for (tap, row) in weights.chunks(padded(filters)).take(self.taps.len()).enumerate() {
-            let column = tap / channels * pixel + tap % channels;
-            let to = to[column / LINE * filters * LINE + column % LINE..].iter_mut().step_by(LINE);
-            to.zip(&row[..filters]).for_each(|(to, &weight)| *to = weight);
+        let (Planes { channels, pixel, .. }, filters) = (self.patches.planes, self.filters);
+        let area = self.kernel[0] * self.kernel[1];
+        let to = self.transposed.0.grow(area * pixel * filters);
+        for (tap, row) in weights.chunks(padded(filters)).take(area * channels).enumerate() {
+            let (place, channel) = (tap / channels, tap % channels);
+            let column = place * pixel + channel;
+            let (first, step) = match self.way_back {
+                Some(_) => ((area - 1 - place) * filters * pixel + channel, pixel),
+                None => (column / LINE * filters * LINE + column % LINE, LINE),
+            };
+            to[first..].iter_mut().step_by(step).zip(&row[..filters]).for_each(|(to, &weight)| *to = weight);
         }
     }
 
-    /// Each row of a window is one run of floats, so a product can add to it in place.
-    fn pass_down(&self, deltas: &[f32], samples: usize, below: &mut [f32]) {
-        let (windows, columns) = (self.windows_of(samples), self.kernel * self.steps[2]);
-        let a = Gathered::rows(deltas, padded(self.filters), windows.count, self.filters);
-        below.fill(0.0);
-        for down in 0..self.kernel {
-            let values = &self.transposed.0[down * columns * self.filters..];
-            let b = Panels { values, depth_step: LINE, panel_step: self.filters * LINE, columns };
-            let c = (&mut below[down * self.steps[1]..], windows);
-            multiply(self.engine, (a, b), Into::Overlapping, c);
+    fn pass_down(&mut self, deltas: &[f32], samples: usize, below: &mut [f32]) {
+        let Self { engine, filters, kernel, .. } = *self;
+        let Planes { channels, pixel, width, .. } = self.patches.bordered;
+        if let Some(way_back) = &mut self.way_back {
+            let (a, b) = (way_back.of(deltas, samples), Panels::rows(&self.transposed.0, pixel, padded(channels)));
+            return multiply(engine, (a, b), Into::Product, (below, Offsets::every(pixel, a.rows.count)));
+        }
+        // Each row of a window is one run of floats, so a product can add to it in place.
+        let (patches, columns) = (&self.patches, kernel[1] * pixel);
+        let (windows, size) = (patches.windows_of(samples), samples * patches.bordered.size());
+        let a = Gathered::rows(deltas, stride(filters), windows.count, filters);
+        let sums = if patches.has_padding() { self.scratch.grow(size) } else { &mut *below };
+        sums.fill(0.0);
+        for down in 0..kernel[0] {
+            let values = &self.transposed.0[down * columns * filters..];
+            let b = Panels { values, depth_step: LINE, panel_step: filters * LINE, columns };
+            multiply(engine, (a, b), Into::Overlapping, (&mut sums[down * width * pixel..], windows));
+        }
+        if patches.has_padding() {
+            let (length, starts) = patches.rows(samples);
+            for (row, start) in below.chunks_exact_mut(length).zip(starts) {
+                row.copy_from_slice(&self.scratch[start..][..length]);
+            }
         }
     }
 }

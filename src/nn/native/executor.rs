@@ -112,7 +112,7 @@ impl Native {
 
 impl Executor for Native {
     fn compile(&mut self, program: &Program) -> Result<ProgramId> {
-        let code = compile(program, &self.frame_stack, &self.placed, &mut self.pool);
+        let code = compile(program, &self.frame_stack, &self.placed, &mut self.pool)?;
         self.programs.push(Compiled {
             set: if program.acts { self.options.acting } else { self.options.set },
             cost: Cost::of(&program.nodes, program.results().chain(program.loss)),
@@ -134,7 +134,7 @@ impl Executor for Native {
         let Self { frame_stack, readers, weights, shards, workspaces, tile, .. } = self;
         let Compiled { code, set, cost, reserved, output, sums, output_is_taken, sums_are_taken } =
             &mut self.programs[program.0];
-        let (count, width, tile) = (rows.len(), code.output_width, *tile);
+        let (count, width, tile) = (rows.len(), code.output_width, cost.short_tile().unwrap_or(*tile));
         let earlier = if std::mem::take(output_is_taken) { 0 } else { output.len() };
         output.resize(earlier + count * width, 0.0);
         let mut output = &mut output[earlier..];

@@ -45,6 +45,13 @@ impl Layout {
         self.slots.push(Slot { flat: tensor.range.clone(), starts, step });
     }
 
+    /// Where a tensor lies, with any padding inside it.
+    pub fn span(&self, tensor: &TensorInfo) -> Range<usize> {
+        let slot = self.slots.iter().find(|slot| slot.flat == tensor.range).expect("it is placed");
+        let (last, length) = (slot.starts[slot.starts.len() - 1], slot.flat.len() / slot.starts.len());
+        slot.starts[0]..last + (length - 1) * slot.step + 1
+    }
+
     pub fn import(&self, flat: &[f32], buffer: &mut [f32]) {
         for Slot { flat: range, starts, step } in &self.slots {
             let runs = flat[range.clone()].chunks_exact(range.len() / starts.len());

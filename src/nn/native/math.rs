@@ -1,6 +1,6 @@
-//! exp, ln, square roots and activations on vectors.
+//! Elementary functions and activations on vectors.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use fearless_simd::prelude::*;
 
@@ -87,6 +87,42 @@ pub(super) fn ln<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     x.simd_gt(zero).select(log, otherwise)
 }
 
+/// The absolute error is below 3e-7 up to 10,000.
+#[inline(always)]
+pub(super) fn sin<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    /// They add up to π, and whole multiples of the first two are exact.
+    const PARTS: [f32; 3] = [3.140625, 0.000967502593994140625f64 as f32, 1.509958e-7];
+    let half_turns = (x * FRAC_1_PI).round_ties_even();
+    let mut rest = x;
+    for part in PARTS {
+        rest = half_turns.mul_add(isa.splat(-part), rest);
+    }
+    let (square, mut series) = (rest * rest, isa.splat(-1.0 / 39_916_800.0));
+    for factorial in [362_880.0f32, -5040.0, 120.0, -6.0, 1.0] {
+        series = series.mul_add(square, isa.splat(factorial.recip()));
+    }
+    let is_odd = (half_turns * 0.5).floor().mul_add(isa.splat(-2.0), half_turns);
+    rest * series * is_odd.mul_add(isa.splat(-2.0), isa.splat(1.0))
+}
+
+/// `1 - erf |x|` and `exp(-x²)`, by formula 7.1.26 of Abramowitz and Stegun. The absolute error is below 1e-6.
+#[inline(always)]
+fn erf_tail<I: Isa>(isa: I, x: I::Vector) -> (I::Vector, I::Vector) {
+    let t = isa.splat(1.0) / x.abs().mul_add(isa.splat(0.3275911), isa.splat(1.0));
+    let mut series = isa.splat(1.0614054);
+    for coefficient in [-1.4531521, 1.4214138, -0.28449672, 0.2548296] {
+        series = series.mul_add(t, isa.splat(coefficient));
+    }
+    // Further out, products of it could be subnormal.
+    let (power, scale) = split_power(isa, isa.splat(40.0).min(x * x), -LOG2_E);
+    (series * t * (power * scale), power * scale)
+}
+
+#[inline(always)]
+pub(super) fn erf<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
+    (isa.splat(1.0) - erf_tail(isa, x).0).copysign(x)
+}
+
 /// `values` must be whole vectors.
 pub(super) fn tanh_in_place<I: Isa>(isa: I, values: &mut [f32]) {
     vectorized!(isa, {
@@ -134,6 +170,22 @@ pub(super) fn silu_in_place<I: Isa>(isa: I, values: &mut [f32], derivatives: &mu
             let y = x * share;
             isa.store(value, 0, y);
             isa.store(out, 0, y.mul_add(isa.splat(1.0) - share, share));
+        }
+    });
+}
+
+/// The same for GELU.
+pub(super) fn gelu_in_place<I: Isa>(isa: I, values: &mut [f32], derivatives: &mut [f32]) {
+    vectorized!(isa, {
+        let (half, peak) = (isa.splat(0.5), 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+        for (value, out) in
+            values.chunks_exact_mut(I::LANES).zip(derivatives.chunks_exact_mut(I::LANES))
+        {
+            let x = isa.load(value, 0);
+            let (tail, bell) = erf_tail(isa, x * FRAC_1_SQRT_2);
+            let share = half + (-tail).mul_add(half, half).copysign(x);
+            isa.store(value, 0, x * share);
+            isa.store(out, 0, (x * peak).mul_add(bell, share));
         }
     });
 }

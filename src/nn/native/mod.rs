@@ -14,12 +14,16 @@ mod convolution;
 mod engines;
 mod executor;
 mod gather;
+mod lanewise;
 mod layout;
 mod linear;
 mod lstm;
 mod math;
+mod matrix;
 mod narrow;
 mod norm;
+mod pass;
+mod patches;
 mod pixels;
 mod placed;
 mod product;
@@ -41,6 +45,7 @@ pub(crate) use executor::{Native, Options};
 
 use super::executor::Executor;
 use super::graph::Network;
+use super::graph::op::Op;
 use super::placement::Placement;
 use crate::{Result, parallel};
 use simd::InstructionSet;
@@ -56,11 +61,25 @@ pub(super) fn open(networks: &[&Network], placement: Placement) -> Result<Box<dy
     Ok(Box::new(Native::new(networks, options)))
 }
 
+/// The rows that a network usually takes at once.
+pub(crate) fn tile(network: &Network) -> usize {
+    cost(network).short_tile().unwrap_or(TILE)
+}
+
+fn cost(network: &Network) -> sharder::Cost {
+    sharder::Cost::of(&network.nodes, network.outputs.iter().map(|&(_, id)| id))
+}
+
 /// Roughly the bytes that a network takes for each row of a tile, forward and backward.
 pub(crate) fn workspace_bytes(network: &Network) -> f64 {
-    let floats = network.nodes.iter().filter(|node| node.layer().is_some()).map(|node| {
+    let floats = network.nodes.iter().map(|node| {
         let [channels, height, width] = node.shape;
-        3.0 * buffer::stride(channels) as f64 * height as f64 * width as f64
+        let copies = match node.op {
+            Op::Layer(_) => 3.0,
+            Op::Numbers | Op::Pixels(_) | Op::Unary(_) => 0.0,
+            _ => 2.0,
+        };
+        copies * buffer::stride(channels) as f64 * height as f64 * width as f64
     });
     let gates = network.lstm_units().map_or(0.0, |units| 12.0 * units as f64);
     4.0 * (network.frame_stack.numbers() as f64 + floats.sum::<f64>() + gates)
@@ -68,5 +87,5 @@ pub(crate) fn workspace_bytes(network: &Network) -> f64 {
 
 /// About how many shards a pass of so many rows through a network is cut into.
 pub(crate) fn shards(network: &Network, rows: usize) -> usize {
-    sharder::Cost::of(&network.nodes, network.outputs.iter().map(|&(_, id)| id)).shards(rows)
+    cost(network).shards(rows)
 }

@@ -1,23 +1,26 @@
-//! Layer normalisation: `out = gain (y - mean) / sqrt(variance + ε) + shift`, row by row.
+//! Layer normalisation: `out = gain (y - mean) / sqrt(variance + ε) + shift`, row by row. RMS
+//! normalisation is the same with a mean of 0.
 
 use fearless_simd::prelude::*;
 
 use super::buffer::{Buffer, Shape, padded};
 use super::product::Finish;
 use super::simd::{Isa, vectorized};
-use crate::nn::graph::op::LAYER_NORM_EPSILON;
 
 #[derive(Clone)]
 pub(super) struct Norm {
     /// 1 for each real column, 0 for padding.
     real: Buffer,
+    epsilon: f32,
+    /// What a row's sum is multiplied by to give that mean.
+    centring: f32,
 }
 
 impl Norm {
-    pub fn new(width: usize) -> Self {
+    pub fn new(width: usize, epsilon: f32, is_centred: bool) -> Self {
         let mut real = Buffer::zeros(padded(width));
         real[..width].fill(1.0);
-        Self { real }
+        Self { real, epsilon, centring: f32::from(is_centred) / width as f32 }
     }
 
     /// `parameters` is a padded row of gains, then one of shifts. `statistics` get each row's mean
@@ -42,7 +45,7 @@ impl Norm {
                 for y in row[..columns].chunks_exact(I::LANES) {
                     sum += isa.load(y, 0);
                 }
-                *mean = sum.reduce_sum() * share;
+                *mean = sum.reduce_sum() * self.centring;
             }
             for (row, [mean, scale]) in inputs.chunks_exact(stride).zip(&mut *statistics) {
                 let mut squares = isa.splat(0.0);
@@ -50,7 +53,7 @@ impl Norm {
                     let centred = isa.load(real, 0).mul_sub(isa.splat(*mean), isa.load(y, 0));
                     squares = centred.mul_add(centred, squares);
                 }
-                *scale = (squares.reduce_sum() * share + LAYER_NORM_EPSILON).sqrt().recip();
+                *scale = (squares.reduce_sum() * share + self.epsilon).sqrt().recip();
             }
             let rows = inputs.chunks_exact(stride).zip(outputs.chunks_exact_mut(stride));
             for ((row, out), &[mean, scale]) in rows.zip(&*statistics) {
@@ -92,7 +95,7 @@ impl Norm {
                     sum += scaled;
                     along = scaled.mul_add(unit, along);
                 }
-                let (sum, along) = (sum.reduce_sum() * share, along.reduce_sum() * share * scale);
+                let (sum, along) = (sum.reduce_sum() * self.centring, along.reduce_sum() * share * scale);
                 for at in (0..columns).step_by(I::LANES) {
                     let y = isa.load(row, at);
                     let removed = (y - mean).mul_add(isa.splat(along), isa.splat(sum));

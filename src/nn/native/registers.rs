@@ -1,12 +1,9 @@
 //! Instructions on registers, each of which has a number for every row of a tile.
 
-use fearless_simd::prelude::*;
-
 use super::buffer::{Buffer, LINE, padded};
-use super::math::{exp, ln, sigmoid, tanh};
+use super::lanewise::Operands;
+use super::matrix::Slot;
 use super::simd::Isa;
-use super::step::{Function, Slot};
-use crate::nn::graph::op::Binary;
 
 #[derive(Default)]
 pub(super) struct Registers {
@@ -86,64 +83,19 @@ impl Registers {
         );
     }
 
+    /// As the operands and the result of an elementwise operation.
     #[inline(always)]
-    pub fn function<I: Isa>(&mut self, isa: I, to: Slot, function: Function, from: Slot) {
-        macro_rules! map {
-            (|$x:ident| $rule:expr) => {
-                self.map(
-                    isa,
-                    to,
-                    [from],
-                    #[inline(always)]
-                    |[$x]| $rule,
-                )
-            };
-        }
-        match function {
-            Function::Abs => map!(|x| x.abs()),
-            Function::Exp => map!(|x| exp(isa, x)),
-            Function::Ln => map!(|x| ln(isa, x)),
-            Function::Sigmoid => map!(|x| sigmoid(isa, x)),
-            Function::Tanh => map!(|x| tanh(isa, x)),
-        }
+    pub fn on<const N: usize>(&mut self, to: Slot, operands: [Slot; N]) -> On<'_, N> {
+        On(self, to, operands)
     }
+}
 
-    #[inline(always)]
-    pub fn binary<I: Isa>(&mut self, isa: I, to: Slot, op: Binary, operands: [Slot; 2]) {
-        macro_rules! map {
-            (|$a:ident, $b:ident| $rule:expr) => {
-                self.map(
-                    isa,
-                    to,
-                    operands,
-                    #[inline(always)]
-                    |[$a, $b]| $rule,
-                )
-            };
-        }
-        let (zero, one) = (isa.splat(0.0), isa.splat(1.0));
-        match op {
-            Binary::Add => map!(|a, b| a + b),
-            Binary::Sub => map!(|a, b| a - b),
-            Binary::Mul => map!(|a, b| a * b),
-            Binary::Div => map!(|a, b| a / b),
-            Binary::Min => map!(|a, b| b.simd_lt(a).select(b, a)),
-            Binary::Max => map!(|a, b| b.simd_gt(a).select(b, a)),
-            Binary::Greater => map!(|a, b| a.simd_gt(b).select(one, zero)),
-            Binary::Equal => map!(|a, b| a.simd_eq(b).select(one, zero)),
-        }
-    }
+pub(super) struct On<'a, const N: usize>(&'a mut Registers, Slot, [Slot; N]);
 
+impl<I: Isa, const N: usize> Operands<I, N> for On<'_, N> {
     #[inline(always)]
-    pub fn select<I: Isa>(&mut self, isa: I, to: Slot, operands: [Slot; 3]) {
-        let zero = isa.splat(0.0);
-        self.map(
-            isa,
-            to,
-            operands,
-            #[inline(always)]
-            |[condition, yes, no]| condition.simd_eq(zero).select(no, yes),
-        );
+    fn map(self, isa: I, rule: impl Fn([I::Vector; N]) -> I::Vector) {
+        self.0.map(isa, self.1, self.2, rule);
     }
 }
 

@@ -78,9 +78,8 @@ impl WithIsa for Part<'_> {
                     workspace.tile.pack(rows, group);
                     run_tile(workspace);
                 }
-                continue;
             }
-            let end = rows.len().min(first_row + shard_rows);
+            let end = if let Rows::Sequences { .. } = rows { 0 } else { rows.len().min(first_row + shard_rows) };
             while first_row < end {
                 let within = first_row..end.min(first_row + tile);
                 first_row = within.end;
@@ -94,6 +93,9 @@ impl WithIsa for Part<'_> {
                     Rows::Sequences { .. } => unreachable!("they have been run"),
                 }
                 run_tile(workspace);
+            }
+            for (network, part) in &inputs.code.frozen {
+                gradients[*network][part.clone()].fill(0.0);
             }
         }
     }

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crate::nn::graph::op::{Id, LayerKind, Node, needed_for, size};
+use super::buffer::TILE;
+use crate::nn::graph::op::{Id, LayerKind, Node, Op, needed_for, size};
+use crate::nn::graph::places::Window;
 
 pub(super) const MOST_SHARDS: usize = 16;
 /// A run is halved from so many rows, and so many multiply-adds in its forward pass, on.
@@ -27,25 +29,38 @@ const SPINS: u32 = 256;
 pub(super) struct Cost {
     pub multiply_adds: usize,
     pub weights: usize,
+    /// Whether anything but convolutions goes over images. Those keep a few samples in cache by themselves.
+    pub has_passes: bool,
 }
 
 impl Cost {
     /// Of the nodes that `roots` need.
     pub fn of(nodes: &[Node], roots: impl IntoIterator<Item = Id>) -> Self {
-        let mut cost = Self { multiply_adds: 1, weights: 1 };
+        let mut cost = Self { multiply_adds: 1, weights: 1, has_passes: false };
         for id in needed_for(nodes, roots) {
             let node = &nodes[id];
             let inputs = match node.layer().map(|layer| layer.kind) {
+                Some(LayerKind::Linear) if node.is_image() => nodes[node.inputs[0]].shape[0],
                 Some(LayerKind::Linear) => nodes[node.inputs[0]].width(),
-                Some(LayerKind::Convolution { kernel, .. }) => {
-                    size(&[nodes[node.inputs[0]].shape[0], kernel, kernel])
+                Some(LayerKind::Convolution(Window { kernel, .. })) => {
+                    size(&[nodes[node.inputs[0]].shape[0], kernel[0], kernel[1]])
                 }
                 _ => 0,
             };
             cost.multiply_adds = cost.multiply_adds.saturating_add(size(&[inputs, node.width()]));
             cost.weights = cost.weights.saturating_add(size(&[inputs, node.shape[0]]));
+            let is_fused = matches!(node.op, Op::Pixels(_) | Op::Unary(_));
+            let convolves = matches!(node.layer().map(|layer| layer.kind), Some(LayerKind::Convolution(_)));
+            cost.has_passes |= node.is_image() && !is_fused && !convolves;
         }
         cost
+    }
+
+    /// The rows of a tile, if it is to have fewer than usual: enough to use each weight as often as a
+    /// usual tile does, and so few that their images stay in cache from one step to the next.
+    pub fn short_tile(self) -> Option<usize> {
+        let rows = size(&[TILE, self.weights]).div_ceil(self.multiply_adds);
+        self.has_passes.then(|| rows.next_multiple_of(4).min(TILE))
     }
 
     /// It depends on nothing but the program and its rows, and so the bits do not depend on the cores.
@@ -221,12 +236,12 @@ mod tests {
 
     #[test]
     fn larger_updates_get_more_shards() {
-        let mlp = Cost { multiply_adds: 70_000, weights: 70_000 };
+        let mlp = Cost { multiply_adds: 70_000, weights: 70_000, has_passes: false };
         assert_eq!(
             [16, 32, 256, 512, 1024, 100_000].map(|rows| mlp.shards(rows)),
             [1, 2, 2, 4, 8, 16]
         );
-        assert_eq!(Cost { multiply_adds: 100, weights: 100 }.shards(256), 1);
-        assert_eq!(Cost { multiply_adds: 9_000_000, weights: 80_000 }.shards(32), 4);
+        assert_eq!(Cost { multiply_adds: 100, weights: 100, has_passes: false }.shards(256), 1);
+        assert_eq!(Cost { multiply_adds: 9_000_000, weights: 80_000, has_passes: false }.shards(32), 4);
     }
 }

@@ -5,94 +5,13 @@
 
 use std::ops::Range;
 
-use super::buffer::{Shape, padded, stride};
+use super::lanewise::Function;
+use super::matrix::{Matrix, Slot};
+use super::pass::Pass;
+use super::pixels::Frames;
 use super::placed::PlacedLayer;
 use crate::config::Activation;
-use crate::nn::graph::op::{self, Binary};
-
-/// A register or a buffer. Every value has its own at first, and then they are
-/// [shared out](super::allocate).
-pub(super) type Slot = usize;
-
-/// How the numbers of one sample lie in a matrix.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Geometry {
-    Vector(usize),
-    /// Four parts of so many, each padded.
-    Gates(usize),
-    /// By row, column and channel, with the channels padded.
-    Image {
-        channels: usize,
-        area: usize,
-    },
-}
-
-impl Geometry {
-    pub fn of([channels, height, width]: op::Shape) -> Self {
-        match height * width {
-            1 => Self::Vector(channels),
-            area => Self::Image { channels, area },
-        }
-    }
-
-    /// Where a column is in a row.
-    pub fn offset(self, column: usize) -> usize {
-        match self {
-            Self::Vector(_) => column,
-            Self::Gates(units) => column / units * padded(units) + column % units,
-            Self::Image { channels, area } => column % area * padded(channels) + column / area,
-        }
-    }
-
-    /// The distance between rows.
-    pub fn step(self) -> usize {
-        match self {
-            Self::Vector(width) => stride(width),
-            Self::Gates(units) => stride(4 * padded(units)),
-            Self::Image { channels, area } => area * padded(channels),
-        }
-    }
-}
-
-/// Values share a slot only within a class, so that the padding of a matrix stays zero.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Class {
-    Register,
-    /// Kernels write it, padding and all.
-    Computed(Geometry),
-    /// It is put together from columns, and its padding is never written.
-    Assembled(Geometry),
-    /// So many floats for each sample, with nothing promised of any.
-    Scratch(usize),
-}
-
-impl Class {
-    pub fn floats_per_row(self) -> usize {
-        match self {
-            Self::Register => 1,
-            Self::Computed(geometry) | Self::Assembled(geometry) => geometry.step(),
-            Self::Scratch(floats) => floats,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Matrix {
-    pub slot: Slot,
-    pub geometry: Geometry,
-    pub step: usize,
-}
-
-impl Matrix {
-    /// For one of vectors.
-    #[inline(always)]
-    pub fn shape(self, rows: usize) -> Shape {
-        Shape {
-            rows,
-            width: if let Geometry::Vector(width) = self.geometry { width } else { self.step },
-        }
-    }
-}
+use crate::nn::graph::op::Binary;
 
 /// A column of a matrix, or without a slot of the program's output.
 #[derive(Clone, Copy)]
@@ -118,20 +37,11 @@ pub(super) enum Image {
     Matrix(Matrix),
 }
 
-/// An activation's derivative, from its outputs; or for ELU and SiLU, as the forward pass kept it.
+/// An activation's derivative, from its outputs; or for ELU, SiLU and GELU, as the forward pass kept it.
 #[derive(Clone, Copy)]
 pub(super) struct Derivative {
     pub activation: Activation,
     pub values: Slot,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Function {
-    Abs,
-    Exp,
-    Ln,
-    Sigmoid,
-    Tanh,
 }
 
 /// What fills a register.
@@ -320,6 +230,13 @@ pub(super) enum Step {
         dx: Slot,
         carried: [Slot; 2],
     },
+    /// For anything but a convolution to read them.
+    Pixels {
+        x: Image,
+        frames: Box<Frames>,
+        y: Matrix,
+    },
+    Pass(Box<Pass>),
 }
 
 impl Step {
@@ -376,7 +293,8 @@ impl Step {
             Self::NormBackward { x, statistics, dy, derivative, .. } => {
                 list![&mut x.slot, statistics, &mut dy.slot; values(derivative)]
             }
-            Self::Convolution { x, y, .. } => list![&mut y.slot; image(x)],
+            Self::Pass(pass) => pass.slots(),
+            Self::Convolution { x, y, .. } | Self::Pixels { x, y, .. } => list![&mut y.slot; image(x)],
             Self::ConvolutionBackward { x, dy, relu, dx, .. } => {
                 list![&mut dy.slot; image(x); relu; dx]
             }
@@ -400,4 +318,6 @@ pub(super) struct Code {
     pub learners: Vec<usize>,
     /// The parts of their gradients that no step replaces.
     pub cleared: Vec<(usize, Range<usize>)>,
+    /// Those of frozen tensors, which are cleared afterwards.
+    pub frozen: Vec<(usize, Range<usize>)>,
 }

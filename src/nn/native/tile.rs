@@ -6,17 +6,20 @@ use super::buffer::{Buffer, LINE, Parameters, Shape, padded};
 use super::columns::{from_columns, to_columns};
 use super::convolution::{Backward, Input};
 use super::gather::{Chosen, copy_rows, gather};
+use super::lanewise;
 use super::linear::accumulate;
 use super::lstm::Lstm;
-use super::math::{elu_in_place, silu_in_place, tanh_in_place};
+use super::math::{elu_in_place, gelu_in_place, silu_in_place, tanh_in_place};
+use super::matrix::Slot;
 use super::narrow::{add_rows, project, sum};
+use super::pass::Memory;
 use super::pixels::Reader;
 use super::placed::{Kernel, Kernels, PlacedLayer};
 use super::product::{Finish, Product, Start, Strided, multiply};
 use super::registers::Registers;
 use super::simd::{Isa, vectorized};
 use super::step::{
-    Code, Derivative, Destination, Image, Instruction, Recurrence, Slot, Source, Step,
+    Code, Derivative, Destination, Image, Instruction, Recurrence, Source, Step,
 };
 use crate::config::Activation;
 use crate::nn::executor::Field;
@@ -55,6 +58,8 @@ pub(super) struct Workspace {
     kernels: Kernels,
     registers: Registers,
     buffers: Vec<Buffer>,
+    /// For the length of one step.
+    scratch: Buffer,
 }
 
 impl Workspace {
@@ -64,6 +69,7 @@ impl Workspace {
             kernels,
             registers: Registers::default(),
             buffers: vec![],
+            scratch: Buffer::default(),
         }
     }
 
@@ -88,7 +94,7 @@ impl Workspace {
     /// The steps that acting is made of, where a call would cost as much as the work.
     #[inline(always)]
     fn step<I: Isa>(&mut self, isa: I, step: &Step, inputs: &Inputs, results: &mut Results) {
-        let Self { tile, kernels, registers, buffers } = self;
+        let Self { tile, kernels, registers, buffers, .. } = self;
         let rows = tile.rows.len();
         match *step {
             Step::Register(to, ref instruction) => self.instruction(isa, to, instruction, inputs),
@@ -124,7 +130,7 @@ impl Workspace {
                     Some(Activation::Relu) => Finish::Relu,
                     Some(_) => Finish::Leaky(LEAKY_SLOPE),
                 };
-                let x = (Strided::rows(from, x.step), rows);
+                let x = (Strided::rows(from, x.step), rows * layer.places);
                 kernels.linears[index(layer)].forward((isa, weights), x, (start, finish), out);
             }
             _ => self.longer_step(isa, step, inputs, results),
@@ -168,15 +174,15 @@ impl Workspace {
                 project(isa, &buffers[x.slot], shape, (&all[weights..], bias), registers.fresh(to));
             }
             Instruction::Column { from, index } => registers.load(isa, to, &buffers[from], index),
-            Instruction::Function(function, from) => registers.function(isa, to, function, from),
-            Instruction::Binary(op, operands) => registers.binary(isa, to, op, operands),
-            Instruction::Select(operands) => registers.select(isa, to, operands),
+            Instruction::Function(function, from) => lanewise::function(isa, function, registers.on(to, [from])),
+            Instruction::Binary(op, operands) => lanewise::binary(isa, op, registers.on(to, operands)),
+            Instruction::Select(operands) => lanewise::select(isa, registers.on(to, operands)),
         }
     }
 
     #[inline(never)]
     fn longer_step<I: Isa>(&mut self, isa: I, step: &Step, inputs: &Inputs, results: &mut Results) {
-        let Self { tile, kernels, registers, buffers } = self;
+        let Self { tile, kernels, registers, buffers, scratch } = self;
         let (rows, Results { gradients, sums, output, is_first: is_first_tile }) =
             (tile.rows.len(), results);
         let on = |layer: PlacedLayer| (isa, &inputs.weights[layer.network]);
@@ -214,6 +220,7 @@ impl Workspace {
                 match (activation, derivative) {
                     (Activation::Elu, Some(kept)) => elu_in_place(isa, values, &mut buffers[kept]),
                     (Activation::Silu, Some(kept)) => silu_in_place(isa, values, &mut buffers[kept]),
+                    (Activation::Gelu, Some(kept)) => gelu_in_place(isa, values, &mut buffers[kept]),
                     (Activation::Relu, _) => Finish::Relu.apply(isa, lines(values), values),
                     (Activation::LeakyRelu, _) => Finish::Leaky(LEAKY_SLOPE).apply(isa, lines(values), values),
                     _ => tanh_in_place(isa, values),
@@ -224,12 +231,12 @@ impl Workspace {
                 times(Some(derivative), buffers).apply(isa, lines(values), values);
             }),
             Step::LinearBackward { layer, dy, dx, derivative } => writing!(out = dx.slot => {
-                let (dy, finish) = ((&*buffers[dy.slot], rows), times(derivative, buffers));
+                let (dy, finish) = ((&*buffers[dy.slot], rows * layer.places), times(derivative, buffers));
                 kernels.linears[index(layer)].pass_down(on(layer), dy, finish, (&mut out, dx.step));
             }),
             Step::LinearGradient { layer, x, dy, is_first } => {
-                let (linear, gradient) =
-                    (&mut kernels.linears[index(layer)], &mut gradients[layer.network]);
+                let (linear, gradient, rows) =
+                    (&mut kernels.linears[index(layer)], &mut gradients[layer.network], rows * layer.places);
                 linear.add_gradient(
                     isa,
                     (Strided::rows(&buffers[x.slot], x.step), rows),
@@ -268,13 +275,13 @@ impl Workspace {
             }
             Step::Norm { layer, x, y, statistics } => writing!(out = y.slot, kept = statistics => {
                 let (norm, weights) = (&kernels.norms[index(layer)], &on(layer).1[layer.weight..]);
-                norm.forward(isa, &buffers[x.slot], x.shape(rows), weights, (&mut out, &mut kept));
+                norm.forward(isa, &buffers[x.slot], x.by_place(rows), weights, (&mut out, &mut kept));
             }),
             Step::NormBackward { layer, x, statistics, dy, derivative, learns } => {
                 writing!(out = dy.slot => {
                     let gradient = learns.then(|| &mut gradients[layer.network][layer.weight..]);
                     let (inputs, weights) = ((&*buffers[x.slot], &*buffers[statistics]), (&on(layer).1[layer.weight..], gradient));
-                    kernels.norms[index(layer)].backward(isa, inputs, x.shape(rows), weights, (&mut out, times(derivative, buffers)));
+                    kernels.norms[index(layer)].backward(isa, inputs, x.by_place(rows), weights, (&mut out, times(derivative, buffers)));
                 })
             }
             Step::Convolution { layer, x, y, relu } => writing!(out = y.slot => {
@@ -317,6 +324,18 @@ impl Workspace {
                     );
                 });
             }
+            Step::Pixels { x, ref frames, y } => writing!(out = y.slot => {
+                let Input::Pixels(readers, bytes) = image(x, inputs, buffers, (tile, registers)) else { unreachable!("it reads bytes") };
+                let floats = scratch.grow(frames.planes.size());
+                for (row, out) in out.chunks_exact_mut(y.step).take(rows).enumerate() {
+                    frames.read(isa, readers, [bytes(row)].into_iter(), floats);
+                    frames.spread(floats, out);
+                }
+            }),
+            Step::Pass(ref pass) => {
+                let weights = inputs.weights;
+                pass.run(isa, Memory { samples: rows, buffers, registers, weights, gradients, scratch })
+            }
             Step::Register(..)
             | Step::Store { .. }
             | Step::StoreColumn { .. }
@@ -334,7 +353,7 @@ fn index(layer: PlacedLayer) -> usize {
     match layer.kernel {
         Kernel::Linear { index, .. } | Kernel::Convolution(index) | Kernel::Norm(index) => index,
         Kernel::Head { width, .. } => width,
-        Kernel::Parameter => unreachable!("it has no step"),
+        Kernel::Parameter | Kernel::Embedding(_) => unreachable!("it has no kernel"),
     }
 }
 
@@ -358,7 +377,7 @@ fn times(derivative: Option<Derivative>, buffers: &[Buffer]) -> Finish<'_> {
         Activation::Tanh => Finish::TanhDerivative(&buffers[values]),
         Activation::Relu => Finish::ReluDerivative(&buffers[values]),
         Activation::LeakyRelu => Finish::LeakyDerivative(&buffers[values], LEAKY_SLOPE),
-        Activation::Elu | Activation::Silu => Finish::Times(&buffers[values]),
+        Activation::Elu | Activation::Silu | Activation::Gelu => Finish::Times(&buffers[values]),
     }
 }
 

@@ -10,7 +10,8 @@ use super::library::{Result, Site};
 use super::transfer::{Part, Uploaded, download, overwrite, upload, upload_floats};
 use super::weights::Weights;
 use crate::nn::executor::{Adam, AdamState, Executor, Feed, Field, ProgramId, Rows, SoftUpdate};
-use crate::nn::graph::op::{Id, LayerKind, Op, needed_for};
+use crate::nn::graph::op::{Id, Node, Op, needed_for};
+use crate::nn::graph::places::Picks;
 use crate::nn::graph::{self, FrameStack, Network, Program};
 use crate::nn::sequences::Sequences;
 
@@ -70,7 +71,7 @@ impl Torch {
             return self.pass(index, feed, &fields, (selection, order.widths));
         };
         let is_bounded =
-            self.programs[index].program.loss.is_none() && self.frame_stack.space.has_pixels();
+            self.programs[index].program.loss.is_none() && self.programs[index].program.nodes.iter().any(Node::is_image);
         let most = if is_bounded { IMAGE_ROWS } else { range.len() };
         range.clone().step_by(most).try_for_each(|first| {
             let rows = most.min(range.end - first);
@@ -159,14 +160,18 @@ impl Executor for Torch {
                     self.site.enter(|| upload_floats(&row, self.site.target())?.f_unsqueeze(0))?,
                 );
             }
+            if let Op::Take(Picks::Listed(indices)) = &program.nodes[id].op {
+                let indices = Vec::from_iter(indices.iter().map(|&index| i64::from(index)));
+                let on_device = || upload(&[Part::of(&indices)], self.site.target())?[0].flat();
+                constants.insert(id, self.site.enter(on_device)?);
+            }
         }
         let layers =
             program.gradients.iter().filter_map(|gradient| program.nodes[gradient.layer].layer());
         let leaves = layers.flat_map(|layer| {
-            let count =
-                if matches!(layer.kind, LayerKind::Parameter | LayerKind::Lstm) { 1 } else { 2 };
-            (layer.tensor..layer.tensor + count).map(move |tensor| (layer.network, tensor))
+            (layer.tensor..layer.tensor + layer.kind.tensors()).map(move |tensor| (layer.network, tensor))
         });
+        let leaves = leaves.filter(|&(network, tensor)| self.weights[network].leaves[tensor].requires_grad());
         let (leaves, program) = (leaves.collect(), program.clone());
         self.programs.push(Compiled {
             program,

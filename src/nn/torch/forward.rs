@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use tch::{Device, Kind, Tensor};
 
 use super::library::Result;
+use super::places::{self, by_place, from_places, pair};
 use super::transfer::Uploaded;
 use super::value::Value;
 use super::weights::Weights;
 use crate::env::Image;
-use crate::nn::graph::op::{Id, LAYER_NORM_EPSILON, Layer, LayerKind, Node, Op};
+use crate::nn::graph::op::{Id, Layer, LayerKind, Node, Op};
 use crate::nn::graph::{FrameStack, Program};
 
 /// For one image: each channel's mean and scale, and the clip.
@@ -23,7 +24,7 @@ pub(super) enum Selection {
 
 pub(super) struct Forward<'a> {
     pub program: &'a Program,
-    /// Those of its constants that are more than one number.
+    /// Those of its constants that are more than one number, and the indices that are taken from a list.
     pub constants: &'a HashMap<Id, Tensor>,
     pub weights: &'a [Weights],
     pub frame_stack: &'a FrameStack,
@@ -52,16 +53,16 @@ impl Forward<'_> {
     }
 
     pub fn compute(&mut self, id: Id) -> Result<()> {
-        let Node { op, inputs, .. } = &self.program.nodes[id];
-        let (x, device) = (|index: usize| &self.values[&inputs[index]], self.device);
+        let (node @ Node { op, inputs, .. }, device) = (&self.program.nodes[id], self.device);
+        let x = |index: usize| self.values[&inputs[index]].operand(node.is_image());
         let value = match *op {
             Op::Constant(ref bits) if bits.len() == 1 => {
                 Value::Number(f32::from_bits(bits[0]).into())
             }
             Op::Scalar(index) => Value::Number(self.scalars[index].into()),
-            Op::Unary(unary) => x(0).unary(unary, device)?,
-            Op::Binary(binary) => x(0).binary(binary, x(1), device)?,
-            Op::Select => x(0).select(x(1), x(2), device)?,
+            Op::Unary(unary) => x(0)?.unary(unary, device)?,
+            Op::Binary(binary) => x(0)?.binary(binary, &x(1)?, device)?,
+            Op::Select => x(0)?.select(&x(1)?, &x(2)?, device)?,
             Op::Layer(layer) => Value::Tensor(self.layer(id, layer)?),
             _ => Value::Tensor(self.tensor(id)?),
         };
@@ -114,7 +115,8 @@ impl Forward<'_> {
             Op::ArgMax => x()?.f_argmax(1, true)?.f_to_kind(Kind::Float),
             Op::Sort => Ok(x()?.f_detach()?.f_sort(1, false)?.0),
             Op::Detach => x()?.f_detach(),
-            _ => unreachable!("{op:?} is not computed here"),
+            Op::Product { .. } => places::compute(node, &[self.rows_of(inputs[0])?, self.rows_of(inputs[1])?], None),
+            _ => places::compute(node, &[x()?], self.constants.get(&id)),
         }
     }
 
@@ -167,32 +169,34 @@ impl Forward<'_> {
         let x = || self.rows_of(node.inputs[0]);
         match layer.kind {
             LayerKind::Parameter => tensors[0].f_unsqueeze(0),
-            LayerKind::Linear if self.program.nodes[node.inputs[0]].is_image() => {
-                tensors[1].f_addmm(&x()?.f_flatten(1, -1)?, &tensors[0])
+            LayerKind::Linear if node.is_image() => {
+                let x = by_place(&x()?)?.f_flatten(0, 2)?;
+                from_places(&tensors[1].f_addmm(&x, &tensors[0])?, node.shape)
             }
-            LayerKind::Linear => tensors[1].f_addmm(&x()?, &tensors[0]),
-            LayerKind::Convolution { stride, .. } => {
-                let mut x = x()?;
-                if x.dim() == 2 {
-                    x = x.f_unflatten(1, [-1, 1, 1])?;
-                }
-                let y = x.f_conv2d(
-                    &tensors[0],
-                    Some(&tensors[1]),
-                    [stride as i64; 2],
-                    [0; 2],
-                    [1; 2],
-                    1,
-                )?;
+            LayerKind::Linear => tensors[1].f_addmm(&x()?.f_flatten(1, -1)?, &tensors[0]),
+            LayerKind::Convolution(window) => {
+                let (stride, padding) = (pair(window.stride), pair(window.padding));
+                let x = places::as_image(&x()?)?;
+                let y = x.f_conv2d(&tensors[0], Some(&tensors[1]), stride, padding, [1; 2], 1)?;
                 if node.is_image() { Ok(y) } else { y.f_flatten(1, -1) }
             }
-            LayerKind::LayerNorm => x()?.f_layer_norm(
-                [node.width() as i64],
-                Some(&tensors[0]),
-                Some(&tensors[1]),
-                LAYER_NORM_EPSILON.into(),
-                false,
-            ),
+            LayerKind::Norm { epsilon, is_centred } => {
+                let (sides, epsilon) = ([node.shape[0] as i64], f64::from(f32::from_bits(epsilon)));
+                let (x, gain) = (by_place(&x()?)?, Some(&tensors[0]));
+                let y = match is_centred {
+                    true => x.f_layer_norm(sides, gain, Some(&tensors[1]), epsilon, false)?,
+                    false => x.f_rms_norm(sides, gain, epsilon)?.f_add(&tensors[1])?,
+                };
+                from_places(&y, node.shape)
+            }
+            LayerKind::Embedding => {
+                // An index that is no row's must not reach a GPU's kernel, which would end the process.
+                let (wanted, last) = (x()?.f_detach()?, tensors[0].size()[0] - 1);
+                let indices = wanted.f_to_kind(Kind::Int64)?.f_clamp(0, last)?;
+                let is_missing = indices.f_ne_tensor(&wanted)?.f_unsqueeze(2)?;
+                let rows = Tensor::f_embedding(&tensors[0], &indices, -1, false, false)?;
+                from_places(&rows.f_masked_fill(&is_missing, f64::NAN)?, node.shape)
+            }
             LayerKind::Lstm => self.lstm(id, &tensors[0]),
         }
     }

@@ -8,7 +8,8 @@ mod executor;
 mod forward;
 mod library;
 mod loader;
-pub(crate) mod transfer;
+pub(crate) mod places;
+mod transfer;
 mod value;
 mod weights;
 

@@ -21,6 +21,15 @@ impl Value {
         }
     }
 
+    /// As an operand of an elementwise operation that gives an image, or a vector.
+    pub fn operand(&self, is_image: bool) -> Result<Self> {
+        Ok(match self {
+            Self::Number(number) => Self::Number(*number),
+            Self::Tensor(x) if is_image && x.dim() == 2 => Self::Tensor(x.f_reshape([-1, 1, 1, 1])?),
+            Self::Tensor(x) => Self::Tensor(x.shallow_clone()),
+        })
+    }
+
     pub fn unary(&self, op: Unary, device: Device) -> Result<Self> {
         let x = match self {
             Self::Number(x) => return Ok(Self::Number(op.apply(*x))),
@@ -33,12 +42,18 @@ impl Value {
             Unary::Activation(Activation::LeakyRelu) => x.f_leaky_relu(),
             Unary::Activation(Activation::Elu) => x.f_elu(),
             Unary::Activation(Activation::Silu) => x.f_silu(),
+            Unary::Activation(Activation::Gelu) => x.f_gelu("none"),
             Unary::Neg => x.f_neg(),
             Unary::Abs => x.f_abs(),
             Unary::Exp => x.f_exp(),
             Unary::Ln => x.f_log(),
             Unary::Sigmoid => x.f_sigmoid(),
             Unary::LogSigmoid => x.f_log_sigmoid(),
+            Unary::Sqrt => x.f_sqrt(),
+            Unary::Sin => x.f_sin(),
+            Unary::Erf => x.f_erf(),
+            Unary::Floor => x.f_floor(),
+            Unary::Round => x.f_round(),
         };
         y.map(Self::Tensor)
     }
@@ -80,6 +95,9 @@ impl Value {
         let y = match (yes, no) {
             (_, Self::Number(no)) => {
                 Tensor::f_where_scalarother(&yes.floats(device)?, &condition, *no)
+            }
+            (Self::Number(yes), _) => {
+                Tensor::f_where_scalarself(&condition, *yes, &no.floats(device)?)
             }
             _ => yes.floats(device)?.f_where_self(&condition, &no.floats(device)?),
         };

@@ -25,7 +25,7 @@ impl Weights {
             let view = flat
                 .f_narrow(0, tensor.range.start as i64, tensor.range.len() as i64)?
                 .f_view(&shape[..])?;
-            leaves.push(view.f_detach()?.f_set_requires_grad(true)?);
+            leaves.push(view.f_detach()?.f_set_requires_grad(!tensor.is_frozen)?);
             constants.push(view);
         }
         let optimiser = AdamState { steps: 0, first_moments: zeros()?, second_moments: zeros()? };

@@ -1,8 +1,10 @@
 //! A whole policy as an ONNX model: raw observations in, actions for `env.step` out.
 
 mod builder;
+mod elementwise;
 mod network;
 mod observation;
+mod places;
 mod proto;
 
 use prost::Message;
@@ -90,11 +92,8 @@ impl Export<'_> {
         if !spec.action_whole {
             return (means, DataType::Float);
         }
-        let (rounded, to) = (
-            self.builder.apply("Round", &[means]),
-            Attribute::of_int("to", DataType::Int64 as i64),
-        );
-        (self.builder.apply_with("Cast", &[rounded], [to]), DataType::Int64)
+        let rounded = self.builder.apply("Round", &[means]);
+        (self.builder.cast(rounded, DataType::Int64), DataType::Int64)
     }
 
     fn choices(&mut self, mut logits: Value, counts: &[usize]) -> Value {
@@ -104,11 +103,7 @@ impl Export<'_> {
             let allowed = builder.input("action_mask", DataType::Bool, &[spec.mask_width()]);
             let forbidden = builder.floats(&[MASKED_LOGIT]);
             logits = builder.apply("Where", &[allowed, logits, forbidden]);
-            masks = Some(builder.apply_with(
-                "Cast",
-                &[allowed],
-                [Attribute::of_int("to", DataType::Float as i64)],
-            ));
+            masks = Some(builder.cast(allowed, DataType::Float));
         }
         let (mut likeliest, mut first) = (vec![], 0);
         for &count in counts {

@@ -5,10 +5,7 @@ use std::collections::HashMap;
 use super::builder::{Builder, Value};
 use super::observation::Observation;
 use super::proto::{Attribute, DataType};
-use crate::config::Activation;
-use crate::nn::graph::op::{
-    Id, LAYER_NORM_EPSILON, LEAKY_SLOPE, Layer, LayerKind, Node, Op, Unary,
-};
+use crate::nn::graph::op::{Id, Layer, LayerKind, Node, Op, Shape, needed_for};
 use crate::policy::{MEMORY, Policy};
 use crate::{Error, Result};
 
@@ -20,6 +17,7 @@ pub(super) struct Printer<'a> {
     values: HashMap<Id, Value>,
     /// Each LSTM's new cell state.
     cells: HashMap<Id, Value>,
+    tensors: HashMap<usize, Value>,
 }
 
 impl<'a> Printer<'a> {
@@ -28,15 +26,21 @@ impl<'a> Printer<'a> {
         observation: &'a Observation<'a>,
         builder: &'a mut Builder,
     ) -> Self {
-        let (nodes, (values, cells)) = (&policy.model.network.nodes, Default::default());
-        Self { policy, nodes, observation, builder, values, cells }
+        let (nodes, (values, cells, tensors)) = (&policy.model.network.nodes, Default::default());
+        Self { policy, nodes, observation, builder, values, cells, tensors }
     }
 
     /// Gives its head, and any new state of its LSTM.
     pub fn print(mut self) -> Result<(Value, Option<Value>)> {
         let network = &self.policy.model.network;
-        let head = self.value(network.output("head").expect("every policy has one"))?;
-        Ok((head, network.output("memory").map(|memory| self.value(memory)).transpose()?))
+        let (head, memory) = (network.output("head").expect("every policy has one"), network.output("memory"));
+        // In their order, so that no call goes deep. What they read of the model's inputs comes as it is needed.
+        for id in needed_for(self.nodes, [head].into_iter().chain(memory)) {
+            if !matches!(self.nodes[id].op, Op::Input(_) | Op::Observation { .. } | Op::Numbers | Op::Constant(_)) {
+                self.value(id)?;
+            }
+        }
+        Ok((self.value(head)?, memory.map(|memory| self.value(memory)).transpose()?))
     }
 
     fn value(&mut self, id: Id) -> Result<Value> {
@@ -56,20 +60,33 @@ impl<'a> Printer<'a> {
                     .map(|name| self.builder.input(name, DataType::Float, &[node.width() / 2]));
                 self.builder.apply_with("Concat", &halves, [Attribute::of_int("axis", 1)])
             }
+            Op::Constant(ref bits) => {
+                let row = self.builder.floats(&Vec::from_iter(bits.iter().copied().map(f32::from_bits)));
+                self.observation.for_each_sample(self.builder, row)
+            }
             Op::Slice(start) => {
                 let x = self.value(inputs[0])?;
                 self.builder.columns(x, start, node.width())
             }
             Op::Concat => {
-                let parts =
-                    inputs.iter().map(|&part| self.value(part)).collect::<Result<Vec<_>>>()?;
+                let parts = self.operands(id)?;
                 self.builder.apply_with("Concat", &parts, [Attribute::of_int("axis", 1)])
             }
-            Op::Unary(Unary::Activation(activation)) => {
-                let x = self.value(inputs[0])?;
-                self.activation(activation, x)
+            Op::Detach => self.value(inputs[0])?,
+            Op::Unary(_) | Op::Binary(_) | Op::Select => {
+                let x = self.operands(id)?;
+                match *op {
+                    Op::Unary(unary) => self.builder.unary(unary, x[0]),
+                    Op::Binary(binary) => self.builder.binary(binary, &x),
+                    _ => self.builder.select(&x),
+                }
             }
-            Op::Layer(layer) if !inputs.is_empty() => self.layer(id, layer)?,
+            Op::Take(_) | Op::Reduce(..) | Op::Pool(..) | Op::Softmax | Op::Product { .. } => {
+                let with_shape = |&input: &Id| Ok((self.value(input)?, self.nodes[input].shape));
+                let inputs = inputs.iter().map(with_shape).collect::<Result<Vec<_>>>()?;
+                self.builder.over_places(node, &inputs)
+            }
+            Op::Layer(layer) => self.layer(id, layer)?,
             Op::LstmCell => self.value(inputs[0]).map(|_| self.cells[&inputs[0]])?,
             _ => {
                 return Err(Error::input(format!(
@@ -81,62 +98,44 @@ impl<'a> Printer<'a> {
         Ok(value)
     }
 
-    fn activation(&mut self, activation: Activation, x: Value) -> Value {
-        match activation {
-            Activation::Tanh => self.builder.apply("Tanh", &[x]),
-            Activation::Relu => self.builder.apply("Relu", &[x]),
-            Activation::Elu => self.builder.apply("Elu", &[x]),
-            Activation::LeakyRelu => self.builder.apply_with(
-                "LeakyRelu",
-                &[x],
-                [Attribute::of_float("alpha", LEAKY_SLOPE)],
-            ),
-            Activation::Silu => {
-                let share = self.builder.apply("Sigmoid", &[x]);
-                self.builder.apply("Mul", &[x, share])
+    /// A node's inputs, each with as many axes as it has.
+    fn operands(&mut self, id: Id) -> Result<Vec<Value>> {
+        let nodes = self.nodes;
+        let operand = |&input: &Id| match &nodes[input].op {
+            Op::Constant(bits) if nodes[id].op != Op::Concat && nodes[id].width() > bits.len() => {
+                Ok(self.builder.floats(&[f32::from_bits(bits[0])]))
             }
-        }
+            _ if nodes[id].is_image() && !nodes[input].is_image() => {
+                self.value(input).map(|x| self.builder.reshape(x, &[1; 3]))
+            }
+            _ => self.value(input),
+        };
+        nodes[id].inputs.iter().map(operand).collect()
     }
 
     fn tensor(&mut self, index: usize) -> Value {
-        let tensor = &self.policy.model.network.tensors[index];
-        self.builder.tensor(&tensor.name, &tensor.shape, &self.policy.weights[tensor.range.clone()])
+        let (tensor, weights) = (&self.policy.model.network.tensors[index], &self.policy.weights);
+        let new = || self.builder.tensor(&tensor.name, &tensor.shape, &weights[tensor.range.clone()]);
+        *self.tensors.entry(index).or_insert_with(new)
     }
 
     fn layer(&mut self, id: Id, Layer { kind, tensor, .. }: Layer) -> Result<Value> {
-        let input = self.nodes[id].inputs[0];
-        let (mut x, weight) = (self.value(input)?, self.tensor(tensor));
-        if kind == LayerKind::Lstm {
-            return self.lstm(id, x, weight);
-        }
-        // A convolution's outputs have four axes, also where they have shrunk to one pixel.
-        if kind == LayerKind::Linear && self.has_four_axes(input) {
-            x = self.builder.apply("Flatten", &[x]);
-        }
-        let operands = [x, weight, self.tensor(tensor + 1)];
-        Ok(match kind {
-            LayerKind::Convolution { kernel, stride } => {
-                let square =
-                    |(name, side): (&str, usize)| Attribute::of_ints(name, &[side as i64; 2]);
-                self.builder.apply_with(
-                    "Conv",
-                    &operands,
-                    [("kernel_shape", kernel), ("strides", stride)].map(square),
-                )
+        let (node, weight) = (&self.nodes[id], self.tensor(tensor));
+        let Some(&input) = node.inputs.first() else {
+            return Ok(self.observation.for_each_sample(self.builder, weight));
+        };
+        let (x, shapes) = (self.value(input)?, [self.nodes[input].shape, node.shape]);
+        match kind {
+            LayerKind::Lstm => self.lstm(id, x, weight),
+            LayerKind::Embedding => {
+                let indices = self.builder.cast(x, DataType::Int64);
+                let rows = self.builder.apply("Gather", &[weight, indices]);
+                Ok(self.builder.by_channel(rows, node.shape))
             }
-            LayerKind::LayerNorm => {
-                let epsilon = Attribute::of_float("epsilon", LAYER_NORM_EPSILON);
-                self.builder.apply_with("LayerNormalization", &operands, [epsilon])
+            _ => {
+                let operands = [x, weight, self.tensor(tensor + 1)];
+                Ok(weighted(self.builder, kind, operands, shapes))
             }
-            _ => self.builder.apply("Gemm", &operands),
-        })
-    }
-
-    fn has_four_axes(&self, id: Id) -> bool {
-        match self.nodes[id].op {
-            Op::Unary(_) => self.has_four_axes(self.nodes[id].inputs[0]),
-            Op::Layer(Layer { kind, .. }) => matches!(kind, LayerKind::Convolution { .. }),
-            _ => false,
         }
     }
 
@@ -158,4 +157,38 @@ impl<'a> Printer<'a> {
         let shown = builder.apply("Tanh", &[cell]);
         Ok(builder.apply("Mul", &[output, shown]))
     }
+}
+
+/// A layer with a weight and a bias. The `shapes` are its input's and its own.
+fn weighted(builder: &mut Builder, kind: LayerKind, [x, weight, bias]: [Value; 3], shapes: [Shape; 2]) -> Value {
+    let ([input, output], [from_vector, to_vector]) = (shapes, shapes.map(|shape| shape[1..] == [1, 1]));
+    match kind {
+        LayerKind::Convolution(window) => return builder.windowed(("Conv", None), window, &[x, weight, bias], shapes),
+        LayerKind::Linear if to_vector => {
+            let x = if from_vector { x } else { builder.apply("Flatten", &[x]) };
+            return builder.apply("Gemm", &[x, weight, bias]);
+        }
+        _ => {}
+    }
+    let x = builder.by_place(x, input);
+    let y = match kind {
+        LayerKind::Norm { epsilon, is_centred: true } => {
+            let epsilon = Attribute::of_float("epsilon", f32::from_bits(epsilon));
+            builder.apply_with("LayerNormalization", &[x, weight, bias], [epsilon])
+        }
+        LayerKind::Norm { epsilon, .. } => {
+            let squares = builder.apply("Mul", &[x, x]);
+            let mean = builder.apply_with("ReduceMean", &[squares], [Attribute::of_ints("axes", &[-1])]);
+            let variance = builder.combine("Add", mean, &[f32::from_bits(epsilon)]);
+            let root = builder.apply("Sqrt", &[variance]);
+            [("Div", root), ("Mul", weight), ("Add", bias)]
+                .into_iter()
+                .fold(x, |x, (operator, by)| builder.apply(operator, &[x, by]))
+        }
+        _ => {
+            let products = builder.apply("MatMul", &[x, weight]);
+            builder.apply("Add", &[products, bias])
+        }
+    };
+    if to_vector { y } else { builder.by_channel(y, output) }
 }

@@ -65,10 +65,18 @@ impl<'a> Observation<'a> {
         let frozen = normalizer
             .and_then(|normalizer| normalizer.freeze(spec.observation, frame_stack.frames));
         let Some(frozen) = frozen else { return x };
-        for (operator, all) in [("Sub", &frozen.mean), ("Mul", &frozen.scale)] {
-            x = builder.combine(operator, x, &Vec::from_iter(wanted.iter().map(|&at| all[at])));
-        }
-        builder.clip(x, &[-frozen.clip], &[frozen.clip])
+        let [mean, scale, clip] = [&frozen.mean, &frozen.scale, &frozen.clip]
+            .map(|all| Vec::from_iter(wanted.iter().map(|&at| all[at])));
+        x = builder.combine("Sub", x, &mean);
+        x = builder.combine("Mul", x, &scale);
+        builder.clip(x, &Vec::from_iter(clip.iter().map(|clip| -clip)), &clip)
+    }
+
+    /// A row for each sample of a `vector`.
+    pub fn for_each_sample(&self, builder: &mut Builder, vector: Value) -> Value {
+        let first = builder.columns(self.raw, 0, 1);
+        let shape = builder.apply("Shape", &[first]);
+        builder.apply("Expand", &[vector, shape])
     }
 
     /// One of a frame stack's images, as channels.

@@ -15,11 +15,15 @@ use crate::files::{self, Written};
 use crate::math::moments::Moments;
 use crate::math::packed;
 use crate::policy::{Model, Normalizer, Policy};
+use crate::policy::normalizer::Flags;
 use crate::rope::Rope;
 use crate::{Error, Result, secret};
 
 const FORMAT: u64 = 2;
-const MAX_HEADER_BYTES: u64 = 16 << 20;
+/// The most that safetensors allows.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// By their numbers in `normalizer.flags`.
+const FLAGS: [Flags; 3] = [Flags::Standardised, Flags::Centred, Flags::Kept];
 /// What stands in the header while the checksum is computed.
 const UNSEALED: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
@@ -107,15 +111,21 @@ impl Checkpoint {
             let bytes = packed::to_bytes(&weights[tensor.range.clone()]);
             tensors.push((tensor.name.clone(), Dtype::F32, tensor.shape.clone(), bytes));
         }
-        if let Some(Normalizer { moments, epsilon, clip, knows_flags }) = normalizer {
+        if let Some(Normalizer { moments, epsilon, clip, flags, peers }) = normalizer {
+            let flags = FLAGS.iter().position(|known| known == flags).expect("all are listed");
+            let peers = Vec::from_iter(peers.iter().map(|peer| peer.map_or(-1.0, f64::from)));
             for (name, values) in [
                 ("mean", &moments.mean[..]),
                 ("m2", &moments.m2),
                 ("count", &[moments.count as f64]),
                 ("epsilon", &[*epsilon]),
                 ("clip", &[f64::from(*clip)]),
-                ("flags", &[f64::from(*knows_flags)]),
+                ("flags", &[flags as f64]),
+                ("peers", &peers),
             ] {
+                if values.is_empty() {
+                    continue;
+                }
                 let bytes = values.iter().flat_map(|x| x.to_le_bytes()).collect();
                 tensors.push((format!("normalizer.{name}"), Dtype::F64, vec![values.len()], bytes));
             }
@@ -181,7 +191,7 @@ impl Checkpoint {
         let spec =
             rmp_serde::from_slice::<stored::Spaces>(tensors.tensor("spaces")?.data())?.into();
         let model = match entry("model") {
-            "" => Model::actor_critic(&config, &spec),
+            "" => Model::actor_critic(&config, &spec, &Default::default()),
             described => serde_json::from_str::<model::Model>(described)?.on(spec),
         };
         let mut weights = vec![];
@@ -197,6 +207,7 @@ impl Checkpoint {
         let (snapshot, record) =
             Snapshot::read(label.step, tensors.tensor("training")?.data(), actions)?;
         let policy = Policy { model: model.into(), weights, normalizer };
+        policy.check().map_err(|why| Unusable::Damaged(format!("its policy cannot be run: {why}")))?;
         let owner = serde_json::from_str(entry("run")).ok();
         Ok(Self { label, owner, config, policy, snapshot, record })
     }
@@ -227,7 +238,9 @@ fn read_normalizer(tensors: &SafeTensors) -> Option<Normalizer> {
     let one = |name: &str| floats(name)?.first().copied();
     let moments = Moments { count: one("count")? as u64, mean: floats("mean")?, m2: floats("m2")? };
     let (epsilon, clip) = (one("epsilon")?, one("clip")? as f32);
-    Some(Normalizer { moments, epsilon, clip, knows_flags: one("flags") == Some(1.0) })
+    let flags = FLAGS.get(one("flags").unwrap_or(0.0) as usize).copied().unwrap_or(FLAGS[0]);
+    let peers = floats("peers").into_iter().flatten().map(|peer| (peer >= 0.0).then_some(peer as u32));
+    Some(Normalizer { moments, epsilon, clip, flags, peers: peers.collect() })
 }
 
 impl Label {

@@ -1,6 +1,7 @@
 //! Checkpoints: what one holds, and the folder of them.
 
 mod format;
+mod graph;
 mod layers;
 mod model;
 mod segment;
@@ -12,3 +13,5 @@ pub(crate) use format::{Checkpoint, Tensor, safetensors};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use store::{Checkpoints, Keeper, Which};
 pub(crate) use stored::{Best, Label, Owner, Record, Unlogged};
+pub(crate) use graph::Graph;
+pub(crate) use model::Traced;

@@ -7,7 +7,7 @@ use crate::config::{Config, Difference};
 use crate::env::{Spec, is_built_in};
 use crate::policy::{Model, check_fit};
 use crate::run::checkpoint::{Checkpoint, Checkpoints};
-use crate::{Error, Result, algorithm, run, secret};
+use crate::{Error, Result, algorithm, run, secret, tracing};
 
 /// The keys that may be edited in a log, since no checkpoint depends on them.
 const LABELS: [&str; 4] = ["name", "log.curve", "log.tensorboard", "log.env_vars"];
@@ -21,7 +21,7 @@ pub(in crate::train) fn may_change(logged: &Config, wanted: &Config, change: &Di
     let key = change.key.as_str();
     let Definition { changeable, shaping, .. } = algorithm::of(logged);
     let is_changeable =
-        changeable.iter().any(|prefix| key.starts_with(prefix)) && !shaping.contains(&key);
+        changeable.iter().any(|prefix| key.starts_with(prefix)) && !shaping.contains(&key) && !tracing::names_code(key);
     // A built-in environment moves to Gymnasium for its `info`, and its episodes cannot follow.
     let moves = key == "log.info" && is_built_in(logged) != is_built_in(wanted);
     // What had no name may have got one since.

@@ -3,12 +3,13 @@
 use super::checks;
 use crate::algorithm::Started;
 use crate::config::Config;
-use crate::policy::Policy;
+use crate::policy::{Policy, Traced};
 use crate::run::checkpoint::{Checkpoint, Checkpoints};
 use crate::run::{Overview, Status};
 use crate::terminal::{grouped, warn};
 use crate::train::Options;
 use crate::train::launch::prepare;
+use crate::train::lineage::model_change;
 use crate::train::parent::Parent;
 use crate::train::state::State;
 use crate::workers::Plan;
@@ -46,7 +47,13 @@ pub(super) fn restore(
     let parent = parent.map(|_| Parent::of(&options.runs_dir, &overview.run)).transpose()?;
     let trained = last.as_ref().or(parent.as_ref().map(|parent| &parent.checkpoint));
     config.origin.layout = trained.map(|checkpoint| checkpoint.policy.model.spec.layout().into());
-    let mut started = prepare(options, config)?;
+    let traced = last.as_ref().map(|last| Traced::clone(&last.policy.model.traced));
+    let traced = traced.or(parent.as_ref().map(Parent::traced)).unwrap_or_default();
+    let mut started = prepare(options, config, traced)?;
+    let code = started.plan.model.traced.code.as_ref();
+    if let Some(change) = code.and_then(|code| model_change(&overview.run, code)) {
+        return Err(Error::input(change).hint("it has no checkpoint with the old graph; start a new run"));
+    }
     let state = match last {
         Some(last) => state_of(last, &started.plan)?,
         // Killed before its first checkpoint. The same seed gives the same run again.
@@ -64,6 +71,9 @@ fn state_of(checkpoint: Checkpoint, plan: &Plan) -> Result<State> {
     // A score on another task is nothing to beat.
     record.best.take_if(|_| saved.eval.env != plan.config.eval.env);
     checks::check_spaces(&policy.model, &plan.model.spec)?;
+    if policy.weights.len() != plan.model.network.parameters() {
+        return Err(Error::input("the checkpoint's weights do not fit this run's model"));
+    }
     let before = label.step.saturating_sub(if label.milestone { plan.round() as u64 } else { 0 });
     Ok(State { policy: Policy { model: plan.model.clone(), ..policy }, snapshot, record, before })
 }

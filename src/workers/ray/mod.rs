@@ -17,6 +17,8 @@ use super::{Assembled, Failure, Setback, Transport, Worker, threads};
 use crate::config::{Config, Device};
 use crate::env::{Source, compiled, split_file};
 use crate::halt::Halt;
+use crate::policy::Traced;
+use crate::run::checkpoint;
 use crate::{Error, Result};
 use relay::{Frame, Kind, Relay};
 
@@ -29,6 +31,7 @@ struct Opening {
     config: Value,
     /// As the config's origin has it.
     layout: Option<Arc<Value>>,
+    traced: Arc<checkpoint::Traced>,
     device: Device,
 }
 
@@ -69,13 +72,13 @@ pub(crate) fn capacity(address: &str) -> Result<usize> {
     Ok(Relay::connect(address)?.cpus)
 }
 
-pub(super) fn assemble<W: Worker>(config: Config, address: &str) -> Result<Assembled<W>> {
+pub(super) fn assemble<W: Worker>(config: Config, traced: Arc<Traced>, address: &str) -> Result<Assembled<W>> {
     // One environment here gives the spaces and the user's files, and most errors early.
     let mut probe = config.clone();
     (probe.workers.envs, probe.workers.processes) = (1, 1);
     let halt = Halt::default();
     let (_, env_info) = open_environments::<W>(0, &probe, &Source::default(), 0, &halt)?;
-    let mut plan = Plan::new::<W>(config, Source::default(), env_info, 0, halt)?;
+    let mut plan = Plan::new::<W>(config, Source::default(), env_info, &traced, 0, halt)?;
     let code = plan.env_info.code.as_ref();
     let files = code.and_then(|code| code["files"].as_object().cloned()).unwrap_or_default();
 
@@ -88,6 +91,7 @@ pub(super) fn assemble<W: Worker>(config: Config, address: &str) -> Result<Assem
         },
         travelling_config: relocate(&plan.config, &files),
         config: plan.config.clone(),
+        traced: checkpoint::Traced::of(&traced).into(),
         files,
         library: plan.env_info.library.clone().map(|path| (library_name(&plan.config), path)),
         busy: 0,
@@ -154,6 +158,7 @@ struct Cluster<W> {
     relay: Relay,
     config: Config,
     travelling_config: Value,
+    traced: Arc<checkpoint::Traced>,
     devices: Vec<Device>,
     files: Map<String, Value>,
     /// A compiled environment's name on the nodes, and its path here.
@@ -208,7 +213,7 @@ impl<W: Worker> Cluster<W> {
     fn replace_the_lost(&mut self) -> Result<EnvInfo> {
         let binary = std::env::current_exe().map_err(Error::failed)?;
         let (config, devices) = (self.travelling_config.clone(), self.devices.clone());
-        let (layout, mut false_starts) = (self.config.origin.layout.clone(), 0);
+        let (layout, traced, mut false_starts) = (self.config.origin.layout.clone(), self.traced.clone(), 0);
         let responses = loop {
             let with_share =
                 |worker| (worker, gpu_share(worker, self.config.workers.count, &devices));
@@ -232,6 +237,7 @@ impl<W: Worker> Cluster<W> {
                     index,
                     config: config.clone(),
                     layout: layout.clone(),
+                    traced: traced.clone(),
                     device,
                 })
             };

@@ -13,6 +13,7 @@ use super::{Opening, Request, Response};
 use crate::config::{Config, Draft};
 use crate::env::Source;
 use crate::halt::Halt;
+use crate::policy::new_graph;
 use crate::workers::Worker;
 use crate::workers::plan::{EnvInfo, Plan, check_size, open_environments};
 use crate::{Error, Result};
@@ -106,12 +107,13 @@ impl Node {
 
 fn open<W: Worker>(
     config: Config,
-    &Opening { index, device, .. }: &Opening,
+    &Opening { index, device, ref traced, .. }: &Opening,
 ) -> Result<(W, EnvInfo)> {
     check_size::<W>(&config, 1)?;
     let halt = Halt::default();
     let (batch, env_info) = open_environments::<W>(index, &config, &Source::default(), 1, &halt)?;
-    let plan = Plan::new::<W>(config, Source::default(), env_info, 1, halt)?;
+    let traced = (**traced).clone().on(&new_graph(&config, &env_info.spec).frame_stack).into();
+    let plan = Plan::new::<W>(config, Source::default(), env_info, &traced, 1, halt)?;
     plan.prepare(&[device])?;
     Ok((W::new(index, &plan, batch, device)?, plan.env_info))
 }

@@ -133,7 +133,7 @@ impl Case {
             ActionSpace::symmetric(SIZE, 1.0)
         };
         let spec = Spec::new(ObservationSpace::Vector(NUMBERS), action, discrete);
-        let model = (method(&config).model)(&config, &spec);
+        let model = (method(&config).model)(&config, &spec, &Default::default());
 
         // No two networks are alike, and none is near zero.
         let mut updater =
@@ -177,7 +177,7 @@ impl Case {
         let temperature =
             temperature.map_or(f32::NAN, |index| updater.executor.weights(index).unwrap()[0].exp());
         let (mut critic, policy, after) =
-            (critics::network(&config, &spec), model.network, weights(&mut updater));
+            (critics::network(&config, &model), model.network, weights(&mut updater));
         critic.tensors.truncate(critic.tensors.len() / 2);
         Self {
             config,

@@ -186,7 +186,7 @@ fn dqns_hidden_layers_go_back_to_unit_length_and_give_what_they_gave() {
     let spec = Spec::new(ObservationSpace::Vector(NUMBERS), ActionSpace::Discrete(CHOICES), true);
     let after_an_update = |keys: &str, number: u64, placement| {
         let config = Config::from_yaml(&format!("{{algorithm: dqn, {keys}}}")).unwrap();
-        let model = (method(&config).model)(&config, &spec);
+        let model = (method(&config).model)(&config, &spec, &Default::default());
         let mut updater = Updater::new(&config, &model, placement).unwrap();
         let mut random = stream(5, 0, Purpose::Shuffle);
         let weights = (0..model.network.parameters()).map(|_| random.random_range(-0.8..0.8));

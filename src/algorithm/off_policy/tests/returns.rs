@@ -18,7 +18,7 @@ fn td_errors(
     .unwrap();
     let spec = Spec::new(ObservationSpace::Vector(1), action, false);
     let mut updater =
-        Updater::new(&config, &(method(&config).model)(&config, &spec), placements()[0]).unwrap();
+        Updater::new(&config, &(method(&config).model)(&config, &spec, &Default::default()), placements()[0]).unwrap();
     updater.set_weights(0, &policy.concat()).unwrap();
     if config.algorithm.name() == "sac" {
         updater.set_weights(1, &vec![0.0; updater.networks.0[1].network.parameters()]).unwrap();
@@ -79,7 +79,7 @@ fn sacs_return_has_the_entropy_of_the_steps_between() {
 
 /// With two rounds of its workers' steps in its buffer.
 pub(super) fn filled_learner(config: Config) -> Learner {
-    let order = Order { config, source: Source::default(), ray: None };
+    let order = Order { config, source: Source::default(), traced: Default::default(), ray: None };
     let (plan, mut transport, pool) = workers::assemble::<Worker>(order).unwrap();
     let shape = replay_shape(&plan);
     let mut learner = Learner::new(Arc::new(plan), shape).unwrap();

@@ -1,10 +1,13 @@
 //! Values as a register for each column. Slices and repeats cost nothing here, and a column that
 //! nobody asks for is never computed.
 
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::ops::Range;
 
+use super::super::lanewise::Function;
+use super::super::matrix::{Class, Slot};
 use super::super::placed::Kernel;
-use super::super::step::{Class, Function, Instruction, Slot, Step};
+use super::super::step::{Instruction, Step};
 use super::Column::{self, Constant, Register};
 use super::Compiler;
 use crate::config::Activation;
@@ -58,7 +61,7 @@ impl Compiler<'_> {
         let node @ Node { op, inputs, .. } = &self.nodes[id];
         match *op {
             Op::Slice(start) => self.column(inputs[0], start + index),
-            Op::Concat => {
+            Op::Concat if !node.is_image() => {
                 let mut index = index;
                 for &part in inputs {
                     match index.checked_sub(self.nodes[part].width()) {
@@ -158,7 +161,7 @@ impl Compiler<'_> {
         Register(to)
     }
 
-    fn register(&mut self, column: Column) -> Slot {
+    pub(super) fn register(&mut self, column: Column) -> Slot {
         match column {
             Register(slot) => slot,
             Constant(value) => {
@@ -199,10 +202,6 @@ impl Compiler<'_> {
     fn unary(&mut self, op: Unary, x: Column) -> Column {
         match op {
             Unary::Neg => self.binary(Mul, x, Constant(-1.0)),
-            Unary::Abs => self.function(Function::Abs, x),
-            Unary::Exp => self.function(Function::Exp, x),
-            Unary::Ln => self.function(Function::Ln, x),
-            Unary::Sigmoid => self.function(Function::Sigmoid, x),
             Unary::LogSigmoid => {
                 let small = [Unary::Abs, Unary::Neg, Unary::Exp]
                     .into_iter()
@@ -212,7 +211,6 @@ impl Compiler<'_> {
                 let log = self.function(Function::Ln, sum);
                 self.binary(Sub, negative, log)
             }
-            Unary::Activation(Activation::Tanh) => self.function(Function::Tanh, x),
             Unary::Activation(Activation::Relu) => self.binary(Max, x, Constant(0.0)),
             Unary::Activation(Activation::LeakyRelu) => {
                 let leak = self.binary(Mul, x, Constant(LEAKY_SLOPE));
@@ -228,7 +226,20 @@ impl Compiler<'_> {
                 let share = self.function(Function::Sigmoid, x);
                 self.binary(Mul, x, share)
             }
+            Unary::Activation(Activation::Gelu) => {
+                let share = self.normal_share(x);
+                self.binary(Mul, x, share)
+            }
+            _ => self.function(Function::of(op).expect("it is one instruction"), x),
         }
+    }
+
+    /// Of a standard normal distribution, below `x`.
+    fn normal_share(&mut self, x: Column) -> Column {
+        let scaled = self.binary(Mul, x, Constant(FRAC_1_SQRT_2));
+        let erf = self.function(Function::Erf, scaled);
+        let twice = self.binary(Add, erf, Constant(1.0));
+        self.binary(Mul, twice, Constant(0.5))
     }
 
     /// Of `y = activation(x)`.
@@ -246,6 +257,13 @@ impl Compiler<'_> {
                 let rest = self.binary(Sub, Constant(1.0), share);
                 let product = self.binary(Mul, y, rest);
                 return self.binary(Add, product, share);
+            }
+            Activation::Gelu => {
+                let exponent = [x, Constant(-0.5)].into_iter().fold(x, |y, by| self.binary(Mul, y, by));
+                let (bell, share) = (self.function(Function::Exp, exponent), self.normal_share(x));
+                let peak = Constant(0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+                let slope = [x, peak].into_iter().fold(bell, |y, by| self.binary(Mul, y, by));
+                return self.binary(Add, slope, share);
             }
         };
         let is_positive = self.binary(Greater, x, Constant(0.0));

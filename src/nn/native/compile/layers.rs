@@ -1,7 +1,9 @@
 //! The steps of each kind of layer: forward, backward, and for the gradient of its weights.
 
-use super::super::placed::Kernel;
-use super::super::step::{Class, Derivative, Geometry, Image, Matrix, Recurrence, Slot, Step};
+use super::super::matrix::{Class, Geometry, Matrix, Slot};
+use super::super::pass::Kind;
+use super::super::placed::{Kernel, PlacedLayer};
+use super::super::step::{Derivative, Image, Recurrence, Step};
 use super::Compiler;
 use super::matrices::destination;
 use crate::config::Activation;
@@ -15,6 +17,10 @@ impl Compiler<'_> {
         if node.is_layer(LayerKind::Lstm) {
             return self.lstm(id);
         }
+        if let Kernel::Embedding(rows) = layer.kernel {
+            let operands = [self.matrices_of(&node.inputs), vec![self.weights(id)]].concat();
+            return self.pass(id, Kind::Embedding { rows }, operands);
+        }
         let geometry = match layer.kernel {
             Kernel::Linear { gates: true, .. } => Geometry::Gates(node.width() / 4),
             _ => Geometry::of(node.shape),
@@ -23,25 +29,27 @@ impl Compiler<'_> {
         let step = match layer.kernel {
             Kernel::Convolution(_) => Step::Convolution {
                 layer,
-                x: self.image(node.inputs[0]),
+                x: self.image(id),
                 y,
                 relu: activation.is_some(),
             },
             Kernel::Norm(_) => {
-                let statistics = self.slot(Class::Scratch(2));
+                let statistics = self.slot(Class::Scratch(2 * layer.places));
                 self.kept.insert(id, statistics);
                 Step::Norm { layer, x: self.matrix(node.inputs[0]), y, statistics }
             }
-            _ => Step::Linear { layer, x: self.matrix(node.inputs[0]), y, activation },
+            _ => Step::Linear { layer, x: rows_for(layer, self.matrix(node.inputs[0])), y, activation },
         };
         self.steps.push(step);
         y
     }
 
+    /// What a convolution reads.
     fn image(&mut self, id: Id) -> Image {
-        match self.nodes[id].op {
-            Op::Pixels(_) => Image::Pixels(self.source(id)),
-            _ => Image::Matrix(self.matrix(id)),
+        let (input, convolutions) = (self.nodes[id].inputs[0], &self.placed.kernels.convolutions);
+        match self.layer(id).kernel {
+            Kernel::Convolution(index) if convolutions[index].frames.is_some() => Image::Pixels(self.source(input)),
+            _ => Image::Matrix(self.matrix(input)),
         }
     }
 
@@ -126,7 +134,7 @@ impl Compiler<'_> {
             }
             _ => {
                 let (dy, dx) = (self.matrix(dy), self.new_matrix(Class::Computed, geometry));
-                (dx, Step::LinearBackward { layer, dy, dx, derivative })
+                (dx, Step::LinearBackward { layer, dy, dx: rows_for(layer, dx), derivative })
             }
         };
         self.steps.push(step);
@@ -147,7 +155,7 @@ impl Compiler<'_> {
         };
         let dx = passes_down
             .then(|| self.new_matrix(Class::Computed, Geometry::of(self.nodes[input].shape)));
-        let (layer, x, learns) = (self.layer(id), self.image(input), self.learns(id));
+        let (layer, x, learns) = (self.layer(id), self.image(id), self.learns(id));
         self.steps.push(Step::ConvolutionBackward {
             layer,
             x,
@@ -165,14 +173,15 @@ impl Compiler<'_> {
         &LayerGradient { layer: id, at_output, at_input }: &LayerGradient,
     ) {
         let (node, layer) = (&self.nodes[id], self.layer(id));
+        let (network, offset) = (layer.network, layer.weight);
         let Some(at_input) = at_input else {
+            if self.is_matrix[at_output] {
+                let operands = self.matrices_of(&[at_output]);
+                return self.push_pass(Kind::ParameterGradient { network, offset }, operands, None);
+            }
             for index in 0..node.width() {
-                let (from, network) = (self.register_of(at_output, index), layer.network);
-                self.steps.push(Step::ParameterGradient {
-                    from,
-                    network,
-                    offset: layer.weight + index,
-                });
+                let from = self.register_of(at_output, index);
+                self.steps.push(Step::ParameterGradient { from, network, offset: offset + index });
             }
             return;
         };
@@ -186,6 +195,10 @@ impl Compiler<'_> {
                     self.matrix(at_input);
                 }
                 return;
+            }
+            Kernel::Embedding(rows) => {
+                let operands = self.matrices_of(&[node.inputs[0], at_output]);
+                return self.push_pass(Kind::EmbeddingGradient { rows, network, offset }, operands, None);
             }
             Kernel::Head { .. } => {
                 let dy = self.column_buffer(at_output);
@@ -202,9 +215,14 @@ impl Compiler<'_> {
             }
             _ => {
                 let dy = self.matrix(at_output);
-                Step::LinearGradient { layer, x: self.matrix(node.inputs[0]), dy, is_first: false }
+                Step::LinearGradient { layer, x: rows_for(layer, self.matrix(node.inputs[0])), dy, is_first: false }
             }
         };
         self.steps.push(step);
     }
+}
+
+/// A linear layer's input, as its kernel takes it.
+fn rows_for(layer: PlacedLayer, x: Matrix) -> Matrix {
+    if layer.places > 1 { x.as_vectors() } else { x }
 }

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use super::super::matrix::{Class, Geometry, Matrix};
+use super::super::pixels::Frames;
 use super::super::placed::Kernel;
-use super::super::step::{Class, Derivative, Destination, Geometry, Matrix, Source, Step};
+use super::super::step::{Derivative, Destination, Image, Source, Step};
 use super::Compiler;
 use crate::config::Activation;
 use crate::nn::graph::op::{Binary, Id, Node, Op, Unary};
@@ -26,15 +28,29 @@ impl Compiler<'_> {
             Op::ActivationGradient(activation) => {
                 self.activation_gradient(activation, inputs[0], inputs[1])
             }
-            Op::Binary(Binary::Add) => self.add(inputs[0], inputs[1], None),
-            _ => unreachable!("{op:?} is assembled"),
+            Op::Binary(Binary::Add) if self.adds_in_place(id) => self.add(inputs[0], inputs[1], None),
+            Op::Pixels(image) => {
+                let (x, frames) = (Image::Pixels(self.source(id)), Frames::new(self.frame_stack, image));
+                let y = self.new_matrix(Class::Assembled, Geometry::of(self.nodes[id].shape));
+                self.steps.push(Step::Pixels { x, frames: frames.into(), y });
+                y
+            }
+            _ => self.as_pass(id),
         };
         self.matrices.insert(id, matrix);
         matrix
     }
 
     fn is_assembled(&self, id: Id) -> bool {
-        !self.is_matrix[id] || matches!(self.nodes[id].op, Op::Numbers | Op::Slice(_) | Op::Concat)
+        let node = &self.nodes[id];
+        !self.is_matrix[id] || !node.is_image() && matches!(node.op, Op::Numbers | Op::Slice(_) | Op::Concat)
+    }
+
+    /// Whether a sum is of two matrices, of which one may be overwritten.
+    fn adds_in_place(&self, id: Id) -> bool {
+        let Node { inputs, shape, .. } = &self.nodes[id];
+        inputs.iter().all(|&input| self.is_matrix[input] && self.nodes[input].shape == *shape)
+            && inputs.iter().any(|&input| self.readers[input] <= 1)
     }
 
     pub(super) fn new_matrix(
@@ -66,14 +82,7 @@ impl Compiler<'_> {
             self.steps.push(Step::FromColumns { from, to: matrix });
             return matrix;
         }
-        if !node.is_image() {
-            self.write(id, 0..node.width(), destination(matrix));
-            return matrix;
-        }
-        for index in 0..node.width() {
-            let to = Destination { column: matrix.geometry.offset(index), ..destination(matrix) };
-            self.write(id, index..index + 1, to);
-        }
+        self.write(id, 0..node.width(), destination(matrix));
         matrix
     }
 
@@ -138,8 +147,11 @@ impl Compiler<'_> {
         if is_fused {
             return self.forward(x, Some(activation));
         }
+        let keeps_derivative = matches!(activation, Activation::Elu | Activation::Silu | Activation::Gelu);
+        if self.readers[x] > 1 && !keeps_derivative {
+            return self.as_pass(id);
+        }
         let values = self.writable(x);
-        let keeps_derivative = matches!(activation, Activation::Elu | Activation::Silu);
         let derivative = keeps_derivative.then(|| self.slot(Class::Scratch(values.step)));
         self.kept.extend(derivative.map(|slot| (id, slot)));
         self.steps.push(Step::Activation { activation, values, derivative });
@@ -151,12 +163,12 @@ impl Compiler<'_> {
         let derivative =
             Derivative { activation, values: self.kept.get(&y).copied().unwrap_or(outputs) };
         let Node { op, inputs, .. } = &self.nodes[dy];
-        if self.readers[dy] == 1 && self.is_matrix[dy] && !self.nodes[y].is_image() {
+        if self.readers[dy] == 1 && self.is_matrix[dy] {
             match *op {
                 Op::InputGradient(layer) if self.takes_derivative(layer, y) => {
                     return self.input_gradient(layer, inputs[0], Some(derivative));
                 }
-                Op::Binary(Binary::Add) => return self.add(inputs[0], inputs[1], Some(derivative)),
+                Op::Binary(Binary::Add) if self.adds_in_place(dy) => return self.add(inputs[0], inputs[1], Some(derivative)),
                 _ => {}
             }
         }
@@ -171,11 +183,13 @@ impl Compiler<'_> {
             self.layer(layer).kernel,
             Kernel::Linear { .. } | Kernel::Head { .. } | Kernel::Norm(_)
         );
-        has_it && self.nodes[layer].inputs[0] == y
+        let flattens = self.nodes[y].is_image() && !self.nodes[layer].is_image();
+        has_it && !flattens && self.nodes[layer].inputs[0] == y
     }
 
     /// The sum, times any derivative. The gradients of heads on one trunk are added as they are computed.
     fn add(&mut self, a: Id, b: Id, derivative: Option<Derivative>) -> Matrix {
+        let (a, b) = if self.readers[a] > 1 { (b, a) } else { (a, b) };
         let to = self.writable(a);
         if let Op::InputGradient(layer) = self.nodes[b].op
             && matches!(self.layer(layer).kernel, Kernel::Head { .. })
@@ -185,8 +199,13 @@ impl Compiler<'_> {
             self.steps.push(Step::HeadBackward { layer, dy, dx: to, adds: true, derivative });
             return to;
         }
-        let from = self.matrix(b);
-        self.steps.push(Step::Add { from, to });
+        match &self.nodes[b].op {
+            Op::TakeGradient(picks) if self.readers[b] == 1 => self.fold_into(b, picks, to),
+            _ => {
+                let from = self.matrix(b);
+                self.steps.push(Step::Add { from, to });
+            }
+        }
         self.steps.extend(
             derivative.map(|derivative| Step::ActivationBackward { derivative, gradient: to }),
         );

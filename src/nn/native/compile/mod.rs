@@ -1,21 +1,42 @@
 //! From a program's nodes to steps. A value is compiled when it is first asked for, either as a
-//! matrix (`matrices.rs`, `layers.rs`) or column by column (`columns.rs`).
+//! matrix (`matrices.rs`, `layers.rs`, `passes.rs`) or column by column (`columns.rs`).
 
 mod columns;
 mod layers;
 mod matrices;
+mod passes;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::allocate::Pool;
 use super::buffer::LINE;
-use super::placed::{Kernel, Placed, PlacedLayer};
-use super::step::{Class, Code, Destination, Instruction, Matrix, Recurrence, Slot, Step};
+use super::matrix::{Class, Matrix, Slot};
+use super::placed::{Kernel, Placed, PlacedLayer, WIDEST_HEAD};
+use super::step::{Code, Destination, Instruction, Recurrence, Step};
 use crate::nn::graph::op::{Binary, Id, LayerKind, Node, Op, Unary, needed_for};
 use crate::nn::graph::{FrameStack, LayerGradient, Program};
+use crate::{Error, Result};
 
-pub(super) fn compile(
+/// Within a network, narrower values are computed column by column.
+const LEAST_WIDE: usize = 8;
+/// The compiler recurses along the graph. Up to so many nodes, any thread's stack holds that.
+const SHALLOW: usize = 500;
+const STACK_FOR_A_NODE: usize = 8 << 10;
+
+pub(super) fn compile(program: &Program, frame_stack: &FrameStack, placed: &Placed, pool: &mut Pool) -> Result<Code> {
+    let mut work = || compile_here(program, frame_stack, placed, pool);
+    if program.nodes.len() <= SHALLOW {
+        return Ok(work());
+    }
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().stack_size(program.nodes.len() * STACK_FOR_A_NODE);
+        let thread = builder.spawn_scoped(scope, work).map_err(|error| Error::starting("a thread", &error))?;
+        Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn compile_here(
     program: &Program,
     frame_stack: &FrameStack,
     placed: &Placed,
@@ -25,7 +46,7 @@ pub(super) fn compile(
     let mut compiler = Compiler::new(program, frame_stack, placed);
     // A norm's gradient comes with the one at its input, which the layer below asks for.
     let is_norm =
-        |gradient: &&LayerGradient| program.nodes[gradient.layer].is_layer(LayerKind::LayerNorm);
+        |gradient: &&LayerGradient| matches!(placed.layer(&program.nodes, gradient.layer).kernel, Kernel::Norm(_));
     let (norms, others): (Vec<_>, Vec<_>) = program.gradients.iter().partition(is_norm);
     others.into_iter().chain(norms).for_each(|gradient| compiler.weight_gradient(gradient));
     for (index, &sum) in program.sums.iter().enumerate() {
@@ -44,7 +65,8 @@ pub(super) fn compile(
     let cleared = mark_first_gradients(&mut steps, &program.learners, placed);
     let (registers, buffers) = pool.allocate(&mut steps, &classes);
     let (sums, learners) = (program.sums.len(), program.learners.clone());
-    Code { steps, registers, buffers, output_width, sums, learners, cleared }
+    let frozen = placed.frozen.iter().filter(|(network, _)| learners.contains(network)).cloned().collect();
+    Code { steps, registers, buffers, output_width, sums, learners, cleared, frozen }
 }
 
 /// Gives the parts of the `learners`' gradients that are left to be cleared.
@@ -136,10 +158,15 @@ impl<'a> Compiler<'a> {
     }
 
     fn suits_matrix(&self, id: Id) -> bool {
-        let Node { op, inputs, shape } = &self.nodes[id];
+        let node @ Node { op, inputs, shape } = &self.nodes[id];
         let is_matrix = |input: &Id| self.is_matrix[*input];
+        let is_wide = |input: &Id| is_matrix(input) || self.nodes[*input].width() > WIDEST_HEAD;
+        let is_inner = self.program.inner.contains(&id) && node.width() >= LEAST_WIDE;
         match *op {
-            Op::Numbers | Op::LstmCell => true,
+            _ if node.is_image() => true,
+            Op::Unary(_) | Op::Binary(_) | Op::Select if is_inner && inputs.iter().any(is_wide) => true,
+            Op::Numbers | Op::Pixels(_) | Op::LstmCell | Op::Softmax | Op::Product { .. } => true,
+            Op::Take(_) | Op::TakeGradient(_) | Op::Reduce(..) | Op::Pool(..) | Op::PoolGradient(..) => true,
             Op::Layer(_) => {
                 !matches!(self.layer(id).kernel, Kernel::Parameter | Kernel::Head { .. })
             }
@@ -169,7 +196,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn layer(&self, id: Id) -> PlacedLayer {
-        self.placed.layers[&self.nodes[id].layer().expect("it is a layer")]
+        self.placed.layer(self.nodes, id)
     }
 
     fn slot(&mut self, class: Class) -> Slot {
@@ -185,7 +212,7 @@ fn readers(program: &Program) -> Vec<usize> {
     for &LayerGradient { layer, at_output, at_input } in &program.gradients {
         match (program.nodes[layer].layer().map(|layer| layer.kind), at_input) {
             // These work out their weights' gradient along with the one at their input.
-            (Some(LayerKind::LayerNorm | LayerKind::Convolution { .. }), Some(at_input)) => {
+            (Some(LayerKind::Norm { .. } | LayerKind::Convolution(_)), Some(at_input)) => {
                 roots.push(at_input)
             }
             (Some(LayerKind::Lstm), Some(read)) => {
