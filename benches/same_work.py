@@ -6,6 +6,8 @@ As a script it is the peer's side: same_work.py CONFIG_JSON dummy|subproc stable
 import importlib
 import json
 import math
+import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -57,6 +59,8 @@ def time_sb3(
 
 def ppo_settings(config: dict[str, Any]) -> dict[str, Any]:
     ppo = config["ppo"]
+    if None in (ppo["lr"], ppo["epochs"]):
+        sys.exit("set ppo.lr and ppo.epochs, so that both sides do the same")
     return {
         "learning_rate": lambda left: ppo["lr"] * (left if ppo["schedule"] == "linear" else 1),
         "n_steps": config["workers"]["rollout"],
@@ -92,6 +96,18 @@ def sac_settings(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def extractor_settings(model: dict[str, Any]) -> dict[str, Any]:
+    import torch
+
+    def extractor(space: Any) -> Any:
+        file, _, name = model["module"].rpartition(":")
+        module = runpy.run_path(file)[name](space, **model["kwargs"])
+        module.features_dim = module(torch.zeros(1, *space.shape)).shape[1]
+        return module
+
+    return {"features_extractor_class": extractor, "share_features_extractor": model["shared"]}
+
+
 def vec_env_class(vectorisation: str) -> Any:
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
@@ -110,14 +126,16 @@ def train_sb3(config: dict[str, Any], vectorisation: str, library: str) -> tuple
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
 
-    # For networks this small, a second thread only slows it down.
-    torch.set_num_threads(1)
+    # For small networks, a second thread only slows it down.
+    torch.set_num_threads(int(os.environ.get("PEER_THREADS", "1")))
     workers, algorithm, is_jax = config["workers"], config["algorithm"], library == "sbx"
     settings = {"ppo": ppo_settings, "sac": sac_settings}[algorithm](config)
     activations = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}
     if is_jax:
         activations = vars(importlib.import_module("flax.linen"))
     settings["policy_kwargs"]["activation_fn"] = activations[config["model"]["activation"]]
+    if config["model"]["module"]:
+        settings["policy_kwargs"] |= extractor_settings(config["model"])
     count = workers["count"] * workers["envs"]
     envs = VecNormalize(
         make_vec_env(config["env"]["id"], count, vec_env_cls=vec_env_class(vectorisation)),

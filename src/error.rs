@@ -43,6 +43,11 @@ impl Error {
         Self::input(format!("cannot read {}: {cause}", path.display()))
     }
 
+    /// An input file whose content is not as its format says.
+    pub(crate) fn damaged(why: impl Display) -> Self {
+        Self::input(format!("the file is cut off or damaged: {why}")).hint("get a fresh copy of it")
+    }
+
     /// A file that could not be written.
     pub(crate) fn writing(path: &Path, cause: impl Display) -> Self {
         Self::failed(format!("cannot write {}: {cause}", path.display()))

@@ -14,7 +14,7 @@ from ._native import Error
 
 MAX_DEPTH = 60
 # Below these, names are the user's own, and may have dots.
-USERS_KEYS = ("env.kwargs", "eval.env.kwargs", "log.info")
+USERS_KEYS = ("env.kwargs", "eval.env.kwargs", "model.kwargs", "log.info")
 # JSON leaves these as they are, but YAML does not.
 NOT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 

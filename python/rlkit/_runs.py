@@ -15,7 +15,7 @@ from . import _native
 from ._child import AnyPath, Child, OnProgress, run_command
 from ._native import Error
 from ._plain import dotted, override, plain
-from ._sending import PREFIX, Environments, changes_to, import_name
+from ._sending import Environments, changes_to, import_name
 from ._sources import is_users_code
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ Env = str | Callable[..., Any] | Mapping[str, Any]
 Checkpoint = Literal["last", "best"] | int
 Status = Literal["running", "finished", "interrupted", "failed", "killed"]
 
+TRACED = ("model.module", "ppo.loss")
 AS_ENV = "an environment is given as env="
 UNKNOWN_ID = "if a Python program registered it, register it again, or give the environment as env="
 
@@ -219,6 +220,8 @@ def overrides_of(
             key += ".id"
         if key in ("env.id", "eval.env.id") and value is not None:
             value = environments.name(value, logged_id if key == "env.id" else "")
+        if key in TRACED and callable(value):
+            value = environments.name_code(key, value)
 
         def by_name(thing: Any, key: str = key) -> str:
             if key.endswith("wrappers") and (name := import_name(thing)):
@@ -227,6 +230,8 @@ def overrides_of(
                     raise Error(f"{problem}\n  wrap the environment in a function given as env=")
                 return name
             problem = f"`{key}` holds {thing!r:.80}, but a config is plain data, with text as keys"
+            if key.startswith("model.kwargs"):
+                raise Error(f"{problem}\n  give functools.partial(Class, ...) as the module")
             hint = "\n  a function given as env= can use any object"
             raise Error(problem + hint * ("env" in key.split(".")))
 
@@ -253,7 +258,7 @@ def run_training(
     quiet: bool,
 ) -> Run:
     is_on_ray = any(word.startswith("--ray=") for word in words)
-    if is_on_ray and any(name.startswith(PREFIX) for name in environments.sent):
+    if is_on_ray and environments.has_unnamed():
         raise Error(
             "Ray's nodes can only import an environment\n  move it to a module, as a class or function"
         )
@@ -278,6 +283,6 @@ def run_training(
 
 
 def how_to_go_on(summary: dict[str, Any], environments: Environments) -> str:
-    env = "env=..." * any(name.startswith(PREFIX) for name in environments.sent)
+    env = "env=..." * environments.has_unnamed()
     resume = f"rlkit.open_run({summary['dir']!r}).resume({env})"
     return f"the run is saved up to step {summary['saved'] or 0}; continue with `{resume}`"

@@ -1,4 +1,4 @@
-"""Names an environment for a config, and packs what the process that steps it could not import.
+"""Names an environment, a module or a loss for a config, and packs what the bridge could not import.
 
 That travels as a pickle through pipes, to _bridge/sent.py. It is never stored.
 """
@@ -70,6 +70,23 @@ class Environments:
         if not callable(env) or hasattr(env, "step") and not isinstance(env, type):
             problem = f"`env` is {env!r:.80}, but rlkit makes its own copies"
             raise Error(f"{problem}\n  give an id, a class, or a function that returns a new one")
+        return self.name_callable(env, logged)
+
+    def name_code(self, key: str, code: Any) -> str:
+        """For `model.module` or `ppo.loss`. Only the start of a run needs it."""
+        if not isinstance(code, type) and hasattr(code, "named_parameters"):
+            problem = f"`{key}` is an instance of {type(code).__name__}, but rlkit makes its own"
+            raise Error(f"{problem}\n  give a class or a function")
+        name = self.name_callable(code, "")
+        if name in self.sent:
+            self.sent[name]["is_traced"] = True
+        return name
+
+    def has_unnamed(self) -> bool:
+        """Whether an environment is known only to this program."""
+        return any(id.startswith(PREFIX) and "is_traced" not in x for id, x in self.sent.items())
+
+    def name_callable(self, env: Any, logged: str) -> str:
         if logged.startswith(PREFIX):
             name = logged
         elif (found := import_name(env)) and not changes_to([env]):
@@ -175,7 +192,7 @@ def dumps(thing: Any, creators: list[Any], changes: list[Change]) -> bytes:
     try:
         Pickler(content := io.BytesIO()).dump(thing)
     except Exception as error:
-        problem = f"the environment cannot be sent to the processes that step it: {error}"
+        problem = f"the environment, module or loss cannot be sent to the process that runs it: {error}"
         hint = "open files, sockets and locks in its constructor, rather than in a global"
         raise Error(f"{problem}\n  {hint}") from error
     return content.getvalue()

@@ -47,11 +47,15 @@ impl Choice {
             .collect()
     }
 
+    pub fn draft(&self) -> Result<Draft> {
+        self.config.as_deref().map_or(Ok(Draft::empty()), Draft::find)?.with(&self.overrides())
+    }
+
     /// Says on stderr which file it took. Its keys are checked by their types alone.
     pub fn unchecked(&self) -> Result<Config> {
-        let draft = self.config.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
+        let draft = self.draft()?;
         let source = draft.source().to_owned();
-        let config = draft.with(&self.overrides())?.unchecked()?;
+        let config = draft.unchecked()?;
         if self.config.is_some() {
             config.require_env()?;
             if !crate::host::get().is_some_and(|host| host.quiet) {

@@ -7,6 +7,7 @@ mod env;
 mod eval;
 mod export;
 mod files;
+mod import;
 mod logs;
 mod output;
 mod plot;
@@ -63,6 +64,8 @@ enum Command {
     Tune(tune::Arguments),
     /// Write a policy as ONNX, for use outside rlkit
     Export(export::Arguments),
+    /// Make a run of a Stable-Baselines3 model
+    Import(import::Arguments),
     /// List the presets, or show a config with every default filled in
     Config(config::Arguments),
     /// List, show, export and compare runs
@@ -152,6 +155,7 @@ fn run(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Env(arguments) => env::run(arguments, global),
         Command::Plot(arguments) => plot::run(arguments, global),
         Command::Export(arguments) => export::run(arguments, global),
+        Command::Import(arguments) => import::run(arguments, global),
         Command::Files(arguments) => files::run(arguments, global),
         Command::Devices(arguments) => devices::run(arguments, global),
         Command::Completions(arguments) => completions::run(arguments, global),

@@ -67,7 +67,9 @@ impl Config {
     /// A key that names some `kind` of thing in Python.
     pub(super) fn check_code(&self, key: &str, name: Option<&str>, kind: &str) -> Result<()> {
         let Some(name) = name else { return Ok(()) };
-        let is_whole = name.rsplit_once(':').is_some_and(|(place, name)| !place.is_empty() && !name.is_empty());
+        let is_whole = name
+            .rsplit_once(':')
+            .is_some_and(|(place, name)| !place.is_empty() && !name.is_empty());
         let what = format!("FILE.py:{kind} or module:{kind}");
         self.require(is_whole, key, what, format_args!("`{}`", crate::terminal::one_line(name)))
     }

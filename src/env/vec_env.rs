@@ -296,9 +296,12 @@ pub(crate) trait VecEnv: Send {
     /// has it.
     fn leaves(&mut self) -> Result<Vec<serde_json::Value>, Fault> {
         let (size, image) = (self.spec().observation.size(), self.spec().observation.image());
-        let (shape, dtype) = image.map_or((vec![size], "float32"), |image| (image.shape(), "uint8"));
+        let (shape, dtype) =
+            image.map_or((vec![size], "float32"), |image| (image.shape(), "uint8"));
         let space = serde_json::json!({"kind": "Box", "shape": shape, "dtype": dtype});
-        Ok(vec![serde_json::json!({"keys": [], "start": 0, "size": size, "is_image": image.is_some(), "space": space})])
+        Ok(vec![
+            serde_json::json!({"keys": [], "start": 0, "size": size, "is_image": image.is_some(), "space": space}),
+        ])
     }
 
     /// The run's step, for the episodes that begin from now on.

@@ -168,14 +168,19 @@ impl Reference<'_> {
         };
         match layer.kind {
             LayerKind::Parameter => tensor(0).to_vec(),
-            LayerKind::Linear if !node.is_image() => add_product(tensor(1).to_vec(), x[0], tensor(0)),
+            LayerKind::Linear if !node.is_image() => {
+                add_product(tensor(1).to_vec(), x[0], tensor(0))
+            }
             LayerKind::Linear => each_place(&|x| add_product(tensor(1).to_vec(), x, tensor(0))),
             LayerKind::Convolution(window) => {
-                let (input, [_, rows, columns]) = (self.program.nodes[node.inputs[0]].shape, node.shape);
+                let (input, [_, rows, columns]) =
+                    (self.program.nodes[node.inputs[0]].shape, node.shape);
                 let (area, weight) = (window.kernel[0] * window.kernel[1], tensor(0));
                 let output = |index: usize| {
                     let (filter, mut sum) = (index / rows / columns, 0.0);
-                    for (tap, place) in window.taps(input, [index / columns % rows, index % columns]) {
+                    for (tap, place) in
+                        window.taps(input, [index / columns % rows, index % columns])
+                    {
                         for channel in 0..input[0] {
                             sum += weight[(filter * input[0] + channel) * area + tap]
                                 * x[0][channel * places(input) + place];
@@ -252,7 +257,9 @@ fn over_places(node @ &Node { shape, .. }: &Node, inputs: &[(Vec<f64>, Shape)]) 
         Op::Take(ref picks) => picks.indices().into_iter().map(|index| x[index]).collect(),
         Op::Reduce(reduction, ref sides) => {
             let mut groups = vec![vec![]; node.width()];
-            x.iter().zip(Picks::of_reduction(sides).indices()).for_each(|(&x, to)| groups[to].push(x));
+            x.iter()
+                .zip(Picks::of_reduction(sides).indices())
+                .for_each(|(&x, to)| groups[to].push(x));
             groups.into_iter().map(|group| reduced(reduction, group)).collect()
         }
         Op::Pool(reduction, window) => Vec::from_iter(all.map(|index| {

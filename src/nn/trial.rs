@@ -121,7 +121,11 @@ impl Trial {
     pub fn tensors(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
         let learners = self.program.learners.iter().enumerate();
         learners.flat_map(|(index, &network)| {
-            self.networks[network].tensors.iter().filter(|tensor| !tensor.is_frozen).map(move |tensor| (index, tensor.range.clone()))
+            self.networks[network]
+                .tensors
+                .iter()
+                .filter(|tensor| !tensor.is_frozen)
+                .map(move |tensor| (index, tensor.range.clone()))
         })
     }
 

@@ -22,7 +22,6 @@ pub(crate) mod curve;
 #[cfg(test)]
 mod fuzz;
 mod legacy;
-pub(crate) mod numpy;
 mod payload;
 pub(crate) mod script;
 
@@ -104,5 +103,5 @@ pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
 }
 
 fn damaged(why: impl std::fmt::Display) -> Error {
-    Error::input(format!("the file is cut off or damaged: {why}")).hint("get a fresh copy of it")
+    Error::damaged(why)
 }

@@ -24,7 +24,9 @@ pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};
 pub(crate) use runner::Runner;
 pub(crate) use traced::{Traced, check_call};
-pub(crate) use trunk::{MEMORY, MODULE, OBSERVATION, RESULT, STARTS, Trunk, VALUE_MEMORY, new_graph};
+pub(crate) use trunk::{
+    MEMORY, MODULE, OBSERVATION, RESULT, STARTS, Trunk, VALUE_MEMORY, new_graph,
+};
 pub(crate) use visible::{Visible, check_visible};
 
 use crate::Result;
@@ -55,7 +57,8 @@ impl Policy {
     /// Says what is wrong with one that has been read.
     pub fn check(&self) -> Result<(), String> {
         self.model.check()?;
-        let fits = self.normalizer.as_ref().is_none_or(|normalizer| normalizer.fits(&self.model.spec));
+        let fits =
+            self.normalizer.as_ref().is_none_or(|normalizer| normalizer.fits(&self.model.spec));
         if fits { Ok(()) } else { Err("its normaliser does not fit its observations".into()) }
     }
 

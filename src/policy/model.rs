@@ -47,13 +47,19 @@ impl Model {
 
     /// A policy head and a value head, on a trunk each or on one; then any free log deviations.
     /// It is also the model of every checkpoint that does not describe its own.
-    pub fn actor_critic(config @ Config { model, normalize, .. }: &Config, spec: &Spec, traced: &Arc<Traced>) -> Self {
-        let (graph, names, of_critic) = (new_graph(config, spec), Self::trunks(config), model.of_critic());
+    pub fn actor_critic(
+        config @ Config { model, normalize, .. }: &Config,
+        spec: &Spec,
+        traced: &Arc<Traced>,
+    ) -> Self {
+        let (graph, names, of_critic) =
+            (new_graph(config, spec), Self::trunks(config), model.of_critic());
         let trunk = |name, model, is_critic| {
             let (visible, module) = traced.of_trunk(config, spec, is_critic);
             Trunk { name, model, visible, module, gain: SQRT_2 }
         };
-        let Built { top, features, memory } = trunk(names[0], model, false).build_recurrent(&graph, MEMORY);
+        let Built { top, features, memory } =
+            trunk(names[0], model, false).build_recurrent(&graph, MEMORY);
         let (value_top, value_memory) = names.get(1).map_or((top, None), |name| {
             let built = trunk(name, &of_critic, true).build_recurrent(&graph, VALUE_MEMORY);
             (built.top, built.memory)
@@ -68,10 +74,7 @@ impl Model {
         let mut outputs = vec![
             ("head", top.linear("policy.head", width, 0.01)),
             ("features", features),
-            (
-                "value",
-                value_top.linear("value.head", 1, 1.0 / model.value_scale.max(1.0) as f32),
-            ),
+            ("value", value_top.linear("value.head", 1, 1.0 / model.value_scale.max(1.0) as f32)),
         ];
         if let Deviation::Log = deviation {
             outputs.push((
@@ -87,7 +90,12 @@ impl Model {
             squash.iter_mut().flatten().for_each(|bounds| *bounds = (0.0, 1.0));
         }
         let rule = ActionRule { squash, deviation, units };
-        Self { network: Network::new(&graph, &outputs), spec: spec.clone(), rule, traced: traced.clone() }
+        Self {
+            network: Network::new(&graph, &outputs),
+            spec: spec.clone(),
+            rule,
+            traced: traced.clone(),
+        }
     }
 
     /// The names of those of [`actor_critic`](Self::actor_critic).
@@ -102,9 +110,17 @@ impl Model {
         network.check(&[AN_OBSERVATION, [1; 3], state, state])?;
         let width = |name| network.output(name).map(|id| network.nodes[id].width());
         let (size, head) = match (spec.action.distribution(), deviation) {
-            (Distribution::Gaussian(size), Deviation::Log | Deviation::Fixed { .. }) => (size, size),
-            (Distribution::Gaussian(size), Deviation::Sigmoid { .. } | Deviation::Squashed { .. }) => (size, 2 * size),
-            (choices @ Distribution::Categorical(_), Deviation::None | Deviation::Epsilon { .. }) => (0, choices.outputs()),
+            (Distribution::Gaussian(size), Deviation::Log | Deviation::Fixed { .. }) => {
+                (size, size)
+            }
+            (
+                Distribution::Gaussian(size),
+                Deviation::Sigmoid { .. } | Deviation::Squashed { .. },
+            ) => (size, 2 * size),
+            (
+                choices @ Distribution::Categorical(_),
+                Deviation::None | Deviation::Epsilon { .. },
+            ) => (0, choices.outputs()),
             _ => (0, 0),
         };
         let fits = width("head") == Some(head)

@@ -51,7 +51,13 @@ pub(crate) struct Frozen {
 
 impl Normalizer {
     pub fn new(size: usize) -> Self {
-        Self { moments: Moments::new(size), epsilon: EPSILON, clip: CLIP, flags: Flags::Standardised, peers: vec![] }
+        Self {
+            moments: Moments::new(size),
+            epsilon: EPSILON,
+            clip: CLIP,
+            flags: Flags::Standardised,
+            peers: vec![],
+        }
     }
 
     /// A new one, unless `config` leaves it nothing to do.
@@ -87,7 +93,9 @@ impl Normalizer {
     /// For runs of `frames` observations at a time. `None` for images alone.
     pub fn freeze(&self, space: ObservationSpace, frames: usize) -> Option<Frozen> {
         let (moments, columns) = (&self.moments, 0..space.numbers());
-        let peer = |column: usize| self.peers.get(column).map_or(Some(column), |peer| peer.map(|peer| peer as usize));
+        let peer = |column: usize| {
+            self.peers.get(column).map_or(Some(column), |peer| peer.map(|peer| peer as usize))
+        };
         let members = columns.clone().filter_map(|column| Some((column, peer(column)?)));
         let mut groups = vec![Group::default(); columns.len()];
         for (column, peer) in members.clone() {
@@ -97,16 +105,21 @@ impl Normalizer {
         }
         for (column, peer) in members {
             let Group { count, means, variances, .. } = &mut groups[peer];
-            *variances += moments.variance(column) + (moments.mean[column] - *means / *count).powi(2);
+            *variances +=
+                moments.variance(column) + (moments.mean[column] - *means / *count).powi(2);
         }
         let of_column = |column: usize| match (peer(column).map(|peer| &groups[peer]), self.flags) {
-            (None, _) | (Some(Group { has_other_values: false, .. }), Flags::Kept) => (0.0, 1.0, f32::MAX),
+            (None, _) | (Some(Group { has_other_values: false, .. }), Flags::Kept) => {
+                (0.0, 1.0, f32::MAX)
+            }
             (Some(group @ Group { has_other_values: false, .. }), Flags::Centred) => {
                 (flag_centre(group.means / group.count), 2.0, self.clip)
             }
-            (Some(Group { count, means, variances, .. }), _) => {
-                ((means / count) as f32, (variances / count + self.epsilon).sqrt().recip() as f32, self.clip)
-            }
+            (Some(Group { count, means, variances, .. }), _) => (
+                (means / count) as f32,
+                (variances / count + self.epsilon).sqrt().recip() as f32,
+                self.clip,
+            ),
         };
         let (mean, scale, clip): (Vec<f32>, Vec<f32>, Vec<f32>) = columns.map(of_column).collect();
         let [mean, scale, clip] = [mean, scale, clip].map(|frame| frame.repeat(frames));

@@ -29,7 +29,12 @@ pub(crate) struct Traced {
 
 impl Traced {
     /// What the policy's trunk, or a critic's, sees; and the module that it starts with.
-    pub fn of_trunk(&self, config: &Config, spec: &Spec, is_critic: bool) -> (Visible, Option<&Network>) {
+    pub fn of_trunk(
+        &self,
+        config: &Config,
+        spec: &Spec,
+        is_critic: bool,
+    ) -> (Visible, Option<&Network>) {
         let frame_stack = new_graph(config, spec).frame_stack;
         match is_critic {
             true => (Visible::whole(&frame_stack), self.modules.last()),
@@ -40,9 +45,13 @@ impl Traced {
     /// Refuses observations that its modules cannot take.
     pub fn check(&self, config: &Config, spec: &Spec) -> Result<()> {
         for (index, module) in self.modules.iter().enumerate() {
-            let (graph, (visible, _)) = (new_graph(config, spec), self.of_trunk(config, spec, index > 0));
+            let (graph, (visible, _)) =
+                (new_graph(config, spec), self.of_trunk(config, spec, index > 0));
             check_call(module, &visible.arguments(&graph)).map_err(|why| {
-                config.refuse(&["env.id"], format!("the run's module does not fit these observations: {why}"))
+                config.refuse(
+                    &["env.id"],
+                    format!("the run's module does not fit these observations: {why}"),
+                )
             })?;
         }
         Ok(())

@@ -50,14 +50,19 @@ impl<'g> Trunk<'g> {
     /// Its module, or else a CNN for each visible image beside the visible numbers; then any `action`
     /// joins those, and the hidden layers follow.
     pub fn build(&self, graph: &'g Graph, action: Option<Value<'g>>) -> Built<'g> {
-        let (Self { name, model, visible, module, gain }, observation) = (self, graph.observation(OBSERVATION));
-        let extracted = module
-            .map(|module| graph.include(module, &format!("{name}.{MODULE}."), &visible.arguments(graph)).output(RESULT));
+        let (Self { name, model, visible, module, gain }, observation) =
+            (self, graph.observation(OBSERVATION));
+        let extracted = module.map(|module| {
+            graph
+                .include(module, &format!("{name}.{MODULE}."), &visible.arguments(graph))
+                .output(RESULT)
+        });
         let images = visible.images.iter().map(|&image| match graph.frame_stack.images.len() {
             1 => cnn(observation.pixels(image), name, &model.cnn),
             _ => cnn(observation.pixels(image), &format!("{name}.image{image}"), &model.cnn),
         });
-        let mut parts = extracted.map_or_else(|| images.chain(visible.slices(graph)).collect(), |all| vec![all]);
+        let mut parts = extracted
+            .map_or_else(|| images.chain(visible.slices(graph)).collect(), |all| vec![all]);
         parts.extend(action);
         let mut x = Value::concat(&parts);
         for (index, &width) in model.hidden.iter().enumerate() {
@@ -85,13 +90,16 @@ impl<'g> Trunk<'g> {
 
 impl Visible {
     fn slices<'g>(&self, graph: &'g Graph) -> impl Iterator<Item = Value<'g>> {
-        self.numbers.iter().map(|range| graph.observation(OBSERVATION).numbers().slice(range.clone()))
+        self.numbers
+            .iter()
+            .map(|range| graph.observation(OBSERVATION).numbers().slice(range.clone()))
     }
 
     /// As a module takes them: each image, and then any numbers together.
     pub fn arguments<'g>(&self, graph: &'g Graph) -> Vec<Value<'g>> {
         let images = self.images.iter().map(|&image| graph.observation(OBSERVATION).pixels(image));
-        let numbers = (!self.numbers.is_empty()).then(|| Value::concat(&Vec::from_iter(self.slices(graph))));
+        let numbers =
+            (!self.numbers.is_empty()).then(|| Value::concat(&Vec::from_iter(self.slices(graph))));
         images.chain(numbers).collect()
     }
 }

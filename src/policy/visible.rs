@@ -68,7 +68,9 @@ impl Visible {
     pub fn has(&self, frame_stack: &FrameStack, entry: &Entry, numbers: &Range<usize>) -> bool {
         match entry.image {
             Some(image) => self.images.iter().any(|&index| frame_stack.images[index] == image),
-            None => self.numbers.iter().any(|seen| seen.start < numbers.end && numbers.start < seen.end),
+            None => {
+                self.numbers.iter().any(|seen| seen.start < numbers.end && numbers.start < seen.end)
+            }
         }
     }
 }

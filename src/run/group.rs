@@ -177,7 +177,11 @@ fn settings(run: &Overview, aliases: &HashMap<&str, &str>) -> Map<String, Value>
     let evaluated = Vec::from_iter(run.header.code["eval_environment"]["hash"].as_str());
     let trained = run.environment_hashes().collect();
     let traced = Vec::from_iter(run.header.code["model"]["hash"].as_str());
-    for (key, hashes) in [("environment_hash", trained), ("eval_environment_hash", evaluated), ("model_hash", traced)] {
+    for (key, hashes) in [
+        ("environment_hash", trained),
+        ("eval_environment_hash", evaluated),
+        ("model_hash", traced),
+    ] {
         let hashes = hashes.iter().map(|hash| aliases.get(hash).unwrap_or(hash));
         let short: Vec<String> = hashes.map(|hash| hash.chars().take(12).collect()).collect();
         if short.iter().any(|hash| !code::is_empty(hash)) {

@@ -35,39 +35,59 @@ pub(super) struct Errors {
 
 impl<'a> Case<'a> {
     /// Says what is wrong, if the graph cannot take these arguments.
-    pub fn new(traced: &Network, seen: &'a Seen, visible: &Visible, more: &[LossArgument]) -> Result<Self, String> {
+    pub fn new(
+        traced: &Network,
+        seen: &'a Seen,
+        visible: &Visible,
+        more: &[LossArgument],
+    ) -> Result<Self, String> {
         let graph = Graph::new(traced.frame_stack.clone());
         // The gradient at an argument shows in a parameter that is added to it.
         let inputs = (1..).zip(more).map(|(field, argument)| match argument.has_gradient {
-            true => graph.input(field, argument.width) + graph.parameter(argument.name, argument.width, 0.0),
+            true => {
+                graph.input(field, argument.width)
+                    + graph.parameter(argument.name, argument.width, 0.0)
+            }
             false => graph.input(field, argument.width),
         });
         let arguments = Vec::from_iter(visible.arguments(&graph).into_iter().chain(inputs));
         check_call(traced, &arguments)?;
         let result = graph.include(traced, "", &arguments).output(RESULT);
-        let (network, loss) = (Network::new(&graph, &[]), (result * graph.input(1 + more.len(), result.width())).sum());
-        let program = graph.program(Goals { output: Some(result), loss: Some((loss, vec![0])), ..Goals::default() });
+        let (network, loss) = (
+            Network::new(&graph, &[]),
+            (result * graph.input(1 + more.len(), result.width())).sum(),
+        );
+        let program = graph.program(Goals {
+            output: Some(result),
+            loss: Some((loss, vec![0])),
+            ..Goals::default()
+        });
         let widths = more.iter().map(|argument| argument.width).chain([result.width()]).collect();
         Ok(Self { seen, network, program, widths })
     }
 
     /// PyTorch's `answers` are the weights, each field, the outputs, and each part's gradient.
     pub fn errors(&self, mut answers: &[f32]) -> Result<Errors> {
-        let mut take = |count: usize| answers.split_off(..count).ok_or_else(|| Error::failed("Python's reply is cut short"));
-        let (mut executor, parameters) = (self.seen.executor(&self.network)?, self.network.parameters());
+        let mut take = |count: usize| {
+            answers.split_off(..count).ok_or_else(|| Error::failed("Python's reply is cut short"))
+        };
+        let (mut executor, parameters) =
+            (self.seen.executor(&self.network)?, self.network.parameters());
         executor.set_weights(0, take(parameters)?)?;
         let mut fields = vec![(&self.seen.observations).into()];
         for width in &self.widths {
             fields.push(Field::Floats(take(ROWS * width)?));
         }
-        let (outputs, program) = (take(ROWS * self.widths[self.widths.len() - 1])?, executor.compile(&self.program)?);
+        let (outputs, program) =
+            (take(ROWS * self.widths[self.widths.len() - 1])?, executor.compile(&self.program)?);
         let mut parts = vec![];
         for part in 0..PARTS {
             let rows = Rows::Range(part * ROWS / PARTS..(part + 1) * ROWS / PARTS);
             executor.run(program, &Feed { rows, ..Feed::new(&fields, 0) })?;
             parts.push(self.worst_tensor(&executor.gradient(0)?, take(parameters)?));
         }
-        let (gradients, worst_tensor) = parts.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are parts");
+        let (gradients, worst_tensor) =
+            parts.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("there are parts");
         let misses = executor.take_output(program)?.iter().zip(outputs).map(|(a, b)| a - b);
         let outputs = largest(misses) / largest(outputs.iter().copied()).max(f64::MIN_POSITIVE);
         Ok(Errors { outputs, gradients, worst_tensor })

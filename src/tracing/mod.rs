@@ -67,7 +67,8 @@ pub(crate) fn complete_with(
     if loss.is_some() {
         traced.loss = Some(tracer.loss(&traced)?);
     }
-    let (mut code, _) = tracer.errand.ask(config, &json!({"command": "trace", "step": "code"}), &[])?;
+    let (mut code, _) =
+        tracer.errand.ask(config, &json!({"command": "trace", "step": "code"}), &[])?;
     code["errors"] = tracer.errors.into();
     Ok(Traced { code: Some(code), ..traced })
 }
@@ -78,8 +79,13 @@ fn load(config: &Config, names: &[(&str, &String)]) -> Result<Errand> {
     for &(key, name) in names {
         let sent = host::get().and_then(|host| host.environments.get(name));
         if sent.is_none() && name.starts_with(host::PREFIX) {
-            let problem = format!("`{}` was defined in the Python program that trained with it", one_line(name));
-            return Err(config.refuse(&[key], problem).hint(format!("give it again: in Python, or as {key}=FILE.py:NAME")));
+            let problem = format!(
+                "`{}` was defined in the Python program that trained with it",
+                one_line(name)
+            );
+            return Err(config
+                .refuse(&[key], problem)
+                .hint(format!("give it again: in Python, or as {key}=FILE.py:NAME")));
         }
         targets.insert(key.into(), json!({"name": name, "sent": sent}));
     }
@@ -91,7 +97,9 @@ fn load(config: &Config, names: &[(&str, &String)]) -> Result<Errand> {
         "working_folder": config.origin.working_folder.as_deref().map(Path::to_string_lossy),
         "seed": config.seed,
     });
-    let blame = |error: Error| config.locate(&[names[0].0], error.at(format_args!("`{}` needs Python", names[0].0)));
+    let blame = |error: Error| {
+        config.locate(&[names[0].0], error.at(format_args!("`{}` needs Python", names[0].0)))
+    };
     let mut errand = Errand::start().map_err(blame)?;
     errand.ask(config, &request, &[])?;
     Ok(errand)
@@ -111,21 +119,26 @@ impl Tracer<'_> {
         let (config, spec) = (self.config, self.sample.spec.clone());
         let trunks = (algorithm::of(config).trunks)(config);
         let alike = if spec.critic_only(&config.model).is_empty() { trunks.len() } else { 1 };
-        for copies in [0..alike, alike..trunks.len()].into_iter().filter(|copies| !copies.is_empty()) {
+        for copies in
+            [0..alike, alike..trunks.len()].into_iter().filter(|copies| !copies.is_empty())
+        {
             let (visible, _) = traced.of_trunk(config, &spec, copies.start > 0);
             let trained = trained.get(copies.clone()).unwrap_or_default();
             let shapes = Vec::from_iter(trained.iter().map(|tensors| {
                 Vec::from_iter(tensors.iter().map(|(name, shape, _)| json!([name, shape])))
             }));
-            let weights = Vec::from_iter(trained.iter().flatten().flat_map(|tensor| &tensor.2).copied());
-            let request =
-                json!({"step": "module", "kwargs": config.model.kwargs, "copies": copies.len(), "trained": shapes});
+            let weights =
+                Vec::from_iter(trained.iter().flatten().flat_map(|tensor| &tensor.2).copied());
+            let request = json!({"step": "module", "kwargs": config.model.kwargs, "copies": copies.len(), "trained": shapes});
             let (module, mut reply, weights) = self.trace(request, &visible, &weights)?;
             traced.peers = serde_json::from_value(reply["peers"].take()).map_err(Error::failed)?;
             for (index, trunk) in trunks[copies].iter().enumerate() {
                 let weights = &weights[index * module.parameters()..];
                 let named = |tensor: &TensorInfo| {
-                    (format!("{trunk}.{MODULE}.{}", tensor.name), weights[tensor.range.clone()].to_vec())
+                    (
+                        format!("{trunk}.{MODULE}.{}", tensor.name),
+                        weights[tensor.range.clone()].to_vec(),
+                    )
                 };
                 traced.initial.extend(module.tensors.iter().map(named));
             }
@@ -139,18 +152,30 @@ impl Tracer<'_> {
     fn loss(&mut self, traced: &Traced) -> Result<Network> {
         let (config, spec) = (self.config, self.sample.spec.clone());
         traced.check(config, &spec)?;
-        let arguments = algorithm::loss_arguments(&Model::actor_critic(config, &spec, &Arc::new(traced.clone())));
+        let arguments = algorithm::loss_arguments(&Model::actor_critic(
+            config,
+            &spec,
+            &Arc::new(traced.clone()),
+        ));
         let (visible, _) = traced.of_trunk(config, &spec, true);
-        let (loss, ..) = self.trace(json!({"step": "loss", "arguments": arguments}), &visible, &[])?;
+        let (loss, ..) =
+            self.trace(json!({"step": "loss", "arguments": arguments}), &visible, &[])?;
         self.check(LOSS_KEY, &loss, (&visible, &arguments), Normalizer::of(config, &spec))?;
         Ok(loss)
     }
 
     /// Gives the graph, the whole reply, and the numbers that come with that.
-    fn trace(&mut self, mut request: Value, visible: &Visible, more: &[f32]) -> Result<(Network, Value, Vec<f32>)> {
-        (request["command"], request["observations"]) = ("trace".into(), self.sample.describe(self.config, visible));
+    fn trace(
+        &mut self,
+        mut request: Value,
+        visible: &Visible,
+        more: &[f32],
+    ) -> Result<(Network, Value, Vec<f32>)> {
+        (request["command"], request["observations"]) =
+            ("trace".into(), self.sample.describe(self.config, visible));
         let raw = self.sample.arguments(visible, None)?;
-        let (mut reply, numbers) = self.errand.ask(self.config, &request, &packed::to_bytes(&[&raw, more].concat()))?;
+        let (mut reply, numbers) =
+            self.errand.ask(self.config, &request, &packed::to_bytes(&[&raw, more].concat()))?;
         let graph: Graph = serde_json::from_value(reply["graph"].take()).map_err(Error::failed)?;
         Ok((graph.on(self.sample.frame_stack.clone()), reply, packed::from_bytes(&numbers)))
     }
@@ -163,10 +188,14 @@ impl Tracer<'_> {
         (visible, more): (&Visible, &[LossArgument]),
         normalizer: Option<Normalizer>,
     ) -> Result<()> {
-        let refuse = |problem: String| self.config.refuse(&[key], format!("cannot use `{key}`: {problem}"));
+        let refuse =
+            |problem: String| self.config.refuse(&[key], format!("cannot use `{key}`: {problem}"));
         let seen = self.sample.normalized(normalizer);
         let case = agreement::Case::new(network, &seen, visible, more).map_err(refuse)?;
-        let (request, arguments) = (json!({"command": "trace", "step": "check"}), self.sample.arguments(visible, Some(&seen))?);
+        let (request, arguments) = (
+            json!({"command": "trace", "step": "check"}),
+            self.sample.arguments(visible, Some(&seen))?,
+        );
         let (_, answers) = self.errand.ask(self.config, &request, &packed::to_bytes(&arguments))?;
         let errors = case.errors(&packed::from_bytes(&answers))?;
         if let Some(problem) = errors.problem() {
@@ -175,7 +204,8 @@ impl Tracer<'_> {
                  given before; if it does, please report this",
             ));
         }
-        self.errors.insert(key.into(), json!({"outputs": errors.outputs, "gradients": errors.gradients}));
+        self.errors
+            .insert(key.into(), json!({"outputs": errors.outputs, "gradients": errors.gradients}));
         Ok(())
     }
 }

@@ -43,11 +43,13 @@ impl Sample {
     /// From random play in a copy of the environment, which is closed before the run opens its own.
     pub fn take(config: &Config, source: &Source) -> Result<Self> {
         let seeds = environment_seeds(config.seed, 0, Purpose::Environments, 1);
-        let mut batch = source.open(&Request { training: false, ..Request::new(config, &seeds) })?;
+        let mut batch =
+            source.open(&Request { training: false, ..Request::new(config, &seeds) })?;
         let (spec, id) = (batch.spec().clone(), &config.env.id);
         check_visible(config, &spec)?;
         let leaves = batch.leaves().map_err(|fault| fault.error)?;
-        let observations = observe_at_random(batch, config, ROWS).map_err(|fault| Error::failed(fault.error.at(id)))?;
+        let observations = observe_at_random(batch, config, ROWS)
+            .map_err(|fault| Error::failed(fault.error.at(id)))?;
         let frame_stack = new_graph(config, &spec).frame_stack;
         let raw = Seen { observations, pixel_scales: frame_stack.pixel_scales() };
         Ok(Self { spec, frame_stack, leaves, raw })
@@ -79,7 +81,8 @@ impl Sample {
         let (mut observations, space) = (self.raw.observations.clone(), self.spec.observation);
         if let Some(normalizer) = normalizer.filter(|_| space.numbers() > 0) {
             let moments = Moments::of(&observations.numbers(space), space.numbers());
-            let frozen = Normalizer { moments, ..normalizer }.freeze(space, self.frame_stack.frames);
+            let frozen =
+                Normalizer { moments, ..normalizer }.freeze(space, self.frame_stack.frames);
             frozen.into_iter().for_each(|frozen| frozen.apply(&mut observations, 0));
         }
         Seen { observations, pixel_scales: self.raw.pixel_scales.clone() }
@@ -88,8 +91,10 @@ impl Sample {
     /// A row for each sample, with each argument by place. They are raw unless `seen` is given.
     pub fn arguments(&self, visible: &Visible, seen: Option<&Seen>) -> Result<Vec<f32>> {
         let (graph, seen) = (Graph::new(self.frame_stack.clone()), seen.unwrap_or(&self.raw));
-        let parts = Vec::from_iter(visible.arguments(&graph).into_iter().map(graph::Value::flatten));
-        let (program, mut executor) = (graph::Value::concat(&parts).program(), seen.executor(&Network::new(&graph, &[]))?);
+        let parts =
+            Vec::from_iter(visible.arguments(&graph).into_iter().map(graph::Value::flatten));
+        let (program, mut executor) =
+            (graph::Value::concat(&parts).program(), seen.executor(&Network::new(&graph, &[]))?);
         let program = executor.compile(&program)?;
         executor.run(program, &Feed::new(&[(&seen.observations).into()], ROWS))?;
         Ok(executor.take_output(program)?.to_vec())

@@ -140,11 +140,18 @@ pub(super) fn other_model(run: &Run, mut config: Config, source: &Source) -> Opt
     find_environment(run, &mut config);
     config.origin.layout = Some(model.spec.layout().into());
     let inherited = config.init_from.iter().flat_map(|_| model.traced.modules.clone());
-    match tracing::complete(&config, source, Traced { modules: inherited.collect(), ..Traced::default() }) {
+    match tracing::complete(
+        &config,
+        source,
+        Traced { modules: inherited.collect(), ..Traced::default() },
+    ) {
         Ok(traced) => model_change(run, &traced.code?),
         Err(error) => {
             let why = error.to_string();
-            note(format_args!("going on with the graph in the checkpoint: {}", why.lines().next()?));
+            note(format_args!(
+                "going on with the graph in the checkpoint: {}",
+                why.lines().next()?
+            ));
             None
         }
     }

@@ -22,6 +22,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+pub(crate) use start::adopt;
+
 use crate::env::source::FACTORY_PREFIX;
 use crate::env::{Env, EnvError, Source};
 use crate::run::{self, Run, Status};

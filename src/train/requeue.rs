@@ -31,7 +31,9 @@ pub(super) fn with_log(options: &Options, dir: &Path, asked: &Config) -> Result<
         config.origin.path.clone_from(&asked.origin.path);
         // A live run is refused as such, and may hold what its environment has only one of.
         let is_live = overview.status == Status::Running && !options.force;
-        if let Some(change) = (!is_live).then(|| other_model(&run, config.clone(), &options.source)).flatten() {
+        if let Some(change) =
+            (!is_live).then(|| other_model(&run, config.clone(), &options.source)).flatten()
+        {
             return Err(Error::input(format!("run {id} exists with another config: {change}"))
                 .hint("choose another --id, or go on with the old code by --resume"));
         }

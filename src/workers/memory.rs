@@ -67,9 +67,13 @@ pub(super) fn check<W: Worker>(
         true => (
             "the model",
             match config.model.module {
- Some(_) => &["model.kwargs", "model.hidden", "model.lstm", "env.context", "workers.count"],
- None => &["model.hidden", "model.lstm", "model.cnn", "env.context", "workers.count"],
-},
+                Some(_) => {
+                    &["model.kwargs", "model.hidden", "model.lstm", "env.context", "workers.count"]
+                }
+                None => {
+                    &["model.hidden", "model.lstm", "model.cnn", "env.context", "workers.count"]
+                }
+            },
         ),
         false => (
             "a round's samples",

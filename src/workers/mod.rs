@@ -80,7 +80,9 @@ pub(crate) struct Order<'a> {
 pub(crate) type Assembled<W> = (Plan, Box<dyn Transport<W>>, ThreadPool);
 
 /// Makes workers that are ready, refusing what cannot work before any file exists.
-pub(crate) fn assemble<W: Worker>(Order { config, source, traced, ray }: Order) -> Result<Assembled<W>> {
+pub(crate) fn assemble<W: Worker>(
+    Order { config, source, traced, ray }: Order,
+) -> Result<Assembled<W>> {
     config.require_env()?;
     match ray {
         Some(address) => ray::assemble(config, traced, address),

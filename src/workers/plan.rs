@@ -92,8 +92,11 @@ impl Plan {
             all.push(format!("`model.precision` is bf16, but {why}; this run computes in f32"));
         }
         let (cnn, usual) = (&model.cnn, CnnConfig::default());
-        if model.module.is_some() && (&cnn.layers, cnn.features) != (&usual.layers, usual.features) {
-            all.push("the layers of `model.cnn` have no effect: `model.module` takes their place".into());
+        if model.module.is_some() && (&cnn.layers, cnn.features) != (&usual.layers, usual.features)
+        {
+            all.push(
+                "the layers of `model.cnn` have no effect: `model.module` takes their place".into(),
+            );
         } else if !cnn.is_usual() && self.model.network.frame_stack.images.is_empty() {
             all.push(format!(
                 "`model.cnn` has no effect: the observation is no Box of uint8, from 0 to 255 and at least \

@@ -96,7 +96,11 @@ pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
         .map_err(|error| Error::starting("the workers' threads", &error))
 }
 
-pub(super) fn assemble<W: Worker>(config: Config, source: Source, traced: Arc<Traced>) -> Result<Assembled<W>> {
+pub(super) fn assemble<W: Worker>(
+    config: Config,
+    source: Source,
+    traced: Arc<Traced>,
+) -> Result<Assembled<W>> {
     let (count, halt) = (config.workers.count, Halt::default());
     check_size::<W>(&config, count)?;
     let pool = pool(threads(&config, &source))?;

@@ -1,40 +1,10 @@
-"""Small networks that between them use every operation that can be traced, and a task to feed them."""
+"""Small networks that between them use every operation that can be traced. They see `sampled.EVERYTHING`."""
 
 import math
 
-import gymnasium
-import numpy as np
 import torch
-from gymnasium import spaces
 from torch import nn
 from torch.nn import functional as F
-
-
-class Everything(gymnasium.Env):
-    observation_space = spaces.Dict(
-        vector=spaces.Box(-3, 3, (6,)),
-        members=spaces.Box(-3, 3, (5, 4)),
-        present=spaces.MultiBinary(5),
-        codes=spaces.Box(0, 6, (3, 2), np.int64),
-        choice=spaces.Discrete(4),
-        board=spaces.Box(-1, 1, (3, 7, 6)),
-        small=spaces.Box(0, 255, (5, 6, 3), np.uint8),
-        picture=spaces.Box(0, 255, (36, 38, 3), np.uint8),
-    )
-    action_space = spaces.Box(-9, 9, (3,))
-
-    def observe(self):
-        self.observation_space.seed(int(self.np_random.integers(1 << 30)))
-        observation = self.observation_space.sample()
-        observation["present"][self.np_random.integers(5)] = 1
-        return observation
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return self.observe(), {}
-
-    def step(self, action):
-        return self.observe(), -float(np.abs(action).sum()), self.np_random.random() < 0.2, False, {}
 
 
 class Branch(nn.Module):
@@ -73,7 +43,7 @@ def through(make, layer):
 
 
 def each(*rules):
-    return lambda x: torch.cat([rule(x).flatten(1).float() for rule in rules], 1)
+    return lambda x: torch.cat([rule(x).reshape(len(x), -1).float() for rule in rules], 1)
 
 
 ACTIVATIONS = each(
@@ -88,7 +58,7 @@ ARITHMETIC = each(
     lambda x: (x.abs() + 1).log() + (x * x + 1).sqrt() - (x * x + 1).rsqrt() + x.abs().log1p(),
     lambda x: (x.abs() + 1).log2() - (x.abs() + 1).log10() + (0.9 * x.tanh()).atanh(),
     lambda x: x**3 / 9 + (x.abs() + 1) ** -1.5 + 2**x + (x.abs() + 0.5) ** x.tanh(),
-    lambda x: 1 - x / (2 + x.abs()) + (x % 0.7) + (x // 0.9) + (3 + x.abs()).reciprocal(),
+    lambda x: 1 - x / (2 + x.abs()) + (x % 0.7) + (x.detach() // 0.9) + (3 + x.abs()).reciprocal(),
     lambda x: x.clamp(-0.3, 0.5) + x.clamp(min=0) + torch.maximum(x, -x) * torch.minimum(x, 2 * x),
     lambda x: torch.addcmul(x, x, x, value=0.3) + torch.lerp(x, x * x, 0.2) + torch.add(x, x, alpha=2),
     lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -1), x, -2.0) + (x <= 0.2).float() + x.long(),

@@ -91,11 +91,7 @@ impl Named {
 
 impl Networks {
     pub fn of(config: &Config, model: &Model) -> Self {
-        (method(config).networks)(
-            config,
-            model,
-            Self(vec![]).with(POLICY, model.network.clone()),
-        )
+        (method(config).networks)(config, model, Self(vec![]).with(POLICY, model.network.clone()))
     }
 
     pub fn with(mut self, name: &str, network: Network) -> Self {

@@ -38,9 +38,16 @@ pub(super) fn model(
 ) -> Model {
     let graph = new_graph(config, spec);
     let top = trunk(&graph, POLICY, &config.model, traced.of_trunk(config, spec, false), None);
-    let heads = heads.iter().map(|&(name, width)| (name, top.linear(&format!("{POLICY}.{name}"), width, 0.01)));
+    let heads = heads
+        .iter()
+        .map(|&(name, width)| (name, top.linear(&format!("{POLICY}.{name}"), width, 0.01)));
     let rule = ActionRule { squash: squash(&spec.action, true), deviation, units: vec![] };
-    Model { network: Network::new(&graph, &Vec::from_iter(heads)), spec: spec.clone(), rule, traced: traced.clone() }
+    Model {
+        network: Network::new(&graph, &Vec::from_iter(heads)),
+        spec: spec.clone(),
+        rule,
+        traced: traced.clone(),
+    }
 }
 
 /// Refuses spaces that the algorithm does not fit, and names those that do.

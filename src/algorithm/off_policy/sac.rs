@@ -49,7 +49,13 @@ fn losses<'g>(Config { sac, .. }: &Config, batch: &Transitions<'g>) -> Losses<'g
 
 pub(super) fn model(config: &Config, spec: &Spec, traced: &Arc<Traced>) -> Model {
     let deviation = Deviation::Squashed { log_max: LOG_MAX_STD.into() };
-    policy::model(config, spec, traced, &[("head", spec.action.distribution().outputs())], deviation)
+    policy::model(
+        config,
+        spec,
+        traced,
+        &[("head", spec.action.distribution().outputs())],
+        deviation,
+    )
 }
 
 pub(super) fn temperature(config: &Config, spec: &Spec, initial: f64) -> Network {

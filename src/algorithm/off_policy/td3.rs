@@ -19,7 +19,13 @@ const METHOD: Method = Method {
     needs_stops: false,
     model: |config, spec, traced| {
         let deviation = Deviation::Fixed { rate: config.td3.noise as f32 };
-        policy::model(config, spec, traced, &[("head", spec.action.distribution().width())], deviation)
+        policy::model(
+            config,
+            spec,
+            traced,
+            &[("head", spec.action.distribution().width())],
+            deviation,
+        )
     },
     networks: |config @ Config { td3, .. }, model, networks| {
         let networks = networks.with_target(td3.tau, td3.policy_delay);

@@ -45,7 +45,11 @@ pub(super) fn program(config @ Config { ppo, .. }: &Config, model: &Model) -> Re
         loss = loss + graph.scalar(2) * kl;
     }
     let (features, parameters) = (network.output("features"), &parameters);
-    let loss = own_loss::apply(model, &batch, Terms { advantage, features, parameters, log_prob, entropy, value, default: loss })?;
+    let loss = own_loss::apply(
+        model,
+        &batch,
+        Terms { advantage, features, parameters, log_prob, entropy, value, default: loss },
+    )?;
     let sums = vec![policy_loss, value_loss, entropy, kl, (ratio - 1.0).abs().greater(clip)];
     Ok(graph.program(Goals { sums, loss: Some((loss, vec![0])), ..Goals::default() }))
 }

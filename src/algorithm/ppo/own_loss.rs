@@ -43,13 +43,21 @@ pub(crate) fn loss_arguments(Model { network, spec, .. }: &Model) -> Vec<LossArg
     };
     let single = |name| LossArgument { is_single: true, ..wide(name, 1) };
     let (counts, parameters) = match spec.action.distribution() {
-        Distribution::Gaussian(size) => (vec![], vec![wide("output.mean", size), wide("output.log_std", size)]),
-        Distribution::Categorical(counts) => (counts.clone(), vec![wide("output.logits", counts.iter().sum())]),
+        Distribution::Gaussian(size) => {
+            (vec![], vec![wide("output.mean", size), wide("output.log_std", size)])
+        }
+        Distribution::Categorical(counts) => {
+            (counts.clone(), vec![wide("output.logits", counts.iter().sum())])
+        }
     };
-    let (is_single, width) = (matches!(spec.action, ActionSpace::Discrete(_)), spec.action.distribution().width());
+    let (is_single, width) =
+        (matches!(spec.action, ActionSpace::Discrete(_)), spec.action.distribution().width());
     let features = network.output("features").expect("an actor and critic has them");
     let mut all = vec![LossArgument { is_single, counts, ..wide("batch.actions", width) }];
-    all.extend(["batch.advantages", "batch.returns", "batch.old_log_probs", "batch.old_values"].map(single));
+    all.extend(
+        ["batch.advantages", "batch.returns", "batch.old_log_probs", "batch.old_values"]
+            .map(single),
+    );
     all.extend(["output.log_prob", "output.entropy", "output.value", "default"].map(single));
     all.push(wide("output.features", network.nodes[features].width()));
     all.extend(parameters);
@@ -57,14 +65,20 @@ pub(crate) fn loss_arguments(Model { network, spec, .. }: &Model) -> Vec<LossArg
 }
 
 /// The run's own loss, or else the default.
-pub(super) fn apply<'g>(model: &'g Model, batch: &Samples<'g>, terms: Terms<'_, 'g>) -> Result<Value<'g>> {
+pub(super) fn apply<'g>(
+    model: &'g Model,
+    batch: &Samples<'g>,
+    terms: Terms<'_, 'g>,
+) -> Result<Value<'g>> {
     let Terms { advantage, features, parameters, log_prob, entropy, value, default } = terms;
     let (Some(loss), graph) = (&model.traced.loss, default.graph) else { return Ok(default) };
     let mut arguments = Visible::whole(&graph.frame_stack).arguments(graph);
     arguments.extend([batch.action, advantage, batch.value_target, batch.log_prob, batch.value]);
     arguments.extend([log_prob, entropy, value, default, features]);
     arguments.extend(parameters);
-    let unfit = |why: &str| Error::input(format!("the run's `ppo.loss` does not fit this environment: {why}"));
+    let unfit = |why: &str| {
+        Error::input(format!("the run's `ppo.loss` does not fit this environment: {why}"))
+    };
     check_call(loss, &arguments).map_err(|why| unfit(&why))?;
     let result = loss.tensors.is_empty().then(|| graph.call(loss, 0, &arguments).output(RESULT));
     result.filter(|result| result.width() == 1).ok_or_else(|| unfit("it is no loss"))

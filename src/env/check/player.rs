@@ -136,16 +136,22 @@ impl Player {
 }
 
 /// So many frame stacks that a policy could be shown, from every other step of random play.
-pub(crate) fn observe_at_random(batch: Box<dyn VecEnv>, config: &Config, count: usize) -> Result<Observations, Fault> {
+pub(crate) fn observe_at_random(
+    batch: Box<dyn VecEnv>,
+    config: &Config,
+    count: usize,
+) -> Result<Observations, Fault> {
     let (space, mut player) = (batch.spec().observation, Player::of(batch, config, 1));
     let rows = player.out.rewards.len();
-    let (mut context, mut seen) = (Context::new(space, config.env.context, rows), Observations::zeros(space, 0));
+    let (mut context, mut seen) =
+        (Context::new(space, config.env.context, rows), Observations::zeros(space, 0));
     let (width, mut starts) = (context.width(), vec![true; rows]);
     player.reset()?;
     while seen.len() < count * width {
         context.advance_but(&player.out.observations, &starts, |row| player.out.is_held(row));
         // Where agents take turns, each may act only at the steps in between.
-        let present = (0..rows).filter(|&row| !player.out.is_absent(row) && (rows > 1 || player.steps % 2 == 0));
+        let present = (0..rows)
+            .filter(|&row| !player.out.is_absent(row) && (rows > 1 || player.steps % 2 == 0));
         for row in present.take(count - seen.len() / width) {
             seen.extend(&context.frame_stacks, row * width..(row + 1) * width);
         }

@@ -163,7 +163,8 @@ impl Channel {
         halt: Halt,
     ) -> Result<Self, Box<Problem>> {
         let mut channel = Self { socket, process, timeout, halt, is_stepping: false };
-        let sources: Map<_, _> = MODULES.iter().map(|&(k, v)| (k.replace('/', "."), v.into())).collect();
+        let sources: Map<_, _> =
+            MODULES.iter().map(|&(k, v)| (k.replace('/', "."), v.into())).collect();
         channel.socket.set_read_timeout(Some(HEARTBEAT)).map_err(|_| channel.died())?;
         channel.exchange(
             format!("{}\n", Value::from(sources)).as_bytes(),
@@ -188,7 +189,12 @@ impl Channel {
     }
 
     /// A request from before there is any shared memory. `beat` is called while it lasts.
-    pub fn starting(&mut self, request: &Value, payload: &[u8], beat: &mut dyn FnMut(Option<&Busy>)) -> Reply {
+    pub fn starting(
+        &mut self,
+        request: &Value,
+        payload: &[u8],
+        beat: &mut dyn FnMut(Option<&Busy>),
+    ) -> Reply {
         self.exchange(&frame(request, payload), Wait::new(None, beat))
     }
 

@@ -32,19 +32,39 @@ impl Errand {
             Error::input(format!("{path} (from {source}) does not run: {cause}"))
                 .hint("set RLKIT_PYTHON to a Python, 3.10 or newer, that has PyTorch and Gymnasium")
         };
-        let process = Process::start(&python.path, child_end, &anonymous_file().map_err(exhausted)?, false, false);
+        let process = Process::start(
+            &python.path,
+            child_end,
+            &anonymous_file().map_err(exhausted)?,
+            false,
+            false,
+        );
         let process = process.map_err(|error| no_python(error.to_string()))?;
         let channel = Channel::connect(socket, process, Some(STARTING_TIME), Halt::default());
-        Ok(Self { channel: channel.map_err(|problem| no_python(problem.message))?, began: Instant::now(), told: 0 })
+        Ok(Self {
+            channel: channel.map_err(|problem| no_python(problem.message))?,
+            began: Instant::now(),
+            told: 0,
+        })
     }
 
     /// An error is placed at the key of `config` that Python blames.
-    pub fn ask(&mut self, config: &Config, request: &Value, payload: &[u8]) -> Result<(Value, Vec<u8>)> {
+    pub fn ask(
+        &mut self,
+        config: &Config,
+        request: &Value,
+        payload: &[u8],
+    ) -> Result<(Value, Vec<u8>)> {
         let Self { channel, began, told } = self;
         let mut beat = |busy: Option<&Busy>| {
             let seconds = began.elapsed().as_secs();
-            if let Some(Busy { doing, hint }) = busy.filter(|_| std::mem::replace(told, seconds) < seconds) {
-                remind(seconds, format!("{seconds} s: {}\n  {hint}", one_line(doing)).trim_end());
+            if let Some(Busy { doing, hint }) =
+                busy.filter(|_| std::mem::replace(told, seconds) < seconds)
+            {
+                remind(
+                    seconds,
+                    format!("tracing, {seconds} s: {}\n  {hint}", one_line(doing)).trim_end(),
+                );
             }
         };
         channel.starting(request, payload, &mut beat).map_err(|mut problem| {

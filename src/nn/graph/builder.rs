@@ -103,7 +103,13 @@ impl Graph {
         self.add_tensor_that(name, shape, init, false)
     }
 
-    pub fn add_tensor_that(&self, name: String, shape: Vec<usize>, init: Init, is_frozen: bool) -> usize {
+    pub fn add_tensor_that(
+        &self,
+        name: String,
+        shape: Vec<usize>,
+        init: Init,
+        is_frozen: bool,
+    ) -> usize {
         let mut tensors = self.tensors.borrow_mut();
         let start = tensors.last().map_or(0, |tensor| tensor.range.end);
         let range = start..start.saturating_add(size(&shape));

@@ -50,7 +50,11 @@ impl Network {
         let is_vector = |&(_, id): &(String, usize)| {
             self.nodes.get(id).is_some_and(|node| !node.is_image() && node.width() > 0)
         };
-        if self.outputs.iter().all(is_vector) { Ok(()) } else { Err("an output is no vector".into()) }
+        if self.outputs.iter().all(is_vector) {
+            Ok(())
+        } else {
+            Err("an output is no vector".into())
+        }
     }
 
     fn fits(&self, node @ Node { op, shape, .. }: &Node, x: &[&Node], arguments: &[Shape]) -> bool {
@@ -132,7 +136,9 @@ impl Network {
         let (shape, channels, is_vector) = (node.shape, node.shape[0], !node.is_image());
         let have = |shapes: &[&[usize]]| {
             let tensors = self.tensors.get(tensor..tensor.saturating_add(shapes.len()));
-            tensors.is_some_and(|tensors| tensors.iter().map(|t| &t.shape[..]).eq(shapes.iter().copied()))
+            tensors.is_some_and(|tensors| {
+                tensors.iter().map(|t| &t.shape[..]).eq(shapes.iter().copied())
+            })
         };
         match (kind, x) {
             (LayerKind::Parameter, []) => is_vector && have(&[&[channels]]),
@@ -167,18 +173,28 @@ impl Network {
     }
 
     /// Whether a layer reads its tensors as any before it did, since a backend lays each out in one way.
-    fn shares_alike(&self, node: &Node, x: &[&Node], readings: &mut HashMap<usize, Reading>) -> bool {
+    fn shares_alike(
+        &self,
+        node: &Node,
+        x: &[&Node],
+        readings: &mut HashMap<usize, Reading>,
+    ) -> bool {
         let Some(Layer { kind, tensor, .. }) = node.layer() else { return true };
         let flattens = kind == LayerKind::Linear && !node.is_image() && x[0].is_image();
         let reading = (std::mem::discriminant(&kind), tensor, flattens.then(|| x[0].shape));
-        (tensor..tensor + kind.tensors()).all(|each| *readings.entry(each).or_insert(reading) == reading)
+        (tensor..tensor + kind.tensors())
+            .all(|each| *readings.entry(each).or_insert(reading) == reading)
     }
 }
 
 /// A kind of layer, its first tensor, and any image that it flattens.
 type Reading = (std::mem::Discriminant<LayerKind>, usize, Option<Shape>);
 
-fn window_fits(window @ Window { kernel, stride, padding }: Window, input: Shape, output: Shape) -> bool {
+fn window_fits(
+    window @ Window { kernel, stride, padding }: Window,
+    input: Shape,
+    output: Shape,
+) -> bool {
     let along = |axis: usize| {
         [kernel[axis], stride[axis]].iter().all(|side| (1..=MAX_WINDOW).contains(side))
             && padding[axis] < kernel[axis]

@@ -34,26 +34,26 @@ pub(super) fn differentiate(loss: Value, networks: &[usize]) -> Vec<LayerGradien
     for (id, node) in nodes.iter().enumerate().rev() {
         let is_inner = graph.inner.borrow().contains(&id);
         graph.adding(is_inner, || {
-        let y = Value { graph, id };
-        let terms =
-            side_by_side(y, std::mem::take(&mut slices[id])).into_iter().chain(gradients[id]);
-        let Some(dy) = terms.reduce(|sum, term| sum + term) else { return };
-        if let Op::Slice(start) = node.op {
-            slices[node.inputs[0]].push((start, dy));
-            return;
-        }
-        let x: Vec<Value> = node.inputs.iter().map(|&id| Value { graph, id }).collect();
-        if learns(node) {
-            let at_input = (!x.is_empty()).then(|| rule(&node.op, &x, 0, y, dy).id);
-            layers.push(LayerGradient { layer: id, at_output: dy.id, at_input });
-        }
-        for (index, input) in differentiable(node).filter(|&(_, input)| varies[input]) {
-            let mut dx = rule(&node.op, &x, index, y, dy);
-            if x[index].width() == 1 {
-                dx = dx.flatten().sum();
+            let y = Value { graph, id };
+            let terms =
+                side_by_side(y, std::mem::take(&mut slices[id])).into_iter().chain(gradients[id]);
+            let Some(dy) = terms.reduce(|sum, term| sum + term) else { return };
+            if let Op::Slice(start) = node.op {
+                slices[node.inputs[0]].push((start, dy));
+                return;
             }
-            gradients[input] = Some(gradients[input].map_or(dx, |earlier| earlier + dx));
-        }
+            let x: Vec<Value> = node.inputs.iter().map(|&id| Value { graph, id }).collect();
+            if learns(node) {
+                let at_input = (!x.is_empty()).then(|| rule(&node.op, &x, 0, y, dy).id);
+                layers.push(LayerGradient { layer: id, at_output: dy.id, at_input });
+            }
+            for (index, input) in differentiable(node).filter(|&(_, input)| varies[input]) {
+                let mut dx = rule(&node.op, &x, index, y, dy);
+                if x[index].width() == 1 {
+                    dx = dx.flatten().sum();
+                }
+                gradients[input] = Some(gradients[input].map_or(dx, |earlier| earlier + dx));
+            }
         });
     }
     layers
@@ -102,7 +102,9 @@ fn rule<'g>(op: &Op, x: &[Value<'g>], index: usize, y: Value<'g>, dy: Value<'g>)
         false => second.select(0.0, dy),
     };
     // Gives each number that was reduced the result that it went into.
-    let spread = |reduced: Value<'g>, sides: &[(usize, bool)]| reduced.take(Picks::of_reduction(sides), x[0].shape());
+    let spread = |reduced: Value<'g>, sides: &[(usize, bool)]| {
+        reduced.take(Picks::of_reduction(sides), x[0].shape())
+    };
     match (op, index) {
         (Op::Layer(_), _) => graph.push(Op::InputGradient(y.id), &[dy], x[0].shape()),
         (Op::Unary(unary), _) => match unary {
@@ -129,7 +131,8 @@ fn rule<'g>(op: &Op, x: &[Value<'g>], index: usize, y: Value<'g>, dy: Value<'g>)
         (Op::Binary(Binary::Max), _) => chosen(x[1].greater(x[0]), index == 1),
         (Op::Select, _) => chosen(x[0], index == 1),
         (Op::Concat, _) => {
-            let (start, shape) = (x[..index].iter().map(|part| part.shape()[0]).sum(), x[index].shape());
+            let (start, shape) =
+                (x[..index].iter().map(|part| part.shape()[0]).sum(), x[index].shape());
             let sides = vec![(places(shape), y.shape()[0]), (shape[0], 1)];
             match places(shape) {
                 1 => dy.slice(start..start + shape[0]),

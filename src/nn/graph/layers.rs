@@ -52,7 +52,8 @@ impl Value<'_> {
     }
 
     pub fn convolution(self, name: &str, [filters, kernel, stride]: [usize; 3], gain: f32) -> Self {
-        let (window, weight) = (Window::square(kernel, stride), vec![filters, self.shape()[0], kernel, kernel]);
+        let (window, weight) =
+            (Window::square(kernel, stride), vec![filters, self.shape()[0], kernel, kernel]);
         let tensors = weight_and_bias(weight, Init::Orthogonal(gain), filters);
         let shape = window.output(filters, self.shape());
         self.graph.layer(name, LayerKind::Convolution(window), tensors, &[self], shape)

@@ -57,7 +57,12 @@ impl Graph {
     }
 
     /// Makes `network` a part of this one, with a `prefix` to the names of its tensors.
-    pub fn include<'g>(&'g self, network: &'g Network, prefix: &str, with: &[Value<'g>]) -> Call<'g> {
+    pub fn include<'g>(
+        &'g self,
+        network: &'g Network,
+        prefix: &str,
+        with: &[Value<'g>],
+    ) -> Call<'g> {
         let first_tensor = self.tensors.borrow().len();
         for TensorInfo { name, shape, init, is_frozen, .. } in &network.tensors {
             self.add_tensor_that(format!("{prefix}{name}"), shape.clone(), *init, *is_frozen);
@@ -77,9 +82,11 @@ impl<'g> Call<'g> {
             let push = |op| self.graph.adding(true, || self.graph.push(op, &inputs, *shape));
             let value = match *op {
                 Op::Input(field) | Op::Observation { field, .. } => self.arguments[field],
-                Op::Layer(Layer { kind, tensor, .. }) => {
-                    push(Op::Layer(Layer { kind, network: self.index, tensor: self.first_tensor + tensor }))
-                }
+                Op::Layer(Layer { kind, tensor, .. }) => push(Op::Layer(Layer {
+                    kind,
+                    network: self.index,
+                    tensor: self.first_tensor + tensor,
+                })),
                 _ => push(op.clone()),
             };
             values.insert(id, value);

@@ -71,7 +71,10 @@ pub(crate) enum Op {
     /// Over the channels of each place. Where all are minus infinity, it gives zeros.
     Softmax,
     /// Its inputs are `count` matrices each, with a row for each place.
-    Product { count: usize, transposed: Transposed },
+    Product {
+        count: usize,
+        transposed: Transposed,
+    },
 
     // The rest occur only in gradients.
     /// One over the number of rows in the run.

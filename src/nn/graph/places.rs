@@ -46,7 +46,9 @@ impl Window {
             (0..self.kernel[axis]).filter_map(on_input)
         };
         along(0).flat_map(move |(down, row)| {
-            along(1).map(move |(right, column)| (down * self.kernel[1] + right, row * input[2] + column))
+            along(1).map(move |(right, column)| {
+                (down * self.kernel[1] + right, row * input[2] + column)
+            })
         })
     }
 }
@@ -55,7 +57,10 @@ impl Window {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Picks {
     /// As a view of an array: each side's length and step, outermost first.
-    Strided { start: usize, sides: Vec<(usize, usize)> },
+    Strided {
+        start: usize,
+        sides: Vec<(usize, usize)>,
+    },
     Listed(Arc<[u32]>),
 }
 
@@ -63,9 +68,14 @@ impl Picks {
     pub fn indices(&self) -> Vec<usize> {
         match self {
             Self::Listed(indices) => indices.iter().map(|&index| index as usize).collect(),
-            Self::Strided { start, sides } => sides.iter().fold(vec![*start], |outer, &(length, step)| {
-                outer.iter().flat_map(|first| (0..length).map(move |at| first + at * step)).collect()
-            }),
+            Self::Strided { start, sides } => {
+                sides.iter().fold(vec![*start], |outer, &(length, step)| {
+                    outer
+                        .iter()
+                        .flat_map(|first| (0..length).map(move |at| first + at * step))
+                        .collect()
+                })
+            }
         }
     }
 
@@ -99,4 +109,3 @@ pub(crate) enum Transposed {
 pub(crate) fn places(shape: Shape) -> usize {
     size(&shape[1..])
 }
-

@@ -6,11 +6,13 @@
 use fearless_simd::prelude::*;
 
 use super::blocked::{Engine, Gathered, Into, Offsets, Panels, multiply};
-use super::buffer::{Buffer, LINE, Parameters, padded, stride};
+use super::buffer::{self, Buffer, LINE, Parameters, padded, stride};
 use super::layout::Layout;
+use super::narrow::add_rows;
 use super::patches::{Patches, Planes};
 use super::pixels::{Frames, Reader};
 use super::simd::{Isa, vectorized};
+use super::winograd::Winograd;
 use crate::nn::graph::TensorInfo;
 use crate::nn::graph::op::Shape;
 use crate::nn::graph::places::Window;
@@ -48,10 +50,12 @@ pub(super) struct Convolution {
     pub frames: Option<Frames>,
     /// Room for a group's pixels, or for the gradient at its padded input.
     scratch: Buffer,
-    /// Those of the gradient at its output, if the one at its input is a convolution of that.
-    way_back: Option<Patches>,
-    /// The weights as the way back reads them, with their version.
-    transposed: (Buffer, u64),
+    /// In panels: a row for each filter, with a column for each float of a window.
+    transposed: Buffer,
+    /// For one that is computed in that way instead.
+    winograd: Option<Winograd>,
+    /// Those of the parameters that its copies for going forward and backward were made from.
+    versions: [u64; 2],
 }
 
 /// Those of a matrix.
@@ -61,23 +65,43 @@ fn planes_of([channels, height, width]: Shape) -> Planes {
 
 impl Convolution {
     /// It reads some `frames`, or else a matrix. Its weights are yet to be [placed](Self::place).
-    pub fn new([input, output]: [Shape; 2], window: Window, frames: Option<Frames>, engine: Engine) -> Self {
-        let Window { kernel, stride, padding } = window;
+    pub fn new(
+        [input, output]: [Shape; 2],
+        window: Window,
+        frames: Option<Frames>,
+        engine: Engine,
+    ) -> Self {
         let planes = frames.as_ref().map_or(planes_of(input), |frames| frames.planes);
-        // Without padding, much of that convolution would be of zeros.
-        let way_back = (stride == [1; 2] && padding != [0; 2]).then(|| {
-            let padding = [0, 1].map(|axis| kernel[axis] - 1 - padding[axis]);
-            Patches::new(planes_of(output), Window { padding, ..window })
-        });
-        let (patches, (weight, bias, scratch, transposed)) = (Patches::new(planes, window), Default::default());
-        Self { engine, weight, bias, filters: output[0], kernel, patches, frames, scratch, way_back, transposed }
+        let winograd = Winograd::new([input, output], window).filter(|_| frames.is_none());
+        let (patches, (weight, bias, scratch, transposed, versions)) =
+            (Patches::new(planes, window), Default::default());
+        let (filters, kernel) = (output[0], window.kernel);
+        Self {
+            engine,
+            weight,
+            bias,
+            filters,
+            kernel,
+            patches,
+            frames,
+            scratch,
+            transposed,
+            winograd,
+            versions,
+        }
     }
 
     /// Gives the offsets of its weights and its bias.
     pub fn place(&self, tensors: &[TensorInfo], layout: &mut Layout) -> (usize, usize) {
         let (Planes { count, channels, .. }, row) = (self.patches.planes, padded(self.filters));
-        let (weight, area) = (layout.reserve(self.patches.taps.len() * row), self.kernel[0] * self.kernel[1]);
-        let sides = [(self.filters, 1), (count, area * channels * row), (channels, row), (area, channels * row)];
+        let (weight, area) =
+            (layout.reserve(self.patches.taps.len() * row), self.kernel[0] * self.kernel[1]);
+        let sides = [
+            (self.filters, 1),
+            (count, area * channels * row),
+            (channels, row),
+            (area, channels * row),
+        ];
         layout.place(&tensors[0], weight, &sides);
         (weight, layout.add(&tensors[1]))
     }
@@ -104,7 +128,10 @@ impl Convolution {
         let values = match x {
             Input::Floats(x) => &x[first * size..],
             Input::Pixels(readers, row) => {
-                let (frames, to) = (self.frames.as_ref().expect("it reads bytes"), self.scratch.grow(count * size));
+                let (frames, to) = (
+                    self.frames.as_ref().expect("it reads bytes"),
+                    self.scratch.grow(count * size),
+                );
                 frames.read(isa, readers, (first..first + count).map(row), to);
                 to
             }
@@ -119,7 +146,14 @@ impl Convolution {
         relu: bool,
         outputs: &mut [f32],
     ) {
-        let (engine, row, step, size) = (self.engine, padded(self.filters), stride(self.filters), self.size());
+        let (engine, row, step, size) =
+            (self.engine, padded(self.filters), stride(self.filters), self.size());
+        if let (Some(winograd), Input::Floats(x)) = (&mut self.winograd, x) {
+            if parameters.is_newer_than(&mut self.versions[0]) {
+                winograd.set_weights(isa, &parameters[self.weight..]);
+            }
+            return winograd.forward(isa, (x, rows), (&parameters[self.bias..], relu), outputs);
+        }
         let weights = Panels::rows(&parameters[self.weight..], row, row);
         let into = Into::Biased { bias: &parameters[self.bias..], relu };
         for group @ (first, _) in self.groups(rows) {
@@ -135,17 +169,44 @@ impl Convolution {
         (x, rows): (&Input<'a, impl Fn(usize) -> &'a [u8]>, usize),
         Backward { dy, relu, mut dx, mut gradient }: Backward,
     ) {
-        let (engine, row, step, size) = (self.engine, padded(self.filters), stride(self.filters), self.size());
-        if dx.is_some() && parameters.is_newer_than(&mut self.transposed.1) {
+        let (engine, row, step, size) =
+            (self.engine, padded(self.filters), stride(self.filters), self.size());
+        let (is_stale, bias) =
+            (dx.is_some() && parameters.is_newer_than(&mut self.versions[1]), self.bias);
+        let begin = |first: usize, deltas: &mut [f32], gradient: &mut Option<&mut [f32]>| {
+            relu.into_iter()
+                .for_each(|outputs| through_relu(isa, &outputs[first * size..], deltas));
+            let shape = buffer::Shape { rows: deltas.len() / step, width: row };
+            gradient
+                .iter_mut()
+                .for_each(|gradient| add_rows(isa, deltas, shape, &mut gradient[bias..]));
+        };
+        if let (Some(winograd), Input::Floats(x)) = (&mut self.winograd, x) {
+            if parameters.is_newer_than(&mut self.versions[0]) {
+                winograd.set_weights(isa, &parameters[self.weight..]);
+            }
+            if is_stale {
+                winograd.transpose(isa);
+            }
+            begin(0, &mut dy[..rows * size], &mut gradient);
+            return winograd.backward(
+                isa,
+                (x, rows),
+                dy,
+                (dx, gradient.map(|all| &mut all[self.weight..])),
+            );
+        }
+        if is_stale {
             self.transpose(&parameters[self.weight..]);
         }
         for group @ (first, count) in self.groups(rows) {
             let deltas = &mut dy[first * size..][..count * size];
-            let bias = gradient.as_mut().map(|gradient| &mut gradient[self.bias..][..row]);
-            through_relu(isa, relu.map(|outputs| &outputs[first * size..]), deltas, (bias, step));
+            begin(first, deltas, &mut gradient);
             if let Some(gradient) = &mut gradient {
-                let c = (&mut gradient[self.weight..], Offsets::every(row, self.patches.taps.len()));
-                let factors = (self.patches(isa, x, group).transposed(), Panels::rows(deltas, step, row));
+                let c =
+                    (&mut gradient[self.weight..], Offsets::every(row, self.patches.taps.len()));
+                let factors =
+                    (self.patches(isa, x, group).transposed(), Panels::rows(deltas, step, row));
                 multiply(engine, factors, Into::Sum, c);
             }
             if let Some(dx) = &mut dx {
@@ -155,40 +216,35 @@ impl Convolution {
         }
     }
 
-    /// For a way back, a padded row of channels for each tap of that. Otherwise panels, with a row for
-    /// each filter and a column for each float of a window.
     fn transpose(&mut self, weights: &[f32]) {
         let (Planes { channels, pixel, .. }, filters) = (self.patches.planes, self.filters);
         let area = self.kernel[0] * self.kernel[1];
-        let to = self.transposed.0.grow(area * pixel * filters);
+        let to = self.transposed.grow(area * pixel * filters);
         for (tap, row) in weights.chunks(padded(filters)).take(area * channels).enumerate() {
-            let (place, channel) = (tap / channels, tap % channels);
-            let column = place * pixel + channel;
-            let (first, step) = match self.way_back {
-                Some(_) => ((area - 1 - place) * filters * pixel + channel, pixel),
-                None => (column / LINE * filters * LINE + column % LINE, LINE),
-            };
-            to[first..].iter_mut().step_by(step).zip(&row[..filters]).for_each(|(to, &weight)| *to = weight);
+            let column = tap / channels * pixel + tap % channels;
+            let to = to[column / LINE * filters * LINE + column % LINE..].iter_mut().step_by(LINE);
+            to.zip(&row[..filters]).for_each(|(to, &weight)| *to = weight);
         }
     }
 
+    /// Each row of a window is one run of floats, so a product can add to it in place.
     fn pass_down(&mut self, deltas: &[f32], samples: usize, below: &mut [f32]) {
         let Self { engine, filters, kernel, .. } = *self;
-        let Planes { channels, pixel, width, .. } = self.patches.bordered;
-        if let Some(way_back) = &mut self.way_back {
-            let (a, b) = (way_back.of(deltas, samples), Panels::rows(&self.transposed.0, pixel, padded(channels)));
-            return multiply(engine, (a, b), Into::Product, (below, Offsets::every(pixel, a.rows.count)));
-        }
-        // Each row of a window is one run of floats, so a product can add to it in place.
+        let Planes { pixel, width, .. } = self.patches.bordered;
         let (patches, columns) = (&self.patches, kernel[1] * pixel);
         let (windows, size) = (patches.windows_of(samples), samples * patches.bordered.size());
         let a = Gathered::rows(deltas, stride(filters), windows.count, filters);
         let sums = if patches.has_padding() { self.scratch.grow(size) } else { &mut *below };
         sums.fill(0.0);
         for down in 0..kernel[0] {
-            let values = &self.transposed.0[down * columns * filters..];
+            let values = &self.transposed[down * columns * filters..];
             let b = Panels { values, depth_step: LINE, panel_step: filters * LINE, columns };
-            multiply(engine, (a, b), Into::Overlapping, (&mut sums[down * width * pixel..], windows));
+            multiply(
+                engine,
+                (a, b),
+                Into::Overlapping,
+                (&mut sums[down * width * pixel..], windows),
+            );
         }
         if patches.has_padding() {
             let (length, starts) = patches.rows(samples);
@@ -199,33 +255,13 @@ impl Convolution {
     }
 }
 
-/// Clears the deltas at which any `outputs` are zero, and then adds each row of `width` to any `sums`.
-fn through_relu<I: Isa>(
-    isa: I,
-    outputs: Option<&[f32]>,
-    deltas: &mut [f32],
-    (mut sums, width): (Option<&mut [f32]>, usize),
-) {
+/// Clears the deltas at which its `outputs` are zero.
+fn through_relu<I: Isa>(isa: I, outputs: &[f32], deltas: &mut [f32]) {
     vectorized!(isa, {
         let zero = isa.splat(0.0);
-        for (row, deltas) in deltas.chunks_exact_mut(width).enumerate() {
-            if let Some(outputs) = outputs {
-                let outputs = outputs[row * width..].chunks_exact(I::LANES);
-                for (delta, output) in deltas.chunks_exact_mut(I::LANES).zip(outputs) {
-                    isa.store(
-                        delta,
-                        0,
-                        isa.load(output, 0).simd_gt(zero).select(isa.load(delta, 0), zero),
-                    );
-                }
-            }
-            if let Some(sums) = &mut sums {
-                for (sum, delta) in
-                    sums.chunks_exact_mut(I::LANES).zip(deltas.chunks_exact(I::LANES))
-                {
-                    isa.store(sum, 0, isa.load(delta, 0) + isa.load(sum, 0));
-                }
-            }
+        for (delta, output) in deltas.chunks_exact_mut(I::LANES).zip(outputs.chunks_exact(I::LANES))
+        {
+            isa.store(delta, 0, isa.load(output, 0).simd_gt(zero).select(isa.load(delta, 0), zero));
         }
     });
 }

@@ -134,7 +134,8 @@ impl Executor for Native {
         let Self { frame_stack, readers, weights, shards, workspaces, tile, .. } = self;
         let Compiled { code, set, cost, reserved, output, sums, output_is_taken, sums_are_taken } =
             &mut self.programs[program.0];
-        let (count, width, tile) = (rows.len(), code.output_width, cost.short_tile().unwrap_or(*tile));
+        let (count, width, tile) =
+            (rows.len(), code.output_width, cost.short_tile().unwrap_or(*tile));
         let earlier = if std::mem::take(output_is_taken) { 0 } else { output.len() };
         output.resize(earlier + count * width, 0.0);
         let mut output = &mut output[earlier..];

@@ -48,7 +48,8 @@ impl Layout {
     /// Where a tensor lies, with any padding inside it.
     pub fn span(&self, tensor: &TensorInfo) -> Range<usize> {
         let slot = self.slots.iter().find(|slot| slot.flat == tensor.range).expect("it is placed");
-        let (last, length) = (slot.starts[slot.starts.len() - 1], slot.flat.len() / slot.starts.len());
+        let (last, length) =
+            (slot.starts[slot.starts.len() - 1], slot.flat.len() / slot.starts.len());
         slot.starts[0]..last + (length - 1) * slot.step + 1
     }
 

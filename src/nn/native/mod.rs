@@ -36,6 +36,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod tile;
+mod winograd;
 
 #[cfg(test)]
 pub(crate) use blocked::Engine;

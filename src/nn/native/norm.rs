@@ -95,7 +95,8 @@ impl Norm {
                     sum += scaled;
                     along = scaled.mul_add(unit, along);
                 }
-                let (sum, along) = (sum.reduce_sum() * self.centring, along.reduce_sum() * share * scale);
+                let (sum, along) =
+                    (sum.reduce_sum() * self.centring, along.reduce_sum() * share * scale);
                 for at in (0..columns).step_by(I::LANES) {
                     let y = isa.load(row, at);
                     let removed = (y - mean).mul_add(isa.splat(along), isa.splat(sum));

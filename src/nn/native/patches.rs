@@ -38,7 +38,8 @@ impl Patches {
         let [height, width] = [planes.height + 2 * padding[0], planes.width + 2 * padding[1]];
         let ([_, rows, columns], area) =
             (window.output(0, [0, planes.height, planes.width]), kernel[0] * kernel[1]);
-        let at = |plane, down: usize, right| ((plane * height + down) * width + right) * planes.pixel;
+        let at =
+            |plane, down: usize, right| ((plane * height + down) * width + right) * planes.pixel;
         let tap = |tap: usize| {
             let (plane, place) = (tap / planes.channels / area, tap / planes.channels % area);
             at(plane, place / kernel[1], place % kernel[1]) + tap % planes.channels
@@ -61,8 +62,9 @@ impl Patches {
     pub fn rows(&self, samples: usize) -> (usize, impl Iterator<Item = usize> + use<>) {
         let (inner, outer) = (self.planes, self.bordered);
         let (top, left) = ((outer.height - inner.height) / 2, (outer.width - inner.width) / 2);
-        let rows = (0..samples * inner.count)
-            .flat_map(move |plane| (0..inner.height).map(move |row| plane * outer.height + top + row));
+        let rows = (0..samples * inner.count).flat_map(move |plane| {
+            (0..inner.height).map(move |row| plane * outer.height + top + row)
+        });
         (inner.width * inner.pixel, rows.map(move |row| (row * outer.width + left) * inner.pixel))
     }
 

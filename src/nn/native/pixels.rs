@@ -61,7 +61,8 @@ pub(super) struct Frames {
 impl Frames {
     pub fn new(frame_stack: &FrameStack, index: usize) -> Self {
         let (image, step) = (frame_stack.images[index], frame_stack.space.size());
-        let ([all, height, width], size) = (frame_stack.image_shape(index), image.size() / image.frames);
+        let ([all, height, width], size) =
+            (frame_stack.image_shape(index), image.size() / image.frames);
         let starts = (0..frame_stack.frames * image.frames)
             .map(|at| at / image.frames * step + image.start + at % image.frames * size);
         let channels = if image.channels_first { 1 } else { image.channels };
@@ -73,7 +74,13 @@ impl Frames {
     }
 
     /// From the frame stacks of some `samples`, one after the other.
-    pub fn read<'a, I: Isa>(&self, isa: I, readers: &[Reader], samples: impl Iterator<Item = &'a [u8]>, to: &mut [f32]) {
+    pub fn read<'a, I: Isa>(
+        &self,
+        isa: I,
+        readers: &[Reader],
+        samples: impl Iterator<Item = &'a [u8]>,
+        to: &mut [f32],
+    ) {
         let (reader, mut to) = (&readers[self.image], to.chunks_exact_mut(self.ranges[0].len()));
         vectorized!(isa, {
             for bytes in samples {
@@ -88,7 +95,9 @@ impl Frames {
     pub fn spread(&self, floats: &[f32], to: &mut [f32]) {
         let Planes { count, channels, .. } = self.planes;
         for (plane, floats) in floats.chunks_exact(floats.len() / count).enumerate() {
-            for (pixel, to) in floats.chunks_exact(channels).zip(to.chunks_exact_mut(stride(count * channels))) {
+            for (pixel, to) in
+                floats.chunks_exact(channels).zip(to.chunks_exact_mut(stride(count * channels)))
+            {
                 to[plane * channels..].iter_mut().zip(pixel).for_each(|(to, x)| *to = *x);
             }
         }

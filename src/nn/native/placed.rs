@@ -78,10 +78,20 @@ impl Placed {
             let mut placer = Placer { network, layout: &mut layout, kernels, engines };
             for (id, node) in network.nodes.iter().enumerate() {
                 let Some(layer) = node.layer() else { continue };
-                let found = placer.place(id, layer, &around[id], earlier.get(&layer.tensor).copied());
+                let found =
+                    placer.place(id, layer, &around[id], earlier.get(&layer.tensor).copied());
                 let (weight, bias, kernel) = *earlier.entry(layer.tensor).insert_entry(found).get();
-                let place = PlacedLayer { network: index, weight, bias, kernel, places: places(node.shape) };
-                placed.layers.insert((Layer { network: index, ..layer }, input_shape(&network.nodes, id)), place);
+                let place = PlacedLayer {
+                    network: index,
+                    weight,
+                    bias,
+                    kernel,
+                    places: places(node.shape),
+                };
+                placed.layers.insert(
+                    (Layer { network: index, ..layer }, input_shape(&network.nodes, id)),
+                    place,
+                );
             }
             let frozen = network.tensors.iter().filter(|tensor| tensor.is_frozen);
             placed.frozen.extend(frozen.map(|tensor| (index, layout.span(tensor))));
@@ -133,7 +143,10 @@ impl Surroundings {
             }
         }
         let mut uses = HashMap::new();
-        nodes.iter().filter_map(Node::layer).for_each(|layer| *uses.entry(layer.tensor).or_insert(0) += 1);
+        nodes
+            .iter()
+            .filter_map(Node::layer)
+            .for_each(|layer| *uses.entry(layer.tensor).or_insert(0) += 1);
         for (around, node) in around.iter_mut().zip(nodes) {
             around.is_shared = node.layer().is_some_and(|layer| uses[&layer.tensor] > 1);
             // These get the kernel that can do everything.
@@ -168,7 +181,8 @@ impl Placer<'_> {
         match (layer.kind, input) {
             (LayerKind::Norm { epsilon, is_centred }, _) => {
                 let mut add = |index: usize| self.layout.add(&tensors[index]);
-                let (gain, shift) = earlier.map_or_else(|| (add(0), Some(add(1))), |(gain, shift, _)| (gain, shift));
+                let (gain, shift) = earlier
+                    .map_or_else(|| (add(0), Some(add(1))), |(gain, shift, _)| (gain, shift));
                 self.kernels.norms.push(Norm::new(width, f32::from_bits(epsilon), is_centred));
                 (gain, shift, Kernel::Norm(self.kernels.norms.len() - 1))
             }
@@ -177,7 +191,8 @@ impl Placer<'_> {
                     Op::Pixels(image) if !around.is_shared => Some(Frames::new(frame_stack, image)),
                     _ => None,
                 };
-                let mut kernel = Convolution::new([input.shape, node.shape], window, frames, self.engines.exact);
+                let mut kernel =
+                    Convolution::new([input.shape, node.shape], window, frames, self.engines.exact);
                 let known = earlier.and_then(|(weight, bias, _)| Some((weight, bias?)));
                 let (weight, bias) = known.unwrap_or_else(|| kernel.place(tensors, self.layout));
                 (kernel.weight, kernel.bias) = (weight, bias);
@@ -195,8 +210,12 @@ impl Placer<'_> {
                 (table, None, Kernel::Embedding(rows))
             }
             (LayerKind::Lstm, _) => {
-                let around =
-                    Surroundings { follows_layer: true, feeds_layer: true, feeds_gates: true, is_shared: false };
+                let around = Surroundings {
+                    follows_layer: true,
+                    feeds_layer: true,
+                    feeds_gates: true,
+                    is_shared: false,
+                };
                 let (weight, kernel) = self.matrix(layer.tensor, node.shape, 4 * width, &around);
                 (weight, None, kernel)
             }

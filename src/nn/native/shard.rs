@@ -79,7 +79,11 @@ impl WithIsa for Part<'_> {
                     run_tile(workspace);
                 }
             }
-            let end = if let Rows::Sequences { .. } = rows { 0 } else { rows.len().min(first_row + shard_rows) };
+            let end = if let Rows::Sequences { .. } = rows {
+                0
+            } else {
+                rows.len().min(first_row + shard_rows)
+            };
             while first_row < end {
                 let within = first_row..end.min(first_row + tile);
                 first_row = within.end;

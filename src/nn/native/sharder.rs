@@ -50,7 +50,8 @@ impl Cost {
             cost.multiply_adds = cost.multiply_adds.saturating_add(size(&[inputs, node.width()]));
             cost.weights = cost.weights.saturating_add(size(&[inputs, node.shape[0]]));
             let is_fused = matches!(node.op, Op::Pixels(_) | Op::Unary(_));
-            let convolves = matches!(node.layer().map(|layer| layer.kind), Some(LayerKind::Convolution(_)));
+            let convolves =
+                matches!(node.layer().map(|layer| layer.kind), Some(LayerKind::Convolution(_)));
             cost.has_passes |= node.is_image() && !is_fused && !convolves;
         }
         cost
@@ -242,6 +243,9 @@ mod tests {
             [1, 2, 2, 4, 8, 16]
         );
         assert_eq!(Cost { multiply_adds: 100, weights: 100, has_passes: false }.shards(256), 1);
-        assert_eq!(Cost { multiply_adds: 9_000_000, weights: 80_000, has_passes: false }.shards(32), 4);
+        assert_eq!(
+            Cost { multiply_adds: 9_000_000, weights: 80_000, has_passes: false }.shards(32),
+            4
+        );
     }
 }

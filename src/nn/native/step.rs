@@ -294,7 +294,9 @@ impl Step {
                 list![&mut x.slot, statistics, &mut dy.slot; values(derivative)]
             }
             Self::Pass(pass) => pass.slots(),
-            Self::Convolution { x, y, .. } | Self::Pixels { x, y, .. } => list![&mut y.slot; image(x)],
+            Self::Convolution { x, y, .. } | Self::Pixels { x, y, .. } => {
+                list![&mut y.slot; image(x)]
+            }
             Self::ConvolutionBackward { x, dy, relu, dx, .. } => {
                 list![&mut dy.slot; image(x); relu; dx]
             }

@@ -18,9 +18,7 @@ use super::placed::{Kernel, Kernels, PlacedLayer};
 use super::product::{Finish, Product, Start, Strided, multiply};
 use super::registers::Registers;
 use super::simd::{Isa, vectorized};
-use super::step::{
-    Code, Derivative, Destination, Image, Instruction, Recurrence, Source, Step,
-};
+use super::step::{Code, Derivative, Destination, Image, Instruction, Recurrence, Source, Step};
 use crate::config::Activation;
 use crate::nn::executor::Field;
 use crate::nn::graph::FrameStack;
@@ -174,8 +172,12 @@ impl Workspace {
                 project(isa, &buffers[x.slot], shape, (&all[weights..], bias), registers.fresh(to));
             }
             Instruction::Column { from, index } => registers.load(isa, to, &buffers[from], index),
-            Instruction::Function(function, from) => lanewise::function(isa, function, registers.on(to, [from])),
-            Instruction::Binary(op, operands) => lanewise::binary(isa, op, registers.on(to, operands)),
+            Instruction::Function(function, from) => {
+                lanewise::function(isa, function, registers.on(to, [from]))
+            }
+            Instruction::Binary(op, operands) => {
+                lanewise::binary(isa, op, registers.on(to, operands))
+            }
             Instruction::Select(operands) => lanewise::select(isa, registers.on(to, operands)),
         }
     }
@@ -235,8 +237,11 @@ impl Workspace {
                 kernels.linears[index(layer)].pass_down(on(layer), dy, finish, (&mut out, dx.step));
             }),
             Step::LinearGradient { layer, x, dy, is_first } => {
-                let (linear, gradient, rows) =
-                    (&mut kernels.linears[index(layer)], &mut gradients[layer.network], rows * layer.places);
+                let (linear, gradient, rows) = (
+                    &mut kernels.linears[index(layer)],
+                    &mut gradients[layer.network],
+                    rows * layer.places,
+                );
                 linear.add_gradient(
                     isa,
                     (Strided::rows(&buffers[x.slot], x.step), rows),
@@ -334,7 +339,10 @@ impl Workspace {
             }),
             Step::Pass(ref pass) => {
                 let weights = inputs.weights;
-                pass.run(isa, Memory { samples: rows, buffers, registers, weights, gradients, scratch })
+                pass.run(
+                    isa,
+                    Memory { samples: rows, buffers, registers, weights, gradients, scratch },
+                )
             }
             Step::Register(..)
             | Step::Store { .. }

@@ -3,6 +3,7 @@
 mod layers;
 mod operations;
 mod optimiser;
+mod places;
 
 use super::graph::{FrameStack, Goals, Graph, Network, Value};
 use super::native::simd::InstructionSet;

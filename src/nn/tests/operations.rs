@@ -4,26 +4,31 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::*;
-use crate::config::Activation::{Elu, LeakyRelu, Relu, Silu, Tanh};
+use crate::config::Activation::{Elu, Gelu, LeakyRelu, Relu, Silu, Tanh};
 use crate::env::ObservationSpace::Vector;
 use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::graph::op::{Binary, Unary};
 
 /// Of two values with one width.
-type Operation = for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>;
+pub(super) type Operation = for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>;
 
-const OPERATIONS: [(&str, Operation); 34] = [
+pub(super) const OPERATIONS: [(&str, Operation); 39] = [
     ("tanh", |a, _| a.activation(Tanh)),
     ("relu", |a, _| a.activation(Relu)),
     ("leaky relu", |a, _| a.activation(LeakyRelu)),
     ("elu", |a, _| a.activation(Elu)),
     ("silu", |a, _| a.activation(Silu)),
+    ("gelu", |a, _| a.activation(Gelu)),
     ("neg", |a, _| -a),
     ("abs", |a, _| a.abs()),
     ("exp", |a, _| a.min(2.0).exp()),
     ("ln", |a, _| (a.square() + 0.3).unary(Unary::Ln)),
     ("sigmoid", |a, _| a.unary(Unary::Sigmoid)),
     ("log sigmoid", |a, _| a.log_sigmoid()),
+    ("sqrt", |a, _| (a.square() + 0.3).unary(Unary::Sqrt)),
+    ("sin", |a, _| (3.0 * a).unary(Unary::Sin)),
+    ("erf", |a, _| a.unary(Unary::Erf)),
+    ("whole", |a, b| a * (b.unary(Unary::Floor) - (0.5 * b).unary(Unary::Round)).tanh()),
     ("add", |a, b| a + b),
     ("sub", |a, b| a - b),
     ("mul", |a, b| a * b.tanh()),
@@ -82,8 +87,8 @@ fn random_graph<'g>(graph: &'g Graph, random: &mut Stream) -> Value<'g> {
             .unwrap_or_else(|| values.choose(random).unwrap().linear("b", a.width(), 1.0));
         // Layers and activations are what the compiler fuses, so they come more often.
         let choices = match random.random_range(0..4) {
-            0 => &OPERATIONS[..5],
-            1 => &OPERATIONS[31..],
+            0 => &OPERATIONS[..6],
+            1 => &OPERATIONS[36..],
             _ => &OPERATIONS[..],
         };
         values.push(choices.choose(random).unwrap().1(a, b));

@@ -70,8 +70,8 @@ impl Torch {
             let selection = Selection::Indices(fields.pop().expect("there is a row").flat()?);
             return self.pass(index, feed, &fields, (selection, order.widths));
         };
-        let is_bounded =
-            self.programs[index].program.loss.is_none() && self.programs[index].program.nodes.iter().any(Node::is_image);
+        let is_bounded = self.programs[index].program.loss.is_none()
+            && self.programs[index].program.nodes.iter().any(Node::is_image);
         let most = if is_bounded { IMAGE_ROWS } else { range.len() };
         range.clone().step_by(most).try_for_each(|first| {
             let rows = most.min(range.end - first);
@@ -169,9 +169,11 @@ impl Executor for Torch {
         let layers =
             program.gradients.iter().filter_map(|gradient| program.nodes[gradient.layer].layer());
         let leaves = layers.flat_map(|layer| {
-            (layer.tensor..layer.tensor + layer.kind.tensors()).map(move |tensor| (layer.network, tensor))
+            (layer.tensor..layer.tensor + layer.kind.tensors())
+                .map(move |tensor| (layer.network, tensor))
         });
-        let leaves = leaves.filter(|&(network, tensor)| self.weights[network].leaves[tensor].requires_grad());
+        let leaves = leaves
+            .filter(|&(network, tensor)| self.weights[network].leaves[tensor].requires_grad());
         let (leaves, program) = (leaves.collect(), program.clone());
         self.programs.push(Compiled {
             program,

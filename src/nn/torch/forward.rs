@@ -115,7 +115,9 @@ impl Forward<'_> {
             Op::ArgMax => x()?.f_argmax(1, true)?.f_to_kind(Kind::Float),
             Op::Sort => Ok(x()?.f_detach()?.f_sort(1, false)?.0),
             Op::Detach => x()?.f_detach(),
-            Op::Product { .. } => places::compute(node, &[self.rows_of(inputs[0])?, self.rows_of(inputs[1])?], None),
+            Op::Product { .. } => {
+                places::compute(node, &[self.rows_of(inputs[0])?, self.rows_of(inputs[1])?], None)
+            }
             _ => places::compute(node, &[x()?], self.constants.get(&id)),
         }
     }

@@ -25,7 +25,9 @@ pub(super) fn by_place(x: &Tensor) -> Result<Tensor> {
 pub(super) fn from_places(x: &Tensor, shape: Shape) -> Result<Tensor> {
     match shape.map(|side| side as i64) {
         [width, 1, 1] => x.f_reshape([-1, width]),
-        [channels, height, width] => x.f_reshape([-1, height, width, channels])?.f_permute([0, 3, 1, 2]),
+        [channels, height, width] => {
+            x.f_reshape([-1, height, width, channels])?.f_permute([0, 3, 1, 2])
+        }
     }
 }
 
@@ -37,21 +39,29 @@ pub(super) fn compute(node: &Node, inputs: &[Tensor], listed: Option<&Tensor>) -
             let all = x.f_contiguous()?.f_flatten(1, -1)?;
             let ((rows, width), start) = (all.size2()?, start as i64);
             let sides = sides.iter().map(|&(length, step)| (length as i64, step as i64));
-            let (lengths, steps): (Vec<i64>, Vec<i64>) = [(rows, width)].into_iter().chain(sides).unzip();
+            let (lengths, steps): (Vec<i64>, Vec<i64>) =
+                [(rows, width)].into_iter().chain(sides).unzip();
             let rest = if start > 0 { all.f_narrow(1, start, width - start)? } else { all };
             rest.f_as_strided(lengths, steps, None)?
         }
-        Op::Take(_) => x.f_flatten(1, -1)?.f_index_select(1, listed.expect("it has been uploaded"))?,
+        Op::Take(_) => {
+            x.f_flatten(1, -1)?.f_index_select(1, listed.expect("it has been uploaded"))?
+        }
         Op::Reduce(reduction, ref sides) => {
-            let lengths = Vec::from_iter([-1].into_iter().chain(sides.iter().map(|side| side.0 as i64)));
-            let axes = Vec::from_iter((1..).zip(sides).filter(|(_, side)| side.1).map(|(axis, _)| axis));
+            let lengths =
+                Vec::from_iter([-1].into_iter().chain(sides.iter().map(|side| side.0 as i64)));
+            let axes =
+                Vec::from_iter((1..).zip(sides).filter(|(_, side)| side.1).map(|(axis, _)| axis));
             match reduction {
-                Reduction::Sum => x.f_reshape(lengths)?.f_sum_dim_intlist(&axes[..], false, None)?,
+                Reduction::Sum => {
+                    x.f_reshape(lengths)?.f_sum_dim_intlist(&axes[..], false, None)?
+                }
                 Reduction::Max => x.f_reshape(lengths)?.f_amax(&axes[..], false)?,
             }
         }
         Op::Pool(reduction, Window { kernel, stride, padding }) => {
-            let (x, [kernel, stride, padding]) = (as_image(&inputs[0])?, [kernel, stride, padding].map(pair));
+            let (x, [kernel, stride, padding]) =
+                (as_image(&inputs[0])?, [kernel, stride, padding].map(pair));
             by_place(&match reduction {
                 Reduction::Sum => x.f_avg_pool2d(kernel, stride, padding, false, true, 1)?,
                 Reduction::Max => x.f_max_pool2d(kernel, stride, padding, [1; 2], false)?,

@@ -25,7 +25,9 @@ impl Value {
     pub fn operand(&self, is_image: bool) -> Result<Self> {
         Ok(match self {
             Self::Number(number) => Self::Number(*number),
-            Self::Tensor(x) if is_image && x.dim() == 2 => Self::Tensor(x.f_reshape([-1, 1, 1, 1])?),
+            Self::Tensor(x) if is_image && x.dim() == 2 => {
+                Self::Tensor(x.f_reshape([-1, 1, 1, 1])?)
+            }
             Self::Tensor(x) => Self::Tensor(x.shallow_clone()),
         })
     }

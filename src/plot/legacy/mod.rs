@@ -1,16 +1,11 @@
 //! Figures from the Python `@packplot` decorator, which hold a pickle of
 //! `(arguments, source, function name)`.
 
-mod pickle;
-mod value;
-
 use std::collections::BTreeSet;
-
-use pickle::{Id, Pickle};
-use value::{Array, Elements, Value};
 
 use super::payload::{MAX_BYTES, MAX_FILES};
 use super::{Payload, Recipe, damaged};
+use crate::pickle::{Array, Elements, Id, Pickle, Value};
 use crate::{Error, Result};
 
 pub(super) const ARGUMENTS_FILE: &str = "arguments.json";

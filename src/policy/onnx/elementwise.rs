@@ -28,20 +28,27 @@ impl Builder {
             Unary::Floor => "Floor",
             Unary::Round => "Round",
             Unary::Activation(Activation::LeakyRelu) => {
-                return self.apply_with("LeakyRelu", &[x], [Attribute::of_float("alpha", LEAKY_SLOPE)]);
+                return self.apply_with(
+                    "LeakyRelu",
+                    &[x],
+                    [Attribute::of_float("alpha", LEAKY_SLOPE)],
+                );
             }
             Unary::Activation(Activation::Silu) => {
                 let share = self.apply("Sigmoid", &[x]);
                 return self.apply("Mul", &[x, share]);
             }
             Unary::Activation(Activation::Gelu) => {
-                let (scaled, half) = (self.combine("Mul", x, &[FRAC_1_SQRT_2]), self.combine("Mul", x, &[0.5]));
+                let (scaled, half) =
+                    (self.combine("Mul", x, &[FRAC_1_SQRT_2]), self.combine("Mul", x, &[0.5]));
                 let erf = self.apply("Erf", &[scaled]);
                 let twice = self.combine("Add", erf, &[1.0]);
                 return self.apply("Mul", &[half, twice]);
             }
             Unary::LogSigmoid => {
-                return ["Neg", "Softplus", "Neg"].into_iter().fold(x, |x, operator| self.apply(operator, &[x]));
+                return ["Neg", "Softplus", "Neg"]
+                    .into_iter()
+                    .fold(x, |x, operator| self.apply(operator, &[x]));
             }
         };
         self.apply(operator, &[x])
@@ -59,7 +66,11 @@ impl Builder {
             Binary::Equal => "Equal",
         };
         let y = self.apply(operator, operands);
-        if matches!(op, Binary::Greater | Binary::Equal) { self.cast(y, DataType::Float) } else { y }
+        if matches!(op, Binary::Greater | Binary::Equal) {
+            self.cast(y, DataType::Float)
+        } else {
+            y
+        }
     }
 
     pub(super) fn select(&mut self, operands: &[Value]) -> Value {

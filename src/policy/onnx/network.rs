@@ -33,10 +33,14 @@ impl<'a> Printer<'a> {
     /// Gives its head, and any new state of its LSTM.
     pub fn print(mut self) -> Result<(Value, Option<Value>)> {
         let network = &self.policy.model.network;
-        let (head, memory) = (network.output("head").expect("every policy has one"), network.output("memory"));
+        let (head, memory) =
+            (network.output("head").expect("every policy has one"), network.output("memory"));
         // In their order, so that no call goes deep. What they read of the model's inputs comes as it is needed.
         for id in needed_for(self.nodes, [head].into_iter().chain(memory)) {
-            if !matches!(self.nodes[id].op, Op::Input(_) | Op::Observation { .. } | Op::Numbers | Op::Constant(_)) {
+            if !matches!(
+                self.nodes[id].op,
+                Op::Input(_) | Op::Observation { .. } | Op::Numbers | Op::Constant(_)
+            ) {
                 self.value(id)?;
             }
         }
@@ -61,7 +65,8 @@ impl<'a> Printer<'a> {
                 self.builder.apply_with("Concat", &halves, [Attribute::of_int("axis", 1)])
             }
             Op::Constant(ref bits) => {
-                let row = self.builder.floats(&Vec::from_iter(bits.iter().copied().map(f32::from_bits)));
+                let row =
+                    self.builder.floats(&Vec::from_iter(bits.iter().copied().map(f32::from_bits)));
                 self.observation.for_each_sample(self.builder, row)
             }
             Op::Slice(start) => {
@@ -115,7 +120,8 @@ impl<'a> Printer<'a> {
 
     fn tensor(&mut self, index: usize) -> Value {
         let (tensor, weights) = (&self.policy.model.network.tensors[index], &self.policy.weights);
-        let new = || self.builder.tensor(&tensor.name, &tensor.shape, &weights[tensor.range.clone()]);
+        let new =
+            || self.builder.tensor(&tensor.name, &tensor.shape, &weights[tensor.range.clone()]);
         *self.tensors.entry(index).or_insert_with(new)
     }
 
@@ -160,10 +166,18 @@ impl<'a> Printer<'a> {
 }
 
 /// A layer with a weight and a bias. The `shapes` are its input's and its own.
-fn weighted(builder: &mut Builder, kind: LayerKind, [x, weight, bias]: [Value; 3], shapes: [Shape; 2]) -> Value {
-    let ([input, output], [from_vector, to_vector]) = (shapes, shapes.map(|shape| shape[1..] == [1, 1]));
+fn weighted(
+    builder: &mut Builder,
+    kind: LayerKind,
+    [x, weight, bias]: [Value; 3],
+    shapes: [Shape; 2],
+) -> Value {
+    let ([input, output], [from_vector, to_vector]) =
+        (shapes, shapes.map(|shape| shape[1..] == [1, 1]));
     match kind {
-        LayerKind::Convolution(window) => return builder.windowed(("Conv", None), window, &[x, weight, bias], shapes),
+        LayerKind::Convolution(window) => {
+            return builder.windowed(("Conv", None), window, &[x, weight, bias], shapes);
+        }
         LayerKind::Linear if to_vector => {
             let x = if from_vector { x } else { builder.apply("Flatten", &[x]) };
             return builder.apply("Gemm", &[x, weight, bias]);
@@ -178,7 +192,8 @@ fn weighted(builder: &mut Builder, kind: LayerKind, [x, weight, bias]: [Value; 3
         }
         LayerKind::Norm { epsilon, .. } => {
             let squares = builder.apply("Mul", &[x, x]);
-            let mean = builder.apply_with("ReduceMean", &[squares], [Attribute::of_ints("axes", &[-1])]);
+            let mean =
+                builder.apply_with("ReduceMean", &[squares], [Attribute::of_ints("axes", &[-1])]);
             let variance = builder.combine("Add", mean, &[f32::from_bits(epsilon)]);
             let root = builder.apply("Sqrt", &[variance]);
             [("Div", root), ("Mul", weight), ("Add", bias)]

@@ -17,7 +17,11 @@ impl Builder {
     }
 
     /// The inverse, of a value with any axes.
-    pub(super) fn by_channel(&mut self, x: Value, shape @ [channels, height, width]: Shape) -> Value {
+    pub(super) fn by_channel(
+        &mut self,
+        x: Value,
+        shape @ [channels, height, width]: Shape,
+    ) -> Value {
         if places(shape) == 1 {
             return self.reshape(x, &[channels]);
         }
@@ -37,8 +41,11 @@ impl Builder {
         if places(input) == 1 {
             operands[0] = self.reshape(operands[0], &input);
         }
-        let sides = [("kernel_shape", &kernel[..]), ("strides", &stride), ("pads", &padding.repeat(2))]
-            .map(|(name, sides)| Attribute::of_ints(name, &Vec::from_iter(sides.iter().map(|&side| side as i64))));
+        let sides =
+            [("kernel_shape", &kernel[..]), ("strides", &stride), ("pads", &padding.repeat(2))]
+                .map(|(name, sides)| {
+                    Attribute::of_ints(name, &Vec::from_iter(sides.iter().map(|&side| side as i64)))
+                });
         let y = self.apply_with(operator, &operands, Vec::from_iter(sides.into_iter().chain(more)));
         if places(output) == 1 { self.reshape(y, &output[..1]) } else { y }
     }
@@ -60,9 +67,13 @@ impl Builder {
             Op::Take(ref picks) => self.take(x, size(&input), picks),
             Op::Reduce(reduction, ref sides) => {
                 let x = self.reshape(x, &Vec::from_iter(sides.iter().map(|side| side.0)));
-                let axes = Vec::from_iter((1..).zip(sides).filter(|(_, side)| side.1).map(|(axis, _)| axis));
+                let axes = Vec::from_iter(
+                    (1..).zip(sides).filter(|(_, side)| side.1).map(|(axis, _)| axis),
+                );
                 match reduction {
-                    Reduction::Max => self.apply_with("ReduceMax", &[x], [Attribute::of_ints("axes", &axes)]),
+                    Reduction::Max => {
+                        self.apply_with("ReduceMax", &[x], [Attribute::of_ints("axes", &axes)])
+                    }
                     Reduction::Sum => {
                         let axes = self.ints(&axes);
                         self.apply("ReduceSum", &[x, axes])
@@ -70,17 +81,23 @@ impl Builder {
                 }
             }
             Op::Softmax => {
-                let (finite, least) = (self.combine("Max", x, &[f32::MIN]), self.floats(&[f32::MIN]));
+                let (finite, least) =
+                    (self.combine("Max", x, &[f32::MIN]), self.floats(&[f32::MIN]));
                 let (shares, zero) = (self.apply("Softmax", &[finite]), self.floats(&[0.0]));
                 let is_ruled_out = self.apply("Less", &[x, least]);
                 self.apply("Where", &[is_ruled_out, zero, shares])
             }
             Op::Product { count, transposed } => {
                 let second = self.by_place(inputs[1].0, inputs[1].1);
-                let factors = [(x, input, Transposed::First), (second, inputs[1].1, Transposed::Second)];
+                let factors =
+                    [(x, input, Transposed::First), (second, inputs[1].1, Transposed::Second)];
                 let factors = factors.map(|(x, shape, flipped_by)| {
                     let matrices = self.reshape(x, &[count, places(shape) / count, shape[0]]);
-                    if transposed == flipped_by { self.transpose(matrices, &[0, 1, 3, 2]) } else { matrices }
+                    if transposed == flipped_by {
+                        self.transpose(matrices, &[0, 1, 3, 2])
+                    } else {
+                        matrices
+                    }
                 });
                 self.apply("MatMul", &factors)
             }
@@ -97,7 +114,8 @@ impl Builder {
         {
             return self.columns(x, *start, length);
         }
-        let indices = self.ints(&Vec::from_iter(picks.indices().into_iter().map(|index| index as i64)));
+        let indices =
+            self.ints(&Vec::from_iter(picks.indices().into_iter().map(|index| index as i64)));
         self.apply_with("Gather", &[x, indices], [Attribute::of_int("axis", 1)])
     }
 }

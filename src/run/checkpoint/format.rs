@@ -14,8 +14,8 @@ use crate::digest::{sha256, sha256_of};
 use crate::files::{self, Written};
 use crate::math::moments::Moments;
 use crate::math::packed;
-use crate::policy::{Model, Normalizer, Policy};
 use crate::policy::normalizer::Flags;
+use crate::policy::{Model, Normalizer, Policy};
 use crate::rope::Rope;
 use crate::{Error, Result, secret};
 
@@ -207,7 +207,9 @@ impl Checkpoint {
         let (snapshot, record) =
             Snapshot::read(label.step, tensors.tensor("training")?.data(), actions)?;
         let policy = Policy { model: model.into(), weights, normalizer };
-        policy.check().map_err(|why| Unusable::Damaged(format!("its policy cannot be run: {why}")))?;
+        policy
+            .check()
+            .map_err(|why| Unusable::Damaged(format!("its policy cannot be run: {why}")))?;
         let owner = serde_json::from_str(entry("run")).ok();
         Ok(Self { label, owner, config, policy, snapshot, record })
     }
@@ -239,7 +241,8 @@ fn read_normalizer(tensors: &SafeTensors) -> Option<Normalizer> {
     let moments = Moments { count: one("count")? as u64, mean: floats("mean")?, m2: floats("m2")? };
     let (epsilon, clip) = (one("epsilon")?, one("clip")? as f32);
     let flags = FLAGS.get(one("flags").unwrap_or(0.0) as usize).copied().unwrap_or(FLAGS[0]);
-    let peers = floats("peers").into_iter().flatten().map(|peer| (peer >= 0.0).then_some(peer as u32));
+    let peers =
+        floats("peers").into_iter().flatten().map(|peer| (peer >= 0.0).then_some(peer as u32));
     Some(Normalizer { moments, epsilon, clip, flags, peers: peers.collect() })
 }
 

@@ -152,10 +152,14 @@ impl From<LayerKind> for op::LayerKind {
         match stored {
             LayerKind::Parameter => Self::Parameter,
             LayerKind::Linear => Self::Linear,
-            LayerKind::Convolution { kernel, stride } => Self::Convolution(places::Window::square(kernel, stride)),
+            LayerKind::Convolution { kernel, stride } => {
+                Self::Convolution(places::Window::square(kernel, stride))
+            }
             LayerKind::Windowed(window) => Self::Convolution(window.into()),
             LayerKind::LayerNorm => Self::LAYER_NORM,
-            LayerKind::Norm { epsilon, centred } => Self::Norm { epsilon: epsilon.to_bits(), is_centred: centred },
+            LayerKind::Norm { epsilon, centred } => {
+                Self::Norm { epsilon: epsilon.to_bits(), is_centred: centred }
+            }
             LayerKind::Embedding => Self::Embedding,
             LayerKind::Lstm => Self::Lstm,
         }
@@ -170,7 +174,9 @@ impl From<op::Op> for Op {
             op::Op::Numbers => Self::Numbers,
             op::Op::Pixels(image) => Self::Pixels(image),
             op::Op::Constant(bits) => Self::Constant(bits),
-            op::Op::Layer(op::Layer { kind, tensor, .. }) => Self::Layer { kind: kind.into(), tensor },
+            op::Op::Layer(op::Layer { kind, tensor, .. }) => {
+                Self::Layer { kind: kind.into(), tensor }
+            }
             op::Op::LstmCell => Self::LstmCell,
             op::Op::Unary(unary) => unary.into(),
             op::Op::Binary(binary) => Self::Binary(binary.into()),
@@ -181,9 +187,13 @@ impl From<op::Op> for Op {
             op::Op::Take(places::Picks::Strided { start, sides }) => Self::View { start, sides },
             op::Op::Take(places::Picks::Listed(indices)) => Self::Take(indices),
             op::Op::Reduce(reduction, sides) => Self::Reduce { reduction: reduction.into(), sides },
-            op::Op::Pool(reduction, window) => Self::Pool { reduction: reduction.into(), window: window.into() },
+            op::Op::Pool(reduction, window) => {
+                Self::Pool { reduction: reduction.into(), window: window.into() }
+            }
             op::Op::Softmax => Self::Softmax,
-            op::Op::Product { count, transposed } => Self::Product { count, transposed: transposed.into() },
+            op::Op::Product { count, transposed } => {
+                Self::Product { count, transposed: transposed.into() }
+            }
             _ => unreachable!("only built-in losses and gradients have {live:?}"),
         }
     }
@@ -197,7 +207,9 @@ impl From<Op> for op::Op {
             Op::Numbers => Self::Numbers,
             Op::Pixels(image) => Self::Pixels(image),
             Op::Constant(bits) => Self::Constant(bits),
-            Op::Layer { kind, tensor } => Self::Layer(op::Layer { kind: kind.into(), network: 0, tensor }),
+            Op::Layer { kind, tensor } => {
+                Self::Layer(op::Layer { kind: kind.into(), network: 0, tensor })
+            }
             Op::LstmCell => Self::LstmCell,
             Op::Activation(activation) => Self::Unary(op::Unary::Activation(activation)),
             Op::Unary(unary) => Self::Unary(unary.into()),
@@ -211,7 +223,9 @@ impl From<Op> for op::Op {
             Op::Reduce { reduction, sides } => Self::Reduce(reduction.into(), sides),
             Op::Pool { reduction, window } => Self::Pool(reduction.into(), window.into()),
             Op::Softmax => Self::Softmax,
-            Op::Product { count, transposed } => Self::Product { count, transposed: transposed.into() },
+            Op::Product { count, transposed } => {
+                Self::Product { count, transposed: transposed.into() }
+            }
         }
     }
 }
@@ -219,7 +233,11 @@ impl From<Op> for op::Op {
 impl Graph {
     pub fn of(network: &Network) -> Self {
         let node = |op::Node { op, inputs, shape }| Node { op: op.into(), inputs, shape };
-        let tensor = |graph::TensorInfo { name, shape, is_frozen, .. }| Tensor { name, shape, frozen: is_frozen };
+        let tensor = |graph::TensorInfo { name, shape, is_frozen, .. }| Tensor {
+            name,
+            shape,
+            frozen: is_frozen,
+        };
         Self {
             nodes: network.nodes.iter().cloned().map(node).collect(),
             tensors: network.tensors.iter().cloned().map(tensor).collect(),
@@ -234,7 +252,8 @@ impl Graph {
             graph.add_tensor_that(name, shape, Init::Constant(0.0), frozen);
         }
         let node = |Node { op, inputs, shape }| op::Node { op: op.into(), inputs, shape };
-        let (nodes, outputs) = (self.nodes.into_iter().map(node).collect(), self.outputs.into_iter().collect());
+        let (nodes, outputs) =
+            (self.nodes.into_iter().map(node).collect(), self.outputs.into_iter().collect());
         Network { nodes, outputs, ..Network::new(&graph, &[]) }
     }
 }

@@ -10,8 +10,8 @@ pub(crate) mod store;
 pub(crate) mod stored;
 
 pub(crate) use format::{Checkpoint, Tensor, safetensors};
+pub(crate) use graph::Graph;
+pub(crate) use model::Traced;
 pub(crate) use snapshot::Snapshot;
 pub(crate) use store::{Checkpoints, Keeper, Which};
 pub(crate) use stored::{Best, Label, Owner, Record, Unlogged};
-pub(crate) use graph::Graph;
-pub(crate) use model::Traced;

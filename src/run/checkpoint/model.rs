@@ -62,13 +62,20 @@ mirror! { Deviation, policy::Deviation:
 
 impl Traced {
     pub fn of(policy::Traced { modules, loss, .. }: &policy::Traced) -> Self {
-        Self { modules: modules.iter().map(Graph::of).collect(), loss: loss.as_ref().map(Graph::of) }
+        Self {
+            modules: modules.iter().map(Graph::of).collect(),
+            loss: loss.as_ref().map(Graph::of),
+        }
     }
 
     /// Its graphs are checked where they are called.
     pub fn on(self, frame_stack: &FrameStack) -> policy::Traced {
         let on = |graph: Graph| graph.on(frame_stack.clone());
-        policy::Traced { modules: self.modules.into_iter().map(on).collect(), loss: self.loss.map(on), ..Default::default() }
+        policy::Traced {
+            modules: self.modules.into_iter().map(on).collect(),
+            loss: self.loss.map(on),
+            ..Default::default()
+        }
     }
 }
 
@@ -87,11 +94,14 @@ impl Model {
 
     pub fn on(self, spec: env::Spec) -> policy::Model {
         let Self { frames, pixels, network, squash, deviation, units, traced } = self;
-        let frame_stack = FrameStack { pixels: pixels.unwrap_or(PLAIN_PIXELS), ..FrameStack::new(&spec, frames) };
+        let frame_stack =
+            FrameStack { pixels: pixels.unwrap_or(PLAIN_PIXELS), ..FrameStack::new(&spec, frames) };
         policy::Model {
             traced: traced.on(&frame_stack).into(),
             network: match network {
-                Description::Layers(layers) => layers::network(&layers, &graph::Graph::new(frame_stack)),
+                Description::Layers(layers) => {
+                    layers::network(&layers, &graph::Graph::new(frame_stack))
+                }
                 Description::Graph(graph) => graph.on(frame_stack),
             },
             spec,

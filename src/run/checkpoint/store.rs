@@ -299,7 +299,11 @@ mod tests {
     /// Its model is not the one that its config would give.
     fn checkpoint(step: u64, segments: &[Segment]) -> Checkpoint {
         let spec = Spec::new(ObservationSpace::Vector(2), ActionSpace::Discrete(2), false);
-        let model = Model::actor_critic(&Config::from_yaml("model: {hidden: [3]}").unwrap(), &spec, &Default::default());
+        let model = Model::actor_critic(
+            &Config::from_yaml("model: {hidden: [3]}").unwrap(),
+            &spec,
+            &Default::default(),
+        );
         let (config, state) = (Config::default(), Arc::new(serde_json::json!({"own": step})));
         Checkpoint {
             label: Label {

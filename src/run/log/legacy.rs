@@ -7,7 +7,7 @@ use super::event::EventLine;
 use super::header::{MAX_BYTES, MAX_DEPTH, damaged};
 use super::{Header, Overview, Status};
 use crate::Result;
-use crate::plot::numpy::Dtype;
+use crate::pickle::Dtype;
 use crate::run::{Run, variables, warn_once};
 use crate::yaml::{self, Limits, Node, Value};
 

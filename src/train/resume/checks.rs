@@ -20,8 +20,9 @@ pub(in crate::train) fn describe(difference: &Difference) -> String {
 pub(in crate::train) fn may_change(logged: &Config, wanted: &Config, change: &Difference) -> bool {
     let key = change.key.as_str();
     let Definition { changeable, shaping, .. } = algorithm::of(logged);
-    let is_changeable =
-        changeable.iter().any(|prefix| key.starts_with(prefix)) && !shaping.contains(&key) && !tracing::names_code(key);
+    let is_changeable = changeable.iter().any(|prefix| key.starts_with(prefix))
+        && !shaping.contains(&key)
+        && !tracing::names_code(key);
     // A built-in environment moves to Gymnasium for its `info`, and its episodes cannot follow.
     let moves = key == "log.info" && is_built_in(logged) != is_built_in(wanted);
     // What had no name may have got one since.

@@ -52,7 +52,9 @@ pub(super) fn restore(
     let mut started = prepare(options, config, traced)?;
     let code = started.plan.model.traced.code.as_ref();
     if let Some(change) = code.and_then(|code| model_change(&overview.run, code)) {
-        return Err(Error::input(change).hint("it has no checkpoint with the old graph; start a new run"));
+        return Err(
+            Error::input(change).hint("it has no checkpoint with the old graph; start a new run")
+        );
     }
     let state = match last {
         Some(last) => state_of(last, &started.plan)?,

@@ -72,7 +72,11 @@ pub(crate) fn capacity(address: &str) -> Result<usize> {
     Ok(Relay::connect(address)?.cpus)
 }
 
-pub(super) fn assemble<W: Worker>(config: Config, traced: Arc<Traced>, address: &str) -> Result<Assembled<W>> {
+pub(super) fn assemble<W: Worker>(
+    config: Config,
+    traced: Arc<Traced>,
+    address: &str,
+) -> Result<Assembled<W>> {
     // One environment here gives the spaces and the user's files, and most errors early.
     let mut probe = config.clone();
     (probe.workers.envs, probe.workers.processes) = (1, 1);
@@ -213,7 +217,8 @@ impl<W: Worker> Cluster<W> {
     fn replace_the_lost(&mut self) -> Result<EnvInfo> {
         let binary = std::env::current_exe().map_err(Error::failed)?;
         let (config, devices) = (self.travelling_config.clone(), self.devices.clone());
-        let (layout, traced, mut false_starts) = (self.config.origin.layout.clone(), self.traced.clone(), 0);
+        let (layout, traced, mut false_starts) =
+            (self.config.origin.layout.clone(), self.traced.clone(), 0);
         let responses = loop {
             let with_share =
                 |worker| (worker, gpu_share(worker, self.config.workers.count, &devices));

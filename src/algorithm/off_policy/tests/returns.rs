@@ -17,8 +17,12 @@ fn td_errors(
     ))
     .unwrap();
     let spec = Spec::new(ObservationSpace::Vector(1), action, false);
-    let mut updater =
-        Updater::new(&config, &(method(&config).model)(&config, &spec, &Default::default()), placements()[0]).unwrap();
+    let mut updater = Updater::new(
+        &config,
+        &(method(&config).model)(&config, &spec, &Default::default()),
+        placements()[0],
+    )
+    .unwrap();
     updater.set_weights(0, &policy.concat()).unwrap();
     if config.algorithm.name() == "sac" {
         updater.set_weights(1, &vec![0.0; updater.networks.0[1].network.parameters()]).unwrap();

@@ -83,8 +83,10 @@ impl Case {
     pub fn new(keys: &str, spec: &Spec, (envs, steps): (usize, usize), seed: u64) -> Self {
         let mut config = Config::from_yaml(keys).unwrap();
         (config.workers.envs, config.workers.rollout) = (envs, steps);
-        let (model, mut random) =
-            (Model::actor_critic(&config, spec, &Default::default()), stream(seed, 1, Purpose::Weights));
+        let (model, mut random) = (
+            Model::actor_critic(&config, spec, &Default::default()),
+            stream(seed, 1, Purpose::Weights),
+        );
         let mut weights = initial_weights(&model.network, seed);
         let spread = if spec.observation.has_pixels() { 0.05 } else { 0.2 };
         weights.iter_mut().for_each(|weight| *weight += random.random_range(-spread..spread));

@@ -259,7 +259,8 @@ impl Compiler<'_> {
                 return self.binary(Add, product, share);
             }
             Activation::Gelu => {
-                let exponent = [x, Constant(-0.5)].into_iter().fold(x, |y, by| self.binary(Mul, y, by));
+                let exponent =
+                    [x, Constant(-0.5)].into_iter().fold(x, |y, by| self.binary(Mul, y, by));
                 let (bell, share) = (self.function(Function::Exp, exponent), self.normal_share(x));
                 let peak = Constant(0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
                 let slope = [x, peak].into_iter().fold(bell, |y, by| self.binary(Mul, y, by));

@@ -27,18 +27,20 @@ impl Compiler<'_> {
         };
         let y = self.new_matrix(Class::Computed, geometry);
         let step = match layer.kernel {
-            Kernel::Convolution(_) => Step::Convolution {
-                layer,
-                x: self.image(id),
-                y,
-                relu: activation.is_some(),
-            },
+            Kernel::Convolution(_) => {
+                Step::Convolution { layer, x: self.image(id), y, relu: activation.is_some() }
+            }
             Kernel::Norm(_) => {
                 let statistics = self.slot(Class::Scratch(2 * layer.places));
                 self.kept.insert(id, statistics);
                 Step::Norm { layer, x: self.matrix(node.inputs[0]), y, statistics }
             }
-            _ => Step::Linear { layer, x: rows_for(layer, self.matrix(node.inputs[0])), y, activation },
+            _ => Step::Linear {
+                layer,
+                x: rows_for(layer, self.matrix(node.inputs[0])),
+                y,
+                activation,
+            },
         };
         self.steps.push(step);
         y
@@ -48,7 +50,9 @@ impl Compiler<'_> {
     fn image(&mut self, id: Id) -> Image {
         let (input, convolutions) = (self.nodes[id].inputs[0], &self.placed.kernels.convolutions);
         match self.layer(id).kernel {
-            Kernel::Convolution(index) if convolutions[index].frames.is_some() => Image::Pixels(self.source(input)),
+            Kernel::Convolution(index) if convolutions[index].frames.is_some() => {
+                Image::Pixels(self.source(input))
+            }
             _ => Image::Matrix(self.matrix(input)),
         }
     }
@@ -198,7 +202,11 @@ impl Compiler<'_> {
             }
             Kernel::Embedding(rows) => {
                 let operands = self.matrices_of(&[node.inputs[0], at_output]);
-                return self.push_pass(Kind::EmbeddingGradient { rows, network, offset }, operands, None);
+                return self.push_pass(
+                    Kind::EmbeddingGradient { rows, network, offset },
+                    operands,
+                    None,
+                );
             }
             Kernel::Head { .. } => {
                 let dy = self.column_buffer(at_output);
@@ -215,7 +223,12 @@ impl Compiler<'_> {
             }
             _ => {
                 let dy = self.matrix(at_output);
-                Step::LinearGradient { layer, x: rows_for(layer, self.matrix(node.inputs[0])), dy, is_first: false }
+                Step::LinearGradient {
+                    layer,
+                    x: rows_for(layer, self.matrix(node.inputs[0])),
+                    dy,
+                    is_first: false,
+                }
             }
         };
         self.steps.push(step);

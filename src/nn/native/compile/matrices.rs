@@ -28,9 +28,12 @@ impl Compiler<'_> {
             Op::ActivationGradient(activation) => {
                 self.activation_gradient(activation, inputs[0], inputs[1])
             }
-            Op::Binary(Binary::Add) if self.adds_in_place(id) => self.add(inputs[0], inputs[1], None),
+            Op::Binary(Binary::Add) if self.adds_in_place(id) => {
+                self.add(inputs[0], inputs[1], None)
+            }
             Op::Pixels(image) => {
-                let (x, frames) = (Image::Pixels(self.source(id)), Frames::new(self.frame_stack, image));
+                let (x, frames) =
+                    (Image::Pixels(self.source(id)), Frames::new(self.frame_stack, image));
                 let y = self.new_matrix(Class::Assembled, Geometry::of(self.nodes[id].shape));
                 self.steps.push(Step::Pixels { x, frames: frames.into(), y });
                 y
@@ -43,7 +46,8 @@ impl Compiler<'_> {
 
     fn is_assembled(&self, id: Id) -> bool {
         let node = &self.nodes[id];
-        !self.is_matrix[id] || !node.is_image() && matches!(node.op, Op::Numbers | Op::Slice(_) | Op::Concat)
+        !self.is_matrix[id]
+            || !node.is_image() && matches!(node.op, Op::Numbers | Op::Slice(_) | Op::Concat)
     }
 
     /// Whether a sum is of two matrices, of which one may be overwritten.
@@ -147,7 +151,8 @@ impl Compiler<'_> {
         if is_fused {
             return self.forward(x, Some(activation));
         }
-        let keeps_derivative = matches!(activation, Activation::Elu | Activation::Silu | Activation::Gelu);
+        let keeps_derivative =
+            matches!(activation, Activation::Elu | Activation::Silu | Activation::Gelu);
         if self.readers[x] > 1 && !keeps_derivative {
             return self.as_pass(id);
         }
@@ -168,7 +173,9 @@ impl Compiler<'_> {
                 Op::InputGradient(layer) if self.takes_derivative(layer, y) => {
                     return self.input_gradient(layer, inputs[0], Some(derivative));
                 }
-                Op::Binary(Binary::Add) if self.adds_in_place(dy) => return self.add(inputs[0], inputs[1], Some(derivative)),
+                Op::Binary(Binary::Add) if self.adds_in_place(dy) => {
+                    return self.add(inputs[0], inputs[1], Some(derivative));
+                }
                 _ => {}
             }
         }

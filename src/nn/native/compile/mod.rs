@@ -24,14 +24,22 @@ const LEAST_WIDE: usize = 8;
 const SHALLOW: usize = 500;
 const STACK_FOR_A_NODE: usize = 8 << 10;
 
-pub(super) fn compile(program: &Program, frame_stack: &FrameStack, placed: &Placed, pool: &mut Pool) -> Result<Code> {
+pub(super) fn compile(
+    program: &Program,
+    frame_stack: &FrameStack,
+    placed: &Placed,
+    pool: &mut Pool,
+) -> Result<Code> {
     let mut work = || compile_here(program, frame_stack, placed, pool);
     if program.nodes.len() <= SHALLOW {
         return Ok(work());
     }
     std::thread::scope(|scope| {
-        let builder = std::thread::Builder::new().stack_size(program.nodes.len() * STACK_FOR_A_NODE);
-        let thread = builder.spawn_scoped(scope, work).map_err(|error| Error::starting("a thread", &error))?;
+        let builder =
+            std::thread::Builder::new().stack_size(program.nodes.len() * STACK_FOR_A_NODE);
+        let thread = builder
+            .spawn_scoped(scope, work)
+            .map_err(|error| Error::starting("a thread", &error))?;
         Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
@@ -45,8 +53,9 @@ fn compile_here(
     let program = &program.without_detach();
     let mut compiler = Compiler::new(program, frame_stack, placed);
     // A norm's gradient comes with the one at its input, which the layer below asks for.
-    let is_norm =
-        |gradient: &&LayerGradient| matches!(placed.layer(&program.nodes, gradient.layer).kernel, Kernel::Norm(_));
+    let is_norm = |gradient: &&LayerGradient| {
+        matches!(placed.layer(&program.nodes, gradient.layer).kernel, Kernel::Norm(_))
+    };
     let (norms, others): (Vec<_>, Vec<_>) = program.gradients.iter().partition(is_norm);
     others.into_iter().chain(norms).for_each(|gradient| compiler.weight_gradient(gradient));
     for (index, &sum) in program.sums.iter().enumerate() {
@@ -65,7 +74,8 @@ fn compile_here(
     let cleared = mark_first_gradients(&mut steps, &program.learners, placed);
     let (registers, buffers) = pool.allocate(&mut steps, &classes);
     let (sums, learners) = (program.sums.len(), program.learners.clone());
-    let frozen = placed.frozen.iter().filter(|(network, _)| learners.contains(network)).cloned().collect();
+    let frozen =
+        placed.frozen.iter().filter(|(network, _)| learners.contains(network)).cloned().collect();
     Code { steps, registers, buffers, output_width, sums, learners, cleared, frozen }
 }
 
@@ -164,9 +174,15 @@ impl<'a> Compiler<'a> {
         let is_inner = self.program.inner.contains(&id) && node.width() >= LEAST_WIDE;
         match *op {
             _ if node.is_image() => true,
-            Op::Unary(_) | Op::Binary(_) | Op::Select if is_inner && inputs.iter().any(is_wide) => true,
+            Op::Unary(_) | Op::Binary(_) | Op::Select if is_inner && inputs.iter().any(is_wide) => {
+                true
+            }
             Op::Numbers | Op::Pixels(_) | Op::LstmCell | Op::Softmax | Op::Product { .. } => true,
-            Op::Take(_) | Op::TakeGradient(_) | Op::Reduce(..) | Op::Pool(..) | Op::PoolGradient(..) => true,
+            Op::Take(_)
+            | Op::TakeGradient(_)
+            | Op::Reduce(..)
+            | Op::Pool(..)
+            | Op::PoolGradient(..) => true,
             Op::Layer(_) => {
                 !matches!(self.layer(id).kernel, Kernel::Parameter | Kernel::Head { .. })
             }

@@ -70,14 +70,20 @@ impl Compiler<'_> {
             Op::Reduce(reduction, ref sides) => {
                 fold(self.moves(&Picks::of_reduction(sides), inputs[0], id), reduction)
             }
-            Op::Pool(reduction, window) => Kind::Pool(reduction, window, self.nodes[inputs[0]].shape),
-            Op::PoolGradient(reduction, window) => Kind::PoolGradient(reduction, window, node.shape),
+            Op::Pool(reduction, window) => {
+                Kind::Pool(reduction, window, self.nodes[inputs[0]].shape)
+            }
+            Op::PoolGradient(reduction, window) => {
+                Kind::PoolGradient(reduction, window, node.shape)
+            }
             Op::Softmax => Kind::Softmax,
             Op::Product { count, transposed } => Kind::Product { count, transposed },
             _ => unreachable!("{op:?} is no pass"),
         };
         let operands = match kind {
-            Kind::Elementwise(_) | Kind::Take(_) => inputs.iter().map(|&input| self.operand(input)).collect(),
+            Kind::Elementwise(_) | Kind::Take(_) => {
+                inputs.iter().map(|&input| self.operand(input)).collect()
+            }
             _ => self.matrices_of(inputs),
         };
         self.pass(id, kind, operands)
@@ -87,7 +93,11 @@ impl Compiler<'_> {
     pub(super) fn fold_into(&mut self, id: Id, picks: &Picks, to: Matrix) {
         let inputs = &self.nodes[id].inputs;
         let (moves, operands) = (self.moves(picks, inputs[0], id), self.matrices_of(inputs));
-        self.push_pass(Kind::Fold { moves, reduction: Reduction::Sum, goes_on: true }, operands, Some(to));
+        self.push_pass(
+            Kind::Fold { moves, reduction: Reduction::Sum, goes_on: true },
+            operands,
+            Some(to),
+        );
     }
 
     /// Images, by their channels.
@@ -131,7 +141,10 @@ impl Compiler<'_> {
                     .into_iter()
                     .fold(x.clone(), |x, op| Operand::Matrix(self.unary_pass(id, op, x)));
                 let sum = Operand::Matrix(self.with_number(id, Binary::Add, small, 1.0));
-                let terms = [self.with_number(id, Binary::Min, x, 0.0), self.unary_pass(id, Unary::Ln, sum)];
+                let terms = [
+                    self.with_number(id, Binary::Min, x, 0.0),
+                    self.unary_pass(id, Unary::Ln, sum),
+                ];
                 let [negative, log] = terms.map(Operand::Matrix);
                 self.binary_pass(id, Binary::Sub, negative, log)
             }

@@ -99,7 +99,8 @@ pub(super) fn softmax<I: Isa>(isa: I, x: Rows, (out, to): (&mut [f32], Matrix)) 
     let place = to.by_place(1);
     let (step, vectors) = (place.stride(), place.width.div_ceil(I::LANES));
     vectorized!(isa, {
-        let (zero, least, lanes) = (isa.splat(0.0), isa.splat(f32::MIN), isa.load(&LANE_NUMBERS, 0));
+        let (zero, least, lanes) =
+            (isa.splat(0.0), isa.splat(f32::MIN), isa.load(&LANE_NUMBERS, 0));
         macro_rules! is_real {
             ($at:expr) => {
                 lanes.simd_lt(isa.splat((place.width - $at) as f32))

@@ -31,17 +31,33 @@ pub(super) enum Kind {
     Elementwise(Rule),
     Take(Moves),
     /// Takes the same way back. If it `goes_on`, it adds to what is there.
-    Fold { moves: Moves, reduction: Reduction, goes_on: bool },
+    Fold {
+        moves: Moves,
+        reduction: Reduction,
+        goes_on: bool,
+    },
     /// With the shape of the pool's input.
     Pool(Reduction, Window, Shape),
     PoolGradient(Reduction, Window, Shape),
     Softmax,
-    Product { count: usize, transposed: Transposed },
+    Product {
+        count: usize,
+        transposed: Transposed,
+    },
     /// It reads the indices and the table, which has so many rows.
-    Embedding { rows: usize },
+    Embedding {
+        rows: usize,
+    },
     /// It reads the indices, and the gradient at the embedding.
-    EmbeddingGradient { rows: usize, network: usize, offset: usize },
-    ParameterGradient { network: usize, offset: usize },
+    EmbeddingGradient {
+        rows: usize,
+        network: usize,
+        offset: usize,
+    },
+    ParameterGradient {
+        network: usize,
+        offset: usize,
+    },
 }
 
 #[derive(Clone)]
@@ -49,7 +65,10 @@ pub(super) enum Operand {
     Matrix(Matrix),
     Register(Slot),
     /// These are the same for every sample, and padded.
-    Weights { network: usize, offset: usize },
+    Weights {
+        network: usize,
+        offset: usize,
+    },
     Constant(Arc<[f32]>),
 }
 
@@ -98,7 +117,9 @@ impl Pass {
         let x = |input: usize| match self.inputs[input] {
             Operand::Matrix(matrix) => Rows { values: &buffers[matrix.slot], step: matrix.step },
             Operand::Register(slot) => Rows { values: registers.get(slot), step: 1 },
-            Operand::Weights { network, offset } => Rows { values: &weights[network][offset..], step: 0 },
+            Operand::Weights { network, offset } => {
+                Rows { values: &weights[network][offset..], step: 0 }
+            }
             Operand::Constant(ref values) => Rows { values, step: 0 },
         };
         let Some(to) = self.to else {

@@ -47,8 +47,18 @@ impl Moves {
                 for &Run { picker, picked, length, step } in &*self.0 {
                     let (x, out) = (&x[picked..], &mut out[picker..][..length]);
                     match step {
-                        0 if length >= I::LANES => cover(isa, out, #[inline(always)] |_| isa.splat(x[0])),
-                        1 if length >= I::LANES => cover(isa, out, #[inline(always)] |at| isa.load(x, at)),
+                        0 if length >= I::LANES => cover(
+                            isa,
+                            out,
+                            #[inline(always)]
+                            |_| isa.splat(x[0]),
+                        ),
+                        1 if length >= I::LANES => cover(
+                            isa,
+                            out,
+                            #[inline(always)]
+                            |at| isa.load(x, at),
+                        ),
                         _ => (0..length).for_each(|at| out[at] = x[at * step]),
                     }
                 }
@@ -80,7 +90,12 @@ impl Moves {
     }
 
     /// A NaN stays one, also in a maximum.
-    fn fold_by<I: Isa, const IS_MAX: bool>(&self, isa: I, x: Rows, (out, to): (&mut [f32], Matrix)) {
+    fn fold_by<I: Isa, const IS_MAX: bool>(
+        &self,
+        isa: I,
+        x: Rows,
+        (out, to): (&mut [f32], Matrix),
+    ) {
         let of_two = |a: f32, b: f32| match IS_MAX {
             true if b > a || b.is_nan() => b,
             true => a,
@@ -108,7 +123,8 @@ impl Moves {
                     }
                     match step {
                         0 => out[0] = x[done..].iter().copied().fold(out[0], of_two),
-                        _ => (done..length).for_each(|at| out[at * step] = of_two(out[at * step], x[at])),
+                        _ => (done..length)
+                            .for_each(|at| out[at * step] = of_two(out[at * step], x[at])),
                     }
                 }
             }
@@ -147,11 +163,15 @@ pub(super) fn look_up<I: Isa>(
     let width = padded(place.width);
     vectorized!(isa, {
         for (sample, out) in out.chunks_exact_mut(to.step).enumerate() {
-            for (&index, out) in indices.of(sample).iter().zip(out.chunks_exact_mut(place.stride())) {
+            for (&index, out) in indices.of(sample).iter().zip(out.chunks_exact_mut(place.stride()))
+            {
                 match row_at(index, rows) {
-                    Some(row) => {
-                        cover(isa, &mut out[..width], #[inline(always)] |at| isa.load(table, row * width + at))
-                    }
+                    Some(row) => cover(
+                        isa,
+                        &mut out[..width],
+                        #[inline(always)]
+                        |at| isa.load(table, row * width + at),
+                    ),
                     None => out[..place.width].fill(f32::NAN),
                 }
             }

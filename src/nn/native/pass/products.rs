@@ -38,6 +38,10 @@ pub(super) fn multiply_each<I: Isa>(
                 b = flipped;
             }
         }
-        multiply(isa, &Product { a, b, depth, shape, start: Start::Zero, finish: Finish::Nothing }, c);
+        multiply(
+            isa,
+            &Product { a, b, depth, shape, start: Start::Zero, finish: Finish::Nothing },
+            c,
+        );
     }
 }

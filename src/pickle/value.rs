@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::pickle::{Call, Id, Object, Pickle};
-use crate::plot::numpy::Dtype;
+use super::machine::{Call, Id, Object, Pickle};
+use super::numpy::Dtype;
 
-pub(super) enum Value<'a> {
+pub(crate) enum Value<'a> {
     /// A number, boolean or `None`.
     Scalar(serde_json::Value),
     /// An integer past 64 bits, in decimal.
@@ -25,12 +25,12 @@ pub(super) enum Value<'a> {
     Opaque,
 }
 
-pub(super) struct Array<'a> {
+pub(crate) struct Array<'a> {
     pub shape: Vec<usize>,
     pub elements: Elements<'a>,
 }
 
-pub(super) enum Elements<'a> {
+pub(crate) enum Elements<'a> {
     Raw {
         dtype: Dtype,
         fortran: bool,

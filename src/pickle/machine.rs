@@ -5,15 +5,14 @@
 
 use std::collections::HashMap;
 
-use crate::plot::damaged;
 use crate::terminal::grouped;
 use crate::{Error, Result};
 
 const MAX_OPCODES: usize = 10_000_000;
 
-pub(super) type Id = usize;
+pub(crate) type Id = usize;
 
-pub(super) enum Object<'a> {
+pub(crate) enum Object<'a> {
     None,
     Bool(bool),
     Int(i64),
@@ -32,7 +31,7 @@ pub(super) enum Object<'a> {
     Call(Box<Call>),
 }
 
-pub(super) struct Call {
+pub(crate) struct Call {
     pub callee: Id,
     pub arguments: Id,
     /// What `__setstate__` would get.
@@ -41,7 +40,7 @@ pub(super) struct Call {
     pub items: Vec<Id>,
 }
 
-pub(super) struct Pickle<'a> {
+pub(crate) struct Pickle<'a> {
     pub objects: Vec<Object<'a>>,
     pub root: Id,
 }
@@ -60,7 +59,7 @@ impl<'a> Pickle<'a> {
         let mut machine = Machine { input, ..Machine::default() };
         for _ in 0..MAX_OPCODES {
             let offset = input.len() - machine.input.len();
-            let broken = || damaged(format!("its pickle is unreadable at byte {offset}"));
+            let broken = || Error::damaged(format!("its pickle is unreadable at byte {offset}"));
             match machine.take(1).ok_or_else(broken)?[0] {
                 b'.' => {
                     return Ok(Self {
@@ -129,6 +128,8 @@ impl<'a> Machine<'a> {
         match opcode {
             0x80 => drop(self.take(1)?),
             0x95 => drop(self.take(8)?),
+            // What another reader would look up stays its id.
+            b'Q' => {}
             b'(' => self.marks.push(self.stack.len()),
             b'0' if self.marks.last() == Some(&self.stack.len()) => drop(self.marks.pop()),
             b'0' => drop(self.pop(1)?),
