@@ -74,7 +74,11 @@ def main() -> None:
             Path(folder, "plain.py").write_text(PLAIN)
             work = ["--env=Pendulum-v1", "steps=1e6"]
             module = ours(*work, f"model.module={folder}/plain.py:Plain", "model.hidden=[]")
-            compare("the default MLP as a module", {"": module, "built-in": ours(*work)}, options.repeats)
+            compare(
+                "the default MLP as a module",
+                {"": module, "built-in": ours(*work)},
+                options.repeats,
+            )
 
 
 if __name__ == "__main__":

@@ -26,5 +26,4 @@ class GridCNN(nn.Module):
         )
 
     def forward(self, observations: Tensor) -> Tensor:
-        features: Tensor = self.layers(observations.permute(0, 3, 1, 2))
-        return features
+        return self.layers(observations.permute(0, 3, 1, 2))

@@ -17,8 +17,7 @@ class Block(nn.Sequential):
         super().__init__(nn.ReLU(), convolutions[0], nn.ReLU(), convolutions[1])
 
     def forward(self, x: Tensor) -> Tensor:
-        change: Tensor = super().forward(x)  # type: ignore[no-untyped-call]
-        return x + change
+        return x + super().forward(x)
 
 
 class Impala(nn.Sequential):

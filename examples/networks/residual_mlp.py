@@ -24,8 +24,7 @@ class ResidualMLP(nn.Module):
         self.last = nn.LayerNorm(width)
 
     def forward(self, observations: Tensor) -> Tensor:
-        x: Tensor = self.first(observations.flatten(1))
+        x = self.first(observations.flatten(1))
         for block in self.blocks:
             x = x + block(x)
-        x = self.last(x)
-        return x
+        return self.last(x)

@@ -12,7 +12,7 @@ Observation = dict[str, Any]
 PUZZLES = 10
 
 
-class Puzzle(gymnasium.Env[Observation, int]):
+class Puzzle(gymnasium.Env[Observation, Any]):
     """Each member has a position and one more number. The answer is the quadrant of one of them."""
 
     def __init__(self, most: int = 12) -> None:

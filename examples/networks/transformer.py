@@ -31,9 +31,10 @@ class OverMembers(nn.Module):
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
         present = observations["present"]
-        tokens = self.encoder(self.embed(observations["members"]), src_key_padding_mask=present == 0)
-        mean: Tensor = (tokens * present.unsqueeze(-1)).sum(1) / present.sum(1, keepdim=True)
-        return mean
+        tokens = self.encoder(
+            self.embed(observations["members"]), src_key_padding_mask=present == 0
+        )
+        return (tokens * present.unsqueeze(-1)).sum(1) / present.sum(1, keepdim=True)
 
 
 class OverFrames(nn.Module):
@@ -49,5 +50,4 @@ class OverFrames(nn.Module):
         self.encoder = encoder(width, heads, layers)
 
     def forward(self, observations: Tensor) -> Tensor:
-        tokens: Tensor = self.encoder(self.embed(observations) + self.positions)
-        return tokens[:, -1]
+        return self.encoder(self.embed(observations) + self.positions)[:, -1]

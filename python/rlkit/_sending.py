@@ -192,7 +192,9 @@ def dumps(thing: Any, creators: list[Any], changes: list[Change]) -> bytes:
     try:
         Pickler(content := io.BytesIO()).dump(thing)
     except Exception as error:
-        problem = f"the environment, module or loss cannot be sent to the process that runs it: {error}"
+        problem = (
+            f"the environment, module or loss cannot be sent to the process that runs it: {error}"
+        )
         hint = "open files, sockets and locks in its constructor, rather than in a global"
         raise Error(f"{problem}\n  {hint}") from error
     return content.getvalue()

@@ -28,6 +28,7 @@ const FOREIGN_NAMES: [(&str, &str); 29] = [
     ("ent_coef", "ppo.entropy"),
     ("vf_coef", "ppo.value_coef"),
     ("net_arch", "model.hidden"),
+    ("features_extractor_class", "model.module"),
     ("batch_size", ".batch"),
     ("buffer_size", "replay.capacity"),
     ("learning_starts", "replay.warmup"),

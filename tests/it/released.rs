@@ -7,6 +7,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use sha2::Digest;
+
 use crate::gymnasium::assert_says;
 use crate::sandbox::{Sandbox, repository, stderr};
 
@@ -242,7 +244,7 @@ fn a_stored_run_pools_with_a_new_seed_though_keys_have_been_added_since() {
 
 #[test]
 fn checkpoints_of_format_2_play_as_they_did_and_resume() {
-    for name in ["cnn", "lstm", "sac", "categorical", "hindsight"] {
+    for name in ["cnn", "lstm", "sac", "categorical", "hindsight", "module", "module-td3"] {
         let (sandbox, stored) = (Sandbox::new(), repository("tests/fixtures/checkpoint-format-2"));
         copy(&stored.join("lamps.py"), &sandbox, "lamps.py");
         copy(&stored.join(name), &sandbox, &format!("runs/{name}"));
@@ -256,4 +258,38 @@ fn checkpoints_of_format_2_play_as_they_did_and_resume() {
         let said = stderr(&sandbox.exits(0, &["train", "--resume", name, "steps=512"]));
         assert!(said.contains("from step 256") && !said.contains("warning"), "{said}");
     }
+}
+
+/// A stored run with a module, and what fine-tunes it, which needs no PyTorch either.
+pub fn with_a_module(name: &str) -> (Sandbox, [&'static str; 3]) {
+    let sandbox = Sandbox::new();
+    copy(&repository("tests/fixtures/checkpoint-format-2").join(name), &sandbox, "runs/stored");
+    (sandbox, ["train", "--rerun=stored", "init_from=stored"])
+}
+
+#[test]
+fn a_stored_module_needs_no_python_and_is_checked_as_it_is_read() {
+    let (sandbox, tune) = with_a_module("module-td3");
+    let without_python = |arguments: &[&str]| {
+        let output = sandbox.command(arguments).env("RLKIT_PYTHON", "/none").output().unwrap();
+        assert!(output.status.success(), "{}", stderr(&output));
+    };
+    without_python(&tune);
+    without_python(&["train", "--resume=stored", "steps=512"]);
+    without_python(&["export", "stored", "--onnx=policy.onnx"]);
+
+    // A view that reaches past its input, under a checksum that fits.
+    let mut file =
+        std::fs::read(sandbox.path("runs/stored/checkpoints/000000512.safetensors")).unwrap();
+    let after =
+        |file: &[u8], text: &str| memchr::memmem::find(file, text.as_bytes()).unwrap() + text.len();
+    let (start, seal) = (after(&file, r#"view\":{\"start\":"#), after(&file, r#""sha256":""#));
+    file[start] = b'9';
+    file[seal..seal + 64].fill(b'0');
+    let digits =
+        String::from_iter(sha2::Sha256::digest(&file).iter().map(|byte| format!("{byte:02x}")));
+    file[seal..seal + 64].copy_from_slice(digits.as_bytes());
+    std::fs::write(sandbox.path("edited.safetensors"), file).unwrap();
+    let said = sandbox.refusal(&["eval", "edited.safetensors"]);
+    assert!(said.contains("its policy cannot be run: its operation"), "{said}");
 }

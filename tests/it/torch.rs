@@ -56,6 +56,27 @@ mod with_libtorch {
     }
 
     #[test]
+    fn a_module_learns_as_it_does_natively() {
+        for (name, figure) in [("module", "value_loss"), ("module-td3", "q_loss")] {
+            let (sandbox, tune) = crate::released::with_a_module(name);
+            let figure_with = |more: &[&str]| {
+                let more = [more, &["ppo.loss=null"][..usize::from(name == "module")]].concat();
+                sandbox.json(&[&tune[..], &more].concat());
+                let progress = sandbox.json(&["logs", "show", "latest"])["progress"].take();
+                progress.as_array().unwrap().last().unwrap()[figure].as_f64().unwrap()
+            };
+            let native = figure_with(&["backend=native"]);
+            for device in each_device() {
+                let torch = figure_with(&["backend=torch", &device]);
+                assert!(
+                    (torch / native - 1.0).abs() < 0.02,
+                    "{name}, {device}: {torch} and {native}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn a_failure_that_is_read_late_names_its_own_update() {
         let [native, torch] = ["backend=native", "backend=torch"].map(|backend| {
             let arguments = ["train", "--env=CartPole-v1", "algorithm=dqn", "steps=1000"];

@@ -18,7 +18,7 @@ import rlkit
 
 DOCS = Path(__file__).parents[2] / "docs"
 REFERENCE = {"architecture", "commands", "formats", "glossary", "performance"}
-NEEDS_A_GPU = {"torch"}
+NEEDS_A_GPU, NEEDS_PYTORCH = {"torch"}, {"import", "own-network"}
 GUIDES = sorted({page.stem for page in DOCS.glob("*.md")} - REFERENCE - NEEDS_A_GPU - {"tutorial"})
 
 # The least that the last run of a guide must score, which is well above random play.
@@ -30,9 +30,11 @@ RETURNS = {
     "curricula": 1,
     "environments": 500,
     "goals": -7,
+    "import": 150,
     "models": 1,
     "mujoco": -15,
     "own-environment": -6,
+    "own-network": 200,
     "python": -250,
 }
 # A search's verdict depends on the bits, and so on the CPU.
@@ -103,7 +105,9 @@ def follow(text):
     return "".join(outputs)
 
 
-@pytest.mark.parametrize("guide", GUIDES)
+@pytest.mark.parametrize(
+    "guide", [pytest.param(x, marks=[pytest.mark.torch] * (x in NEEDS_PYTORCH)) for x in GUIDES]
+)
 def test_a_guide_opens_with_an_example_that_runs(guide):
     follow((DOCS / f"{guide}.md").read_text().split("\n## ")[0])
     if guide in RETURNS:

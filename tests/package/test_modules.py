@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-import yaml
 from gymnasium import spaces
 from safetensors.numpy import load_file
 from sampled import Sampled
 
 import rlkit
+import yaml
 
 pytestmark = pytest.mark.torch
 HERE = Path(__file__).parent
@@ -100,8 +100,14 @@ def test_a_class_starts_with_its_own_weights_under_the_seed_in_each_of_sac_s_net
 
     # The class is not needed again.
     longer = rlkit.open_run(run.id).resume(steps=256)
-    weights = [each["policy.module.linear.weight"] for each in (checkpoint, load_file(checkpoints(longer)[-1]))]
-    assert np.array_equal(weights[0], module.linear.weight.detach().T) and (weights[0] != weights[1]).any()
+    weights = [
+        each["policy.module.linear.weight"]
+        for each in (checkpoint, load_file(checkpoints(longer)[-1]))
+    ]
+    assert (
+        np.array_equal(weights[0], module.linear.weight.detach().T)
+        and (weights[0] != weights[1]).any()
+    )
 
 
 def test_a_loss_that_is_written_out_is_ppo_s_own_and_other_code_is_another_experiment(command):
@@ -138,6 +144,8 @@ def test_what_tracing_cannot_see_is_caught_by_the_check():
             super().__init__(3, 4)
             self.bias.register_hook(torch.neg)
 
-    with pytest.raises(rlkit.Error, match="its gradient for `bias` differs from PyTorch's by 200.0%"):
+    with pytest.raises(
+        rlkit.Error, match="its gradient for `bias` differs from PyTorch's by 200.0%"
+    ):
         rlkit.train(env="Pendulum-v1", model={"module": Hooked})
     assert not Path("runs").exists()

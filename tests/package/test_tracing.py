@@ -126,5 +126,8 @@ def test_a_small_picture_is_shown_as_the_module_expects_it():
 def test_frames_are_a_first_axis_and_choices_are_one_hot():
     space = spaces.Dict(a=spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 2, (2,))]))
     peers, job = trace(lambda o: o["a"][1].flatten(1), space=space, frames=4)
-    assert [job.space["a"][key] for key in (0, 1)] == [spaces.Box(0, 1, (4, 3)), spaces.Box(-1, 2, (4, 2))]
+    assert [job.space["a"][key] for key in (0, 1)] == [
+        spaces.Box(0, 1, (4, 3)),
+        spaces.Box(-1, 2, (4, 2)),
+    ]
     assert peers == [None, None, None, 3, 4]

@@ -47,7 +47,16 @@ def each(*rules):
 
 
 ACTIVATIONS = each(
-    *(nn.ReLU(), nn.Tanh(), nn.Sigmoid(), nn.SiLU(), nn.GELU(), nn.GELU("tanh"), nn.ELU(), nn.SELU()),
+    *(
+        nn.ReLU(),
+        nn.Tanh(),
+        nn.Sigmoid(),
+        nn.SiLU(),
+        nn.GELU(),
+        nn.GELU("tanh"),
+        nn.ELU(),
+        nn.SELU(),
+    ),
     *(nn.CELU(0.7), nn.LeakyReLU(), nn.LeakyReLU(0.2), nn.ReLU6(), nn.Hardtanh(), nn.Hardswish()),
     *(nn.Hardsigmoid(), nn.Mish(), nn.Softplus(2), nn.LogSigmoid(), nn.Softsign(), nn.GLU()),
     nn.Threshold(0.1, -1),
@@ -60,7 +69,9 @@ ARITHMETIC = each(
     lambda x: x**3 / 9 + (x.abs() + 1) ** -1.5 + 2**x + (x.abs() + 0.5) ** x.tanh(),
     lambda x: 1 - x / (2 + x.abs()) + (x % 0.7) + (x.detach() // 0.9) + (3 + x.abs()).reciprocal(),
     lambda x: x.clamp(-0.3, 0.5) + x.clamp(min=0) + torch.maximum(x, -x) * torch.minimum(x, 2 * x),
-    lambda x: torch.addcmul(x, x, x, value=0.3) + torch.lerp(x, x * x, 0.2) + torch.add(x, x, alpha=2),
+    lambda x: (
+        torch.addcmul(x, x, x, value=0.3) + torch.lerp(x, x * x, 0.2) + torch.add(x, x, alpha=2)
+    ),
     lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -1), x, -2.0) + (x <= 0.2).float() + x.long(),
     lambda x: F.mse_loss(x, x.sin(), reduction="none") + F.huber_loss(x, -x, reduction="none"),
     lambda x: F.smooth_l1_loss(x, -x, reduction="none", beta=0.5) + x.detach() * x,
@@ -115,8 +126,12 @@ def by_hand(o, qkv):
     scores = (q @ k.transpose(-1, -2) / 2).masked_fill(o["present"][:, None, None] < 0.5, -math.inf)
     causal = F.scaled_dot_product_attention(q, k, v, is_causal=True)
     # Some rows allow nothing.
-    masked = F.scaled_dot_product_attention(q, k, v, attn_mask=o["present"].bool()[:, None, :, None])
-    return torch.einsum("bhts,bhsd->bthd", scores.softmax(-1), v).flatten(1) + (causal + masked).flatten(1)
+    masked = F.scaled_dot_product_attention(
+        q, k, v, attn_mask=o["present"].bool()[:, None, :, None]
+    )
+    return torch.einsum("bhts,bhsd->bthd", scores.softmax(-1), v).flatten(1) + (
+        causal + masked
+    ).flatten(1)
 
 
 def with_token(x, token, positions, encoder):
@@ -155,18 +170,33 @@ BRANCHES = {
     "instance norm": lambda: through(on_board, nn.InstanceNorm2d(8, affine=True)),
     "batch norm": lambda: through(on_board, trained_batch_norm()),
     "no bias": lambda: through(on_members, nn.Linear(12, 70, bias=False)),
-    "frozen": lambda: on_members(lambda x, a, b: b(a(x)), frozen(nn.Linear(12, 9)), nn.Linear(9, 3)),
+    "frozen": lambda: on_members(
+        lambda x, a, b: b(a(x)), frozen(nn.Linear(12, 9)), nn.Linear(9, 3)
+    ),
     "twice": lambda: on_members(lambda x, a: a(a(x).tanh().mean(1)), nn.Linear(12, 12)),
     "tied": lambda: on_members(lambda x, a: a(x).tanh() @ a.weight, nn.Linear(12, 7)),
-    "weights": lambda: on_members(lambda x, w, v, c: (v @ x @ w) * c + w.exp().sum(0), weights(12, 3), weights(2, 5), torch.randn(3)),
-    "embedding": lambda: Branch(lambda o, e: e(o["codes"].long()), nn.Embedding(7, 5, padding_idx=0)),
+    "weights": lambda: on_members(
+        lambda x, w, v, c: (v @ x @ w) * c + w.exp().sum(0),
+        weights(12, 3),
+        weights(2, 5),
+        torch.randn(3),
+    ),
+    "embedding": lambda: Branch(
+        lambda o, e: e(o["codes"].long()), nn.Embedding(7, 5, padding_idx=0)
+    ),
     "choice": lambda: Branch(lambda o, e: e(o["choice"].argmax(-1)), nn.Embedding(4, 18)),
-    "one hot": lambda: Branch(lambda o, a: a(F.one_hot(o["codes"].long(), 7).float()), nn.Linear(7, 2)),
+    "one hot": lambda: Branch(
+        lambda o, a: a(F.one_hot(o["codes"].long(), 7).float()), nn.Linear(7, 2)
+    ),
     "positions": lambda: on_members(lambda x, e: x * e(torch.arange(5)), nn.Embedding(9, 12)),
     "strides": lambda: through(on_board, nn.Conv2d(8, 70, (3, 2), (2, 1), (1, 0))),
     "same": lambda: through(on_board, nn.Conv2d(8, 5, 4, padding="same", bias=False)),
-    "groups": lambda: through(on_board, nn.Conv2d(8, 4, 3, groups=2, padding=1, padding_mode="circular")),
-    "in a line": lambda: through(on_members, nn.Sequential(nn.Conv1d(5, 6, 3, 2, 1), nn.MaxPool1d(2))),
+    "groups": lambda: through(
+        on_board, nn.Conv2d(8, 4, 3, groups=2, padding=1, padding_mode="circular")
+    ),
+    "in a line": lambda: through(
+        on_members, nn.Sequential(nn.Conv1d(5, 6, 3, 2, 1), nn.MaxPool1d(2))
+    ),
     "pools": lambda: on_board(
         each(
             *(nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(2), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(1)),
@@ -174,13 +204,26 @@ BRANCHES = {
             *(nn.AdaptiveMaxPool2d(2), lambda x: F.interpolate(x, scale_factor=2)[..., :3, :3]),
         )
     ),
-    "joined images": lambda: on_board(lambda x, c: c(torch.cat([x, x.relu()], 1)), nn.Conv2d(16, 2, 7, padding=1)),
-    "two images": lambda: Branch(lambda o, c: c(o["board"].reshape(-1, 1, 7, 6)).relu(), nn.Conv2d(1, 2, 5)),
+    "joined images": lambda: on_board(
+        lambda x, c: c(torch.cat([x, x.relu()], 1)), nn.Conv2d(16, 2, 7, padding=1)
+    ),
+    "two images": lambda: Branch(
+        lambda o, c: c(o["board"].reshape(-1, 1, 7, 6)).relu(), nn.Conv2d(1, 2, 5)
+    ),
     "small": lambda: Branch(lambda o, c: c(o["small"]), nn.Conv2d(3, 4, 2)),
     "picture": lambda: Branch(lambda o, c: c(o["picture"]), nn.Conv2d(3, 4, 8, 8, 2)),
-    "shifted picture": lambda: Branch(lambda o, c: c(2 * o["picture"][:, :2, 4:] - 1), nn.Conv2d(2, 3, 9, 9)),
-    "attention": lambda: Branch(attend, nn.Linear(4, 8), nn.MultiheadAttention(8, 2, batch_first=True)),
-    "pooling by attention": lambda: Branch(pool_by_attention, nn.Linear(4, 8), weights(1, 2, 8), nn.MultiheadAttention(8, 2, batch_first=True)),
+    "shifted picture": lambda: Branch(
+        lambda o, c: c(2 * o["picture"][:, :2, 4:] - 1), nn.Conv2d(2, 3, 9, 9)
+    ),
+    "attention": lambda: Branch(
+        attend, nn.Linear(4, 8), nn.MultiheadAttention(8, 2, batch_first=True)
+    ),
+    "pooling by attention": lambda: Branch(
+        pool_by_attention,
+        nn.Linear(4, 8),
+        weights(1, 2, 8),
+        nn.MultiheadAttention(8, 2, batch_first=True),
+    ),
     "attention by hand": lambda: Branch(by_hand, nn.Linear(4, 24)),
     "transformer": lambda: on_members(with_token, weights(1, 1, 12), weights(1, 9, 12), encoder()),
     "gru": lambda: on_members(lambda x, gru: gru(x)[1][0], nn.GRU(12, 6, batch_first=True)),

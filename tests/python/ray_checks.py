@@ -136,6 +136,15 @@ def off_policy_has_the_same_bits(ray):
     assert on_ray["weights_sha256"] == on_threads["weights_sha256"]
 
 
+def a_stored_module_and_loss_reach_the_nodes(ray):
+    stored, sums = Path(__file__).parents[1] / "fixtures/checkpoint-format-2/module", []
+    for name, where in [("module-ray", ray), ("module-threads", [])]:
+        shutil.copytree(stored, name)
+        resume = [RLKIT, "train", "--json", f"--resume=./{name}", "steps=512", *where]
+        sums.append(json.loads(subprocess.check_output(resume, timeout=300))["weights_sha256"])
+    assert sums[0] == sums[1]
+
+
 def hindsight_has_the_same_bits_and_resumes(ray):
     shutil.copy(Path(__file__).with_name("goals.py"), ".")
     config = ["--env=goals.py:Point", "algorithm=sac", "sac.schedule=constant", "eval.episodes=0"]
@@ -233,6 +242,7 @@ with two_nodes() as (cluster, node):
     the_task_is_the_same_on_every_node(ray)
     hindsight_has_the_same_bits_and_resumes(ray)
     off_policy_has_the_same_bits(ray)
+    a_stored_module_and_loss_reach_the_nodes(ray)
     apex_replaces_an_actor_and_keeps_its_buffer(ray)
     same_bits_after_a_node_is_killed(ray, cluster, node)
     five_workers_find_room_on_two_gpus(ray, cluster)

@@ -152,7 +152,9 @@ class Server:
         }
         name = request["command"]
         if name == "trace":
-            with watched("running the module or the loss", lambda doing: self.send({"busy": doing})):
+            with watched(
+                "running the module or the loss", lambda doing: self.send({"busy": doing})
+            ):
                 return self.trace(request, payload)
         if name in ("replayed", "restore", "reset") and self.debugger:
             # `env check` goes back to repeat what it has played, up to its next reset.

@@ -16,7 +16,13 @@ fn with_channels(x: Value, channels: usize) -> Shape {
     [channels, x.shape()[1], x.shape()[2]]
 }
 
-/// Its tensors have these shapes, and the last may be frozen.
+impl Value<'_> {
+    fn mean_of_all(self) -> Self {
+        self.sum_over(&[(self.width(), true)], [1; 3]) / self.width() as f32
+    }
+}
+
+/// Its tensors have these shapes, and every fifth of a network is frozen.
 fn layer<'g>(x: Value<'g>, kind: LayerKind, tensors: &[&[usize]], shape: Shape) -> Value<'g> {
     let first = x.graph.tensors.borrow().len();
     for (index, sides) in (first..).zip(tensors) {
@@ -69,11 +75,11 @@ const OVER_PLACES: [(&str, Operation); 19] = [
     ("residual", |a, b| a + linear((a + b).activation(Relu), a.shape()[0])),
     ("shared", |a, b| {
         let (first, other) = (linear(a, 9), pool(b, Reduction::Sum, UNEVEN));
-        first * again(first, other, with_channels(other, 9)).flatten().mean()
+        first * again(first, other, with_channels(other, 9)).mean_of_all()
     }),
     ("shared convolution", |a, b| {
         let (first, other) = (convolution(a, 3, SAME), pool(b, Reduction::Max, UNEVEN));
-        first * again(first, other, with_channels(other, 3)).flatten().mean()
+        first * again(first, other, with_channels(other, 3)).mean_of_all()
     }),
     ("padding", |a, _| convolution(convolution(a, 13, SAME).activation(Relu), 4, SAME)),
     ("uneven", |a, _| convolution(a, 6, UNEVEN)),
@@ -122,7 +128,7 @@ const OVER_PLACES: [(&str, Operation); 19] = [
     }),
     ("products", |a, b| {
         let sums = [Transposed::First, Transposed::Second]
-            .map(|which| product(a, b, which).tanh().flatten().mean());
+            .map(|which| product(a, b, which).tanh().mean_of_all());
         product(a, b, Transposed::Neither) * (sums[0] + sums[1])
     }),
     ("join", |a, b| {

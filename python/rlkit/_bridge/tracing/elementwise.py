@@ -72,7 +72,11 @@ def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Value:
     quotient = scaling("div", a, b)
     if rounding_mode is None:
         return quotient
-    return truncated(quotient.tested()) if rounding_mode == "trunc" else quotient.tested().unary("floor")
+    return (
+        truncated(quotient.tested())
+        if rounding_mode == "trunc"
+        else quotient.tested().unary("floor")
+    )
 
 
 def extreme(name: str) -> Rule:

@@ -29,7 +29,13 @@ Shape = tuple[int, int, int]
 # The op of what stands for one of the module's parameters. Only parts of it become tensors.
 PARAMETER = "of the module"
 # The ops that pass no gradient on.
-FLAT = ["detach", {"binary": "greater"}, {"binary": "equal"}, {"unary": "floor"}, {"unary": "round"}]
+FLAT = [
+    "detach",
+    {"binary": "greater"},
+    {"binary": "equal"},
+    {"unary": "floor"},
+    {"unary": "round"},
+]
 
 
 @dataclass
@@ -206,7 +212,9 @@ class Graph:
                 if firsts.setdefault(id(node.tensors), len(tensors)) == len(tensors):
                     tensors += node.tensors
                 op = {"layer": {**op["layer"], "tensor": firsts[id(node.tensors)]}}
-            nodes.append({"op": op, "inputs": [places[x] for x in node.inputs], "shape": node.shape})
+            nodes.append(
+                {"op": op, "inputs": [places[x] for x in node.inputs], "shape": node.shape}
+            )
         names = [tensor.name for tensor in tensors]
         stored = [
             {

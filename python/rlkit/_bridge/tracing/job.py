@@ -63,14 +63,18 @@ class Job:
 
     def load(self, request: dict[str, Any], _: Ids) -> Reply:
         self.names = {key: target["name"] for key, target in request["targets"].items()}
-        self.key, self.folders, self.seed = next(iter(self.names)), request["folders"], request["seed"]
+        self.key, self.folders, self.seed = (
+            next(iter(self.names)),
+            request["folders"],
+            request["seed"],
+        )
         if request["working_folder"]:
             os.chdir(request["working_folder"])
         finder = Finder(self.folders, Pinned({}, self.folders))
         # Its checks of values would be control flow that depends on the data.
         torch.distributions.Distribution.set_default_validate_args(False)
         seed_all(self.seed)
-        for self.key, target in request["targets"].items():  # noqa: B020
+        for self.key, target in request["targets"].items():
             if target["sent"]:
                 sent = self.sent[target["name"]] = Sent(target["sent"])
                 found = sent.target
@@ -91,17 +95,23 @@ class Job:
     def module(self, request: dict[str, Any], numbers: Ids) -> Reply:
         self.key, observations = MODULE, Observations(request["observations"])
         rows, trained = rows_of(observations, numbers)
-        self.hint = f"it is given the observation space {' '.join(str(observations.space()).split()):.300}"
+        self.hint = (
+            f"it is given the observation space {' '.join(str(observations.space()).split()):.300}"
+        )
         kwargs, copies = request["kwargs"], []
         for _ in range(request["copies"]):
             copies.append(self.targets[MODULE](observations.space(), **with_infinities(kwargs)))
             if not isinstance(copies[-1], torch.nn.Module):
                 raise Problem(f"it makes {type(copies[-1]).__name__}, which is no torch.nn.Module")
             if any(map(torch.nn.parameter.is_lazy, copies[-1].parameters())):
-                copies[-1](observations.nested(list(map(torch.tensor, observations.shown(rows * 0)))))
+                copies[-1](
+                    observations.nested(list(map(torch.tensor, observations.shown(rows * 0))))
+                )
         for copy, shapes in zip(copies, request["trained"]):
             parts = np.split(trained, np.cumsum([math.prod(shape) for _, shape in shapes]))
-            copy.load_state_dict({name: torch.tensor(x).reshape(shape) for (name, shape), x in zip(shapes, parts)})
+            copy.load_state_dict(
+                {name: torch.tensor(x).reshape(shape) for (name, shape), x in zip(shapes, parts)}
+            )
             trained = parts[-1]
 
         def call(shown: Any, _: list[torch.Tensor]) -> torch.Tensor:
@@ -134,7 +144,10 @@ class Job:
             if part.is_image:
                 if tested.any() and observations.pixels == "standardised":
                     hint = "set model.cnn.pixel_std=1 for bytes as they are, or 255 for 0 to 1"
-                    raise Problem("it compares pixels or takes them as indices, but they are standardised", hint)
+                    raise Problem(
+                        "it compares pixels or takes them as indices, but they are standardised",
+                        hint,
+                    )
                 part.power = int(divides and observations.pixels != "as asked")
                 continue
             is_raw = tested | part.is_flags | (tested.any() and (divides or multiplies))
@@ -153,16 +166,26 @@ class Job:
         observations, described = Observations(request["observations"]), request["arguments"]
 
         def call(shown: Any, more: list[torch.Tensor]) -> torch.Tensor:
-            groups: dict[str, dict[str, Any]] = {"batch": {"observations": shown}, "output": {}, "": {}}
+            groups: dict[str, dict[str, Any]] = {
+                "batch": {"observations": shown},
+                "output": {},
+                "": {},
+            }
             for argument, values in zip(described, more):
                 group, _, name = argument["name"].rpartition(".")
                 groups[group][name] = values
             batch, output = (SimpleNamespace(**groups[name]) for name in ("batch", "output"))
-            self.hint = "; ".join(f"`{name}` has {', '.join(groups[name])}" for name in ("batch", "output"))
-            return checked(self.targets[self.key](batch, output, groups[""]["default"]), count_in(shown), 1)
+            self.hint = "; ".join(
+                f"`{name}` has {', '.join(groups[name])}" for name in ("batch", "output")
+            )
+            return checked(
+                self.targets[self.key](batch, output, groups[""]["default"]), count_in(shown), 1
+            )
 
         generator = np.random.default_rng(0)
-        self.trace = Trace(call, None, observations, [made_up(each, generator) for each in described])
+        self.trace = Trace(
+            call, None, observations, [made_up(each, generator) for each in described]
+        )
         self.fit_and_run(rows_of(observations, numbers)[0], None)
         return {"graph": self.trace.stored}, []
 
@@ -187,9 +210,17 @@ def checked(result: Any, count: int, width: int | None) -> torch.Tensor:
     """As a matrix. A loss has a `width` of 1, and may lack that axis."""
     if isinstance(result, torch.Tensor):
         matrix = result[:, None] if width and result.ndim == 1 else result
-        if matrix.ndim == 2 and len(matrix) == count and matrix.shape[1] == (width or max(matrix.shape[1], 1)):
+        if (
+            matrix.ndim == 2
+            and len(matrix) == count
+            and matrix.shape[1] == (width or max(matrix.shape[1], 1))
+        ):
             return matrix
-    found = f"the shape {list(result.shape)}" if isinstance(result, torch.Tensor) else type(result).__name__
+    found = (
+        f"the shape {list(result.shape)}"
+        if isinstance(result, torch.Tensor)
+        else type(result).__name__
+    )
     wanted = "one loss for each sample" if width else "a tensor of [batch, features]"
     raise Problem(f"for a batch of {count} it gives {found}, but has to give {wanted}")
 
@@ -202,4 +233,6 @@ def made_up(argument: dict[str, Any], generator: np.random.Generator) -> Argumen
         values = generator.integers(0, argument["counts"], shape)
     elif "log_prob" in name or "entropy" in name:
         values = np.exp(values) * (1 if "entropy" in name else -1)
-    return Argument(torch.tensor(values[:, 0] if argument["is_single"] else values), argument["has_gradient"])
+    return Argument(
+        torch.tensor(values[:, 0] if argument["is_single"] else values), argument["has_gradient"]
+    )

@@ -43,8 +43,9 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
         if (columns(sample.rows[0]) == as_flattened).all():
             flat = graph.layer("linear", tensors, [image], (width, 1, 1))
             return Value(graph, sample.for_all(graph.ids_of(flat)))
-    shape = lambda node: (width, *graph.nodes[node].shape[1:])
-    return x.each_row(lambda node: graph.layer("linear", tensors, [node], shape(node)))
+    return x.each_row(
+        lambda node: graph.layer("linear", tensors, [node], (width, *graph.nodes[node].shape[1:]))
+    )
 
 
 def multiply(graph: Graph, a: Ids, b: Ids) -> Ids:
@@ -103,7 +104,9 @@ def each_image(x: Value, operation: Callable[[int], int]) -> Value:
 def window_on(x: Value, *given: Sequence[int]) -> tuple[dict[str, Pair], tuple[int, int]]:
     """Of a kernel, a stride and a padding; with the height and width that it gives."""
     kernel, stride, padding = (list(sides) * (2 // len(sides)) for sides in given)
-    height, width = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(x.shape[-2:], kernel, stride, padding))
+    height, width = (
+        (n + 2 * p - k) // s + 1 for n, k, s, p in zip(x.shape[-2:], kernel, stride, padding)
+    )
     return {"kernel": kernel, "stride": stride, "padding": padding}, (height, width)
 
 
@@ -128,19 +131,23 @@ def convolution(
     ]:
         if is_so:
             raise lacks(what)
-    again = lambda x, weight, bias, stride=stride, padding=padding, groups=groups: convolution(
-        x, weight, bias, stride, padding, dilation, False, output_padding, groups
-    )
     if len(weight.shape) == 3:
-        return again(x[:, :, None], weight[:, :, None], bias, [1, *stride], [0, *padding])[:, :, 0]
-    if (biases := tensor_for(graph, bias, filters, 0)) is None:
-        return again(x, weight, None) + x.like(bias)[:, None, None]
-    if groups > 1:
-        parts = zip(np.split(x.ids, groups, 1), np.split(weight.ids, groups), np.split(biases, groups))
-        return x.of(np.concatenate([again(*map(x.of, part), groups=1).ids for part in parts], 1))
+        x, weight, stride, padding = x[:, :, None], weight[:, :, None], [1, *stride], [0, *padding]
     window, sides = window_on(x, weight.shape[2:], stride, padding)
-    kind, tensors = {"windowed": window}, [weight.ids, biases]
-    return each_image(x, lambda node: graph.layer(kind, tensors, [node], (filters, *sides)))
+    biases = tensor_for(graph, bias, filters, 0)
+    own = constants(np.zeros(filters)) if biases is None else biases
+
+    def group(x: Ids, *tensors: Ids) -> Ids:
+        kind, shape = {"windowed": window}, (filters // groups, *sides)
+        return each_image(
+            Value(graph, x), lambda node: graph.layer(kind, list(tensors), [node], shape)
+        ).ids
+
+    parts = map(
+        group, np.split(x.ids, groups, 1), np.split(weight.ids, groups), np.split(own, groups)
+    )
+    y = x.of(np.concatenate(list(parts), 1))
+    return affine(y, None, bias if biases is None else None, 2)
 
 
 def pool(x: Value, reduction: str, kernel: Pair, stride: Pair, padding: Pair, ceil: bool) -> Value:
@@ -153,7 +160,12 @@ def pool(x: Value, reduction: str, kernel: Pair, stride: Pair, padding: Pair, ce
 
 
 def max_pool(
-    x: Value, kernel: Pair, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil: bool = False
+    x: Value,
+    kernel: Pair,
+    stride: Any = (),
+    padding: Any = (0,),
+    dilation: Any = (1,),
+    ceil: bool = False,
 ) -> Value:
     if max(dilation) > 1:
         raise lacks("dilation")
@@ -184,7 +196,9 @@ def adaptive(reduce: Callable[[Value, int], Value]) -> Rule:
             if side % count == 0:
                 x = reduce(x.reshaped(*x.shape[:-1], count, -1), -1)[..., 0]
             else:
-                spans = (x[..., i * side // count : -((i + 1) * side // -count)] for i in range(count))
+                spans = (
+                    x[..., i * side // count : -((i + 1) * side // -count)] for i in range(count)
+                )
                 x = x.of(np.concatenate([reduce(span, -1).ids for span in spans], -1))
             x = x.swapped(axis)
         return x
@@ -199,7 +213,9 @@ def norm(x: Value, shape: Pair, weight: Any, bias: Any, epsilon: float, is_centr
     if len(shape) > 1 or graph.plain is None or gains is None or shifts is None:
         return affine(standardised(x, [range(-len(shape), 0)], epsilon, is_centred), weight, bias)
     kind = {"norm": {"epsilon": epsilon, "centred": is_centred}}
-    return x.each_row(lambda node: graph.layer(kind, [gains, shifts], [node], graph.nodes[node].shape))
+    return x.each_row(
+        lambda node: graph.layer(kind, [gains, shifts], [node], graph.nodes[node].shape)
+    )
 
 
 def standardised(x: Value, stages: list[Any], epsilon: float, is_centred: bool = True) -> Value:
@@ -223,14 +239,28 @@ def affine(x: Value, weight: Value | None, bias: Value | None, trailing: int = 0
 
 
 def group_norm(
-    x: Value, weight: Any, bias: Any, count: int, channels: int, places: int, groups: int, epsilon: float
+    x: Value,
+    weight: Any,
+    bias: Any,
+    count: int,
+    channels: int,
+    places: int,
+    groups: int,
+    epsilon: float,
 ) -> Value:
     y = standardised(x.reshaped(count, groups, -1, places), [3, 2], epsilon)
     return affine(y.reshaped(count, channels, places), weight, bias, 1)
 
 
 def batch_norm(
-    x: Value, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, _: float, epsilon: float
+    x: Value,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    training: bool,
+    _: float,
+    epsilon: float,
 ) -> Value:
     """An instance norm comes as one of these, with a batch of one."""
     x = x.reshaped(*x.shape[:2], -1)
@@ -243,7 +273,9 @@ def batch_norm(
     return affine(x, scale, (0 if bias is None else bias) - mean * scale, 1)
 
 
-def rms_norm(x: Value, normalized_shape: Pair, weight: Any = None, eps: float | None = None) -> Value:
+def rms_norm(
+    x: Value, normalized_shape: Pair, weight: Any = None, eps: float | None = None
+) -> Value:
     return norm(x, normalized_shape, weight, None, FLOAT_EPSILON if eps is None else eps, False)
 
 

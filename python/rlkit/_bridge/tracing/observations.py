@@ -73,7 +73,7 @@ def as_numbers(keys: list[Any], space: Any, argument: int, indices: Ids) -> Part
         part.indices = indices[0]
     elif is_box:
         low, high = (np.stack([bound] * frames) for bound in (space.low, space.high))
-        part.space = spaces.Box(low, high, dtype=space.dtype.type)  # type: ignore[union-attr]
+        part.space = spaces.Box(low, high, dtype=space.dtype.type)
     else:
         part.space = spaces.Box(0, 1, indices.shape)
     return part

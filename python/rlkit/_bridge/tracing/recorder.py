@@ -56,7 +56,7 @@ def numbers_of(tensor: torch.Tensor) -> Ids:
 
 class Recorder(TorchDispatchMode):
     def __init__(self, graph: Graph, module: torch.nn.Module | None) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.graph = graph
         self.names = {layer: name for name, layer in module.named_modules()} if module else {}
         # None for a result that has no rule, such as the indices of a pool's maxima.
@@ -76,7 +76,10 @@ class Recorder(TorchDispatchMode):
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         def apply(kind: type, *_: Any) -> None:
-            reason = ("has a gradient of its own", "write it with detach(), as x + (y - x).detach()")
+            reason = (
+                "has a gradient of its own",
+                "write it with detach(), as x + (y - x).detach()",
+            )
             raise self.refuse(kind.__name__, Refusal(reason), is_whole=True)
 
         def linear(x: torch.Tensor, *given: Any, **named: Any) -> torch.Tensor:
@@ -114,7 +117,9 @@ class Recorder(TorchDispatchMode):
         kind, is_learning = elementwise.kind_of(tensor.dtype), torch.is_grad_enabled()
         if key(tensor) not in self.shadows:
             if tensor.requires_grad:
-                reason = "uses weights that are not among the module's parameters, and would not learn"
+                reason = (
+                    "uses weights that are not among the module's parameters, and would not learn"
+                )
                 hint = "keep layers in nn.ModuleList or nn.ModuleDict; a loss has no weights of its own"
                 raise Refusal((reason, hint))
             return Value(self.graph, numbers_of(tensor), kind)
@@ -151,7 +156,9 @@ class Recorder(TorchDispatchMode):
         if func.is_view or torch.Tag.inplace_view in func.tags or name in VIEWS:
             if func is torch.ops.aten.view.dtype and self.is_traced(args):
                 raise refusals.lacks("another type")
-            return self.keep(func(*args, **kwargs)) if name == "lift_fresh" else func(*args, **kwargs)
+            return (
+                self.keep(func(*args, **kwargs)) if name == "lift_fresh" else func(*args, **kwargs)
+            )
         changed = args[0] if name.endswith("_") else kwargs.get("out")
         if changed is not None and key(changed) not in self.made:
             raise Refusal(refusals.REMEMBERS)
@@ -235,7 +242,9 @@ class Functions(TorchFunctionMode):
                     return func(*args, **kwargs)
             if func in WHOLE and recorder.is_traced(args):
                 with recorder.paused():
-                    return recorder.record(recorder.apply(WHOLE[func], args, kwargs), func, args, kwargs)
+                    return recorder.record(
+                        recorder.apply(WHOLE[func], args, kwargs), func, args, kwargs
+                    )
         except Refusal as refusal:
             raise recorder.refuse(name, refusal) from None
         return func(*args, **kwargs)

@@ -34,7 +34,9 @@ def sources(graph: Graph, wanted: list[Ids]) -> dict[int, Ids]:
         for source in node.inputs:
             channels = graph.nodes[source].shape[0]
             if node.indices is not None:
-                mark(source, marked[node.indices] if node.kind == "reduce" else node.indices[marked])
+                mark(
+                    source, marked[node.indices] if node.kind == "reduce" else node.indices[marked]
+                )
             elif node.kind == "concat":
                 mark(source, marked.reshape(-1, node.shape[0])[:, first : first + channels].ravel())
             elif node.kind in ELEMENTWISE and graph.nodes[source].shape == node.shape:
@@ -60,7 +62,9 @@ class Peers:
 
     def join(self, a: Ids, b: Ids) -> None:
         a, b = (each.ravel() for each in np.broadcast_arrays(a, b))
-        for first, second in np.unique(np.stack([a, b])[:, np.minimum(a, b) >= 0], axis=1).T.tolist():
+        for first, second in np.unique(
+            np.stack([a, b])[:, np.minimum(a, b) >= 0], axis=1
+        ).T.tolist():
             self.leaders[self.leader(first)] = self.leader(second)
 
     def follow(self, graph: Graph, result: int, argument: int, given: Ids) -> None:
@@ -75,7 +79,9 @@ class Peers:
                 continue
             shapes = [graph.nodes[source].shape for source in node.inputs]
             x = [
-                origins.get(source, np.full(graph.nodes[source].width, NOWHERE)).reshape(-1, shape[0])
+                origins.get(source, np.full(graph.nodes[source].width, NOWHERE)).reshape(
+                    -1, shape[0]
+                )
                 for source, shape in zip(node.inputs, shapes)
             ]
             if node.kind in ("view", "take"):

@@ -76,7 +76,12 @@ class Trace:
             for part, values in zip(observations.parts, observations.shown(rows))
         ]
         more = [
-            given(x.values[:BATCH].clone().requires_grad_(x.has_gradient).clone(), field, np.arange(x.values[0].numel()), None)
+            given(
+                x.values[:BATCH].clone().requires_grad_(x.has_gradient).clone(),
+                field,
+                np.arange(x.values[0].numel()),
+                None,
+            )
             for field, x in enumerate(self.more, len(observations.shapes))
         ]
         with recorder.recording():
@@ -117,25 +122,33 @@ class Trace:
         for parameter in learnt:
             size = float(parameter.detach().square().mean().sqrt()) or 0.25
             parameter.data += 0.2 * size * torch.randn(parameter.shape, generator=generator)
-        offsets = [torch.zeros(x.values.shape[1:], requires_grad=True) for x in self.more if x.has_gradient]
+        offsets = [
+            torch.zeros(x.values.shape[1:], requires_grad=True) for x in self.more if x.has_gradient
+        ]
         weights = [*(offset.detach().numpy() for offset in offsets), self.flat(self.parameters.get)]
 
         outputs, factors, gradients = [], [], []
         for part in np.split(np.arange(ROWS), PARTS):
             shown, unused = map(torch.tensor, self.observations.shown(rows[part])), iter(offsets)
-            more = [x.values[part] + next(unused) if x.has_gradient else x.values[part] for x in self.more]
+            more = [
+                x.values[part] + next(unused) if x.has_gradient else x.values[part]
+                for x in self.more
+            ]
             outputs.append(y := self.call(self.observations.nested(list(shown)), more).float())
             factors.append(torch.randn(y.shape, generator=generator))
             for leaf in (*offsets, *learnt):
                 leaf.grad = torch.zeros_like(leaf)
             if y.requires_grad:
-                (y * factors[-1]).sum(1).mean().backward()  # type: ignore[no-untyped-call]
+                (y * factors[-1]).sum(1).mean().backward()
             gradients += [np.array(offset.grad) for offset in offsets]
             gradients.append(self.flat(lambda name: self.parameters[name].grad, constants=False))
         results = torch.cat(outputs).detach().numpy()
         for what, numbers in [("result", [results]), ("gradient", gradients)]:
             if not all(np.isfinite(each).all() for each in numbers):
                 problem = f"its {what} is NaN or infinite in PyTorch itself, on real observations"
-                raise Problem(problem, "look for a mask that rules out everything, or a root or logarithm of 0")
+                raise Problem(
+                    problem,
+                    "look for a mask that rules out everything, or a root or logarithm of 0",
+                )
         fields = [*(x.values.numpy() for x in self.more), torch.cat(factors).numpy()]
         return [*weights, *fields, results, *gradients]

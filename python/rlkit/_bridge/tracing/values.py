@@ -206,7 +206,7 @@ def elementwise(op: Any, operands: list[Value]) -> Value:
     sides = (1, 1, 1) if is_uniform.all() else (1, len(rows) // channels, channels)
     for ids in rows.T:
         if (lead := graph.whole(ids)) is not None:
-            order, sides = columns(ids), graph.ids_of(lead).shape  # type: ignore[assignment]
+            order, sides = columns(ids), graph.ids_of(lead).shape
             break
     placed = np.empty_like(rows)
     placed[order] = rows
