@@ -12,7 +12,7 @@ use crate::yaml::{self, Node, Value};
 
 /// What Stable-Baselines3 and CleanRL call some of our keys. One that starts with a dot is in the
 /// algorithm's own.
-const FOREIGN_NAMES: [(&str, &str); 29] = [
+const FOREIGN_NAMES: [(&str, &str); 30] = [
     ("total_timesteps", "steps"),
     ("n_envs", "workers.envs"),
     ("num_envs", "workers.envs"),
