@@ -52,7 +52,7 @@ fn bad_configs_name_file_line_and_key_and_leave_no_folder() {
         ("ppo: {lr: .nan}", "`ppo.lr` must be a finite number"),
         ("workers: {count: 0}", "`workers.count` must be from 1"),
         ("ppo: {minibatch: 1e5}", "`ppo.minibatch` is 100000, but a round has"),
-        ("model: {activation: gelu}", "one of tanh, relu, leaky_relu"),
+        ("model: {activation: softsign}", "one of tanh, relu, leaky_relu"),
         ("model: {hidden: [1e6, 1e6]}", "the model cannot fit in memory"),
         ("workers: {rollout: 1e9, envs: 1e6}", "cannot fit in memory"),
         ("workers: {sync: async, merge: gradients}", "cannot go with"),

@@ -99,7 +99,7 @@ def test_fine_tuning_starts_from_the_critics_in_the_task_s_own_rewards(command):
     assert "exists" in command(*words, "--id", "sac", code=2)
 
     tuning = {"replay": {"warmup": 64, "n_step": 1}, "sac": {"lr": 1e-9}, "eval": {"episodes": 0}}
-    tuned = rlkit.train(env=ENV, init_from=run, steps=1024, **tuning)
+    tuned = rlkit.train(env=ENV, algorithm="sac", init_from=run, steps=1024, **tuning)
     assert_acts_alike(model, tuned, "vector")
     normalizer, env = model.get_vec_normalize_env(), Sampled()
     seen = normalizer.normalize_obs(np.stack([env.observation_space.sample() for _ in range(2000)]))
