@@ -47,8 +47,8 @@ def main() -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for setting in options.settings:
             scores = list(pool.map(partial(score, options.rlkit, options.episodes, setting), seeds))
-            each = " ".join(f"{value:.0f}" for value in scores)
-            print(f"{statistics.median(scores):8.1f}  ({each})  {setting}", flush=True)
+            each = " ".join(f"{value:.4g}" for value in scores)
+            print(f"{statistics.median(scores):8.2f}  ({each})  {setting}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,3 @@
 env: {id: Catch-v0}
-steps: 2e4
+steps: 4e4
 model: {module: impala.py:Impala, hidden: [], shared: true}

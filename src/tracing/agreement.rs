@@ -10,7 +10,7 @@ use crate::{Error, Result};
 
 /// The batch is cut into so many parts, each with a gradient of its own. Now and then rounding puts a
 /// number on the other side of a ReLU, which shows in one part. A fault shows in all.
-const PARTS: usize = 2;
+const PARTS: usize = 4;
 /// A fault gives errors near 1, and rounding ones near 1e-6.
 const MOST_FOR_OUTPUTS: f64 = 1e-3;
 const MOST_FOR_GRADIENTS: f64 = 1e-2;

@@ -20,7 +20,7 @@ from .scaling import sources
 from .values import Value
 
 # As in src/tracing/.
-ROWS, PARTS = 32, 2
+ROWS, PARTS = 32, 4
 
 
 @dataclass
