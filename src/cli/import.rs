@@ -9,10 +9,11 @@ use serde_json::json;
 use super::config::Choice;
 use super::train::naming;
 use super::{Global, output};
-use crate::Result;
+use crate::config::Difference;
 use crate::import::{Imported, import};
-use crate::terminal::note;
+use crate::terminal::{note, warn};
 use crate::train::Options;
+use crate::{Result, yaml};
 
 #[derive(Args)]
 #[command(
@@ -39,8 +40,12 @@ pub(super) fn run(
     global: &Global,
 ) -> Result<ExitCode> {
     let options = Options { runs_dir: global.runs_dir.clone(), id, ..Options::default() };
-    let Imported { id, dir, algorithm, is_normalized } =
+    let Imported { id, dir, algorithm, is_normalized, overruled } =
         import(&options, &model, normalize.as_deref(), choice.draft()?)?;
+    for Difference { key, before, after } in overruled {
+        let [written, kept] = [before, after].map(|value| yaml::flow(&value));
+        warn(format_args!("`{key}` is {kept} in this model, and not {written}"));
+    }
     let (algorithm, run) = (algorithm.name(), naming(&id, &global.runs_dir));
     if global.json {
         output::json(

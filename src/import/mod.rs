@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::config::{AlgorithmChoice, Config, Draft};
+use crate::config::{AlgorithmChoice, Config, Difference, Draft};
 use crate::digest::sha256;
 use crate::env::vec_env::Request;
 use crate::nn::graph::{self, Graph, Network};
@@ -32,6 +32,7 @@ const ACTIVATIONS: [(&str, &str); 6] = [
     ("SiLU", "silu"),
     ("GELU", "gelu"),
 ];
+const MASKABLE: &str = "sb3_contrib.common.maskable.";
 /// A run has to have room for its buffer, also if it is only ever evaluated.
 const BUFFER_OF_PICTURES: usize = 50_000;
 
@@ -40,6 +41,8 @@ pub(crate) struct Imported {
     pub dir: PathBuf,
     pub algorithm: AlgorithmChoice,
     pub is_normalized: bool,
+    /// The keys that were written with other values than the model has.
+    pub overruled: Vec<Difference>,
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
@@ -76,6 +79,7 @@ pub(crate) fn import(
         converted,
     };
     let algorithm = converter.algorithm().map_err(in_model)?;
+    let written = draft.clone();
     let draft = with_keys(draft, &shaping_keys(&archive, algorithm, pixel_std).map_err(in_model)?)?;
     let gamma = archive.data["gamma"]
         .as_f64()
@@ -95,20 +99,31 @@ pub(crate) fn import(
     let (spec, leaves) = (batch.spec().clone(), batch.leaves().map_err(|fault| fault.error)?);
     drop(batch);
     spaces::check_actions(&archive, &spec).map_err(in_model)?;
+    if home_of(&archive).starts_with(MASKABLE) && !spec.masked {
+        let hint =
+            "give the environment an `action_masks()` method, or an ActionMasker in `env.wrappers`";
+        return Err(in_model(
+            Error::input("it was trained with masks, and the environment has none").hint(hint),
+        ));
+    }
     let parts = spaces::observed(&archive, &spec, &leaves, config.env.context).map_err(in_model)?;
     let mut origin = json!({"file": path.to_string_lossy(), "sha256": sha256(&bytes), "version": archive.version, "steps": archive.data["num_timesteps"]});
+    // Only an on-policy model that has played shows this.
+    let [has_played, was_normalized] = ["_last_obs", "_last_original_obs"]
+        .map(|name| algorithm == AlgorithmChoice::Ppo && !archive.data[name].is_null());
     let statistics = match normalize {
+        Some(_) if has_played && !was_normalized => {
+            return Err(in_model(
+                Error::input("it was trained without VecNormalize").hint("leave out --normalize"),
+            ));
+        }
         Some(path) => {
             let bytes = read(path)?;
             origin["normalize"] = json!({"file": path.to_string_lossy(), "sha256": sha256(&bytes)});
             Statistics::read(&bytes, &parts, spec.observation.numbers())
                 .map_err(|error| cannot(path, error))?
         }
-        // Only an on-policy model shows that.
-        None if algorithm == AlgorithmChoice::Ppo
-            && !archive.data["_last_original_obs"].is_null()
-            && !draft.sets("normalize.observations") =>
-        {
+        None if was_normalized && !draft.sets("normalize.observations") => {
             let hint = "give its statistics with --normalize FILE.pkl; or if it left observations alone, set normalize.observations=false";
             return Err(in_model(Error::input("it was trained under VecNormalize").hint(hint)));
         }
@@ -131,6 +146,10 @@ pub(crate) fn import(
         .has_pixels()
         .then(|| ("replay.capacity".into(), BUFFER_OF_PICTURES.into()));
     let config = with_keys(draft, &keys)?.or(&buffer.into_iter().collect())?.resolve(&[""; 0])?;
+    let asked = written.clone().with(&[format!("algorithm={}", algorithm.name())])?.unchecked()?;
+    let overruled =
+        asked.differences(&config).into_iter().filter(|change| written.sets(&change.key));
+    let overruled = overruled.collect();
     let traced = tracing::complete_with(
         &config,
         &options.source,
@@ -161,7 +180,7 @@ pub(crate) fn import(
         ..policy
     };
     let (id, dir) = adopt(options, config, traced, ("imported", origin), finish)?;
-    Ok(Imported { id, dir, algorithm, is_normalized })
+    Ok(Imported { id, dir, algorithm, is_normalized, overruled })
 }
 
 /// Whatever is written for them.
@@ -206,15 +225,17 @@ fn shaping_keys(archive: &Archive, algorithm: AlgorithmChoice, pixel_std: f32) -
     Ok(keys)
 }
 
+/// The Python module of its policy's class.
+fn home_of(archive: &Archive) -> &str {
+    archive.data["policy_class"]["__module__"].as_str().unwrap_or_default()
+}
+
 /// Refuses a model that has code of its own, unless that is an extractor which `config` names.
 fn check_code(archive: &Archive, config: &Config) -> Result<()> {
-    let home = archive.data["policy_class"]["__module__"].as_str().unwrap_or_default();
-    if !["stable_baselines3.", "sb3_contrib.common.maskable."]
-        .iter()
-        .any(|package| home.starts_with(package))
-    {
+    let home = home_of(archive);
+    if !["stable_baselines3.", MASKABLE].iter().any(|package| home.starts_with(package)) {
         return Err(Error::input(format!(
-            "its policy is a class of `{}`, which may compute anything",
+            "its policy is a class of `{}`, which rlkit does not know",
             one_line(home)
         )));
     }
@@ -226,9 +247,8 @@ fn check_code(archive: &Archive, config: &Config) -> Result<()> {
         return Ok(());
     }
     let name = one_line(class_in(extractor, "").unwrap_or("NAME"));
-    Err(Error::input(format!("its features extractor is a class of your own, `{name}`")).hint(
-        format!("say where that is, with model.module=FILE.py:{name} and any `model.kwargs`"),
-    ))
+    Err(Error::input(format!("its features extractor is a class of your own, `{name}`"))
+        .hint(format!("say where that is, with model.module=FILE.py:{name}")))
 }
 
 fn with_clipped_means(model: &Model, bound: f32) -> Model {

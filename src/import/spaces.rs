@@ -193,7 +193,10 @@ pub(super) fn check_actions(archive: &Archive, spec: &Spec) -> Result<()> {
         ) => are_close(low, least) && are_close(high, most),
         (trained, offered) => trained == offered,
     };
-    let problem =
-        || format!("its actions are {trained:?}, but the environment's are {:?}", spec.action);
-    if is_same { Ok(()) } else { Err(Error::input(problem()).hint(SAME_WRAPPERS)) }
+    let [trained, offered] = [&trained, &spec.action].map(|space| match space {
+        ActionSpace::Continuous { low, high } => format!("Box({low:?}, {high:?})"),
+        choices => format!("{choices:?}"),
+    });
+    let problem = format!("its actions are {trained}, but the environment's are {offered}");
+    if is_same { Ok(()) } else { Err(Error::input(problem).hint(SAME_WRAPPERS)) }
 }

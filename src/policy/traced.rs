@@ -48,10 +48,9 @@ impl Traced {
             let (graph, (visible, _)) =
                 (new_graph(config, spec), self.of_trunk(config, spec, index > 0));
             check_call(module, &visible.arguments(&graph)).map_err(|why| {
-                config.refuse(
-                    &["env.id"],
-                    format!("the run's module does not fit these observations: {why}"),
-                )
+                let problem = format!("the run's module was traced for other observations ({why})");
+                let hint = "give `env.wrappers` and `env.kwargs` as that run had them";
+                config.refuse(&["env.id"], problem).hint(hint)
             })?;
         }
         Ok(())

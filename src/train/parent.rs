@@ -14,7 +14,7 @@ use crate::run::checkpoint::Checkpoint;
 use crate::run::checkpoint::{Checkpoints, Which, store};
 use crate::run::{self, Run};
 use crate::workers::Plan;
-use crate::{Error, Result};
+use crate::{Error, Result, yaml};
 
 pub(crate) struct Parent {
     /// Its run.
@@ -102,7 +102,9 @@ impl Parent {
         let shapes = |d: &Difference| is_fixed(config, &d.key);
         match config.differences(&plan.config).into_iter().find(shapes) {
             Some(change) => {
-                Err(Error::input(format!("fine-tuning cannot change {}", describe(&change))))
+                let error =
+                    Error::input(format!("fine-tuning cannot change {}", describe(&change)));
+                Err(error.hint(format!("set {}={}", change.key, yaml::flow(&change.before))))
             }
             None => Ok(self),
         }

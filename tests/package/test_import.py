@@ -23,9 +23,10 @@ class Small(BaseFeaturesExtractor):
         super().__init__(observation_space, features_dim)
         self.cnn = torch.nn.Conv2d(observation_space.shape[0], 4, 2)
         self.linear = torch.nn.Linear(80, features_dim)
+        self.calm = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.BatchNorm1d(features_dim))
 
     def forward(self, observations):
-        return self.linear(self.cnn(observations).relu().flatten(1))
+        return self.calm(self.linear(self.cnn(observations).relu().flatten(1)))
 """
 
 
@@ -134,6 +135,9 @@ def test_what_does_not_fit_is_refused_and_no_pickle_is_executed(command):
     model.trap = Trap()
     model.save("model.zip")
     assert "trained under VecNormalize" in command(*words[:-2], code=2)
+    saved("PPO", "vector", "box", n_steps=8, batch_size=8)[0].learn(8).save("plain.zip")
+    assert "trained without VecNormalize" in command("import", "plain.zip", *words[2:], code=2)
+    model.save("model.zip")
     assert "its actions are" in command("import", "model.zip", "--env=Pendulum-v1", code=2)
     Path("normalize.pkl").write_bytes(pickle.dumps(Trap()))
     assert "holds no VecNormalize" in command(*words, code=2)
@@ -144,3 +148,10 @@ def test_what_does_not_fit_is_refused_and_no_pickle_is_executed(command):
     assert not Path("runs").exists()
     command(*words[:-2], "normalize.observations=false")
     assert not Path("sprung").exists()
+
+
+def test_a_model_that_had_masks_needs_them(command):
+    import sb3_contrib
+
+    sb3_contrib.MaskablePPO("MlpPolicy", "CartPole-v1").save("model.zip")
+    assert "trained with masks" in command("import", "model.zip", "--env=CartPole-v1", code=2)

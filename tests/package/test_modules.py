@@ -71,7 +71,7 @@ def test_each_example_agrees_with_pytorch_and_resumes_without_its_file(example, 
 
 def test_a_set_is_learnt_in_any_order():
     run = rlkit.train(EXAMPLES / "deep_sets.yaml", steps=4e4)
-    # Chance gives 2.5, and the same run without the module about 4.
+    # Chance gives 2.5, and the same run without the module about 5.
     assert run.summary["evaluation"]["return_mean"] > 7
 
 

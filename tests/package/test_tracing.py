@@ -101,6 +101,12 @@ def test_what_is_read_alike_is_scaled_alike_and_what_is_tested_is_not_at_all():
         (lambda x, a: a(x * (x[..., :1] > 0)).sum(1), nn.Linear(2, 2), [[1, 3, 5]]),
         (lambda x, a: a(x).sum(1) * x.abs().sum(2).bool().sum(1, True), nn.Linear(2, 2), []),
         (lambda x, a: a(x[:, 0, 0].long()), nn.Embedding(4, 2), alone[1:]),
+        # The module's own arithmetic, and weights that stay, are in the environment's units.
+        (lambda x, a: a(x.flatten(1) / 9 - 1), nn.Linear(6, 2), []),
+        (lambda x, a: a(x.flatten(1) / 255), nn.Linear(6, 2), []),
+        (lambda x, a: a(x[:, 0].log1p()) + x[:, 2].sin(), nn.Linear(2, 2), [[2], [3]]),
+        (lambda x, a: a(x[:, 0]) / x[:, 1].sum(1, True) / x[:, 2], nn.Linear(2, 2), alone[:2]),
+        (lambda x, a: a(x[:, 0]), nn.Linear(2, 2).requires_grad_(False), alone[2:]),
         # Neither a test of what has been learnt, nor one number at a time, says anything of them.
         (lambda x, a: torch.where(a(x.flatten(1)) > 0, 1.0, x[:, 0]), nn.Linear(6, 2), alone),
         (lambda x, a: a(x.reshape(-1, 6, 1)).flatten(1), nn.Linear(1, 2), alone),
@@ -115,6 +121,9 @@ def test_a_small_picture_is_shown_as_the_module_expects_it():
         (lambda x: x.flatten(1), True, 1, False),
         (lambda x: x.flatten(1) / 255, False, 1, False),
         (lambda x: x.flatten(1) / 255, True, 255, False),
+        (lambda x: x.flatten(1) * 2 - 1, True, 1 / 255, True),
+        (lambda x: x.flatten(1) / 127.5 - 1, True, 1, True),
+        (lambda x: x.flatten(1) / 255 - 0.5, True, 1, True),
         (lambda x: x.long().flatten(1), True, 1, True),
         (lambda x: (x * 255).long().flatten(1), True, 1 / 255, True),
     ]:

@@ -96,6 +96,8 @@ MOVES = each(
     lambda x: F.pad(x, (2, 2), mode="reflect").tril(),
     lambda x: x[:, [3, 0, 3]].repeat(1, 2, 1).index_select(2, torch.tensor([5, 1])),
     lambda x: x.gather(2, x.argmax(2, keepdim=True)) + x.gather(1, x.argmin(1, keepdim=True)),
+    lambda x: x[torch.arange(len(x)), x[:, :3, 0].argmax(1) - 1],
+    lambda x: F.cross_entropy(x[:, 0], x[:, 1].argmax(1), reduction="none")[:, None],
     lambda x: x.reshape(-1, 4).tanh().sum(1).view(len(x), -1),
 )
 

@@ -91,7 +91,7 @@ pub(super) fn ln<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
 #[inline(always)]
 pub(super) fn sin<I: Isa>(isa: I, x: I::Vector) -> I::Vector {
     /// They add up to π, and whole multiples of the first two are exact.
-    const PARTS: [f32; 3] = [3.140625, 0.000967502593994140625f64 as f32, 1.509958e-7];
+    const PARTS: [f32; 3] = [3.140625, 2029.0 / 2097152.0, 1.509958e-7];
     let half_turns = (x * FRAC_1_PI).round_ties_even();
     let mut rest = x;
     for part in PARTS {

@@ -130,7 +130,6 @@ fn load_or_zeros<I: Isa>(isa: I, values: &[f32], at: usize) -> I::Vector {
     }
 }
 
-#[expect(clippy::needless_range_loop, reason = "constant bounds unroll into registers")]
 impl Winograd {
     /// If it pays.
     pub fn new([input, output]: [op::Shape; 2], window: Window) -> Option<Self> {

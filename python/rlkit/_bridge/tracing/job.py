@@ -21,7 +21,7 @@ from ..sent import Sent
 from ..snapshot import snapshot
 from .ids import Ids
 from .observations import Observations
-from .scaling import Peers
+from .scaling import Peers, in_own_units
 from .trace import ROWS, Argument, Trace
 
 MODULE = "model.module"
@@ -113,6 +113,8 @@ class Job:
                 {name: torch.tensor(x).reshape(shape) for (name, shape), x in zip(shapes, parts)}
             )
             trained = parts[-1]
+            # As Stable-Baselines3 has it when it acts.
+            copy.eval()
 
         def call(shown: Any, _: list[torch.Tensor]) -> torch.Tensor:
             return checked(copies[0](shown), count_in(shown), None)
@@ -138,19 +140,24 @@ class Job:
             part.power = -part.is_small_picture
         trace.run(rows)
         graph, before = trace.graph, [part.power for part in observations.parts]
-        uses = map(trace.marked, (graph.tested, graph.rescaled[-1], graph.rescaled[1]))
-        for part, tested, divided, multiplied in zip(observations.parts, *uses):
-            divides, multiplies = (part.is_bytes and each.any() for each in (divided, multiplied))
+        # A loss takes the observations as the networks have them.
+        own = in_own_units(graph, trace.result) if peers else ([], [])
+        uses = map(trace.marked, (graph.tested, graph.rescaled[-1], graph.rescaled[1], *own))
+        for part, tested, divided, multiplied, worked, large in zip(observations.parts, *uses):
+            divides, multiplies = (part.is_bytes and x.any() for x in (divided | large, multiplied))
             if part.is_image:
-                if tested.any() and observations.pixels == "standardised":
+                if (tested | worked).any() and observations.pixels == "standardised":
                     hint = "set model.cnn.pixel_std=1 for bytes as they are, or 255 for 0 to 1"
                     raise Problem(
-                        "it compares pixels or takes them as indices, but they are standardised",
-                        hint,
+                        "it works on the values of pixels, but those are standardised", hint
                     )
                 part.power = int(divides and observations.pixels != "as asked")
                 continue
-            is_raw = tested | part.is_flags | (tested.any() and (divides or multiplies))
+            if part.is_bytes:
+                worked = worked.any() or tested.any() and (divides or multiplies)
+            else:
+                worked = worked | divided | multiplied
+            is_raw = tested | worked | part.is_flags
             if peers:
                 peers.is_raw[observations.columns[part.indices[is_raw]]] = True
             if observations.is_normalized and not (peers and is_raw.all()):

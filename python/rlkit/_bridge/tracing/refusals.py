@@ -17,7 +17,7 @@ Reason = tuple[str, str]
 UNKNOWN = ("is not among the operations that rlkit has", "docs/own-network.md lists those")
 MIXES = (
     "mixes the samples of a batch, or tells them apart",
-    "each sample has to be treated alone: reduce over other axes, and give a loss for each sample",
+    "treat each sample alone: reduce over other axes, and combine no [batch, 1] with a [batch]",
 )
 BRANCHES = (
     "makes Python's next step depend on the data, which a graph cannot",
@@ -33,7 +33,7 @@ DRAWS = (
 )
 REMEMBERS = (
     "changes a tensor that outlasts the call",
-    "`normalize.observations` keeps running moments, and `env.context` or `model.lstm` a memory",
+    "call eval() to fix it, or use `normalize.observations` for moments and `model.lstm` for a memory",
 )
 BATCH_NORM = (
     "makes a sample's action depend on the rest of its batch",

@@ -1,7 +1,7 @@
 """How a module's observations can be normalised without breaking what it does with them.
 
-What it compares or takes as an index has to stay as it is. What it reads with the same weights, as
-the members of a set or the pixels of a board, has to be scaled alike.
+What it compares, takes as an index or does arithmetic on has to stay as it is. What it reads with the
+same weights, as the members of a set or the pixels of a board, has to be scaled alike.
 """
 
 from __future__ import annotations
@@ -9,11 +9,43 @@ from __future__ import annotations
 import numpy as np
 
 from .graph import Graph, Node
-from .ids import NO_NODE, Ids, columns, each_owner, owners
+from .ids import NO_NODE, Ids, columns, each_owner, owners, values_of
+from .values import byte_power
 
 NOWHERE = -1
 ELEMENTWISE = ("unary", "activation", "binary", "select", "detach")
 SUMS = [{"binary": name} for name in ("add", "sub", "min", "max")]
+# What means the same for normalised numbers. The binary ones do so only between two observed numbers.
+CARRYING = ("view", "take", "concat", "pool", "select", "detach")
+SCALE_FREE = [*SUMS, {"binary": "mul"}, {"unary": "neg"}]
+
+
+def in_own_units(graph: Graph, result: int) -> tuple[list[Ids], list[Ids]]:
+    """What a module works on with no weights that learn, other than to scale it by 255; and the part of
+    that which it takes to be large, as bytes are."""
+    worked: list[Ids] = []
+    large: list[Ids] = []
+    constants: dict[int, Ids] = {}
+    for index in graph.needed_for(result):
+        node = graph.nodes[index]
+        read = [graph.ids_of(source).ravel() for source in node.inputs]
+        given = [constants[source] for source in node.inputs if source in constants]
+        if node.kind == "constant":
+            constants[index] = np.abs(values_of(-np.array(node.op["constant"])))
+        elif given and len(given) == len(read) and not node.is_learnt:
+            constants[index] = np.concatenate(given)
+        elif node.tensors:
+            worked += read * all(tensor.is_frozen for tensor in node.tensors)
+        elif node.is_learnt:
+            worked += read[1:] * (node.op == {"binary": "div"})
+        elif node.kind == "binary" and given:
+            name, size = node.op["binary"], float(given[0].max())
+            if not (len(given[0]) == 1 and byte_power(name, size)):
+                worked += read
+                large += read * (size < 0.2 if name == "mul" else size > 5)
+        elif node.kind not in CARRYING and node.op not in SCALE_FREE:
+            worked += read
+    return worked, large
 
 
 def sources(graph: Graph, wanted: list[Ids]) -> dict[int, Ids]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .elementwise import Rule, power, truth
-from .refusals import RESHAPES, Refusal, lacks
+from .ids import values_of
+from .refusals import MIXES, RESHAPES, Refusal, lacks
 from .values import Value
 
 # They only move numbers about, so they work on ids as they are, unless an index depends on the data.
@@ -105,7 +106,24 @@ def index(x: Value, indices: list[Value | None]) -> Value:
     """With indices that depend on the data."""
     if any(each is not None and each.kind == "b" for each in indices):
         raise Refusal(RESHAPES)
-    raise Refusal(("takes an index from the data", "use torch.gather, or nn.Embedding"))
+    given = [each.ids for each in indices if each is not None]
+    if len(given) < len(indices) or any((ids > 0).any() for ids in given[:-1]):
+        raise Refusal(("takes an index from the data", "use torch.gather, or nn.Embedding"))
+    # As in `x[torch.arange(len(x)), chosen]`.
+    *fixed, last = np.broadcast_arrays(*given)
+    chosen, (count, *rest) = x.of(last), x.shape[len(fixed) :]
+    options = x[tuple(values_of(ids).astype(int) for ids in fixed)]
+    flags = one_hot(chosen.like(0).greater(chosen).select(chosen + count, chosen), count)
+    return flags.reshaped(*flags.shape, *[1] * len(rest)).select(options, 0).sum(last.ndim)
+
+
+def nll_loss(x: Value, target: Value, weight: Any, reduction: int, _: int) -> Value:
+    if weight is not None:
+        raise lacks("a weight for each class")
+    each = -gather(x, -1, target[..., None])
+    if reduction:
+        raise Refusal((MIXES[0], 'give it reduction="none"'))
+    return each
 
 
 RULES: dict[str, Rule] = {
@@ -130,6 +148,7 @@ RULES: dict[str, Rule] = {
     "_log_softmax": lambda x, dim, *_: x - logsumexp(x, dim),
     "cumsum": cumsum,
     "gather": gather,
+    "nll_loss_forward": nll_loss,
     "index": index,
     "index_put": index_put,
 }
