@@ -9,7 +9,7 @@ mod forward;
 mod library;
 mod loader;
 pub(crate) mod places;
-mod transfer;
+pub(crate) mod transfer;
 mod value;
 mod weights;
 
