@@ -94,6 +94,10 @@ def test_fine_tuning_starts_from_the_critics_in_the_task_s_own_rewards(command):
     import torch
 
     model, words = saved("SAC", "vector", "box", {}, policy_kwargs={"activation_fn": torch.nn.ELU})
+    # After so many observations, those of the fine-tuning do not move the normaliser.
+    normalizer = model.get_vec_normalize_env()
+    normalizer.obs_rms.count = 1e12
+    normalizer.save("normalize.pkl")
     run = rlkit.open_run(command(*words, "--id", "sac")["id"])
     assert_acts_alike(model, run, "vector")
     assert (run.status, run.steps) == ("finished", 0)
@@ -102,11 +106,11 @@ def test_fine_tuning_starts_from_the_critics_in_the_task_s_own_rewards(command):
     tuning = {"replay": {"warmup": 64, "n_step": 1}, "sac": {"lr": 1e-9}, "eval": {"episodes": 0}}
     tuned = rlkit.train(env=ENV, algorithm="sac", init_from=run, steps=1024, **tuning)
     assert_acts_alike(model, tuned, "vector")
-    normalizer, env = model.get_vec_normalize_env(), Sampled()
+    env = Sampled()
     seen = normalizer.normalize_obs(np.stack([env.observation_space.sample() for _ in range(2000)]))
-    values = torch.cat(model.critic(torch.tensor(seen), 2 * torch.rand(2000, 3) - 1)).detach()
     scale, [*_, last] = float(np.sqrt(normalizer.ret_rms.var)), tuned.progress
-    assert last["q_mean"] == pytest.approx(scale * values.mean(), abs=0.2 * scale * values.std())
+    values = scale * torch.cat(model.critic(torch.tensor(seen), 2 * torch.rand(2000, 3) - 1))
+    assert last["q_mean"] == pytest.approx(values.mean().item(), abs=0.2 * values.std().item())
     assert last["temperature"] == pytest.approx(scale, rel=1e-4)
 
 

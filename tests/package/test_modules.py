@@ -30,6 +30,9 @@ def checkpoints(run):
 def test_every_operation_agrees_with_pytorch_and_is_exported(command):
     env = {"id": Sampled, "kwargs": {"sees": "everything"}}
     model = {"module": f"{HERE / 'zoo.py'}:Zoo", "shared": True, "hidden": []}
+    with pytest.raises(rlkit.Error, match="works on the values of pixels"):
+        rlkit.train(env=env, model=model | {"kwargs": {"only": ["shifted picture"]}})
+    model["cnn"] = {"pixel_std": 255}
     run = rlkit.train(env=env, model=model, ppo={"minibatch": 16, "lr": 0.01}, steps=1, **SHORT)
     assert 0 < max(errors_of(run)["model.module"].values()) < 1e-4
 
