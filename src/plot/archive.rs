@@ -12,7 +12,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::payload::{MAX_BYTES, MAX_FILES, is_safe};
-use super::{PackedFile, Payload, Recipe, damaged};
+use super::{PackedFile, Payload, Recipe};
 use crate::digest::sha256;
 use crate::terminal::grouped;
 use crate::{Error, Result};
@@ -90,7 +90,7 @@ pub(super) fn write(payload: &Payload) -> Result<Vec<u8>> {
 
 pub(super) fn read(bytes: &[u8]) -> Result<Payload> {
     if !bytes.starts_with(b"PK") {
-        return Err(damaged("the start of its payload is missing"));
+        return Err(Error::damaged("the start of its payload is missing"));
     }
     let mut zip = open(bytes)?;
     let text = entry(&mut zip, MANIFEST, MAX_MANIFEST_BYTES)?;
@@ -98,7 +98,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Payload> {
     struct Versioned {
         format: u64,
     }
-    let unreadable = |error| damaged(format!("its manifest is unreadable: {error}"));
+    let unreadable = |error| Error::damaged(format!("its manifest is unreadable: {error}"));
     let Versioned { format } = serde_json::from_slice(&text).map_err(unreadable)?;
     if format > FORMAT {
         return Err(Error::input(format!(
@@ -124,10 +124,10 @@ pub(super) fn read(bytes: &[u8]) -> Result<Payload> {
 /// payload has no comment, so the directory's record is the last thing in it.
 fn open(bytes: &[u8]) -> Result<ZipArchive<Cursor<&[u8]>>> {
     let Some([b'P', b'K', 5, 6, _, _, _, _, _, _, low, high, ..]) = bytes.last_chunk::<22>() else {
-        return Err(damaged("the end of its payload is missing"));
+        return Err(Error::damaged("the end of its payload is missing"));
     };
     check_limits((1..u16::from_le_bytes([*low, *high])).map(|_| 0))?;
-    ZipArchive::new(Cursor::new(bytes)).map_err(damaged)
+    ZipArchive::new(Cursor::new(bytes)).map_err(Error::damaged)
 }
 
 fn check_limits(sizes: impl Iterator<Item = u64>) -> Result<()> {
@@ -145,7 +145,7 @@ fn check_limits(sizes: impl Iterator<Item = u64>) -> Result<()> {
 
 fn name(listed: &Listed) -> Result<PathBuf> {
     let bytes = match &listed.name_base64 {
-        Some(exact) => BASE64_STANDARD.decode(exact).map_err(damaged)?,
+        Some(exact) => BASE64_STANDARD.decode(exact).map_err(Error::damaged)?,
         None => listed.name.clone().into_bytes(),
     };
     let name = PathBuf::from(OsString::from_vec(bytes));
@@ -161,14 +161,14 @@ fn verified(zip: &mut ZipArchive<Cursor<&[u8]>>, listed: &Listed) -> Result<Vec<
     if content.len() as u64 != listed.bytes
         || !sha256(&content).eq_ignore_ascii_case(&listed.sha256)
     {
-        return Err(damaged(format!("`{}` does not match its checksum", listed.name)));
+        return Err(Error::damaged(format!("`{}` does not match its checksum", listed.name)));
     }
     Ok(content)
 }
 
 /// Stops at `limit`, whatever size the entry claims to have.
 fn entry(zip: &mut ZipArchive<Cursor<&[u8]>>, name: &str, limit: u64) -> Result<Vec<u8>> {
-    let failed = |error: &dyn std::fmt::Display| damaged(format!("`{name}`: {error}"));
+    let failed = |error: &dyn std::fmt::Display| Error::damaged(format!("`{name}`: {error}"));
     let file = zip.by_name(name).map_err(|error| failed(&error))?;
     let mut content = Vec::new();
     let claimed = file.size();

@@ -101,7 +101,3 @@ pub(crate) fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let too_large = || Error::reading(path, format!("it is past the limit of {} MiB", limit >> 20));
     read().map_err(|error| Error::reading(path, error))?.ok_or_else(too_large)
 }
-
-fn damaged(why: impl std::fmt::Display) -> Error {
-    Error::damaged(why)
-}

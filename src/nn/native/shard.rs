@@ -78,25 +78,22 @@ impl WithIsa for Part<'_> {
                     workspace.tile.pack(rows, group);
                     run_tile(workspace);
                 }
-            }
-            let end = if let Rows::Sequences { .. } = rows {
-                0
             } else {
-                rows.len().min(first_row + shard_rows)
-            };
-            while first_row < end {
-                let within = first_row..end.min(first_row + tile);
-                first_row = within.end;
-                match rows {
-                    Rows::Chosen(chosen) => {
-                        workspace.tile.single_steps(chosen[within].iter().copied())
+                let end = rows.len().min(first_row + shard_rows);
+                while first_row < end {
+                    let within = first_row..end.min(first_row + tile);
+                    first_row = within.end;
+                    match rows {
+                        Rows::Chosen(chosen) => {
+                            workspace.tile.single_steps(chosen[within].iter().copied())
+                        }
+                        Rows::Range(all) => {
+                            workspace.tile.single_steps(within.map(|row| (all.start + row) as u32))
+                        }
+                        Rows::Sequences { .. } => unreachable!("they have been run"),
                     }
-                    Rows::Range(all) => {
-                        workspace.tile.single_steps(within.map(|row| (all.start + row) as u32))
-                    }
-                    Rows::Sequences { .. } => unreachable!("they have been run"),
+                    run_tile(workspace);
                 }
-                run_tile(workspace);
             }
             for (network, part) in &inputs.code.frozen {
                 gradients[*network][part.clone()].fill(0.0);

@@ -1,7 +1,7 @@
 //! The payload in a JPEG: the EXIF segment, then APP9 segments.
 
-use super::{Metadata, continuations, damaged, is_pickle, tiff};
-use crate::Result;
+use super::{Metadata, continuations, is_pickle, tiff};
+use crate::{Error, Result};
 
 pub(super) const SIGNATURE: &[u8] = b"\xFF\xD8";
 const APP0: u8 = 0xE0;
@@ -34,11 +34,11 @@ fn walk<'a>(picture: &'a [u8], mut visit: impl FnMut(Segment<'a>)) -> Result<()>
             Some((rest[at], rest.get(at + 3..end)?, rest.split_at(end)))
         };
         let (marker, data, (whole, after)) =
-            split().ok_or_else(|| damaged("the JPEG ends early"))?;
+            split().ok_or_else(|| Error::damaged("the JPEG ends early"))?;
         visit(match marker {
             START_OF_SCAN => {
                 memchr::memmem::find(after, END_OF_IMAGE)
-                    .ok_or_else(|| damaged("the JPEG ends early"))?;
+                    .ok_or_else(|| Error::damaged("the JPEG ends early"))?;
                 visit(Segment::Other(marker, rest));
                 return Ok(());
             }

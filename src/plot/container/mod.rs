@@ -6,7 +6,6 @@ mod png;
 mod svg;
 mod tiff;
 
-use super::damaged;
 use crate::{Error, Result};
 
 pub(super) enum Found<'a> {
@@ -57,7 +56,7 @@ pub(super) fn extract(picture: &[u8]) -> Result<Option<Found<'_>>> {
             Some((index, part)) if *index == expected.to_be_bytes() => {
                 archive.extend_from_slice(part)
             }
-            _ => return Err(damaged("a part of its payload is missing")),
+            _ => return Err(Error::damaged("a part of its payload is missing")),
         }
     }
     Ok(if archive.is_empty() {

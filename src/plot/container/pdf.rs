@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use lopdf::{Dictionary, Document, Object, Stream, decode_text_string, dictionary};
 
-use crate::plot::{MAX_PICTURE_BYTES, damaged};
+use crate::plot::MAX_PICTURE_BYTES;
 use crate::{Error, Result};
 
 pub(super) const SIGNATURE: &[u8] = b"%PDF-";
@@ -19,10 +19,10 @@ pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
         return Err(encrypted());
     }
     if pdf.get_pages().is_empty() {
-        return Err(damaged("it has no page"));
+        return Err(Error::damaged("it has no page"));
     }
     if pdf.max_id > MAX_OBJECTS {
-        return Err(damaged("it counts more objects than a PDF can have"));
+        return Err(Error::damaged("it counts more objects than a PDF can have"));
     }
     let mut entries = attachments(&pdf);
     entries.retain(|[name, _]| !is_payload_name(name));
@@ -42,7 +42,7 @@ pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
 
     let mut names = names(&pdf).cloned().unwrap_or_default();
     names.set("EmbeddedFiles", dictionary! {"Names" => entries.into_flattened()});
-    pdf.catalog_mut().map_err(damaged)?.set("Names", names);
+    pdf.catalog_mut().map_err(Error::damaged)?.set("Names", names);
     pdf.prune_objects();
     let mut packed = Vec::new();
     pdf.save_to(&mut packed).map_err(Error::failed)?;
@@ -60,11 +60,11 @@ pub(super) fn extract(picture: &[u8]) -> Result<Option<Vec<u8>>> {
         // Another program may have compressed it since.
         streams.get_deref(b"F", &pdf)?.as_stream()?.get_plain_content_with_limit(MAX_PICTURE_BYTES)
     };
-    content().map(Some).map_err(damaged)
+    content().map(Some).map_err(Error::damaged)
 }
 
 fn open(picture: &[u8]) -> Result<Document> {
-    let pdf = Document::load_mem(picture).map_err(damaged)?;
+    let pdf = Document::load_mem(picture).map_err(Error::damaged)?;
     if pdf.is_encrypted() { Err(encrypted()) } else { Ok(pdf) }
 }
 

@@ -2,8 +2,8 @@
 
 use std::io::Read;
 
-use super::{Metadata, continuations, damaged, is_pickle, tiff};
-use crate::Result;
+use super::{Metadata, continuations, is_pickle, tiff};
+use crate::{Error, Result};
 
 pub(super) const SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 /// Ancillary, private and safe to copy, says the case of its letters.
@@ -75,14 +75,17 @@ fn walk<'a>(picture: &'a [u8], mut visit: impl FnMut(Chunk<'a>)) -> Result<()> {
             Some((checked, checked.split_first_chunk()?, after.first_chunk()?))
         };
         let (checked, (kind, data), checksum) =
-            split().ok_or_else(|| damaged("the PNG ends early"))?;
+            split().ok_or_else(|| Error::damaged("the PNG ends early"))?;
         if crc32fast::hash(checked).to_be_bytes() != *checksum {
-            return Err(damaged(format!("its {} chunk fails its checksum", kind.escape_ascii())));
+            return Err(Error::damaged(format!(
+                "its {} chunk fails its checksum",
+                kind.escape_ascii()
+            )));
         }
         has_pixels |= kind == b"IDAT";
         if kind == b"IEND" {
             visit(Chunk { kind, data, whole: rest });
-            return if has_pixels { Ok(()) } else { Err(damaged("the PNG has no pixels")) };
+            return if has_pixels { Ok(()) } else { Err(Error::damaged("the PNG has no pixels")) };
         }
         let (whole, after) = rest.split_at(data.len() + 12);
         visit(Chunk { kind, data, whole });

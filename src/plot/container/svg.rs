@@ -8,8 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use super::damaged;
-use crate::Result;
+use crate::{Error, Result};
 
 const NAMESPACE: &str = "urn:rlkit:payload";
 const ID: &str = "rlkit-payload";
@@ -64,7 +63,8 @@ fn outline(picture: &[u8]) -> Result<Outline<'_>> {
         match event {
             Event::Start(tag) if tag.name().0 == payload => {
                 let inside = reader.read_to_end(tag.name());
-                let inside = inside.map_err(|_| damaged("its payload element is not closed"))?;
+                let inside =
+                    inside.map_err(|_| Error::damaged("its payload element is not closed"))?;
                 parts.push(inside.start as usize..inside.end as usize);
                 payload_spans.push(start..with_space(position(&reader)));
             }
@@ -96,7 +96,7 @@ fn outline(picture: &[u8]) -> Result<Outline<'_>> {
     }
     let closing =
         closing.filter(|(_, end)| payload_spans.last().is_none_or(|last| last.end <= *end));
-    let (root, end) = closing.ok_or_else(|| damaged("the SVG ends early"))?;
+    let (root, end) = closing.ok_or_else(|| Error::damaged("the SVG ends early"))?;
     Ok(Outline { root, end, parts, payload_spans })
 }
 
@@ -105,7 +105,9 @@ pub(super) fn extract(picture: &[u8]) -> Result<Option<Vec<u8>>> {
     for part in outline(picture)?.parts {
         let letters: Vec<u8> =
             picture[part].iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-        BASE64_STANDARD.decode_vec(letters, archive.get_or_insert_default()).map_err(damaged)?;
+        BASE64_STANDARD
+            .decode_vec(letters, archive.get_or_insert_default())
+            .map_err(Error::damaged)?;
     }
     Ok(archive)
 }

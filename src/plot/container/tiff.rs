@@ -6,7 +6,6 @@
 
 use std::ops::Range;
 
-use super::damaged;
 use crate::{Error, Result};
 
 const TAG: u16 = 0xFDE0;
@@ -60,7 +59,7 @@ impl Directory {
             (self.number(&tiff[at + 4..at + 8]), self.number(&tiff[at + 8..at + 12]));
         let overlaps = offset < self.entries.end && offset + length > self.entries.start - 2;
         if length <= 4 || offset < 8 || offset + length > tiff.len() || overlaps {
-            return Err(damaged("its payload tag points outside the EXIF data"));
+            return Err(Error::damaged("its payload tag points outside the EXIF data"));
         }
         Ok(Some((at, offset..offset + length)))
     }
@@ -81,7 +80,8 @@ pub(super) fn payload(tiff: &[u8]) -> Result<&[u8]> {
     if tiff.is_empty() {
         return Ok(&[]);
     }
-    let directory = Directory::find(tiff).ok_or_else(|| damaged("its EXIF data is unreadable"))?;
+    let directory =
+        Directory::find(tiff).ok_or_else(|| Error::damaged("its EXIF data is unreadable"))?;
     Ok(directory.payload_entry(tiff)?.map_or(&[], |(_, value)| &tiff[value]))
 }
 

@@ -17,7 +17,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Payload, Recipe, cell, damaged};
+use super::{Payload, Recipe, cell};
 use crate::{Error, Result};
 
 const SPEC_FILE: &str = "plot.json";
@@ -221,9 +221,11 @@ impl Figure {
         }
         let file = |name: &str| {
             let found = payload.files().find(|file| file.name() == name);
-            found.map(|file| file.content()).ok_or_else(|| damaged(format!("it has no {name}")))
+            found
+                .map(|file| file.content())
+                .ok_or_else(|| Error::damaged(format!("it has no {name}")))
         };
-        let bad_spec = |error| damaged(format!("{SPEC_FILE}: {error}"));
+        let bad_spec = |error| Error::damaged(format!("{SPEC_FILE}: {error}"));
         let mut figure: Self = serde_json::from_slice(file(SPEC_FILE)?).map_err(bad_spec)?;
         let Counts { rows } = serde_json::from_slice(file(SPEC_FILE)?).map_err(bad_spec)?;
 
@@ -236,8 +238,9 @@ impl Figure {
         };
         for (run, count) in figure.lines.iter_mut().flat_map(|line| &mut line.runs).zip(rows) {
             let points = (0..count).map(|_| next_point()).collect::<Option<_>>();
-            run.points = points
-                .ok_or_else(|| damaged(format!("{DATA_FILE} lacks rows of run {}", run.id)))?;
+            run.points = points.ok_or_else(|| {
+                Error::damaged(format!("{DATA_FILE} lacks rows of run {}", run.id))
+            })?;
         }
         Ok(figure)
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::payload::{MAX_BYTES, MAX_FILES};
-use super::{Payload, Recipe, damaged};
+use super::{Payload, Recipe};
 use crate::pickle::{Array, Elements, Id, Pickle, Value};
 use crate::{Error, Result};
 
@@ -19,7 +19,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Payload> {
     let Some((arguments, [_, Value::Text(source), Value::Text(function)])) =
         parts.map(|parts| (parts[0], parts.map(|id| pickle.value(id))))
     else {
-        return Err(damaged("its pickle is not (arguments, source, function name)"));
+        return Err(Error::damaged("its pickle is not (arguments, source, function name)"));
     };
     // A shared object is written out at each use, so a tiny pickle can stand for terabytes.
     let budget = MAX_BYTES.min((32 << 20) + 16 * bytes.len());
