@@ -48,7 +48,7 @@ def platform_tag() -> str:
     return f"macosx_11_0_{os.uname().machine}"
 
 
-class Hook(BuildHookInterface):
+class Hook(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         binary, module = build(self.root)
         build_data["tag"], build_data["pure_python"] = f"cp310-abi3-{platform_tag()}", False

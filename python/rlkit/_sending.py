@@ -165,7 +165,7 @@ def dumps(thing: Any, creators: list[Any], changes: list[Change]) -> bytes:
             setattr(function, name, value)
         return function
 
-    class Pickler(cloudpickle.CloudPickler):
+    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, CodeType):
                 # Whole, since cloudpickle leaves out the file that a traceback would name.

@@ -20,7 +20,7 @@ INSTABILITIES = [
 ]
 
 
-class Simulations(Batch):
+class Simulations(Batch):  # type: ignore[misc]
     """They run on the caller's thread, since rlkit's workers already use every core.
 
     Unless they are `persistent`, only the fields that every step computes may be read.

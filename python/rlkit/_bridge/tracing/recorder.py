@@ -54,7 +54,7 @@ def numbers_of(tensor: torch.Tensor) -> Ids:
     return constants(np.array(tensor.detach().float().numpy()))
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, graph: Graph, module: torch.nn.Module | None) -> None:
         super().__init__()
         self.graph = graph
@@ -224,7 +224,7 @@ class Recorder(TorchDispatchMode):
         return problem
 
 
-class Functions(TorchFunctionMode):
+class Functions(TorchFunctionMode):  # type: ignore[misc]
     """Sees the calls of the user's code, of which some reach no operator."""
 
     def __init__(self, recorder: Recorder) -> None:
