@@ -31,6 +31,7 @@ pub mod binding;
 #[doc(hidden)]
 pub mod cli;
 pub mod config;
+mod data;
 mod digest;
 pub mod env;
 mod error;
@@ -40,6 +41,7 @@ mod halt;
 mod host;
 mod import;
 mod math;
+mod memory;
 mod nn;
 mod parallel;
 mod pickle;

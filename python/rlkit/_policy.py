@@ -12,8 +12,9 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _native
+from ._bridge.action_layout import ActionLayout
 from ._bridge.problems import Problem
-from ._bridge.values import MASK, Array, allowed_options, as_array
+from ._bridge.values import MASK, Array, as_array
 from ._native import Error
 from ._observations import Layout
 
@@ -42,11 +43,7 @@ class Policy:
         self._env: str = facts["env"]
         self._layout = Layout(facts)
         self._frames, self._units = facts["frames"], facts["units"]
-        self._is_masked, self._choices = facts["masked"], facts["choices"]
-        self._are_switches = facts["switches"]
-        self._shape, self._type = tuple(facts["action_shape"]), np.dtype(facts["action_type"])
-        first = facts["action_start"]
-        self._first = np.reshape(first, self._shape) if first else None
+        self._is_masked, self._actions = facts["masked"], ActionLayout(facts["actions"])
         # How often the state has been left out, until it has come back once.
         self._starts: int | None = 0
         self.set_random_seed(seed)
@@ -96,11 +93,9 @@ class Policy:
             rows, earlier, starts, masks, bool(deterministic)
         )
 
-        actions: Array = np.ndarray(batch + self._shape, np.float32, chosen)
-        if self._type.kind != "f":
-            actions = np.rint(actions).astype(np.int64)
-            actions = actions if self._first is None else actions + self._first
-        action = actions.astype(self._type, copy=False)[()]
+        layout = self._actions
+        actions: Array = np.ndarray((*batch, layout.width), np.float32, chosen)
+        action = layout.nested([entry.value(actions, batch) for entry in layout.entries])
         if not has_state:
             return action, None
         later: list[Array] = []
@@ -134,14 +129,11 @@ class Policy:
             warnings.warn(NO_MASK, stacklevel=3)
             return b""
         array = as_array(masks)
-        if array is not None and array.size == math.prod(batch) * sum(self._choices):
+        if array is not None and array.size == math.prod(batch) * sum(self._actions.counts):
             return bytes((array != 0).tobytes())
         try:
             return b"".join(
-                allowed_options(
-                    row_mask, self._choices, self._are_switches, "each choice"
-                ).tobytes()
-                for row_mask in (masks if batch else [masks])
+                self._actions.options(row).tobytes() for row in (masks if batch else [masks])
             )
         except Problem as problem:
             raise Error(f"{problem}\n  {problem.hint}") from None

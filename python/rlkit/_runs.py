@@ -25,7 +25,8 @@ Env = str | Callable[..., Any] | Mapping[str, Any]
 Checkpoint = Literal["last", "best"] | int
 Status = Literal["running", "finished", "interrupted", "failed", "killed"]
 
-TRACED = ("model.module", "ppo.loss")
+# The keys that name code which only the start of a run needs.
+CODE = ("model.module", "ppo.loss", "data.source")
 AS_ENV = "an environment is given as env="
 UNKNOWN_ID = "if a Python program registered it, register it again, or give the environment as env="
 
@@ -95,13 +96,20 @@ class Run:
         stochastic: bool = False,
         video: AnyPath | None = None,
         dataset: AnyPath | None = None,
+        against: AnyPath | Callable[..., Any] | None = None,
         **keys: Any,
     ) -> dict[str, Any]:
-        """What `rlkit eval --json` prints. `env` is another with the same spaces, or the run's own."""
+        """What `rlkit eval --json` prints. `env` is another with the same spaces, or the run's own.
+
+        `against` plays the same episodes: "random", a controller, or another run.
+        """
         environments = self._environments()
         overrides = overrides_of([{"env": env} if env is not None else {}, keys], environments)
         options = {"episodes": episodes, "checkpoint": checkpoint, "seed": seed}
-        words = ["eval", *flags(**options, video=video, dataset=dataset)]
+        if callable(against):
+            against = environments.name_code("against", against)
+        words = ["eval", *flags(**options, video=video, dataset=dataset, against=against)]
+        words += flags(runs_dir=self.dir.parent)
         words += ["--stochastic"] * stochastic
         with hinting("unknown `env.id`", UNKNOWN_ID):
             return run_command(words, [self.dir, *overrides], environments.sent)
@@ -184,9 +192,9 @@ def train(
     if ids:
         words += flags(env=json.loads(ids[-1].removeprefix("env.id=")))
         overrides = [override for override in overrides if override not in ids]
-    elif file is None:
+    elif file is None and not any(override.startswith("data.source=") for override in overrides):
         raise Error('give a config, such as "pendulum.yaml", or an environment as env=')
-    elif "gymnasium" in sys.modules:
+    elif file is not None and "gymnasium" in sys.modules:
         # The file may name one that this program has registered.
         resolved = Child(["config", "show", *flags(config=file)], overrides, quiet=True).run()
         for env_id in env_ids(resolved):
@@ -220,7 +228,7 @@ def overrides_of(
             key += ".id"
         if key in ("env.id", "eval.env.id") and value is not None:
             value = environments.name(value, logged_id if key == "env.id" else "")
-        if key in TRACED and callable(value):
+        if key in CODE and callable(value):
             value = environments.name_code(key, value)
 
         def by_name(thing: Any, key: str = key) -> str:

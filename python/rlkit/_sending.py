@@ -1,4 +1,4 @@
-"""Names an environment, a module or a loss for a config, and packs what the bridge could not import.
+"""Names an environment, a module, a loss or a controller for a config, and packs what the bridge could not import.
 
 That travels as a pickle through pipes, to _bridge/sent.py. It is never stored.
 """
@@ -73,7 +73,7 @@ class Environments:
         return self.name_callable(env, logged)
 
     def name_code(self, key: str, code: Any) -> str:
-        """For `model.module` or `ppo.loss`. Only the start of a run needs it."""
+        """For a module, a loss or a controller. Only the start of a run needs it."""
         if not isinstance(code, type) and hasattr(code, "named_parameters"):
             problem = f"`{key}` is an instance of {type(code).__name__}, but rlkit makes its own"
             raise Error(f"{problem}\n  give a class or a function")
@@ -192,9 +192,7 @@ def dumps(thing: Any, creators: list[Any], changes: list[Change]) -> bytes:
     try:
         Pickler(content := io.BytesIO()).dump(thing)
     except Exception as error:
-        problem = (
-            f"the environment, module or loss cannot be sent to the process that runs it: {error}"
-        )
+        problem = f"the environment, module, loss or controller cannot be sent to the process that runs it: {error}"
         hint = "open files, sockets and locks in its constructor, rather than in a global"
         raise Error(f"{problem}\n  {hint}") from error
     return content.getvalue()

@@ -1,7 +1,10 @@
 //! How to learn. Training, workers and checkpoints reach an algorithm only through this file.
 
+mod bc;
+mod imitation;
 pub(crate) mod metrics;
 mod off_policy;
+mod offline;
 mod post_mortem;
 mod ppo;
 #[cfg(test)]
@@ -16,6 +19,7 @@ pub(crate) use ppo::{LossArgument, loss_arguments};
 
 use crate::Result;
 use crate::config::{AlgorithmChoice, Config};
+use crate::data::Steps;
 use crate::policy::Policy;
 use crate::run::checkpoint::Snapshot;
 use crate::workers::ray::node::Node;
@@ -40,6 +44,9 @@ pub(crate) trait Algorithm: Send {
     fn inherit(&mut self, _policy: &Policy, _parent: &Snapshot) -> Result<()> {
         Ok(())
     }
+
+    /// At step 0 of a run that has data. It gives the policy to begin with, which is any parent's.
+    fn take_in(&mut self, data: &Steps, parent: Option<Policy>) -> Result<Policy>;
 }
 
 /// What there is to know of an algorithm before it runs.
@@ -55,7 +62,7 @@ pub(crate) struct Definition {
     pub trunks: fn(&Config) -> &'static [&'static str],
     pub start: fn(Order) -> Result<Started>,
     /// Runs one of its workers on a Ray node.
-    pub serve: fn(Node) -> Result<()>,
+    pub serve: Option<fn(Node) -> Result<()>>,
     /// The networks and losses of one that learns from a replay buffer.
     off_policy: Option<off_policy::Method>,
 }
@@ -76,11 +83,13 @@ pub(crate) fn of(config: &Config) -> &'static Definition {
         AlgorithmChoice::Sac => &off_policy::sac::DEFINITION,
         AlgorithmChoice::Td3 => &off_policy::td3::DEFINITION,
         AlgorithmChoice::Dqn => &off_policy::dqn::DEFINITION,
+        AlgorithmChoice::Bc => &bc::DEFINITION,
+        AlgorithmChoice::Iql => &off_policy::iql::DEFINITION,
     }
 }
 
 /// `rlkit ray-worker`.
 pub(crate) fn serve_on_ray() -> Result<()> {
     let node = Node::connect()?;
-    (of(&node.config).serve)(node)
+    of(&node.config).serve.expect("only workers are sent to a node")(node)
 }

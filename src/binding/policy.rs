@@ -1,12 +1,12 @@
 //! `rlkit.load`.
 
+use std::ops::Range;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::Predictor;
-use crate::env::{ActionSpace, Form, is_in_process};
-use crate::math::distribution::Distribution;
+use crate::env::{Form, Image, is_in_process};
 use crate::policy::{Model, Visible};
 use crate::run::checkpoint::{Checkpoint, Which, store};
 use crate::{Error, Result};
@@ -41,8 +41,6 @@ impl Loaded {
 
 fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predictor, Value) {
     let (spec, network) = (&policy.model.spec, &policy.model.network);
-    let is_continuous = matches!(spec.action, ActionSpace::Continuous { .. });
-    let usual_type = if is_continuous && !spec.action_whole { "float32" } else { "int64" };
     let description = json!({
         "env": config.env.id,
         "step": label.step,
@@ -54,14 +52,7 @@ fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predicto
         "frames": network.frame_stack.frames,
         "units": network.lstm_units().unwrap_or(0),
         "masked": spec.masked,
-        "choices": match spec.action.distribution() {
-            Distribution::Categorical(counts) => counts,
-            Distribution::Gaussian(_) => vec![],
-        },
-        "switches": matches!(spec.action, ActionSpace::MultiBinary(_)),
-        "action_shape": spec.action_shape,
-        "action_start": spec.action_start,
-        "action_type": spec.action_type.as_deref().unwrap_or(usual_type),
+        "actions": spec.action_arrays(),
     });
     let beside_python = !is_in_process(&config.for_evaluation());
     (Predictor::new(policy.clone(), beside_python), description)
@@ -70,22 +61,12 @@ fn predictor(Checkpoint { label, config, policy, .. }: &Checkpoint) -> (Predicto
 /// Each array of an observation: its [`Form`], the byte of a row that it starts at, and whether the
 /// policy sees it.
 fn parts(Model { spec, network, .. }: &Model) -> Vec<Value> {
-    let plain = |path: Vec<String>, shape| Form { path, shape, counts: vec![], starts: vec![] };
-    let visible = Visible::of_head(network);
-    let mut parts: Vec<(Form, usize, bool, bool)> = match spec.observation.image() {
-        Some(image) => vec![(plain(vec![], image.shape()), 0, true, true)],
-        _ if spec.entries.is_empty() => {
-            vec![(plain(vec![], vec![spec.observation.size()]), 0, false, true)]
-        }
-        _ => Vec::from_iter(spec.placed_entries().map(|(entry, numbers)| {
-            let form =
-                plain(entry.name.split('.').map(String::from).collect(), entry.shape.clone());
-            let start = entry.image.map_or(size_of::<f32>() * numbers.start, |image| image.start);
-            (form, start, entry.image.is_some(), visible.has(&network.frame_stack, entry, &numbers))
-        })),
+    let (visible, mut entries) = (Visible::of_head(network), spec.entries.iter());
+    let describe = |(form, image, numbers): (Form, Option<Image>, Range<usize>)| {
+        let start = image.map_or(size_of::<f32>() * numbers.start, |image| image.start);
+        let seen =
+            entries.next().is_none_or(|entry| visible.has(&network.frame_stack, entry, &numbers));
+        json!({"form": form, "start": start, "image": image.is_some(), "seen": seen})
     };
-    // A built-in environment has none, and nor has every checkpoint.
-    parts.iter_mut().zip(&spec.forms).for_each(|(part, form)| part.0 = form.clone());
-    let describe = |(form, start, image, seen)| json!({"form": form, "start": start, "image": image, "seen": seen});
-    parts.into_iter().map(describe).collect()
+    spec.arrays().into_iter().map(describe).collect()
 }

@@ -57,7 +57,7 @@ impl Choice {
         let source = draft.source().to_owned();
         let config = draft.unchecked()?;
         if self.config.is_some() {
-            config.require_env()?;
+            config.require_task()?;
             if !crate::host::get().is_some_and(|host| host.quiet) {
                 note(format_args!("config: {source}"));
             }

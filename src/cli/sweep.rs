@@ -18,7 +18,7 @@ use crate::{Error, Result};
 
 #[derive(Args)]
 #[command(
-    group(ArgGroup::new("what").required(true).multiple(true).args(["config", "env", "resume"])),
+    group(ArgGroup::new("what").required(true).multiple(true).args(["config", "env", "overrides", "resume"])),
     after_help = "Examples:\n  rlkit sweep --config pendulum.yaml --seeds 10\n  \
                   rlkit sweep --config cartpole.yaml --seeds 5 --vary ppo.lr=3e-4,1e-3 --vary 'model.hidden=[32],[64,64]'"
 )]

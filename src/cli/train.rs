@@ -17,7 +17,7 @@ use crate::{Error, Result, host};
 
 #[derive(Args)]
 #[command(
-    group(ArgGroup::new("what").required(true).multiple(true).args(["config", "env", "resume", "rerun"])),
+    group(ArgGroup::new("what").required(true).multiple(true).args(["config", "env", "overrides", "resume", "rerun"])),
     after_help = "Examples:\n  rlkit train --config pendulum.yaml\n  \
                   rlkit train --env CartPole-v1 steps=2e5 ppo.lr=3e-4\n  \
                   rlkit train --resume latest steps=2e6"

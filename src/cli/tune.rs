@@ -21,7 +21,7 @@ use crate::{Error, Result, config, files};
 
 #[derive(Args)]
 #[command(
-    group(ArgGroup::new("what").required(true).multiple(true).args(["config", "env", "resume"])),
+    group(ArgGroup::new("what").required(true).multiple(true).args(["config", "env", "overrides", "resume"])),
     group(ArgGroup::new("budget").required(true).multiple(true).args(["trials", "time", "resume"])),
     after_help = "A key that is set by KEY=VALUE is not searched, unless --search names it.\n\n\
                   Examples:\n  rlkit tune --env Pendulum-v1 steps=5e4 --trials 60 -o best.yaml\n  \

@@ -1,12 +1,17 @@
 //! What follows from `algorithm`: which keys there are, and the defaults of some.
 
 use super::compare::dotted_keys;
-use super::{Config, DqnConfig, Learning, PpoConfig, SacConfig, Td3Config, overrides, typed};
+use super::{
+    BcConfig, Config, DqnConfig, IqlConfig, Learning, PpoConfig, SacConfig, Td3Config, overrides,
+    typed,
+};
 use crate::yaml::{self, Limits, Node};
 use crate::{Error, Result};
 
 /// The section that has an algorithm's own keys, and all else that a config has to know of it.
 pub(super) trait Section {
+    /// Whether it learns from data alone.
+    const IS_OFFLINE: bool = false;
     /// Its keys and sections outside of this one, among those that only some algorithms have.
     const SHARED_KEYS: &[&str];
     /// Dotted keys with its defaults, in YAML, where those are not what their sections declare.
@@ -38,6 +43,10 @@ macro_rules! algorithms {
 
             pub(crate) fn search(self) -> &'static [&'static str] {
                 [$(<$section>::SEARCH),*][self as usize]
+            }
+
+            fn is_offline(self) -> bool {
+                [$(<$section>::IS_OFFLINE),*][self as usize]
             }
 
             fn shared_keys(self) -> &'static [&'static str] {
@@ -72,7 +81,21 @@ algorithms! {
     Td3 => td3: Td3Config,
     /// Deep Q-learning, for one discrete choice.
     Dqn => dqn: DqnConfig,
+    /// Behaviour cloning, from data alone.
+    Bc => bc: BcConfig,
+    /// Implicit Q-learning, from data alone.
+    Iql => iql: IqlConfig,
 }
+
+/// The keys of all that learn from an environment.
+const ONLINE_KEYS: [&str; 6] = [
+    "workers.rollout",
+    "workers.sync",
+    "data.clone_updates",
+    "data.noise",
+    "data.warmup",
+    "data.hold",
+];
 
 choice! {
     /// An algorithm's `schedule`.
@@ -116,7 +139,8 @@ impl AlgorithmChoice {
 
     /// Its own section, and the others' keys that it has.
     fn keys(self) -> impl Iterator<Item = &'static str> {
-        [self.name()].into_iter().chain(self.shared_keys().iter().copied())
+        let online = ONLINE_KEYS.into_iter().filter(move |_| !self.is_offline());
+        [self.name()].into_iter().chain(self.shared_keys().iter().copied()).chain(online)
     }
 
     fn has(self, key: &str) -> bool {
@@ -173,6 +197,11 @@ impl AlgorithmChoice {
 }
 
 impl Config {
+    /// Whether it learns from data alone.
+    pub(crate) fn is_offline(&self) -> bool {
+        self.algorithm.is_offline()
+    }
+
     /// What `schedule` makes of `lr` at `step`.
     pub(crate) fn scheduled(&self, lr: f64, schedule: Schedule, step: u64) -> f64 {
         match schedule {

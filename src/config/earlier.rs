@@ -27,6 +27,14 @@ env.index_kwarg: null
 env.vector: false
 env.autoreset: null
 
+data.source: null
+data.episodes: 200
+data.clone_updates: null
+data.noise: 0.05
+data.warmup: 0.05
+data.hold: 0.5
+data.share: 0.5
+
 workers.count: 2
 workers.envs: 16
 workers.processes: 1
@@ -122,6 +130,18 @@ dqn.exploration: anneal
 dqn.epsilon: 0.05
 dqn.anneal: 0.1
 
+bc.lr: 0.003
+bc.schedule: linear
+bc.batch: 128
+
+iql.gamma: 0.99
+iql.lr: 0.001
+iql.schedule: linear
+iql.batch: 128
+iql.tau: 0.02
+iql.expectile: 0.7
+iql.beta: 1.0
+
 normalize.observations: true
 normalize.flags: false
 normalize.rewards: true
@@ -145,7 +165,8 @@ log.info: {}
 ";
 
 /// Where some algorithms differ from that.
-const OF_SOME: [(&[AlgorithmChoice], &str); 3] = [
+const OF_SOME: [(&[AlgorithmChoice], &str); 4] = [
+    (&[Ppo], "{data.hold: 1.0}"),
     (&[Sac, Td3, Dqn], "{workers.envs: 8, workers.rollout: 8, model.activation: relu}"),
     (&[Sac, Td3], "{model.critic.hidden: [128, 128], model.critic.layer_norm: true}"),
     (&[Dqn], "{model.hidden: [128, 128], model.layer_norm: true}"),

@@ -7,6 +7,7 @@ mod algorithm;
 mod check;
 mod checkpoint;
 mod compare;
+mod data;
 mod defaults;
 mod earlier;
 mod env;
@@ -15,6 +16,7 @@ mod log;
 mod model;
 mod normalize;
 mod off_policy;
+mod offline;
 mod overrides;
 mod ppo;
 pub(crate) mod presets;
@@ -33,6 +35,7 @@ use serde_json::Value;
 pub use algorithm::*;
 pub use checkpoint::*;
 pub(crate) use compare::Difference;
+pub use data::*;
 pub(crate) use defaults::{Defaults, Keys, value_at};
 pub(crate) use earlier::with_newer_keys;
 pub use env::*;
@@ -41,6 +44,7 @@ pub use log::*;
 pub use model::*;
 pub use normalize::*;
 pub use off_policy::*;
+pub use offline::*;
 pub use ppo::*;
 pub(crate) use presets::PRESETS;
 pub use replay::*;
@@ -223,13 +227,18 @@ fn with_defaults(written: &Node) -> Result<Config> {
     algorithm.check_keys(written)?;
     let mut config: Config = typed::from_node(&algorithm.add_defaults(written)?, "", algorithm)?;
     if config.name.is_empty() {
-        config.name = config.env.id.trim_start_matches(crate::host::PREFIX).into();
+        let data = config.data.source.as_ref().filter(|_| config.env.id.is_empty());
+        config.name = data.unwrap_or(&config.env.id).trim_start_matches(crate::host::PREFIX).into();
     }
     if config.workers.sync == Synchrony::Async && written.at("workers.merge").is_none() {
         config.workers.merge = Merge::Weights;
     }
+    if config.data.source.is_some() && written.at("model.activation").is_none() {
+        // It clones a rule's corners far better.
+        config.model.activation = Activation::Relu;
+    }
     let has_critics = matches!(algorithm, AlgorithmChoice::Sac | AlgorithmChoice::Td3);
-    if has_critics && written.at("replay.warmup").is_none() {
+    if has_critics && config.data.source.is_none() && written.at("replay.warmup").is_none() {
         config.replay.lengthen_warmup(config.steps);
     }
     Ok(config)

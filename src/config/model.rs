@@ -143,6 +143,12 @@ impl CnnConfig {
         self.convolutions().rev().fold(1, before)
     }
 
+    /// From this side on, pixels are an image. One that is too small for a larger CNN than the usual one is
+    /// refused, not flattened.
+    pub(crate) fn least_image_side(&self) -> usize {
+        self.least_side().min(Self::default().least_side())
+    }
+
     fn check(&self, config: &Config) -> Result<()> {
         let (key, count) = ("model.cnn.layers", self.layers.len());
         config.require((1..=256).contains(&count), key, "from 1 to 256 layers", count)?;

@@ -145,8 +145,13 @@ impl Learning {
 }
 
 impl Section for SacConfig {
-    const SHARED_KEYS: &[&str] =
-        &["replay", "model.critic", "model.critic.action_scale", "model.critic.atoms"];
+    const SHARED_KEYS: &[&str] = &[
+        "replay",
+        "data.share",
+        "model.critic",
+        "model.critic.action_scale",
+        "model.critic.atoms",
+    ];
     const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.critic.hidden: [128, 128], \
                             model.critic.layer_norm: true, model.critic.action_scale: 3, \
                             model.critic.atoms: 64, replay.half_life: 60000}";
@@ -192,7 +197,7 @@ impl Section for Td3Config {
 }
 
 impl Section for DqnConfig {
-    const SHARED_KEYS: &[&str] = &["replay"];
+    const SHARED_KEYS: &[&str] = &["replay", "data.share"];
     const DEFAULTS: &str = "{workers.rollout: 8, model.activation: relu, model.hidden: [128, 128], \
                             model.layer_norm: true, normalize.flags: true}";
     const SEARCH: &[&str] =

@@ -85,7 +85,7 @@ impl Section for PpoConfig {
         "normalize.actions",
         "model.critic",
     ];
-    const DEFAULTS: &str = "{}";
+    const DEFAULTS: &str = "{data.hold: 1}";
     const SEARCH: &[&str] = &[
         "ppo.lr=3e-4..1e-2:log",
         "ppo.lambda=0.8,0.9,0.95,0.98",

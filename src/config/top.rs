@@ -10,7 +10,7 @@ section! {
         name: String = String::new(),
         /// Every random number of the run derives from this.
         seed: u64 = 0,
-        /// Environment steps of all workers together, rounded up to whole rounds.
+        /// Environment steps of all workers together, rounded up to whole rounds. From data alone, updates.
         steps: u64 = 1_000_000,
         /// How to learn. Its settings are in the section of that name.
         algorithm: AlgorithmChoice = AlgorithmChoice::Ppo,
@@ -22,6 +22,8 @@ section! {
         init_from: Option<String> = None,
         /// The environment.
         env: EnvConfig = EnvConfig::default(),
+        /// Recorded steps to learn from, or to start from.
+        data: DataConfig = DataConfig::default(),
         /// The parallel workers.
         workers: WorkersConfig = WorkersConfig::default(),
         /// The network.
@@ -36,6 +38,10 @@ section! {
         td3: Td3Config = Td3Config::default(),
         /// DQN.
         dqn: DqnConfig = DqnConfig::default(),
+        /// Behaviour cloning.
+        bc: BcConfig = BcConfig::default(),
+        /// Implicit Q-learning.
+        iql: IqlConfig = IqlConfig::default(),
         /// The running normalisers.
         normalize: NormalizeConfig = NormalizeConfig::default(),
         /// Evaluation during and after training.
@@ -94,8 +100,8 @@ impl Config {
             }};
         }
         let mut tree = fields! {
-            name, seed, steps, algorithm, backend, devices, init_from, env, workers, model, ppo,
-            replay, sac, td3, dqn, normalize, eval, checkpoint, log
+            name, seed, steps, algorithm, backend, devices, init_from, env, data, workers, model, ppo,
+            replay, sac, td3, dqn, bc, iql, normalize, eval, checkpoint, log
         };
         for key in self.algorithm.foreign_keys() {
             let (section, name) = key.rsplit_once('.').unwrap_or(("", key));
@@ -113,6 +119,7 @@ impl Config {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_steps("steps", Some(self.steps))?;
         self.env.check(self)?;
+        self.data.check(self)?;
         self.workers.check(self)?;
         self.model.check(self)?;
         self.check_algorithm()?;
@@ -133,7 +140,7 @@ impl Config {
 
     /// `steps`, rounded up to whole rounds.
     pub(crate) fn total_steps(&self) -> u64 {
-        self.steps.next_multiple_of(self.workers.round() as u64)
+        self.steps.next_multiple_of(if self.is_offline() { 1 } else { self.workers.round() as u64 })
     }
 
     /// `devices`, never empty.

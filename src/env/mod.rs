@@ -1,10 +1,12 @@
 //! Environments: the trait for your own, and the ones that are built in.
 
+mod action;
 pub(crate) mod check;
 mod classic;
 pub(crate) mod compiled;
 pub(crate) mod context;
 pub(crate) mod episode;
+pub(crate) mod flat;
 pub(crate) mod goals;
 pub(crate) mod gym;
 mod kwargs;
@@ -15,10 +17,12 @@ pub(crate) mod source;
 mod space;
 pub(crate) mod vec_env;
 
+pub use action::{Action, ActionSpace};
+pub(crate) use action::{ActionEntry, Key};
 pub(crate) use observations::{Observations, each_type};
 pub(crate) use place::split_file;
 pub(crate) use source::Source;
-pub use space::{Action, ActionSpace, ObservationSpace};
+pub use space::ObservationSpace;
 pub(crate) use space::{Entry, Form, Image, Spec, le_floats};
 
 use crate::{Config, Result};

@@ -27,6 +27,13 @@ impl Source {
         }
     }
 
+    /// Whatever `open` makes of each request.
+    pub fn from_batches(
+        open: impl Fn(&Request) -> Result<Box<dyn VecEnv>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { factory: Some(Arc::new(open)), quiet: true }
+    }
+
     /// An `eval.env.id` names its own, also beside a program's.
     pub fn for_evaluation(&self, config: &Config) -> Result<Self> {
         match (&self.factory, &config.eval.env.id) {

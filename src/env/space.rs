@@ -1,11 +1,11 @@
-//! What an environment shows, and what it accepts.
+//! What an environment shows, and all that a policy must know of it.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::action::{ActionEntry, ActionSpace};
 use crate::config::ModelConfig;
-use crate::math::distribution::Distribution;
 
 /// The shape of one observation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,108 +154,6 @@ impl ObservationSpace {
     }
 }
 
-/// The actions that an environment takes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum ActionSpace {
-    /// Numbers, each clipped to its bounds before the environment sees it.
-    Continuous {
-        /// The lower bounds, which may be infinite.
-        low: Vec<f32>,
-        /// The upper bounds, which may be infinite.
-        high: Vec<f32>,
-    },
-    /// One of this many choices.
-    Discrete(usize),
-    /// Several choices at once, each among this many.
-    MultiDiscrete(Vec<usize>),
-    /// This many switches.
-    MultiBinary(usize),
-}
-
-impl ActionSpace {
-    /// `size` numbers, each from `-limit` to `limit`.
-    pub fn symmetric(size: usize, limit: f32) -> Self {
-        Self::Continuous { low: vec![-limit; size], high: vec![limit; size] }
-    }
-
-    pub(crate) fn distribution(&self) -> Distribution {
-        match self {
-            Self::Continuous { low, .. } => Distribution::Gaussian(low.len()),
-            Self::Discrete(count) => Distribution::Categorical(vec![*count]),
-            Self::MultiDiscrete(counts) => Distribution::Categorical(counts.clone()),
-            Self::MultiBinary(count) => Distribution::Categorical(vec![2; *count]),
-        }
-    }
-
-    /// Clips rows of actions to the bounds.
-    #[inline]
-    pub(crate) fn clip(&self, actions: &mut [f32]) {
-        let Self::Continuous { low, high } = self else { return };
-        for (action, (low, high)) in actions.iter_mut().zip(low.iter().zip(high).cycle()) {
-            *action = action.max(*low).min(*high);
-        }
-    }
-
-    fn problem(&self) -> Option<&'static str> {
-        match (self, self.distribution()) {
-            (_, distribution) if distribution.width() == 0 => Some("has no dimensions"),
-            (Self::Continuous { low, high }, _) => {
-                let ordered = low.len() == high.len() && low.iter().zip(high).all(|(l, h)| l <= h);
-                (!ordered).then_some("needs a lower bound at or below each upper bound")
-            }
-            // An index travels as an f32.
-            (_, Distribution::Categorical(counts))
-                if counts.iter().any(|&n| n == 0 || n > 1 << 24) =>
-            {
-                Some("needs from 1 to 16,777,216 options for each choice")
-            }
-            _ => None,
-        }
-    }
-}
-
-/// One action, as [`Env::step`](super::Env::step) receives it. Read it with the method that fits
-/// your [`ActionSpace`].
-///
-/// ```
-/// use rlkit::env::Action;
-///
-/// assert_eq!(Action::new(&[0.5, -1.0]).values(), [0.5, -1.0]); // Continuous
-/// assert_eq!(Action::new(&[2.0]).index(), 2); // Discrete
-/// assert_eq!(Action::new(&[2.0, 4.0]).choice(1), 4); // MultiDiscrete
-/// assert!(Action::new(&[0.0, 1.0]).is_on(1)); // MultiBinary
-/// ```
-#[derive(Clone, Copy, Debug)]
-pub struct Action<'a>(&'a [f32]);
-
-impl<'a> Action<'a> {
-    /// An action made of these numbers, or of these choices counted from 0.
-    pub fn new(values: &'a [f32]) -> Self {
-        Self(values)
-    }
-
-    /// The numbers of a continuous action.
-    pub fn values(self) -> &'a [f32] {
-        self.0
-    }
-
-    /// The choice of a discrete action, from 0.
-    pub fn index(self) -> usize {
-        self.choice(0)
-    }
-
-    /// One choice of a multi-discrete action, from 0.
-    pub fn choice(self, dimension: usize) -> usize {
-        self.0[dimension] as usize
-    }
-
-    /// One switch of a multi-binary action.
-    pub fn is_on(self, dimension: usize) -> bool {
-        self.0[dimension] != 0.0
-    }
-}
-
 /// Everything that a policy must know of its environment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spec {
@@ -265,6 +163,8 @@ pub(crate) struct Spec {
     /// One for each entry, or for the whole observation. Only Python's environments have them.
     pub forms: Vec<Form>,
     pub action: ActionSpace,
+    /// Those of a Dict or a Tuple. The next four fields say nothing of such an action.
+    pub action_entries: Vec<ActionEntry>,
     /// NumPy's name for the type that a Python environment's `step` wants.
     pub action_type: Option<String>,
     /// The shape that the environment's `step` wants; empty for a single choice.
@@ -290,6 +190,7 @@ impl Spec {
             entries: vec![],
             forms: vec![],
             action,
+            action_entries: vec![],
             action_type: None,
             action_shape,
             action_start: vec![],
@@ -313,6 +214,50 @@ impl Spec {
         })
     }
 
+    /// Each array of an observation, with the image that it is and its place among the numbers.
+    pub fn arrays(&self) -> Vec<(Form, Option<Image>, Range<usize>)> {
+        let plain = |path: Vec<String>, shape| Form { path, shape, counts: vec![], starts: vec![] };
+        let mut arrays = match self.observation.image() {
+            Some(image) => vec![(plain(vec![], image.shape()), Some(image), 0..0)],
+            _ if self.entries.is_empty() => {
+                vec![(
+                    plain(vec![], vec![self.observation.size()]),
+                    None,
+                    0..self.observation.size(),
+                )]
+            }
+            _ => Vec::from_iter(self.placed_entries().map(|(entry, numbers)| {
+                let path = entry.name.split('.').map(String::from).collect();
+                (plain(path, entry.shape.clone()), entry.image, numbers)
+            })),
+        };
+        // A built-in environment has none, and nor has every checkpoint.
+        arrays.iter_mut().zip(&self.forms).for_each(|(array, form)| array.0 = form.clone());
+        arrays
+    }
+
+    /// Those arrays as `Leaf.describe` in python/rlkit/_bridge/entries.py has them, without their bounds.
+    pub fn leaves(&self) -> Vec<serde_json::Value> {
+        let describe = |(Form { path, shape, counts, starts }, image, numbers): (
+            Form,
+            Option<Image>,
+            Range<usize>,
+        )| {
+            let kind = match (counts.is_empty(), shape.is_empty()) {
+                (true, _) => "Box",
+                (false, true) => "Discrete",
+                (false, false) => "MultiDiscrete",
+            };
+            let (dtype, start, size) = image
+                .map_or(("float32", numbers.start, numbers.len()), |image| {
+                    ("uint8", image.start, image.size())
+                });
+            let space = serde_json::json!({"kind": kind, "shape": shape, "dtype": dtype, "counts": counts, "starts": starts});
+            serde_json::json!({"keys": path, "start": start, "size": size, "is_image": image.is_some(), "space": space})
+        };
+        self.arrays().into_iter().map(describe).collect()
+    }
+
     /// The entries that the policy does not see. Unless `model.critic_only` says, this is Isaac Lab's and
     /// mjlab's convention: `critic`, beside `policy` or `actor`.
     pub fn critic_only(&self, model: &ModelConfig) -> Vec<String> {
@@ -322,15 +267,16 @@ impl Spec {
         model.critic_only.clone().unwrap_or(convention)
     }
 
-    /// What python/rlkit/_bridge/entries.py needs to lay observations out in this way again.
+    /// What python/rlkit/_bridge/entries.py needs to lay observations and actions out in this way again.
     pub fn layout(&self) -> serde_json::Value {
         let Self { observation, entries, masked, .. } = self;
-        serde_json::json!({"observation": observation, "entries": entries, "masked": masked})
+        let actions = Vec::from_iter(self.action_entries.iter().map(ActionEntry::name));
+        serde_json::json!({"observation": observation, "entries": entries, "masked": masked, "actions": actions})
     }
 
     /// Entries in one environment's mask.
     pub fn mask_width(&self) -> usize {
-        if self.masked { self.action.distribution().outputs() } else { 0 }
+        if self.masked { self.action.distribution().logits() } else { 0 }
     }
 
     pub fn check(&self) -> crate::Result<()> {

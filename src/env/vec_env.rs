@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::gym::Limits;
 use super::{Frame, ObservationSpace, Observations, Spec};
 use crate::config::Config;
 use crate::env::Outcome;
@@ -43,6 +44,8 @@ pub(crate) struct Request<'a> {
     pub training: bool,
     /// Whether [`VecEnv::render`] will be called.
     pub render: bool,
+    /// Whether [`VecEnv::pickled_observations`] will be called.
+    pub shows_observations: bool,
     /// Ends a wait for another process.
     pub halt: Halt,
     /// May refuse the first environment's observations, where making the rest takes long.
@@ -71,6 +74,7 @@ impl<'a> Request<'a> {
             layout: config.origin.layout.as_deref(),
             training: true,
             render: false,
+            shows_observations: false,
             halt: Halt::default(),
             admit: &|_| Ok(()),
             waiting: &remind,
@@ -134,6 +138,12 @@ impl Stepped {
             ends: vec![],
             hindsight: vec![],
         }
+    }
+
+    /// Makes the result of a reset look like that of a step which has ended every episode.
+    pub fn begin(&mut self) {
+        self.outcomes.fill(Outcome::Terminated);
+        self.rewards.fill(0.0);
     }
 
     #[inline]
@@ -243,6 +253,8 @@ impl NewActions {
 pub(crate) struct Trained {
     /// Each worker's [`Saved::state`]. There is none before the first round.
     pub states: Vec<Vec<u8>>,
+    /// Those with the statistics that normalising wrappers are to have, if they are another run's.
+    pub statistics: Option<Vec<Vec<u8>>>,
     /// Whether evaluation has no settings of its own, and so plays the level that those have reached.
     pub is_same_task: bool,
 }
@@ -295,13 +307,17 @@ pub(crate) trait VecEnv: Send {
     /// Each array of an observation with its space, as `Leaf.describe` in python/rlkit/_bridge/entries.py
     /// has it.
     fn leaves(&mut self) -> Result<Vec<serde_json::Value>, Fault> {
-        let (size, image) = (self.spec().observation.size(), self.spec().observation.image());
-        let (shape, dtype) =
-            image.map_or((vec![size], "float32"), |image| (image.shape(), "uint8"));
-        let space = serde_json::json!({"kind": "Box", "shape": shape, "dtype": dtype});
-        Ok(vec![
-            serde_json::json!({"keys": [], "start": 0, "size": size, "is_image": image.is_some(), "space": space}),
-        ])
+        Ok(self.spec().leaves())
+    }
+
+    /// The bounds of their observations, if it watches any.
+    fn limits(&self) -> Option<Limits> {
+        None
+    }
+
+    /// If they run in Python: what each row is to act on, as its environment gave it.
+    fn pickled_observations(&mut self) -> Result<Vec<u8>, Fault> {
+        Ok(vec![])
     }
 
     /// The run's step, for the episodes that begin from now on.

@@ -5,29 +5,89 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::{Spectator, Transition};
+use crate::env::flat::Column;
 use crate::env::vec_env::VecEnv;
-use crate::env::{ActionSpace, ObservationSpace, Observations, Outcome, Spec, each_type};
+use crate::env::{ObservationSpace, Observations, Outcome, Spec, each_type};
 use crate::files::{self, Written};
 use crate::policy::all_finite;
+use crate::run::checkpoint::stored::Spaces;
 use crate::{Error, Result};
 
-const NAMES: [&str; 6] =
-    ["observations", "next_observations", "actions", "rewards", "terminations", "truncations"];
+const FORMAT: u64 = 1;
+/// The last is there only if the environment has masks.
+const NAMES: [&str; 7] = [
+    "observations",
+    "next_observations",
+    "actions",
+    "rewards",
+    "terminations",
+    "truncations",
+    "action_masks",
+];
+
+/// The archive's comment, as JSON. The names of its fields are the format.
+#[derive(Serialize, Deserialize)]
+struct Comment {
+    rlkit_dataset: u64,
+    seed: u64,
+    /// A checkpoint's `spaces`, in base 64.
+    spaces: Option<String>,
+}
+
+/// What a dataset says of itself.
+#[derive(Default)]
+pub(crate) struct About {
+    pub spec: Option<Spec>,
+    /// That of its episodes.
+    pub seed: Option<u64>,
+}
+
+impl About {
+    /// Another program's comment says nothing.
+    pub fn read(comment: &[u8]) -> Result<Self> {
+        let Ok(Comment { rlkit_dataset, seed, spaces }) = serde_json::from_slice(comment) else {
+            return Ok(Self::default());
+        };
+        if rlkit_dataset > FORMAT {
+            return Err(Error::input(format!(
+                "it has format {rlkit_dataset}, and needs a newer rlkit"
+            )));
+        }
+        let decode = |text: String| {
+            let bytes = BASE64_STANDARD.decode(text).map_err(Error::damaged)?;
+            let spec = Spec::from(rmp_serde::from_slice::<Spaces>(&bytes).map_err(Error::damaged)?);
+            spec.check().map(|()| spec)
+        };
+        Ok(Self { spec: spaces.map(decode).transpose()?, seed: Some(seed) })
+    }
+}
+
+/// The spaces are left out if a comment has no room for them.
+fn comment(spec: &Spec, seed: u64) -> io::Result<String> {
+    let spaces = rmp_serde::to_vec_named(&Spaces::from(spec.clone())).map_err(io::Error::other)?;
+    let spaces = Some(BASE64_STANDARD.encode(spaces)).filter(|text| text.len() < 65_000);
+    Ok(serde_json::to_string(&Comment { rlkit_dataset: FORMAT, seed, spaces })?)
+}
 
 /// One agent's episode so far: the bytes of each array, in the order of [`NAMES`].
 #[derive(Clone, Default)]
 struct Episode {
-    arrays: [Vec<u8>; 6],
+    arrays: [Vec<u8>; NAMES.len()],
     steps: usize,
 }
 
 pub(crate) struct Dataset {
     path: PathBuf,
+    seed: u64,
     spec: Option<Spec>,
+    columns: Vec<Column>,
     playing: Vec<Episode>,
     /// Finished episodes wait on disk, an array in each file.
     spools: Vec<File>,
@@ -35,7 +95,8 @@ pub(crate) struct Dataset {
 }
 
 impl Dataset {
-    pub fn new(path: &Path) -> Result<Self> {
+    /// For the episodes of this `seed`.
+    pub fn new(path: &Path, seed: u64) -> Result<Self> {
         if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
             return Err(Error::input(format!(
                 "a dataset's name must end in .npz, found {}",
@@ -44,7 +105,15 @@ impl Dataset {
         }
         let spools = NAMES.iter().map(|_| tempfile::tempfile()).collect::<io::Result<_>>();
         let spools = spools.map_err(|error| Error::writing(path, error))?;
-        Ok(Self { path: path.into(), spec: None, playing: vec![], spools, rows: 0 })
+        Ok(Self {
+            path: path.into(),
+            seed,
+            spec: None,
+            columns: vec![],
+            playing: vec![],
+            spools,
+            rows: 0,
+        })
     }
 
     fn end_episode(&mut self, index: usize) -> io::Result<()> {
@@ -54,31 +123,29 @@ impl Dataset {
     }
 
     pub fn save(mut self) -> Result<Written> {
-        files::write_with(self.path.clone(), |file| {
-            // Evaluation cuts off an episode that never ends.
-            for index in 0..self.playing.len() {
-                if let [.., Some(truncated)] =
-                    self.playing[index].arrays.each_mut().map(|a| a.last_mut())
-                {
-                    *truncated = 1;
-                    self.end_episode(index)?;
-                }
-            }
-            let mut archive = self.archive()?;
-            archive.rewind()?;
-            io::copy(&mut archive, file).map(drop)
-        })
+        files::write_with(self.path.clone(), |file| io::copy(&mut self.archive()?, file).map(drop))
     }
 
-    /// A ZIP is written out of order, so it needs a file of its own first.
-    fn archive(&mut self) -> io::Result<File> {
+    /// In a temporary file, since a ZIP is written out of order.
+    pub fn archive(&mut self) -> io::Result<File> {
+        // Evaluation cuts off an episode that never ends.
+        for index in 0..self.playing.len() {
+            let [.., truncations, _] = &mut self.playing[index].arrays;
+            if let Some(truncated) = truncations.last_mut() {
+                *truncated = 1;
+                self.end_episode(index)?;
+            }
+        }
         let spec = self.spec.as_ref().ok_or_else(|| io::Error::other("nothing was played"))?;
         let observation = match (spec.observation, spec.observation.image()) {
             (_, Some(image)) => ("|u1", image.shape()),
             (ObservationSpace::Mixed { numbers, pixels }, _) => ("<f4", vec![numbers + pixels]),
             (vector, _) => ("<f4", vec![vector.size()]),
         };
-        let action = (if is_whole(spec) { "<i8" } else { "<f4" }, spec.action_shape.clone());
+        let action = (
+            if self.columns.iter().all(Column::is_whole) { "<i8" } else { "<f4" },
+            spec.action_shape.clone(),
+        );
         let types = [
             observation.clone(),
             observation,
@@ -86,6 +153,7 @@ impl Dataset {
             ("<f8", vec![]),
             ("|b1", vec![]),
             ("|b1", vec![]),
+            ("|b1", vec![spec.mask_width()]),
         ];
 
         let mut zip = ZipWriter::new(BufWriter::new(tempfile::tempfile()?));
@@ -95,18 +163,18 @@ impl Dataset {
             CompressionMethod::Stored
         };
         let options = SimpleFileOptions::default().compression_method(method).large_file(true);
-        for ((name, (element, shape)), spool) in NAMES.iter().zip(types).zip(&mut self.spools) {
+        for ((name, (element, shape)), spool) in
+            NAMES[..NAMES.len() - usize::from(!spec.masked)].iter().zip(types).zip(&mut self.spools)
+        {
             zip.start_file(format!("{name}.npy"), options)?;
             zip.write_all(&npy_header(element, self.rows, &shape))?;
             spool.rewind()?;
             io::copy(spool, &mut zip)?;
         }
-        zip.finish()?.into_inner().map_err(io::IntoInnerError::into_error)
+        zip.set_comment(comment(spec, self.seed)?)?;
+        let mut file = zip.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?;
+        file.rewind().map(|()| file)
     }
-}
-
-fn is_whole(spec: &Spec) -> bool {
-    spec.action_whole || !matches!(spec.action, ActionSpace::Continuous { .. })
 }
 
 /// Version 1.0 of the format: a Python dictionary, padded so that the data is aligned.
@@ -135,17 +203,19 @@ fn append_row(bytes: &mut Vec<u8>, rows: &Observations, index: usize, spec: &Spe
 
 impl Spectator for Dataset {
     fn start(&mut self, batch: &mut dyn VecEnv) -> Result<()> {
-        self.spec = Some(batch.spec().clone());
+        (self.spec, self.columns) = (Some(batch.spec().clone()), batch.spec().action_columns());
         Ok(())
     }
 
     fn step(&mut self, batch: &mut dyn VecEnv, transition: &Transition) -> Result<ControlFlow<()>> {
-        let Transition { observations, actions, result, .. } = *transition;
+        let Transition { observations, masks, actions, result, .. } = *transition;
         let (spec, width) = (batch.spec(), actions.len() / result.rewards.len());
+        let (is_whole, options) = (self.columns.iter().all(Column::is_whole), spec.mask_width());
         self.playing.resize_with(result.rewards.len(), Episode::default);
         for index in transition.rows() {
             let (episode, outcome) = (&mut self.playing[index], result.outcomes[index]);
-            let [seen, next, done, rewards, terminations, truncations] = &mut episode.arrays;
+            let [seen, next, done, rewards, terminations, truncations, allowed] =
+                &mut episode.arrays;
             let following =
                 if outcome == Outcome::Running { &result.observations } else { &result.finals };
             append_row(seen, observations, index, spec);
@@ -157,13 +227,15 @@ impl Spectator for Dataset {
             {
                 next[start..].fill(0);
             }
-            for (dimension, number) in actions[index * width..][..width].iter().enumerate() {
-                let start = spec.action_start.get(dimension).unwrap_or(&0);
-                match is_whole(spec) {
-                    true => done.extend((number.round_ties_even() as i64 + start).to_le_bytes()),
-                    false => done.extend(number.to_le_bytes()),
+            for value in self.columns.iter().map(|column| column.value(&actions[index * width..])) {
+                match is_whole {
+                    true => done.extend((value as i64).to_le_bytes()),
+                    false => done.extend((value as f32).to_le_bytes()),
                 }
             }
+            allowed.extend(
+                masks[index * options..][..options].iter().map(|&is_allowed| u8::from(is_allowed)),
+            );
             rewards.extend(result.rewards[index].to_le_bytes());
             terminations.push((outcome == Outcome::Terminated).into());
             truncations.push((outcome == Outcome::Truncated).into());

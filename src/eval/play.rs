@@ -1,62 +1,29 @@
-//! Whole episodes with a frozen policy.
+//! Whole episodes with a frozen policy, a controller or random actions.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use serde::Serialize;
-
+use super::player::Player;
+use super::score::{Evaluation, Score};
 use crate::Result;
-use crate::config::{Config, Device};
-use crate::env::episode::{Episode, Unfinished};
+use crate::config::Config;
 use crate::env::gym::has_batch_state;
 use crate::env::vec_env::{Fault, Progress, Request, Stepped, Trained, VecEnv, Waiting};
 use crate::env::{Observations, Source};
 use crate::halt::Halt;
-use crate::math::moments::Moments;
-use crate::math::random::{Purpose, environment_seeds, stream};
-use crate::nn::{Backend, Placement};
-use crate::policy::{Actor, Policy, check_fit};
+use crate::math::random::{Purpose, environment_seeds};
 use crate::run::checkpoint::Snapshot;
-use crate::terminal::{grouped, one_line, warn};
 
-/// An episode that lasts this long is taken never to end. Atari's own limit is 108,000 frames.
-pub(crate) const MAX_EPISODE_STEPS: u64 = 200_000;
-
-/// How a policy did over whole episodes, in the task's own rewards.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Evaluation {
-    /// How many were played.
-    pub episodes: usize,
-    /// The mean return.
-    pub return_mean: f64,
-    /// The standard deviation of the returns.
-    pub return_std: f64,
-    /// The mean number of steps.
-    pub length_mean: f64,
-    /// The mean of each `log.info` metric, over the episodes that reported it.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub info: BTreeMap<String, f64>,
-    /// How many episodes those were.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub info_episodes: BTreeMap<String, usize>,
-}
-
-/// What to play.
+/// What to play. Whoever the player is, the rest decides the episodes.
 pub(crate) struct Match<'a> {
-    pub policy: &'a Policy,
-    /// Training, as of that policy.
-    pub snapshot: &'a Snapshot,
+    /// The training whose task this is, if any.
+    pub snapshot: Option<&'a Snapshot>,
     /// As in [`Trained`].
     pub is_same_task: bool,
     /// With `eval.env` [applied](Config::for_evaluation).
     pub config: &'a Config,
     pub source: &'a Source,
-    pub backend: Backend,
     pub episodes: usize,
     pub seed: u64,
-    /// Draw actions as training does, rather than take the likeliest.
-    pub stochastic: bool,
     pub halt: Halt,
     pub waiting: Waiting<'a>,
 }
@@ -72,6 +39,8 @@ pub(super) fn request<'a>(config: &'a Config, seeds: &'a [u64], step: u64) -> Re
 pub(crate) struct Transition<'a> {
     /// The raw observations that were acted on.
     pub observations: &'a Observations,
+    /// What they allowed, as in [`Stepped`].
+    pub masks: &'a [bool],
     /// Within the bounds; choices counted from 0.
     pub actions: &'a [f32],
     pub result: &'a Stepped,
@@ -110,9 +79,11 @@ pub(crate) trait Spectator {
 /// the short ones.
 pub(crate) fn play(
     game: &Match,
+    player: Player,
     spectators: &mut [&mut dyn Spectator],
 ) -> Result<Option<Evaluation>> {
-    let Match { policy, config, source, episodes, seed, backend, .. } = *game;
+    let Match { snapshot, config, source, episodes, seed, .. } = *game;
+    config.require_env()?;
     // Copies in one process may share state, so no process gets more than it had in training.
     let trained_with = config.workers.count * config.workers.envs;
     let (envs, in_one_process) = match (!source.is_in_process(config), source.is_built_in(config)) {
@@ -122,51 +93,53 @@ pub(crate) fn play(
         (false, true) => (32, usize::MAX),
     };
     // A built-in environment has nothing that outlasts an episode.
-    let states = if source.is_built_in(config) { vec![] } else { game.snapshot.environments()? };
-    let trained = Trained { states, is_same_task: game.is_same_task };
+    let states = |of: Option<&Snapshot>| {
+        of.filter(|_| !source.is_built_in(config)).map(Snapshot::environments).transpose()
+    };
+    let (statistics, states) = (states(player.snapshot())?, states(snapshot)?.unwrap_or_default());
+    let trained = Trained { states, statistics, is_same_task: game.is_same_task };
     // What a batch has saved fits only one of its own size.
     let envs = if has_batch_state(&trained) { envs } else { envs.min(episodes) };
-    backend.prepare(&[Device::Cpu])?;
     let seeds = environment_seeds(seed, 0, Purpose::EvalEnvironments, envs);
     let render = spectators.iter().any(|spectator| spectator.renders());
     let (halt, waiting) = (game.halt.clone(), game.waiting);
-    let (processes, request) =
-        (envs.div_ceil(in_one_process), request(config, &seeds, game.snapshot.step));
-    let layout = Some(&policy.model.spec.layout());
-    let mut batch =
-        source.open(&Request { processes, render, halt, waiting, layout, ..request })?;
-    check_fit(&policy.model, batch.spec())?;
-    if policy.model.spec.masked && !batch.spec().masked {
-        warn("the policy was trained with action masks, but this environment gives none");
-    }
-
-    let (model, beside_python) = (&policy.model, batch.runs_in_python());
-    let rows = envs * batch.spec().agents;
-    let placement = Placement { beside_python, ..Placement::new(backend, Device::Cpu) };
-    let mut runner = policy.runner(placement)?;
-    // Bounds and masks are this environment's own, whatever they were in training.
+    let request = request(config, &seeds, snapshot.map_or(0, |snapshot| snapshot.step));
+    let (processes, layout) = (envs.div_ceil(in_one_process), player.layout());
+    let (layout, shows_observations) =
+        (layout.as_ref().or(request.layout), matches!(player, Player::Controller(_)));
+    let mut batch = source.open(&Request {
+        processes,
+        render,
+        shows_observations,
+        halt,
+        waiting,
+        layout,
+        ..request
+    })?;
     let mut stepped = Stepped::new(batch.spec(), envs, batch.spec().info_keys(config).len());
-    let mut actor = Actor::new(batch.spec(), model, rows);
-    actor.set_normalizer(policy.normalizer.as_ref());
-    let mut noise = game.stochastic.then(|| stream(seed, 0, Purpose::EvalActions));
+    let mut seat = player.seated(&*batch, stepped.rewards.len(), config, seed)?;
 
     let failed = |fault: Fault| fault.located("evaluation", &config.env.id, None);
     batch.inherit(&trained).map_err(failed)?;
-    batch.reset(&mut stepped).and_then(|()| actor.begin(&mut stepped)).map_err(failed)?;
+    batch.reset(&mut stepped).map_err(failed)?;
+    stepped.begin();
+    seat.observe(&stepped).map_err(failed)?;
     spectators.iter_mut().try_for_each(|spectator| spectator.start(&mut *batch))?;
     let mut score = Score::new(episodes, envs, &stepped);
-    let mut observations = stepped.observations.clone();
+    let (mut observations, mut masks) = (stepped.observations.clone(), vec![]);
     while score.counted.contains(&true) {
-        actor.act(&mut runner, noise.as_mut())?;
+        seat.act(&mut *batch, &stepped)?;
         observations.clear();
         observations.extend(&stepped.observations, 0..stepped.observations.len());
+        masks.clone_from(&stepped.masks);
         batch
-            .step(&actor.clipped, &mut stepped)
-            .and_then(|()| actor.observe(&stepped))
+            .step(seat.chosen(), &mut stepped)
+            .and_then(|()| seat.observe(&stepped))
             .map_err(failed)?;
         let transition = Transition {
             observations: &observations,
-            actions: &actor.clipped,
+            masks: &masks,
+            actions: seat.chosen(),
             result: &stepped,
             counted: &score.counted,
         };
@@ -178,87 +151,4 @@ pub(crate) fn play(
         score.add(&stepped);
     }
     Ok(Some(score.evaluation(config, &batch.spec().info_keys(config))))
-}
-
-struct Score {
-    /// For each environment: the episodes left to play, and the steps of this one so far.
-    playing: Vec<(usize, u64)>,
-    rows: Vec<Unfinished>,
-    counted: Vec<bool>,
-    returns: Vec<f64>,
-    steps: f64,
-    info: Vec<Vec<f64>>,
-    endless: bool,
-}
-
-impl Score {
-    fn new(episodes: usize, envs: usize, stepped: &Stepped) -> Self {
-        Self {
-            playing: (0..envs)
-                .map(|index| (episodes.saturating_sub(index).div_ceil(envs), 0))
-                .collect(),
-            rows: vec![Unfinished::default(); stepped.rewards.len()],
-            counted: (0..envs).map(|index| index < episodes).collect(),
-            returns: vec![],
-            steps: 0.0,
-            info: vec![vec![]; stepped.info_keys],
-            endless: false,
-        }
-    }
-
-    fn add(&mut self, stepped: &Stepped) {
-        let Self { playing, rows, counted, returns, steps, info, endless } = self;
-        let mut keep = |Episode { total, length }| {
-            returns.push(total);
-            *steps += length;
-        };
-        playing.iter_mut().for_each(|(_, length)| *length += 1);
-        stepped.tally(rows, |env, episode| {
-            if counted[env] {
-                let metrics = info.iter_mut().zip(stepped.info_of(env));
-                metrics.filter(|(_, x)| !x.is_nan()).for_each(|(all, &x)| all.push(x));
-                playing[env] = (playing[env].0 - 1, 0);
-                keep(episode);
-            }
-        });
-        for (env, (left, length)) in playing.iter_mut().enumerate() {
-            if *left > 0 && *length == MAX_EPISODE_STEPS {
-                (*left, *endless) = (0, true);
-                keep(Episode::take(&mut rows[env * stepped.agents..][..stepped.agents]));
-            }
-            counted[env] = *left > 0;
-        }
-    }
-
-    fn evaluation(self, config: &Config, info_keys: &[&str]) -> Evaluation {
-        if self.endless {
-            let limit = grouped(MAX_EPISODE_STEPS);
-            warn(format_args!(
-                "evaluation cut off episodes that had not ended after {limit} steps; `env.kwargs.max_episode_steps` sets a time limit"
-            ));
-        }
-        let metrics = info_keys.iter().copied().zip(&self.info);
-        let asked = metrics.clone().filter(|(key, _)| config.log.info.contains_key(*key));
-        for (key, _) in asked.filter(|(_, values)| values.is_empty()) {
-            warn(format_args!(
-                "`log.info` has `{}`, but no evaluation episode gave a number for it",
-                one_line(key)
-            ));
-        }
-        let (returns, episodes) = (Moments::of(&self.returns, 1), self.returns.len());
-        let reported = metrics.filter(|(_, values)| !values.is_empty());
-        Evaluation {
-            episodes,
-            return_mean: returns.mean[0],
-            return_std: returns.variance(0).sqrt(),
-            length_mean: self.steps / episodes as f64,
-            info_episodes: reported
-                .clone()
-                .map(|(key, values)| (key.into(), values.len()))
-                .collect(),
-            info: reported
-                .map(|(key, values)| (key.into(), Moments::of(values, 1).mean[0]))
-                .collect(),
-        }
-    }
 }

@@ -8,6 +8,8 @@ use crate::terminal::grouped;
 const INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Progress {
+    /// As in `evaluating`.
+    doing: &'static str,
     wanted: usize,
     episodes: usize,
     steps: u64,
@@ -15,8 +17,8 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub fn new(wanted: usize) -> Self {
-        Self { wanted, episodes: 0, steps: 0, described: Instant::now() }
+    pub fn new(doing: &'static str, wanted: usize) -> Self {
+        Self { doing, wanted, episodes: 0, steps: 0, described: Instant::now() }
     }
 
     /// Counts a step, and describes the whole a few times a second.
@@ -28,7 +30,7 @@ impl Progress {
         (self.described.elapsed() >= INTERVAL).then(|| {
             self.described = Instant::now();
             let (episodes, steps) = (self.episodes, grouped(self.steps));
-            format!("evaluating: {episodes} of {} episodes, {steps} steps", self.wanted)
+            format!("{}: {episodes} of {} episodes, {steps} steps", self.doing, self.wanted)
         })
     }
 }

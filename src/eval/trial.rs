@@ -8,10 +8,10 @@ use crate::{Error, Result};
 
 /// Gives its spaces if it is in use, and keeps its code in `config`.
 pub(crate) fn try_environment(config: &mut Config, source: &Source) -> Result<Option<Spec>> {
-    if !config.has_eval_env() || config.eval.episodes == 0 {
+    if !config.has_eval_env() || !config.evaluates() {
         return Ok(None);
     }
-    config.require_env()?;
+    config.require_task()?;
     let (source, eval_config) = (source.for_evaluation(config)?, config.for_evaluation());
     let placed =
         |error: Error| error.hint("that is `eval.env`, which is laid over the keys of `env`");

@@ -43,6 +43,9 @@ impl Converter<'_> {
         let (width, outputs) = (distribution.width(), distribution.outputs());
         let (extractor, hidden, head) = match algorithm {
             AlgorithmChoice::Ppo => return self.actor_critic(source),
+            AlgorithmChoice::Bc | AlgorithmChoice::Iql => {
+                unreachable!("no model is imported as one")
+            }
             AlgorithmChoice::Dqn => {
                 let (hidden, head) = with_head(self.sequence("q_net.q_net", Some(outputs))?);
                 ("q_net.features_extractor", hidden, head.times(source.reward_scale.unwrap_or(1.0)))

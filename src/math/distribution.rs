@@ -11,84 +11,78 @@ pub(crate) const LOG_SQRT_TAU: f32 = 0.918_938_5;
 /// What the logit of a forbidden action is replaced with. Finite, so that `p ln p` is 0, not NaN.
 pub(crate) const MASKED_LOGIT: f32 = -1e9;
 
-/// How one row of policy outputs is read.
+/// How one row of policy outputs is read: a mean for each number, a log standard deviation for each,
+/// and then the logits of each choice. All are independent.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Distribution {
-    /// This many means, then as many log standard deviations.
-    Gaussian(usize),
-    /// Independent choices: the logits of each, one after the other. A binary action is a choice
-    /// of two.
-    Categorical(Vec<usize>),
+pub(crate) struct Distribution {
+    pub numbers: usize,
+    /// How many options each has. A switch is a choice of two.
+    pub choices: Vec<usize>,
 }
 
 impl Distribution {
+    pub fn logits(&self) -> usize {
+        self.choices.iter().sum()
+    }
+
     /// Numbers in a row of policy outputs.
     pub fn outputs(&self) -> usize {
-        match self {
-            Self::Gaussian(size) => 2 * size,
-            Self::Categorical(choices) => choices.iter().sum(),
-        }
+        2 * self.numbers + self.logits()
     }
 
     /// Numbers in an action. A choice is its index, from 0.
+    #[inline]
     pub fn width(&self) -> usize {
-        match self {
-            Self::Gaussian(size) => *size,
-            Self::Categorical(choices) => choices.len(),
-        }
+        self.numbers + self.choices.len()
     }
 
     /// Draws an action and returns its log-probability.
     #[inline]
     pub fn sample(&self, outputs: &[f32], stream: &mut Stream, action: &mut [f32]) -> f32 {
-        let mut log_probability = 0.0;
-        match self {
-            Self::Gaussian(size) => {
-                let (means, log_stds) = outputs.split_at(*size);
-                for ((action, mean), log_std) in action.iter_mut().zip(means).zip(log_stds) {
-                    let noise: f32 = stream.sample(StandardNormal);
-                    *action = mean + log_std.exp() * noise;
-                    log_probability -= 0.5 * noise * noise + log_std + LOG_SQRT_TAU;
-                }
-            }
-            Self::Categorical(choices) => {
-                for (action, logits) in action.iter_mut().zip(groups(outputs, choices)) {
-                    let (index, log_p) = sample_index(logits, stream.random());
-                    *action = index as f32;
-                    log_probability += log_p;
-                }
-            }
+        let (gaussian, logits) = outputs.split_at(2 * self.numbers);
+        let ((means, log_stds), mut log_probability) = (gaussian.split_at(self.numbers), 0.0);
+        for ((action, mean), log_std) in action.iter_mut().zip(means).zip(log_stds) {
+            let noise: f32 = stream.sample(StandardNormal);
+            *action = mean + log_std.exp() * noise;
+            log_probability -= 0.5 * noise * noise + log_std + LOG_SQRT_TAU;
+        }
+        for (action, logits) in action[self.numbers..].iter_mut().zip(groups(logits, &self.choices))
+        {
+            let (index, log_p) = sample_index(logits, stream.random());
+            *action = index as f32;
+            log_probability += log_p;
         }
         log_probability
     }
 
     /// Where rows of `masks` allow no option of a choice, allows them all.
     pub fn relax(&self, mut masks: &mut [bool]) {
-        let Self::Categorical(choices) = self else { return };
-        for group in choices.iter().cycle().map_while(|&count| masks.split_off_mut(..count)) {
+        for group in self.choices.iter().cycle().map_while(|&count| masks.split_off_mut(..count)) {
             if !group.contains(&true) {
                 group.fill(true);
             }
         }
     }
 
-    /// The mean, or the likeliest choices.
+    /// The means, and the likeliest choices.
     pub fn mode(&self, outputs: &[f32], action: &mut [f32]) {
-        match self {
-            Self::Gaussian(size) => action.copy_from_slice(&outputs[..*size]),
-            Self::Categorical(choices) => {
-                for (action, logits) in action.iter_mut().zip(groups(outputs, choices)) {
-                    *action = likeliest(logits) as f32;
-                }
-            }
+        let (numbers, choices) = action.split_at_mut(self.numbers);
+        numbers.copy_from_slice(&outputs[..self.numbers]);
+        for (choice, logits) in
+            choices.iter_mut().zip(groups(&outputs[2 * self.numbers..], &self.choices))
+        {
+            *choice = likeliest(logits) as f32;
         }
     }
 }
 
-/// Rules out the actions that `allowed` forbids. An empty mask forbids none.
+/// Rules out the choices that `allowed` forbids, whose logits end a row of `outputs`. An empty mask
+/// forbids none.
 #[inline]
-pub(crate) fn mask(logits: &mut [f32], allowed: &[bool]) {
-    for (logit, _) in logits.iter_mut().zip(allowed).filter(|(_, allowed)| !**allowed) {
+pub(crate) fn mask(outputs: &mut [f32], allowed: &[bool]) {
+    for (logit, _) in
+        outputs.iter_mut().rev().zip(allowed.iter().rev()).filter(|(_, allowed)| !**allowed)
+    {
         *logit = MASKED_LOGIT;
     }
 }
@@ -125,7 +119,7 @@ mod tests {
 
     #[test]
     fn choices_follow_their_probabilities_and_the_mask() {
-        let distribution = Distribution::Categorical(vec![4, 2]);
+        let distribution = Distribution { numbers: 0, choices: vec![4, 2] };
         let mut logits = [0.2, 5.0, 0.5, 0.3, 0.9, 0.1].map(f32::ln);
         mask(&mut logits, &[true, false, true, true, true, true]);
         let expected = [0.2f32, 0.0, 0.5, 0.3, 0.9, 0.1];
@@ -148,7 +142,11 @@ mod tests {
         let mut random = stream(0, 0, Purpose::Actions);
         let mut actions = vec![0.0; 40_000];
         for action in actions.chunks_mut(1) {
-            let log_p = Distribution::Gaussian(1).sample(&[3.0, 2f32.ln()], &mut random, action);
+            let log_p = Distribution { numbers: 1, choices: vec![] }.sample(
+                &[3.0, 2f32.ln()],
+                &mut random,
+                action,
+            );
             let density =
                 (-(action[0] - 3.0).powi(2) / 8.0).exp() / (8.0 * std::f32::consts::PI).sqrt();
             assert!((log_p.exp() - density).abs() < 1e-6);

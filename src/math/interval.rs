@@ -58,6 +58,13 @@ impl Estimator {
     }
 }
 
+/// The mean of `a - b`, and from two pairs on, half the width of Student's 95% interval for it.
+pub(crate) fn paired_difference(a: &[f64], b: &[f64]) -> (f64, Option<f64>) {
+    let differences = a.iter().zip(b).map(|(a, b)| a - b);
+    let (pairs, (mean, deviation)) = (differences.len(), mean_and_deviation(differences));
+    (mean, (pairs > 1).then(|| student_t_975(pairs - 1) * deviation / (pairs as f64).sqrt()))
+}
+
 /// The deviation is that of a sample, with n - 1.
 pub(crate) fn mean_and_deviation(values: impl ExactSizeIterator<Item = f64> + Clone) -> (f64, f64) {
     let count = values.len() as f64;
@@ -101,6 +108,14 @@ mod tests {
         {
             assert!((student_t_975(freedom) - expected).abs() < 1e-3, "{freedom}");
         }
+    }
+
+    #[test]
+    fn pairs_cancel_what_they_have_in_common() {
+        // The differences are 1, 2 and 3, so the standard error is 1 / √3.
+        let (mean, margin) = paired_difference(&[101.0, -48.0, 3.0], &[100.0, -50.0, 0.0]);
+        assert!(mean == 2.0 && (margin.unwrap() - 4.303 / 3f64.sqrt()).abs() < 1e-3);
+        assert_eq!(paired_difference(&[1.0], &[3.0]), (-2.0, None));
     }
 
     #[test]

@@ -19,6 +19,9 @@ pub(crate) enum Purpose {
     Critics = 7,
     /// With a trial's number in place of a worker's.
     Search = 8,
+    Recording = 9,
+    Data = 10,
+    TestVectors = 11,
 }
 
 pub(crate) fn stream(seed: u64, worker: usize, purpose: Purpose) -> Stream {

@@ -42,6 +42,29 @@ impl Dtype {
         }
     }
 
+    pub fn is_real(self) -> bool {
+        b"biuf".contains(&self.kind)
+    }
+
+    /// Whether each element is a whole number from 0 to 255.
+    pub fn is_bytes(self) -> bool {
+        matches!((self.kind, self.width), (b'b' | b'u', 1))
+    }
+
+    /// Appends the values of many elements of a [real](Self::is_real) type.
+    pub fn append_numbers(self, elements: &[u8], to: &mut Vec<f64>) {
+        match (self.kind, self.width, self.big_endian) {
+            (b'b' | b'u', 1, _) => to.extend(elements.iter().map(|&x| f64::from(x))),
+            (b'f', 4, false) => {
+                to.extend(elements.as_chunks().0.iter().map(|&x| f64::from(f32::from_le_bytes(x))))
+            }
+            (b'f', 8, false) => {
+                to.extend(elements.as_chunks().0.iter().map(|&x| f64::from_le_bytes(x)))
+            }
+            _ => to.extend(elements.chunks(self.width).filter_map(|element| self.number(element))),
+        }
+    }
+
     /// One element. A complex number is `[real, imaginary]`; NaN and infinity are null.
     pub fn to_json(self, element: &[u8]) -> Value {
         let unused = 128 - 8 * element.len().min(16) as u32;

@@ -47,7 +47,8 @@ pub(crate) struct Actor {
     /// before the last action.
     pub memory: Vec<f32>,
     pub last_memory: Vec<f32>,
-    outputs: Vec<f32>,
+    /// What the last actions were chosen from, with their masks.
+    pub(super) outputs: Vec<f32>,
     units: Vec<(f32, f32)>,
     normalizer: Option<Frozen>,
     frames: usize,
@@ -76,7 +77,7 @@ impl Actor {
             memory: vec![],
             last_memory: vec![],
             outputs: vec![],
-            units: rule.units.repeat(envs),
+            units: rule.units.clone(),
             advice: None,
             explorer: Explorer::new(rule, envs),
             normalizer: None,
@@ -90,13 +91,6 @@ impl Actor {
     pub fn set_normalizer(&mut self, normalizer: Option<&Normalizer>) {
         self.normalizer =
             normalizer.and_then(|normalizer| normalizer.freeze(self.observed, self.frames));
-    }
-
-    /// Takes in the result of a reset.
-    pub fn begin(&mut self, stepped: &mut Stepped) -> Result<(), Fault> {
-        stepped.outcomes.fill(Outcome::Terminated);
-        stepped.rewards.fill(0.0);
-        self.observe(stepped)
     }
 
     /// Takes in the result of a step, unless something in it is unusable.
@@ -166,8 +160,14 @@ impl Actor {
             let error = Error::failed("the policy's output is NaN or infinite");
             return Err(self.advice.iter().fold(error, Error::hint));
         }
-        mask(&mut self.outputs, masks);
         let (outputs, width) = (runner.parameters, self.distribution.width());
+        if !masks.is_empty() {
+            let rows = self
+                .outputs
+                .chunks_exact_mut(outputs)
+                .zip(masks.chunks_exact(self.distribution.logits()));
+            rows.for_each(|(row, allowed)| mask(row, allowed));
+        }
         for (index, log_prob) in self.log_probs.iter_mut().enumerate() {
             let (row, action) = (
                 &self.outputs[index * outputs..][..outputs],
@@ -186,10 +186,12 @@ impl Actor {
             self.log_probs[*row] = *log_prob;
         }
         self.clipped.copy_from_slice(&self.actions);
-        for (action, (centre, radius)) in self.clipped.iter_mut().zip(&self.units) {
-            *action = centre + radius * *action;
+        for action in self.clipped.chunks_exact_mut(width) {
+            for (number, (centre, radius)) in action.iter_mut().zip(&self.units) {
+                *number = centre + radius * *number;
+            }
+            self.space.clip(action);
         }
-        self.space.clip(&mut self.clipped);
         Ok(())
     }
 
@@ -228,7 +230,8 @@ pub(crate) fn all_finite(values: &[f32]) -> bool {
     values.iter().fold(true, |finite, x| finite & x.is_finite())
 }
 
-fn inspect(stepped: &Stepped, space: ObservationSpace) -> Result<(), Fault> {
+/// Refuses a step with a number that is not finite.
+pub(crate) fn inspect(stepped: &Stepped, space: ObservationSpace) -> Result<(), Fault> {
     let (envs, size) = (stepped.rewards.len(), space.numbers());
     let [observations, finals] =
         [&stepped.observations, &stepped.finals].map(|all| all.numbers(space));

@@ -1,13 +1,19 @@
 //! Whether a policy can act in an environment.
 
 use super::Model;
-use crate::env::{ActionSpace, Form, Spec};
+use crate::env::{ActionEntry, ActionSpace, Form, Spec};
 use crate::{Error, Result};
 
 /// Refuses an environment whose spaces are not those that a policy was trained on. Their entries may
 /// come in another order, since an environment is opened with the policy's own
 /// ([`Request::layout`](crate::env::vec_env::Request::layout)).
 pub(crate) fn check_fit(Model { spec: trained, .. }: &Model, offered: &Spec) -> Result<()> {
+    mismatch(trained, offered)
+        .map_or(Ok(()), |text| Err(Error::input(format!("the policy's {text}"))))
+}
+
+/// As in `observations are ..., but this environment's are ...`.
+pub(crate) fn mismatch(trained: &Spec, offered: &Spec) -> Option<String> {
     // A checkpoint may know its entries but not their forms, or neither.
     let layout = |spec: &Spec| match (&trained.forms[..], &trained.entries[..]) {
         ([_, ..], _) => forms(spec),
@@ -15,7 +21,8 @@ pub(crate) fn check_fit(Model { spec: trained, .. }: &Model, offered: &Spec) -> 
         ([], []) => String::new(),
     };
     let has_same_actions = trained.action.distribution() == offered.action.distribution()
-        && sides(&trained.action_shape) == sides(&offered.action_shape);
+        && sides(&trained.action_shape) == sides(&offered.action_shape)
+        && action_entries(trained) == action_entries(offered);
     let is_nested = !trained.entries.is_empty() || !offered.entries.is_empty();
     let (what, trained, offered) = if is_nested && layout(trained) != layout(offered) {
         ("entries", layout(trained), layout(offered))
@@ -26,15 +33,13 @@ pub(crate) fn check_fit(Model { spec: trained, .. }: &Model, offered: &Spec) -> 
     } else if !has_same_actions {
         ("actions", actions(trained), actions(offered))
     } else {
-        return Ok(());
+        return None;
     };
-    Err(Error::input(format!(
-        "the policy's {what} are {trained}, but this environment's are {offered}"
-    )))
+    Some(format!("{what} are {trained}, but this environment's are {offered}"))
 }
 
 /// Axes of length one change nothing.
-fn sides(shape: &[usize]) -> Vec<usize> {
+pub(crate) fn sides(shape: &[usize]) -> Vec<usize> {
     let long = Vec::from_iter(shape.iter().copied().filter(|&side| side != 1));
     if long.is_empty() { vec![1] } else { long }
 }
@@ -64,8 +69,17 @@ fn forms(spec: &Spec) -> String {
     }
 }
 
-fn actions(Spec { action, action_shape, .. }: &Spec) -> String {
+fn action_entries(spec: &Spec) -> String {
+    let describe = |entry: &ActionEntry| match entry.counts.is_empty() {
+        true => format!("{:?} {:?}", entry.name(), sides(&entry.shape)),
+        false => format!("{:?} choices among {:?}", entry.name(), entry.counts),
+    };
+    by_name(spec.action_entries.iter().map(describe))
+}
+
+fn actions(spec @ Spec { action, action_shape, .. }: &Spec) -> String {
     match action {
+        _ if !spec.action_entries.is_empty() => action_entries(spec),
         ActionSpace::Discrete(_) => format!("{action:?}"),
         _ => format!("{action:?} of shape {action_shape:?}"),
     }

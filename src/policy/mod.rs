@@ -2,8 +2,10 @@
 //! need nothing else.
 
 mod actor;
+pub(crate) mod c;
 mod explorer;
 mod fit;
+mod input;
 mod model;
 pub(crate) mod normalizer;
 pub(crate) mod onnx;
@@ -16,9 +18,9 @@ mod visible;
 
 use std::sync::Arc;
 
-pub(crate) use actor::{Actor, ActorState, Held, all_finite, swap_axes};
+pub(crate) use actor::{Actor, ActorState, Held, all_finite, inspect, swap_axes};
 pub(crate) use explorer::Explorer;
-pub(crate) use fit::check_fit;
+pub(crate) use fit::{check_fit, mismatch, sides};
 pub(crate) use model::{Model, squash};
 pub(crate) use normalizer::Normalizer;
 pub(crate) use rule::{ActionRule, Deviation};

@@ -8,7 +8,6 @@ use super::traced::Traced;
 use super::trunk::{Built, MEMORY, Trunk, VALUE_MEMORY, new_graph};
 use crate::config::{Config, StdKind};
 use crate::env::{ActionSpace, Spec};
-use crate::math::distribution::Distribution;
 use crate::nn::graph::{AN_OBSERVATION, Call, Graph, Network, Value};
 
 #[derive(Clone, Debug)]
@@ -47,13 +46,23 @@ impl Model {
 
     /// A policy head and a value head, on a trunk each or on one; then any free log deviations.
     /// It is also the model of every checkpoint that does not describe its own.
-    pub fn actor_critic(
+    pub fn actor_critic(config: &Config, spec: &Spec, traced: &Arc<Traced>) -> Self {
+        Self::stochastic(config, spec, traced, true)
+    }
+
+    /// That model without its value.
+    pub fn actor(config: &Config, spec: &Spec, traced: &Arc<Traced>) -> Self {
+        Self::stochastic(config, spec, traced, false)
+    }
+
+    fn stochastic(
         config @ Config { model, normalize, .. }: &Config,
         spec: &Spec,
         traced: &Arc<Traced>,
+        has_value: bool,
     ) -> Self {
-        let (graph, names, of_critic) =
-            (new_graph(config, spec), Self::trunks(config), model.of_critic());
+        let (graph, of_critic) = (new_graph(config, spec), model.of_critic());
+        let names = if has_value { Self::trunks(config) } else { &["policy"] };
         let trunk = |name, model, is_critic| {
             let (visible, module) = traced.of_trunk(config, spec, is_critic);
             Trunk { name, model, visible, module, gain: SQRT_2 }
@@ -64,18 +73,20 @@ impl Model {
             let built = trunk(name, &of_critic, true).build_recurrent(&graph, VALUE_MEMORY);
             (built.top, built.memory)
         });
-        let (width, deviation) = match (spec.action.distribution(), model.std) {
-            (Distribution::Gaussian(size), StdKind::Free) => (size, Deviation::Log),
-            (Distribution::Gaussian(size), StdKind::State) => {
+        let distribution = spec.action.distribution();
+        let (width, deviation) = match (distribution.numbers, model.std) {
+            (0, _) => (0, Deviation::None),
+            (size, StdKind::Free) => (size, Deviation::Log),
+            (size, StdKind::State) => {
                 (2 * size, Deviation::Sigmoid { log_max: (2.0 * model.init_std).ln() })
             }
-            (choices, _) => (choices.outputs(), Deviation::None),
         };
-        let mut outputs = vec![
-            ("head", top.linear("policy.head", width, 0.01)),
-            ("features", features),
-            ("value", value_top.linear("value.head", 1, 1.0 / model.value_scale.max(1.0) as f32)),
-        ];
+        let head = top.linear("policy.head", width + distribution.logits(), 0.01);
+        let mut outputs = vec![("head", head), ("features", features)];
+        if has_value {
+            let gain = 1.0 / model.value_scale.max(1.0) as f32;
+            outputs.push(("value", value_top.linear("value.head", 1, gain)));
+        }
         if let Deviation::Log = deviation {
             outputs.push((
                 "log_std",
@@ -86,7 +97,7 @@ impl Model {
         outputs.extend(value_memory.map(|state| ("value_memory", state)));
         let (mut squash, mut units) = (squash(&spec.action, model.squash), vec![]);
         if normalize.actions {
-            units = self::units(&spec.action);
+            units = self::units(&spec.action, &traced.action_units);
             squash.iter_mut().flatten().for_each(|bounds| *bounds = (0.0, 1.0));
         }
         let rule = ActionRule { squash, deviation, units };
@@ -109,19 +120,15 @@ impl Model {
         let state = [network.lstm_units().unwrap_or(0).saturating_mul(2), 1, 1];
         network.check(&[AN_OBSERVATION, [1; 3], state, state])?;
         let width = |name| network.output(name).map(|id| network.nodes[id].width());
-        let (size, head) = match (spec.action.distribution(), deviation) {
-            (Distribution::Gaussian(size), Deviation::Log | Deviation::Fixed { .. }) => {
-                (size, size)
+        let distribution = spec.action.distribution();
+        let (size, logits) = (distribution.numbers, distribution.logits());
+        let head = match (deviation, size, logits) {
+            (Deviation::None | Deviation::Epsilon { .. }, 0, _) => logits,
+            (Deviation::Log, 1.., _) | (Deviation::Fixed { .. }, _, 0) => size + logits,
+            (Deviation::Sigmoid { .. }, 1.., _) | (Deviation::Squashed { .. }, _, 0) => {
+                2 * size + logits
             }
-            (
-                Distribution::Gaussian(size),
-                Deviation::Sigmoid { .. } | Deviation::Squashed { .. },
-            ) => (size, 2 * size),
-            (
-                choices @ Distribution::Categorical(_),
-                Deviation::None | Deviation::Epsilon { .. },
-            ) => (0, choices.outputs()),
-            _ => (0, 0),
+            _ => 0,
         };
         let fits = width("head") == Some(head)
             && width("log_std") == matches!(deviation, Deviation::Log).then_some(size)
@@ -134,7 +141,7 @@ impl Model {
 
 /// A dimension with an infinite bound is never squashed.
 pub(crate) fn squash(space: &ActionSpace, wanted: bool) -> Vec<Option<(f32, f32)>> {
-    let ActionSpace::Continuous { low, high } = space else { return vec![] };
+    let (low, high) = space.bounds();
     let squash = |(&low, &high): (&f32, &f32)| {
         // Gymnasium users also write the largest float for "no bound".
         let bounded = low > f32::MIN && high < f32::MAX;
@@ -143,12 +150,15 @@ pub(crate) fn squash(space: &ActionSpace, wanted: bool) -> Vec<Option<(f32, f32)
     low.iter().zip(high).map(squash).collect()
 }
 
-/// Those in which each dimension's bounds are -1 and 1. A lone bound is at 0, and says nothing of the scale.
-fn units(space: &ActionSpace) -> Vec<(f32, f32)> {
-    let ActionSpace::Continuous { low, high } = space else { return vec![] };
+/// Those in which each dimension's bounds are -1 and 1. One that lacks a bound takes any that are `known`.
+/// Otherwise a lone bound is at 0, and says nothing of the scale.
+fn units(space: &ActionSpace, known: &[(f32, f32)]) -> Vec<(f32, f32)> {
+    let (low, high) = space.bounds();
     let lone = |(&low, &high): (&f32, &f32)| {
         ([low, high].into_iter().find(|bound| bound.abs() < f32::MAX).unwrap_or(0.0), 1.0)
     };
     let each = squash(space, true).into_iter().zip(low.iter().zip(high).map(lone));
-    each.map(|(both, lone)| both.unwrap_or(lone)).collect()
+    each.enumerate()
+        .map(|(at, (both, lone))| both.or(known.get(at).copied()).unwrap_or(lone))
+        .collect()
 }

@@ -1,8 +1,9 @@
 //! From a network's outputs to the distribution of its actions.
 
-use crate::nn::graph::{Call, Value};
+use crate::nn::graph::Call;
+use crate::nn::graph::distributions::Parameters;
 
-/// The output `head` starts with a logit for each option, or a mean for each continuous dimension.
+/// The output `head` starts with a mean for each continuous dimension, and ends with a logit for each option.
 #[derive(Clone, Debug)]
 pub(crate) struct ActionRule {
     /// For each continuous dimension, `(centre, radius)` if its mean is `centre + radius tanh(z)`.
@@ -38,25 +39,42 @@ impl Deviation {
 }
 
 impl ActionRule {
-    /// What [`Distribution`](crate::math::distribution::Distribution) reads: means and log deviations,
-    /// or logits that are not yet masked. For an explorer the head stays as it is.
-    pub fn parameters<'g>(&self, policy: &Call<'g>) -> Vec<Value<'g>> {
+    /// Their logits are not yet masked. An explorer's numbers are from -1 to 1, and its deviation is
+    /// that before any tanh.
+    pub fn parameters<'g>(&self, policy: &Call<'g>) -> Parameters<'g> {
         let (head, size) = (policy.output("head"), self.squash.len());
-        let log_std = match self.deviation {
-            Deviation::Log => policy.output("log_std"),
-            Deviation::Sigmoid { log_max } => {
-                head.slice(size..2 * size).log_sigmoid() + log_max as f32
+        let (log_std, first_logit) = match self.deviation {
+            Deviation::None | Deviation::Epsilon { .. } => {
+                return Parameters { gaussian: None, logits: Some(head) };
             }
-            _ => return vec![head],
+            Deviation::Log => (policy.output("log_std"), size),
+            Deviation::Sigmoid { log_max } | Deviation::Squashed { log_max } => {
+                (head.slice(size..2 * size).log_sigmoid() + log_max as f32, 2 * size)
+            }
+            Deviation::Fixed { rate } => {
+                (head.graph.constants(vec![rate.max(f32::EPSILON).ln(); size]), size)
+            }
         };
         let mut means = head.slice(0..size);
-        if let Some((squashed, centres, radii)) = self.squashing() {
+        if self.deviation.explores() {
+            means = means.tanh();
+        } else if let Some((squashed, centres, radii)) = self.squashing() {
             let [squashed, centres, radii] =
                 [squashed.into_iter().map(f32::from).collect(), centres, radii]
                     .map(|row| head.graph.constants(row));
             means = squashed.select(centres + radii * means.tanh(), means);
         }
-        vec![means, log_std]
+        let logits = (first_logit < head.width()).then(|| head.slice(first_logit..head.width()));
+        Parameters { gaussian: Some([means, log_std]), logits }
+    }
+
+    /// `(centre, radius)` for each continuous dimension: the environment gets `centre + radius x` for an
+    /// `x` in the units of those. Empty if it gets `x`.
+    pub fn units_of_parameters(&self) -> Vec<(f32, f32)> {
+        match self.deviation.explores() {
+            true => self.squash.iter().flatten().copied().collect(),
+            false => self.units.clone(),
+        }
     }
 
     /// The bounds of a continuous dimension, in the distribution's units.

@@ -29,7 +29,10 @@ impl Runner {
             graph.input(STARTS, 1),
             graph.input(MEMORY, memory),
         );
-        let mut parts = model.rule.parameters(&call);
+        let mut parts = match model.rule.deviation.explores() {
+            true => vec![call.output("head")],
+            false => model.rule.parameters(&call).all().collect(),
+        };
         let parameters = parts.iter().map(|part| part.width()).sum();
         let names: &[&str] =
             if gives_values { &["value", "memory", "value_memory"] } else { &["memory"] };

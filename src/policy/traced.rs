@@ -23,6 +23,8 @@ pub(crate) struct Traced {
     pub initial: HashMap<String, Vec<f32>>,
     /// For a new [`Normalizer`].
     pub peers: Vec<Option<u32>>,
+    /// `(centre, radius)` for the actions that lack a bound: those of the run's data, or of its parent.
+    pub action_units: Vec<(f32, f32)>,
     /// The log's `code.model`.
     pub code: Option<serde_json::Value>,
 }

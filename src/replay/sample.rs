@@ -25,6 +25,8 @@ pub(crate) struct Minibatch {
     pub masks: Vec<bool>,
     /// Importance weights, the largest of which is 1.
     pub weights: Vec<f32>,
+    /// How much each one's action is imitated. Empty in a run without data.
+    pub imitation: Vec<f32>,
     /// Empty without hindsight.
     pub relabelled: Vec<Option<Relabelled>>,
 
@@ -79,6 +81,21 @@ impl Minibatch {
         copy
     }
 
+    /// Of another that has been filled in, and has no sample under another goal.
+    pub fn append(&mut self, other: &Self) {
+        self.observations.extend(&other.observations, 0..other.observations.len());
+        self.next_observations.extend(&other.next_observations, 0..other.next_observations.len());
+        self.steps.extend(&other.steps);
+        self.weights.resize(self.steps.len(), 1.0);
+        self.actions.extend(&other.actions);
+        self.masks.extend(&other.masks);
+        self.rewards.extend(&other.rewards);
+        self.discounts.extend(&other.discounts);
+        self.next_masks.extend(&other.next_masks);
+        self.goes_on.extend(&other.goes_on);
+        self.next_actions.extend(&other.next_actions);
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.steps.len()
@@ -86,6 +103,7 @@ impl Minibatch {
 }
 
 /// How rewards add up: `Σ gamma^k factor r_k`, for `k` below `n_step`.
+#[derive(Clone, Copy)]
 pub(crate) struct Returns {
     pub n_step: usize,
     pub gamma: f32,
@@ -93,6 +111,11 @@ pub(crate) struct Returns {
     /// 1 for the whole return alone, or `n_step` for an end after each step. A return that is shorter
     /// repeats its last end.
     pub ends: usize,
+}
+
+impl Returns {
+    /// Each step's own reward, as it is.
+    pub const RAW: Self = Self { n_step: 1, gamma: 1.0, factor: 1.0, ends: 1 };
 }
 
 impl Replay {
@@ -155,6 +178,17 @@ impl Replay {
         self.at.end - 1 - (age as u64).min(self.len() - 1)
     }
 
+    /// Any step, each as likely as the next. There must be one.
+    #[inline]
+    pub fn any_step(&self, random: &mut Stream) -> u64 {
+        loop {
+            let index = random.random_range(self.oldest()..self.at.end);
+            if self.can_draw(index) {
+                return index;
+            }
+        }
+    }
+
     /// Chooses each step once, in the order that they were added.
     pub fn select_all(&self, batch: &mut Minibatch) {
         let all = self.oldest()..self.at.end;
@@ -178,7 +212,7 @@ impl Replay {
     }
 
     #[inline]
-    pub(super) fn can_draw(&self, index: u64) -> bool {
+    pub fn can_draw(&self, index: u64) -> bool {
         self.ahead[self.slot(index)] > 0 && self.frame_stack(index).count() == self.shape.context
     }
 

@@ -42,6 +42,10 @@ impl Replay {
         (self.at.values, self.at.hindsight) = (other.values, other.hindsight.for_new_buffer());
     }
 
+    pub fn cover(&mut self, other: ValueRange) {
+        self.at.values = self.at.values.with(other.least).with(other.most);
+    }
+
     /// Takes in the returns that end at the newest row.
     pub(super) fn note_values(&mut self) {
         let (newest, gamma) = (self.at.end - 1, self.shape.gamma);

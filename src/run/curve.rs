@@ -52,9 +52,12 @@ impl Curve {
 /// Draws `curve.png` in a run's folder, from its log.
 pub(crate) fn write_or_warn(dir: &Path) {
     let write = || {
-        let curve = Curve::read(&Run::in_dir(dir), "return")?;
+        let (mut metric, mut curve) = ("return", Curve::read(&Run::in_dir(dir), "return")?);
+        if curve.points.is_empty() && curve.overview.latest.contains_key("loss") {
+            (metric, curve) = ("loss", Curve::read(&Run::in_dir(dir), "loss")?);
+        }
         let style = Style { size: [800, 500], ..Style::default() };
-        let picture = figure(vec![curve], "return", style, &[])?.draw(Format::QuickPng)?;
+        let picture = figure(vec![curve], metric, style, &[])?.draw(Format::QuickPng)?;
         files::write_in_folder(&dir.join(FILE), |file| file.write_all(&picture))
     };
     if let Err(error) = write() {

@@ -146,6 +146,11 @@ impl Base {
         run_overrides: &[String],
         study: &str,
     ) -> Result<()> {
+        if lineage::has_other_data(run, self.resolve_beside(run_overrides)?) {
+            return Err(
+                Error::input(format!("{study} exists with other data")).hint("choose another --id")
+            );
+        }
         match lineage::has_other_code(run, self.resolve_beside(run_overrides)?)? {
             true => Err(Error::input(format!("{study} exists with other environment code"))
                 .hint("choose another --id, or go on under the new code with --resume")),

@@ -23,24 +23,33 @@ pub(crate) fn is_of_evaluation(metric: &str) -> bool {
 #[derive(Default)]
 pub(super) struct Logged {
     lacks_evaluation: bool,
+    lacks_returns: bool,
     of_algorithms: BTreeSet<&'static str>,
     info_keys: HashSet<String>,
 }
 
 impl Logged {
     pub fn add(&mut self, config: &Config) {
-        self.lacks_evaluation |= config.eval.episodes == 0;
+        self.lacks_evaluation |= !config.evaluates();
+        self.lacks_returns |= config.is_offline();
         self.of_algorithms.extend(algorithm::of(config).metrics);
         self.info_keys.extend(config.log.info.keys().cloned());
     }
 
     /// Refuses a metric that the runs are sure not to log, so that a misspelling does not cost them.
     pub fn choose(&self, asked: Option<String>) -> Result<String> {
+        let of_training = if self.lacks_returns { "loss" } else { "return" };
         let metric =
-            asked.unwrap_or(if self.lacks_evaluation { "return" } else { EVALUATION }.into());
+            asked.unwrap_or(if self.lacks_evaluation { of_training } else { EVALUATION }.into());
+        if metric == "return" && self.lacks_returns {
+            return Err(Error::input(
+                "--metric return needs episodes, and learning from data alone plays none",
+            )
+            .hint(format!("use {EVALUATION}")));
+        }
         if is_of_evaluation(&metric) && self.lacks_evaluation {
             return Err(Error::input(format!(
-                "--metric {metric} needs evaluations, and `eval.episodes` is 0"
+                "--metric {metric} needs evaluations, and `eval.episodes` is 0 or there is no environment"
             )));
         }
         self.check_name(&metric)?;

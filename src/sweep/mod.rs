@@ -144,7 +144,7 @@ impl Sweep {
     /// Draws the finished runs' learning curves. `None` if they have none.
     pub fn draw(&self) -> Result<Option<PathBuf>> {
         let runs = self.finished();
-        for metric in [self.plan.metric.as_str(), "return"] {
+        for metric in [self.plan.metric.as_str(), "return", "loss"] {
             let mut curves = run::curve::Curve::of_each(&runs, metric)?;
             curves.retain(|curve| !curve.points.is_empty());
             // A single evaluation at the end makes no curve.

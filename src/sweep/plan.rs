@@ -11,7 +11,7 @@ use super::metric::{self, Logged};
 use super::pool;
 use super::ranking::{self, Group, Score};
 use crate::config::{Config, Draft};
-use crate::env::{Source, vec_env};
+use crate::data;
 use crate::run::{self, Run, SWEEP_FILE};
 use crate::terminal::grouped;
 use crate::{Error, Result, files, yaml};
@@ -71,7 +71,7 @@ impl Plan {
         let mut samples: Vec<Config> = Vec::new();
         for point in grid(&vary, seeds)? {
             let config = base.resolve(&point)?;
-            config.require_env()?;
+            config.require_task()?;
             logged.add(&config);
             if !configs.insert(config.to_json().to_string()) {
                 return Err(Error::input(format!("--vary gives `{}` twice", point.join(" "))));
@@ -88,7 +88,7 @@ impl Plan {
         let first = &samples[0];
         let metric = logged.choose(metric)?;
         // Where only some of the environments fail to start, those are failed runs.
-        let open = |config| Source::default().open(&vec_env::Request::new(config, &[0])).map(drop);
+        let open = |config| data::spaces(config).map(drop);
         open(first).or_else(|error| {
             samples[1..].iter().find_map(|config| open(config).ok()).ok_or(error)
         })?;

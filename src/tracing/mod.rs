@@ -51,7 +51,7 @@ pub(crate) fn complete_with(
     if module.or(loss).is_none() {
         return Ok(traced);
     }
-    config.require_env()?;
+    config.require_task()?;
     let names = [(MODULE_KEY, module), (LOSS_KEY, loss)];
     let names = Vec::from_iter(names.into_iter().filter_map(|(key, name)| Some((key, name?))));
     // Importing PyTorch takes longer than most environments do to start.
@@ -100,7 +100,7 @@ fn load(config: &Config, names: &[(&str, &String)]) -> Result<Errand> {
     let blame = |error: Error| {
         config.locate(&[names[0].0], error.at(format_args!("`{}` needs Python", names[0].0)))
     };
-    let mut errand = Errand::start().map_err(blame)?;
+    let mut errand = Errand::start("tracing", "PyTorch and Gymnasium").map_err(blame)?;
     errand.ask(config, &request, &[])?;
     Ok(errand)
 }

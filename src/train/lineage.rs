@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::config::{Config, Draft};
+use crate::data::{self, Data};
 use crate::env::{Source, vec_env};
 use crate::eval::try_environment;
 use crate::math::random::{Purpose, environment_seeds};
@@ -30,7 +31,7 @@ pub(crate) fn logged_config(overview: &run::Overview) -> Result<Draft> {
 /// from here.
 pub(crate) fn find_environment(run: &Run, config: &mut Config) {
     let Ok(header) = run.first_header() else { return };
-    let parts = ["environment", "eval_environment", "model"].map(|part| &header.code[part]);
+    let parts = ["environment", "eval_environment", "model", "data"].map(|part| &header.code[part]);
     let code = parts.into_iter().find(|code| !code.is_null()).unwrap_or(&Value::Null);
     let folders: Vec<PathBuf> = serde_json::from_value(code["folders"].clone()).unwrap_or_default();
     let run_folder =
@@ -47,7 +48,9 @@ pub(crate) fn find_environment(run: &Run, config: &mut Config) {
         run_folder.is_dir() && Path::new(".").canonicalize().ok().as_ref() != Some(run_folder)
     };
     config.origin.working_folder = run_folder.filter(|run_folder| !stays && is_other(run_folder));
-    config.origin.folders = folders;
+    let of_data: Vec<PathBuf> =
+        serde_json::from_value(header.code["data"]["folders"].clone()).unwrap_or_default();
+    config.origin.folders = [folders, of_data].concat();
 }
 
 fn is_here(name: &str) -> bool {
@@ -122,6 +125,20 @@ fn code_has_changed(id: &str) -> String {
         "the environment's code has changed since run {id} began; \
          `rlkit logs show {id} --code` has it as it was"
     )
+}
+
+/// A warning, if `data` is not what `run` learnt from.
+pub(super) fn data_change(run: &Run, data: &Data) -> Option<String> {
+    let Header { id, code, .. } = run.first_header().ok()?;
+    let key = if code["data"]["hash"].is_null() { "sha256" } else { "hash" };
+    (code["data"].get(key)? != &data.code[key])
+        .then(|| format!("`data.source` is not what it was when run {id} began"))
+}
+
+/// Whether `config`'s file or controller is another now than `run` began with.
+pub(crate) fn has_other_data(run: &Run, mut config: Config) -> bool {
+    find_environment(run, &mut config);
+    run.first_header().is_ok_and(|header| data::has_changed(&config, &header.code["data"]))
 }
 
 /// What to say, if the code that has been traced is not what `run` was trained with.

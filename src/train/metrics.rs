@@ -116,8 +116,15 @@ pub(super) fn of_evaluation(evaluation: &Evaluation, state: &State) -> MetricsEv
 
 /// Under the names that a log gives them.
 pub(crate) fn evaluation_figures(evaluation: &Evaluation) -> Vec<(String, f64)> {
-    let Evaluation { episodes, return_mean, return_std, length_mean, ref info, ref info_episodes } =
-        *evaluation;
+    let Evaluation {
+        episodes,
+        return_mean,
+        return_std,
+        length_mean,
+        ref info,
+        ref info_episodes,
+        ..
+    } = *evaluation;
     let built_in = [("episodes", episodes as f64)].into_iter();
     let built_in =
         built_in.chain(EVALUATION_KEYS.into_iter().zip([return_mean, return_std, length_mean]));

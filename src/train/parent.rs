@@ -90,9 +90,11 @@ impl Parent {
         })
     }
 
-    /// Its modules, which its weights belong to. A loss is the new run's own.
+    /// Its modules and its units, which its weights belong to. A loss is the new run's own.
     pub(super) fn traced(&self) -> Traced {
-        Traced { modules: self.checkpoint.policy.model.traced.modules.clone(), ..Traced::default() }
+        let Traced { modules, action_units, .. } =
+            Traced::clone(&self.checkpoint.policy.model.traced);
+        Traced { modules, action_units, ..Traced::default() }
     }
 
     /// Refuses a policy that `plan` cannot go on training.
@@ -101,6 +103,11 @@ impl Parent {
         check_fit(&policy.model, &plan.model.spec)?;
         let shapes = |d: &Difference| is_fixed(config, &d.key);
         match config.differences(&plan.config).into_iter().find(shapes) {
+            Some(_) if config.is_offline() && config.algorithm != plan.config.algorithm => {
+                let problem = format!("only {} can go on from that run", config.algorithm.name());
+                Err(Error::input(problem)
+                    .hint("give `data.source` in its place; every algorithm can start from data"))
+            }
             Some(change) => {
                 let error =
                     Error::input(format!("fine-tuning cannot change {}", describe(&change)));

@@ -9,6 +9,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use super::best::recent_return;
 use super::mailbox::Doing;
 use super::state::State;
+use crate::config::WorkersConfig;
 use crate::host;
 use crate::terminal::{grouped, note, one_line, significant, warn};
 use crate::workers::Plan;
@@ -22,6 +23,8 @@ const DIGITS: usize = 3;
 pub(super) struct Progress {
     bar: Option<ProgressBar>,
     quiet: bool,
+    /// Whether it plays episodes as it learns.
+    has_returns: bool,
     total: u64,
     /// The step and the run's seconds when this process took over.
     origin: (u64, f64),
@@ -35,39 +38,9 @@ pub(super) struct Progress {
 
 impl Progress {
     pub fn start(plan: &Plan, id: &str, state: &State, quiet: bool) -> Self {
-        let (config, total, step) = (&plan.config, plan.config.total_steps(), state.step());
+        let (total, step) = (plan.config.total_steps(), state.step());
         if !quiet {
-            let from =
-                if step > 0 { format!(" from step {}", grouped(step)) } else { String::new() };
-            let (workers, parameters) =
-                (&config.workers, grouped(plan.model.network.parameters() as u64));
-            note(format_args!(
-                "run {id}: {}, {} steps{from}",
-                one_line(&config.env.id),
-                grouped(total)
-            ));
-            plan.env_info.description.iter().for_each(note);
-            if plan.env_info.relabels {
-                note("hindsight replay is on, with rewards from `compute_reward`");
-            }
-            let agents = match plan.model.spec.agents {
-                1 => String::new(),
-                agents => format!(" x {agents} agents"),
-            };
-            let processes = match (workers.processes, plan.source.is_in_process(config)) {
-                (1, _) => String::new(),
-                (_, true) => ", which need no `workers.processes`".into(),
-                (processes, false) => format!(", in {processes} processes a worker"),
-            };
-            let plural = |count: usize| if count == 1 { "" } else { "s" };
-            note(format_args!(
-                "model: {parameters} parameters, {} backend; {} worker{} x {} environment{}{agents}{processes}",
-                plan.backend.name(),
-                workers.count,
-                plural(workers.count),
-                workers.envs,
-                plural(workers.envs),
-            ));
+            introduce(plan, id, step);
         }
         let bar = (!quiet && std::io::stderr().is_terminal()).then(|| {
             let style =
@@ -79,6 +52,7 @@ impl Progress {
         Self {
             bar,
             quiet,
+            has_returns: !plan.config.is_offline(),
             total,
             origin: (step, state.record.seconds),
             last_line: Instant::now(),
@@ -137,10 +111,9 @@ impl Progress {
                 let left = HumanDuration(Duration::from_secs_f64(left));
                 let recent = recent_return(&state.record)
                     .map_or("-".into(), |mean| significant(mean, DIGITS));
-                let text = format!(
-                    "return {recent}  {} steps/s  {left:#} left",
-                    significant(rate, DIGITS)
-                );
+                let recent =
+                    if self.has_returns { format!("return {recent}  ") } else { String::new() };
+                let text = format!("{recent}{} steps/s  {left:#} left", significant(rate, DIGITS));
                 if lasted >= SLOW { format!("{text}  {round}") } else { text }
             }
         }
@@ -160,6 +133,44 @@ impl Progress {
             None => print(),
         }
     }
+}
+
+fn introduce(plan @ Plan { config, model, env_info, .. }: &Plan, id: &str, step: u64) {
+    let from = if step > 0 { format!(" from step {}", grouped(step)) } else { String::new() };
+    let task =
+        config.data.source.as_ref().filter(|_| config.env.id.is_empty()).unwrap_or(&config.env.id);
+    let each = if config.is_offline() { " of one update each" } else { "" };
+    note(format_args!(
+        "run {id}: {}, {} steps{each}{from}",
+        one_line(task),
+        grouped(config.total_steps())
+    ));
+    env_info.description.iter().for_each(note);
+    plan.data.iter().for_each(|data| note(data.steps.describe()));
+    if env_info.relabels {
+        note("hindsight replay is on, with rewards from `compute_reward`");
+    }
+    let WorkersConfig { count, envs, processes, .. } = config.workers;
+    let agents = match model.spec.agents {
+        1 => String::new(),
+        agents => format!(" x {agents} agents"),
+    };
+    let processes = match (processes, plan.source.is_in_process(config)) {
+        (1, _) => String::new(),
+        (_, true) => ", which need no `workers.processes`".into(),
+        (processes, false) => format!(", in {processes} processes a worker"),
+    };
+    let plural = |count: usize| if count == 1 { "" } else { "s" };
+    let workers = match config.is_offline() {
+        true => String::new(),
+        false => format!(
+            "; {count} worker{} x {envs} environment{}{agents}{processes}",
+            plural(count),
+            plural(envs)
+        ),
+    };
+    let parameters = grouped(model.network.parameters() as u64);
+    note(format_args!("model: {parameters} parameters, {} backend{workers}", plan.backend.name()));
 }
 
 impl Drop for Progress {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::lineage::{has_other_code, logged_config, other_model};
+use super::lineage::{has_other_code, has_other_data, logged_config, other_model};
 use super::parent::shaping_keys;
 use super::resume::checks::{describe, may_change};
 use super::resume::resume;
@@ -36,6 +36,11 @@ pub(super) fn with_log(options: &Options, dir: &Path, asked: &Config) -> Result<
         {
             return Err(Error::input(format!("run {id} exists with another config: {change}"))
                 .hint("choose another --id, or go on with the old code by --resume"));
+        }
+        if !is_live && has_other_data(&run, config.clone()) {
+            let problem =
+                format!("run {id} exists with another config: its `data.source` has changed");
+            return Err(Error::input(problem).hint("choose another --id"));
         }
         if !is_live && !options.source.has_factory() && has_other_code(&run, config)? {
             let problem =

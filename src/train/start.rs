@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::launch::{launch, prepare};
-use super::lineage::{code_change, model_change};
+use super::lineage::{code_change, data_change, model_change};
 use super::parent::{Parent, shaping_keys};
 use super::state::State;
 use super::{Options, Summary, requeue};
@@ -46,7 +46,7 @@ pub(super) fn fresh(
         parent.as_ref().map(|parent| parent.checkpoint.policy.model.spec.layout().into());
     config.check()?;
     let mut started =
-        prepare(options, config, parent.as_ref().map(Parent::traced).unwrap_or_default())?;
+        prepare(options, config, parent.as_ref().map(Parent::traced).unwrap_or_default(), None)?;
     let plan = &*started.plan;
     let Plan { config, env_info, .. } = plan;
     let parent = parent.map(|parent| parent.fitting(plan)).transpose();
@@ -57,8 +57,12 @@ pub(super) fn fresh(
     }
     let traced = plan.model.traced.code.as_ref();
     started.warnings.extend(earlier.zip(traced).and_then(|(run, code)| model_change(run, code)));
+    started
+        .warnings
+        .extend(earlier.zip(plan.data.as_ref()).and_then(|(run, data)| data_change(run, data)));
     started.warnings.extend(earlier.and_then(|run| code_change(run, env_info.code.as_ref())));
-    let state = State::initial(&mut *started.algorithm, parent.map(|parent| parent.checkpoint))?;
+    let state =
+        State::initial(&mut *started.algorithm, plan, parent.map(|parent| parent.checkpoint))?;
     let beaten =
         || Error::input("another process has just started this run, and is still running it");
     launch(options, started, state, None, || log.start_if_new()?.ok_or_else(beaten))
@@ -78,8 +82,8 @@ pub(crate) fn adopt(
     if options.id.iter().any(|id| Checkpoints::of(&options.runs_dir.join(id)).any()) {
         return Err(exists());
     }
-    let Started { mut algorithm, plan, .. } = prepare(options, config, traced)?;
-    let state = State::initial(&mut *algorithm, None)?;
+    let Started { mut algorithm, plan, .. } = prepare(options, config, traced, None)?;
+    let state = State::initial(&mut *algorithm, &plan, None)?;
     let log = new_log(options, &plan).code(name, origin).start_if_new()?.ok_or_else(exists)?;
     let mut checkpoint =
         State { policy: finish(state.policy), ..state }.to_checkpoint(&plan.config, log.owner());
@@ -108,6 +112,9 @@ fn new_log(options: &Options, plan @ Plan { config, env_info, .. }: &Plan) -> Lo
     }
     if let Some(code) = &config.origin.evaluation_code {
         log = log.code("eval_environment", Value::clone(code));
+    }
+    if let Some(data) = &plan.data {
+        log = log.code("data", data.code.clone());
     }
     if let Some(code) = &plan.model.traced.code {
         log = log.code("model", code.clone());

@@ -6,6 +6,7 @@ use crate::config::Config;
 use crate::policy::Policy;
 use crate::replay::Segment;
 use crate::run::checkpoint::{Checkpoint, Label, Owner, Record, Snapshot};
+use crate::workers::Plan;
 
 #[derive(Clone)]
 pub(super) struct State {
@@ -21,26 +22,33 @@ impl State {
         Ok(Self { policy: algorithm.policy()?, snapshot: algorithm.snapshot()?, record, before })
     }
 
-    /// Step 0, with a parent's weights and normaliser if there is one.
-    pub fn initial(algorithm: &mut dyn Algorithm, parent: Option<Checkpoint>) -> Result<Self> {
+    /// Step 0, with a parent's weights and normaliser if there is one, and with what any data gives.
+    pub fn initial(
+        algorithm: &mut dyn Algorithm,
+        plan: &Plan,
+        parent: Option<Checkpoint>,
+    ) -> Result<Self> {
         parent.iter().try_for_each(|parent| algorithm.inherit(&parent.policy, &parent.snapshot))?;
-        let mut state = Self::of(algorithm, Record::default(), 0)?;
-        if let Some(parent) = parent {
-            state.policy = Policy { model: state.policy.model, ..parent.policy };
+        let mut policy = parent.map(|parent| Policy { model: plan.model.clone(), ..parent.policy });
+        if let Some(data) = &plan.data {
+            policy = Some(algorithm.take_in(&data.steps, policy)?);
         }
-        Ok(state)
+        let record =
+            Record { data: plan.data.as_ref().map(|data| data.mark.clone()), ..Record::default() };
+        let policy = policy.map_or_else(|| algorithm.policy(), Ok)?;
+        Ok(Self { policy, snapshot: algorithm.snapshot()?, record, before: 0 })
     }
 
     pub fn step(&self) -> u64 {
         self.snapshot.step
     }
 
-    /// Whether its checkpoint is kept for good: the last, one `every` so many steps, and the start
-    /// of a fine-tuning run, since its parent may be pruned, moved or trained further.
+    /// Whether its checkpoint is kept for good: the last, one `every` so many steps, a clone, and
+    /// the start of a fine-tuning run, since its parent may be pruned, moved or trained further.
     pub fn is_milestone(&self, config: &Config) -> bool {
         let step = self.step();
         step >= config.total_steps()
-            || step == 0 && config.init_from.is_some()
+            || step == 0 && !config.begins_untrained()
             || config.checkpoint.every.is_some_and(|every| step / every > self.before / every)
     }
 

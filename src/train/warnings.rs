@@ -28,7 +28,7 @@ impl Warned {
 
 fn endless(plan @ Plan { config, env_info, source, .. }: &Plan, state: &State) -> Option<String> {
     let has_limit = env_info.step_limit.is_some_and(|limit| limit <= MAX_EPISODE_STEPS);
-    if has_limit || !state.record.recent.is_empty() {
+    if has_limit || config.is_offline() || !state.record.recent.is_empty() {
         return None;
     }
     let each = state.step() / (config.workers.count * plan.rows()) as u64;

@@ -70,7 +70,8 @@ impl Collector {
     pub fn reset(&mut self) -> Result<(), Fault> {
         self.episodes.fill(Unfinished::default());
         self.batch.reset(&mut self.stepped)?;
-        self.actor.begin(&mut self.stepped)
+        self.stepped.begin();
+        self.actor.observe(&self.stepped)
     }
 
     /// Where it stands, and the actions since the last save.

@@ -1,15 +1,12 @@
 //! Whether a run can fit in memory, judged before anything large is allocated.
 
-use std::sync::LazyLock;
-
 use indicatif::HumanBytes;
-use rustix::process::{Resource, getrlimit};
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::Worker;
 use crate::Result;
 use crate::config::{Config, Synchrony};
 use crate::env::{ActionSpace, ObservationSpace, Spec};
+use crate::memory::limit;
 use crate::nn::native;
 use crate::policy::Model;
 use crate::terminal::grouped;
@@ -31,20 +28,26 @@ pub(super) fn check_early<W: Worker>(
     resident: usize,
 ) -> Result<()> {
     let spec = Spec::new(observation, ActionSpace::Discrete(1), false);
-    check::<W>(config, &W::model(config, &spec, &Default::default()), resident)
+    check(
+        config,
+        &W::model(config, &spec, &Default::default()),
+        resident,
+        W::recurrent_rows(config),
+    )
 }
 
 /// `resident` is how many of the workers live in this process.
-pub(super) fn check<W: Worker>(
+pub(super) fn check(
     config: &Config,
     Model { network, spec, .. }: &Model,
     resident: usize,
+    recurrent_rows: usize,
 ) -> Result<()> {
     let (workers, resident) = (&config.workers, resident as f64);
     let frame_stack = spec.observation.element_bytes() as f64 * network.frame_stack.width() as f64;
     // An LSTM keeps two states for each of two trunks.
     let (states, rows) = match network.lstm_units() {
-        Some(units) => (16.0 * units as f64, W::recurrent_rows(config)),
+        Some(units) => (16.0 * units as f64, recurrent_rows),
         None => (0.0, native::tile(network).max(16)),
     };
     let sample = frame_stack
@@ -96,20 +99,4 @@ pub(super) fn check<W: Worker>(
         }
     };
     Err(config.refuse(&["env.id"], problem).hint(advice).hint(format!("or else {lower}")))
-}
-
-/// The least of the machine's memory, a container's or a cluster job's share of it, and `ulimit -v`.
-pub(crate) fn limit() -> Option<u64> {
-    // SAFETY: it only reports a number.
-    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
-    let machine = u64::try_from(pages).ok()?.checked_mul(rustix::param::page_size() as u64)?;
-    static CGROUP: LazyLock<Option<u64>> = LazyLock::new(cgroup_limit);
-    CGROUP.into_iter().chain([machine]).chain(getrlimit(Resource::As).current).min()
-}
-
-fn cgroup_limit() -> Option<u64> {
-    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
-    let nothing = ProcessRefreshKind::nothing().without_tasks();
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, nothing);
-    Some(system.process(pid)?.cgroup_limits()?.total_memory)
 }

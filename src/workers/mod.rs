@@ -21,14 +21,18 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use collect::{Collector, Recorder};
 pub(crate) use meter::Meter;
-pub(crate) use plan::{Plan, open_environments};
+pub(crate) use plan::{MakeModel, Plan, open_environments};
+pub(crate) use survey::Survey;
 pub(crate) use transport::{Failure, Setback, Transport};
 
 use crate::config::{Config, Device};
-use crate::env::vec_env::VecEnv;
+use crate::data::Data;
+use crate::env::vec_env::{Request, VecEnv};
 use crate::env::{Source, Spec};
+use crate::halt::Halt;
 use crate::policy::{Model, Traced};
 use crate::{Error, Result};
+use plan::EnvInfo;
 
 /// Gives an asynchronous worker its next slice of the round's steps, or 0 when they are spent.
 pub(crate) type Claim<'a> = &'a mut dyn FnMut() -> usize;
@@ -72,6 +76,7 @@ pub(crate) struct Order<'a> {
     pub config: Config,
     pub source: Source,
     pub traced: Arc<Traced>,
+    pub data: Option<Arc<Data>>,
     /// The address of the Ray cluster that they run on, if not on threads.
     pub ray: Option<&'a str>,
 }
@@ -81,13 +86,30 @@ pub(crate) type Assembled<W> = (Plan, Box<dyn Transport<W>>, ThreadPool);
 
 /// Makes workers that are ready, refusing what cannot work before any file exists.
 pub(crate) fn assemble<W: Worker>(
-    Order { config, source, traced, ray }: Order,
+    Order { config, source, traced, data, ray }: Order,
 ) -> Result<Assembled<W>> {
     config.require_env()?;
-    match ray {
+    let (plan, transport, pool) = match ray {
         Some(address) => ray::assemble(config, traced, address),
         None => threads::assemble(config, source, traced),
+    }?;
+    Ok((Plan { data, ..plan }, transport, pool))
+}
+
+/// For an algorithm that has no workers, and needs of its environment only the spaces.
+pub(crate) fn plan_alone(
+    Order { config, source, traced, data, ray }: Order,
+    model: MakeModel,
+) -> Result<(Plan, ThreadPool)> {
+    if ray.is_some() {
+        let problem = format!("{} has no workers to run on Ray", config.algorithm.name());
+        return Err(config.refuse(&["algorithm"], problem).hint("leave out --ray"));
     }
+    let batch = unless_it_panics(|| source.open(&Request::new(&config, &[0])))??;
+    let plan =
+        Plan::of_model(config, source, EnvInfo::of(&*batch), model, &traced, Halt::default())?;
+    memory::check(&plan.config, &plan.model, 1, 1)?;
+    Ok((Plan { data, ..plan }, threads::pool(1)?))
 }
 
 /// Turns a panic into an error, so that the run can still be saved.

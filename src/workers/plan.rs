@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Meter, Worker, memory, unless_it_panics};
 use crate::config::{CnnConfig, Config, Device, MAX_ROUND};
+use crate::data::Data;
 use crate::env::vec_env::{Request, VecEnv, Waiting, remind};
 use crate::env::{ObservationSpace, Source, Spec};
 use crate::halt::Halt;
@@ -29,6 +30,22 @@ pub(crate) struct EnvInfo {
     pub description: Option<String>,
 }
 
+impl EnvInfo {
+    pub(super) fn of(batch: &dyn VecEnv) -> Self {
+        Self {
+            spec: batch.spec().clone(),
+            observes_bytes: batch.observes_bytes(),
+            relabels: batch.relabels(),
+            step_limit: batch.step_limit(),
+            code: batch.code(),
+            library: batch.library(),
+            description: batch.describe(),
+        }
+    }
+}
+
+pub(crate) type MakeModel = fn(&Config, &Spec, &Arc<Traced>) -> Model;
+
 /// What is fixed for the length of a run.
 pub(crate) struct Plan {
     pub config: Config,
@@ -36,6 +53,8 @@ pub(crate) struct Plan {
     pub model: Arc<Model>,
     pub backend: Backend,
     pub env_info: EnvInfo,
+    /// Only where the run is driven, and not on another node.
+    pub data: Option<Arc<Data>>,
     pub halt: Halt,
     pub meter: Meter,
 }
@@ -43,7 +62,7 @@ pub(crate) struct Plan {
 impl Plan {
     /// `resident` is how many of the workers live in this process.
     pub(super) fn new<W: Worker>(
-        mut config: Config,
+        config: Config,
         source: Source,
         env_info: EnvInfo,
         traced: &Arc<Traced>,
@@ -51,15 +70,27 @@ impl Plan {
         halt: Halt,
     ) -> Result<Self> {
         W::admit(&config, &env_info.spec)?;
-        check_visible(&config, &env_info.spec)?;
         let agents = env_info.spec.agents;
         if config.workers.round().saturating_mul(agents) > MAX_ROUND {
             let problem = format!("with {agents} agents, a round's samples cannot fit in memory");
             return Err(config.refuse(&["workers.rollout", "workers.envs"], problem));
         }
+        let plan = Self::of_model(config, source, env_info, W::model, traced, halt)?;
+        memory::check(&plan.config, &plan.model, resident, W::recurrent_rows(&plan.config))?;
+        Ok(plan)
+    }
+
+    pub(super) fn of_model(
+        mut config: Config,
+        source: Source,
+        env_info: EnvInfo,
+        model: MakeModel,
+        traced: &Arc<Traced>,
+        halt: Halt,
+    ) -> Result<Self> {
+        check_visible(&config, &env_info.spec)?;
         traced.check(&config, &env_info.spec)?;
-        let model = Arc::new(W::model(&config, &env_info.spec, traced));
-        memory::check::<W>(&config, &model, resident)?;
+        let model = Arc::new(model(&config, &env_info.spec, traced));
         let backend = Backend::for_training(&config)?;
         if let Some(code) = &env_info.code {
             config.origin.pinned = Some(code["files"].clone().into());
@@ -67,7 +98,7 @@ impl Plan {
                 serde_json::from_value(code["folders"].clone()).unwrap_or_default();
         }
         let meter = Meter::new(config.workers.count);
-        Ok(Self { config, source, model, backend, env_info, halt, meter })
+        Ok(Self { config, source, model, backend, env_info, data: None, halt, meter })
     }
 
     /// The rows of one worker's batch: one for each agent of each environment.
@@ -101,7 +132,7 @@ impl Plan {
             all.push(format!(
                 "`model.cnn` has no effect: the observation is no Box of uint8, from 0 to 255 and at least \
                  {} pixels a side, and `model.images` names none",
-                cnn.least_side().min(usual.least_side())
+                cnn.least_image_side()
             ));
         }
         Ok(all)
@@ -146,15 +177,7 @@ pub(crate) fn open_environments<W: Worker>(
         ..Request::new(config, &seeds)
     };
     let batch = unless_it_panics(|| source.open(&request))??;
-    let env_info = EnvInfo {
-        spec: batch.spec().clone(),
-        observes_bytes: batch.observes_bytes(),
-        relabels: batch.relabels(),
-        step_limit: batch.step_limit(),
-        code: batch.code(),
-        library: batch.library(),
-        description: batch.describe(),
-    };
+    let env_info = EnvInfo::of(&*batch);
     Ok((batch, env_info))
 }
 

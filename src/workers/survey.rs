@@ -10,7 +10,7 @@ const PENDING_NUMBERS: usize = 4096;
 /// So many pixels are summed abreast.
 const ABREAST: usize = 32;
 
-pub(super) struct Survey {
+pub(crate) struct Survey {
     space: ObservationSpace,
     /// Of all numbers but those that are `pending`.
     numbers: Moments,

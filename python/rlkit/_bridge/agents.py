@@ -11,7 +11,7 @@ from .problems import Problem, malformed_step
 from .streams import Switch
 from .suspects import LATE_MASK
 from .team import Team
-from .values import HELD, IDLE, MASK, RUNNING, TERMINATED, TRUNCATED, Array, as_reward, outcome_of
+from .values import HELD, IDLE, MASK, RUNNING, TERMINATED, TRUNCATED, as_reward, outcome_of
 
 BY_AGENT = "return a dict with an entry for each agent, as PettingZoo's parallel API does"
 
@@ -74,7 +74,7 @@ class Agents(Copies):
                 self.begin_episode(index, self.seeds[index])
         return self.take_warnings() if self.warnings else None
 
-    def repeat(self, index: int, actions: Array) -> tuple[float, bool]:
+    def repeat(self, index: int, actions: Any) -> tuple[float, bool]:
         team, first = self.envs[index], index * self.agents
         result = team.env.step({agent: actions[self.places[agent]] for agent in self.listed(team)})
         if not isinstance(result, (tuple, list)) or len(result) != 5:
@@ -159,6 +159,8 @@ class Agents(Copies):
             return
         try:
             self.write(row, self.seen(observation))
+            if self.shown:
+                self.shown.keep(row, observation)
             if with_mask:
                 self.write_mask(row, observation, info)
             elif self.expects_no_mask and self.team.mask(observation, info) is not None:

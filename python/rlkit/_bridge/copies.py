@@ -21,7 +21,7 @@ from .scores import tap_copies
 from .spaces import entry
 from .streams import Switch
 from .suspects import LATE_MASK, SWAPPED, is_amount
-from .values import MASK, RUNNING, TERMINATED, Array, as_reward, outcome_of, reset
+from .values import MASK, RUNNING, TERMINATED, as_reward, outcome_of, reset
 
 
 class Copies(Rows):
@@ -182,7 +182,7 @@ class Copies(Rows):
             self.arrays["scores"][index] = tap.take()
         return self.take_warnings() if self.warnings else None
 
-    def repeat(self, index: int, actions: Array) -> tuple[float, bool]:
+    def repeat(self, index: int, actions: Any) -> tuple[float, bool]:
         """One step of an episode that is replayed. Gives its reward, and whether it was the last."""
         observation, reward, _, _, info = result = self.envs[index].step(actions[0])
         if outcome_of(result):

@@ -204,6 +204,11 @@ class Observed:
             if self.is_nested
         ]
 
+    def describe(self) -> dict[str, Any]:
+        """Its part of `Spaces` in src/env/gym/spaces.rs."""
+        forms = [leaf.form() for leaf in self.leaves]
+        return {"observation": self.description, "entries": self.entries(), "forms": forms}
+
     def layout_of(self, key: str) -> list[tuple[Any, ...]]:
         """Two entries can stand for each other if this is the same. It is empty if there is none."""
         inside = (leaf for leaf in self.leaves if leaf.key.partition(".")[0] == key)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import importlib
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .pinned import Pinned
 from .problems import Problem
@@ -18,6 +20,17 @@ class Finder:
         self.folders = [Path(folder) for folder in folders]
         self.files: dict[Path, ModuleType] = {}
         sys.path[:0] = folders
+
+    def find(self, target: str, key: str) -> Any:
+        """What `FILE.py:name` or `module:name` stands for."""
+        place, _, name = target.rpartition(":")
+        offered = vars(self.load(place, key))
+        if (found := offered.get(name)) is None:
+            close = difflib.get_close_matches(name, list(offered), n=1)
+            raise Problem(
+                f"{place} does not define `{name}`", f"did you mean `{close[0]}`?" if close else ""
+            )
+        return found
 
     def load(self, place: str, key: str) -> ModuleType:
         """Imports a module by its name, or a file by its path."""

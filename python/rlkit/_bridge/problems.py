@@ -36,6 +36,7 @@ PACKAGES = {
     "ale_py": "ale-py",
     "Box2D": "gymnasium[box2d]",
     "cv2": "opencv-python-headless",
+    "minari": "minari[hdf5]",
     "mujoco": "gymnasium[mujoco]",
     "PIL": "pillow",
     "pygame": "gymnasium[classic-control]",

@@ -9,10 +9,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from .actions import actions_of
 from .entries import ACHIEVED, DESIRED, Observed
 from .hooks import layers
 from .metrics import SUCCESS
-from .spaces import Actions, is_bytes, writer
+from .spaces import is_bytes, writer
 from .suspects import at_start, watching_pixels
 from .values import Array
 
@@ -31,7 +32,7 @@ class Rows:
         """The `spaces` are those of one row: of observations, and of actions."""
         self.first, self.spaces, self.agents = first, spaces, agents
         self.observed = Observed(*spaces, request)
-        self.action = Actions(spaces[1])
+        self.action = actions_of(spaces[1], request["layout"])
         # By kind, until rlkit has taken them.
         self.warnings = at_start(first, self.observed)
         has_goals = all(map(self.observed.layout_of, (ACHIEVED, DESIRED)))
@@ -41,6 +42,13 @@ class Rows:
         self.may_relabel = request["her"] is True or request["her"] and self.observed.is_nested
         # One for each row, if steps are relabelled; see goals.py.
         self.hindsight: list[Any] = []
+        self.shown: Any = None
+        if request["shows"]:
+            from .shown import Shown
+
+            self.shown = Shown(
+                first.whole_space if self.kind == "agents" else spaces[0], request["count"] * agents
+            )
 
     def goal_rules(self) -> list[Any]:
         """`Rules` for each row, or none."""
@@ -99,28 +107,22 @@ class Rows:
         self.run = arrays["run"].data
         views = self.observed.views(self.observations)
         self.write = writer(space, views, lambda write: watching_pixels(write, self.warnings))
+        if self.shown and self.kind == "copies":
+            self.write = self.shown.keeping(self.write)
         self.write_final = writer(space, self.observed.views(self.finals))
 
     def describe(self) -> dict[str, Any]:
         names = ("_max_episode_steps", "max_episode_steps")[: 1 + (self.kind == "batch")]
         limits = [getattr(layer, name, None) for layer in layers(self.first) for name in names]
+        spaces = self.observed.describe() | self.action.describe()
         return {
             "kind": self.kind,
             "library": f"Gymnasium {gymnasium.__version__}",
-            "agents": self.agents,
+            "spaces": spaces | {"masked": self.masked, "agents": self.agents},
             "scored": self.is_scored,
-            "observation": self.observed.description,
-            "entries": self.observed.entries(),
-            "forms": [leaf.form() for leaf in self.observed.leaves],
-            "action": self.action.description,
-            "action_type": self.action.space.dtype.name,
-            "action_shape": self.action.shape,
-            "action_start": self.action.start.ravel().tolist() if self.action.has_start else [],
-            "action_whole": not self.action.counts and self.action.space.dtype.kind != "f",
-            "masked": self.masked,
             "relabels": bool(self.hindsight),
             "observes_bytes": is_bytes(self.observed.space),
-            "spaces": [" ".join(str(space).split()) for space in self.spaces],
+            "printed_spaces": [" ".join(str(space).split()) for space in self.spaces],
             "step_limit": min(
                 (n for n in limits if type(n) is int and 0 < n < 1 << 63), default=None
             ),

@@ -11,8 +11,6 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import gymnasium
-
 
 class Sent:
     def __init__(self, sent: dict[str, Any]) -> None:
@@ -29,7 +27,7 @@ class Sent:
             # First, since that may well register the same id.
             if isinstance(spec.entry_point, str):
                 importlib.import_module(spec.entry_point.partition(":")[0])
-            gymnasium.registry[spec.id] = spec
+            importlib.import_module("gymnasium").registry[spec.id] = spec
         # What has come along of the sender's `__main__`, which counts as a module of the user's.
         self.main = ModuleType("__main__")
         vars(self.main).update(in_main.__globals__)

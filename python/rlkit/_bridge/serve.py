@@ -32,6 +32,8 @@ STARTING = {
     "make": "making the other copies",
     "open": "in its first reset",
 }
+# The module and the class for each command that starts a process without environments.
+ERRANDS = {"control": (".control", "Control"), "minari": (".minari_episodes", "Episodes")}
 
 Reply = tuple[Any, bytes]
 
@@ -83,6 +85,7 @@ class Server:
         self.task: Any = None
         self.spin_wait: Any = None
         self.tracing: Any = None
+        self.errand: Any = None
         # The config's `env`.
         self.settings: dict[str, Any] = {}
         self.making = False
@@ -156,6 +159,17 @@ class Server:
                 "running the module or the loss", lambda doing: self.send({"busy": doing})
             ):
                 return self.trace(request, payload)
+        if name == "show":
+            return {}, b"".join(self.batch.shown.pickles)
+        if name in ERRANDS:
+            module, kind = ERRANDS[name]
+            with watched("loading", lambda doing: self.send({"busy": doing})):
+                errand = getattr(importlib.import_module(module, __package__), kind)
+                self.errand = errand(request, self.not_the_users)
+            return self.errand.describe(), b""
+        if name == "next":
+            reply: Reply = self.errand.next(request, payload)
+            return reply
         if name in ("replayed", "restore", "reset") and self.debugger:
             # `env check` goes back to repeat what it has played, up to its next reset.
             sys.breakpointhook = self.debugger if name == "reset" else pass_breakpoint
@@ -228,7 +242,7 @@ class Server:
         if self.maker.is_batch:
             return None
         env = self.envs[0]
-        if self.maker.may_batch_physics(env):
+        if self.maker.may_batch_physics(env) and not request["shows"]:
             from .mujoco_batch import task_like
 
             self.task = task_like(env)

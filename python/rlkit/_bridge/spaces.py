@@ -9,10 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from .problems import OLD_GYM, Problem, is_from_old_gym
-from .values import MATCH_SPACE, Array, allowed_options, shaped
-
-# Of float32, between the bounds of a float64 action.
-FEWEST_STEPS = 64
+from .values import MATCH_SPACE, Array, shaped
 
 # Writes a value into the row with this index.
 Writer = Callable[[int, Any], None]
@@ -39,7 +36,8 @@ def leaves(space: Any, name: str = "observation") -> list[tuple[str, Any]]:
 
 
 def has_choices(space: Any) -> bool:
-    return isinstance(space, (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary))
+    kinds = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+    return any(isinstance(leaf, kinds) for _, leaf in leaves(space))
 
 
 def flat_size(space: Any) -> int:
@@ -131,74 +129,3 @@ def inner_bound(bound: Array, inwards: float) -> list[float | None]:
     outside = np.isfinite(near) & (near < exact if inwards > 0 else near > exact)
     near[outside] = np.nextafter(near[outside], np.float32(inwards))
     return [float(value) if np.isfinite(value) else None for value in near]
-
-
-class Actions:
-    """An action space, as rlkit sees it."""
-
-    def __init__(self, space: Any) -> None:
-        self.space = space
-        # The options of each choice. Continuous actions have none.
-        self.counts: list[int] = []
-        self.start = np.asarray(getattr(space, "start", 0), np.int64)
-        self.has_start = bool(self.start.any())
-        self.description: dict[str, Any]
-        if isinstance(space, spaces.Box):
-            low, high = inner_bound(space.low, np.inf), inner_bound(space.high, -np.inf)
-            high = [a if pinned else b for a, b, pinned in zip(low, high, self.pinned())]
-            self.check_room(low, high)
-            self.description = {"Continuous": {"low": low, "high": high}}
-        elif isinstance(space, spaces.Discrete):
-            self.counts = [int(space.n)]
-            self.description = {"Discrete": int(space.n)}
-        elif isinstance(space, spaces.MultiDiscrete):
-            self.counts = space.nvec.ravel().tolist()
-            self.description = {"MultiDiscrete": self.counts}
-        elif isinstance(space, spaces.MultiBinary):
-            self.counts = [2] * int(np.prod(space.shape))
-            self.description = {"MultiBinary": len(self.counts)}
-        else:
-            remedy = (
-                "use a gymnasium.ActionWrapper with Box, Discrete, MultiDiscrete or MultiBinary"
-            )
-            raise unsupported("action", space, remedy)
-        self.shape = [int(side) for side in space.shape]
-        self.width = int(np.prod(self.shape))
-
-    def pinned(self) -> list[bool]:
-        return list((self.space.low == self.space.high).ravel())
-
-    def check_room(self, low: list[float | None], high: list[float | None]) -> None:
-        for index, (least, most, pinned) in enumerate(zip(low, high, self.pinned())):
-            if least is None or most is None or pinned:
-                continue
-            step = float(np.spacing(np.float32(max(abs(least), abs(most)))))
-            if most - least <= (FEWEST_STEPS * step if self.space.dtype == np.float64 else 0):
-                exact = [float(bound.ravel()[index]) for bound in (self.space.low, self.space.high)]
-                raise Problem(
-                    f"action[{index}] is from {exact[0]!r} to {exact[1]!r}, which are too close for the "
-                    "float32 that rlkit acts in",
-                    "add {RescaleAction: {min_action: -1, max_action: 1}} to `env.wrappers`",
-                )
-
-    def convert(self, rows: Array) -> Array:
-        """A fresh array of actions, one for each row, which the environments may keep."""
-        space = self.space
-        rows = rows.reshape(len(rows), *self.shape)
-        converted: Array
-        if self.counts:
-            converted = rows.astype(np.int64)
-            converted = converted + self.start if self.has_start else converted
-            converted = converted.astype(space.dtype, copy=False)
-        elif space.dtype == np.float32:
-            converted = rows.copy()
-        else:
-            rounded = rows if space.dtype.kind == "f" else np.rint(rows)
-            converted = np.clip(rounded, space.low, space.high).astype(space.dtype)
-        return converted
-
-    def options(self, mask: Any) -> Array:
-        """An entry for each option, from sb3-contrib's flat form or from Gymnasium's."""
-        return allowed_options(
-            mask, self.counts, isinstance(self.space, spaces.MultiBinary), self.space
-        )

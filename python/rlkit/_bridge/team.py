@@ -44,7 +44,7 @@ class Team:
             hint = "list every agent that can ever take part in `possible_agents`, in __init__"
             raise Problem(f"{name} has no `possible_agents`", hint)
         self.action_space = self.common_space("action")
-        self.observation_space = whole = self.common_space("observation")
+        self.observation_space = self.whole_space = whole = self.common_space("observation")
         # A mask inside the observation is no part of what the policy sees.
         self.observes_mask = isinstance(whole, spaces.Dict) and MASK in whole.spaces
         self.seen_key = None

@@ -204,7 +204,7 @@ class Vector(Rows):
                 hindsight.begin(None)
 
     def take_step(self) -> Any:
-        result = self.env.step(self.to_library(self.action.convert(self.actions)))
+        result = self.env.step(self.action.convert_batch(self.actions, self.to_library))
         if not isinstance(result, (tuple, list)) or len(result) != 5:
             raise malformed_step(result)
         return result if type(result[4]) is dict else (*result[:4], self.checked(result[4]))
@@ -283,6 +283,8 @@ class Vector(Rows):
     def show(self, rows: Any, observation: Any, info: Any) -> None:
         """Writes what these environments are to act on."""
         self.write_all(rows if rows is EVERY else rows.nonzero()[0], observation)
+        for row in np.arange(self.count)[rows] if self.shown else ():
+            self.shown.keep(row, observation, is_batch=True)
         for row in np.arange(self.count)[rows] if self.hindsight else ():
             from .batch_goals import goals_of
 

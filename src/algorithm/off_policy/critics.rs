@@ -1,4 +1,4 @@
-//! Twin Q networks for continuous actions. Each gives one number, or a histogram over evenly spaced
+//! Twin Q networks of an observation and an action. Each gives one number, or a histogram over evenly spaced
 //! atoms that learns by cross-entropy (HL-Gauss; Imani and White, 2018).
 
 use std::f32::consts::SQRT_2;
@@ -7,6 +7,8 @@ use super::method::{Losses, POLICY, Step};
 use super::policy::trunk;
 use super::transitions::Transitions;
 use crate::config::Config;
+use crate::math::distribution::Distribution;
+use crate::nn::graph::op::Binary;
 use crate::nn::graph::{Network, Value};
 use crate::policy::{Model, new_graph};
 
@@ -22,14 +24,27 @@ const LEAST_EXPONENT: f32 = -30.0;
 
 pub(super) fn network(config: &Config, Model { spec, traced, .. }: &Model) -> Network {
     let (graph, model) = (new_graph(config, spec), config.model.of_critic());
-    let action =
-        graph.input(1, spec.action.distribution().width()) * model.critic.action_scale as f32;
+    let distribution = spec.action.distribution();
+    let action = one_hot(&distribution, graph.input(1, distribution.width()))
+        * model.critic.action_scale as f32;
     let critics = TWINS.map(|name| {
         let features =
             trunk(&graph, name, &model, traced.of_trunk(config, spec, true), Some(action));
         (name, features.linear(&format!("{name}.head"), model.critic.atoms, 0.1))
     });
     Network::new(&graph, &critics)
+}
+
+/// An action's numbers, and then a flag for each option of its choices.
+fn one_hot<'g>(Distribution { numbers, choices }: &Distribution, action: Value<'g>) -> Value<'g> {
+    let flags = choices.iter().zip(*numbers..).map(|(&count, column)| {
+        action
+            .column(column)
+            .binary(Binary::Equal, action.graph.constants((0..count).map(|option| option as f32)))
+    });
+    Value::concat(&Vec::from_iter(
+        (*numbers > 0).then(|| action.slice(0..*numbers)).into_iter().chain(flags),
+    ))
 }
 
 /// What a critic makes of an action.

@@ -40,8 +40,9 @@ const METHOD: Method = Method {
     exploration: |config, step, rung| {
         let DqnConfig { exploration, epsilon, anneal, .. } = config.dqn;
         let left = 1.0 - step as f64 / (anneal * config.total_steps() as f64);
+        let first = if config.starts_from_data() { config.data.noise.max(epsilon) } else { 1.0 };
         Some(match exploration {
-            DqnExploration::Anneal => epsilon + (1.0 - epsilon) * left.max(0.0),
+            DqnExploration::Anneal => epsilon + (first - epsilon) * left.max(0.0),
             DqnExploration::Ladder => 0.4f64.powf(1.0 + 7.0 * rung),
         })
     },

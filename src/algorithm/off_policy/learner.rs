@@ -6,9 +6,11 @@ use super::messages::{Report, Shared};
 use super::method::{if_diverged, learning};
 use super::scales::{Scales, Statistics};
 use super::stored::{self, Weights};
-use super::updater::Updater;
+use super::updater::{ADAM_EPSILON, Updater};
+use crate::algorithm::imitation;
 use crate::algorithm::metrics::{Metric, Metrics};
 use crate::algorithm::post_mortem::PostMortem;
+use crate::data::Steps;
 use crate::env::goals::GoalPart;
 use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::{Adam, Backend, Placement};
@@ -18,11 +20,22 @@ use crate::terminal::grouped;
 use crate::workers::{Failure, Plan};
 use crate::{Error, Result};
 
-const ADAM_EPSILON: f32 = 1e-8;
+/// The weight of imitation beside Q, which is in units of the normalised return, at a run's start.
+const IMITATION: f64 = 10.0;
 /// The usual error follows about this many updates.
 const REMEMBERED_UPDATES: f32 = 100.0;
 /// Reading from a device waits for it, so torch's results are read after up to so many updates.
 const MOST_UNREAD: usize = 64;
+
+/// A sample whose TD error has not been read.
+#[derive(Clone, Copy)]
+struct Unread {
+    /// Its place in the buffer, or in the data.
+    step: u64,
+    is_of_data: bool,
+    weight: f32,
+    relabelled: Option<Relabelled>,
+}
 
 pub(super) struct Learner {
     plan: Arc<Plan>,
@@ -37,8 +50,7 @@ pub(super) struct Learner {
     goal_numbers: Vec<GoalPart>,
     statistics: Statistics,
     random: Stream,
-    /// The place in the buffer, the weight and any other goal of each sample whose TD error has not been read.
-    unread: Vec<(u64, f32, Option<Relabelled>)>,
+    unread: Vec<Unread>,
     /// Those that were read last.
     td_errors: Vec<f32>,
     /// Of the updates whose results have been read.
@@ -111,6 +123,12 @@ impl Learner {
         self.note_values();
     }
 
+    pub fn take_in_scales(&mut self, data: &Steps) {
+        self.statistics.returns.merge(&imitation::discounted_returns(&self.plan.config, data));
+        self.replay.cover(data.replay.values());
+        self.note_values();
+    }
+
     /// Takes in a worker's steps. Those past the warm-up earn updates.
     pub fn take(&mut self, worker: usize, report: &Report) -> Result<(), Failure> {
         // New steps could take the places of those that wait for their priorities.
@@ -155,23 +173,47 @@ impl Learner {
         self.plan.halt.check()?;
         let adam = Adam { lr: self.lr() as f32, epsilon: ADAM_EPSILON, max_grad_norm: None };
         let lr_share = self.scheduled(1.0) as f32;
-        let Self { plan, counts, updater, replay, random, unread, .. } = self;
+        let Self { plan, updater, replay, random, .. } = self;
         let (config, samples) = (&plan.config, learning(&plan.config).batch);
         if std::mem::take(&mut self.normalizer_is_new) {
             updater.set_normalizer(self.normalizer.as_ref(), &plan.model)?;
         }
-        replay.sample(samples, config.replay.beta as f32, random, &mut updater.batch);
-        updater.load(replay, Scales { lr_share, ..self.statistics.scales(config) }, random)?;
+        updater.from_data.steps.clear();
+        if let Some(data) = &plan.data {
+            let count = config.data.share * imitation::hold(config, self.step) * samples as f64;
+            updater
+                .from_data
+                .steps
+                .resize_with(count.ceil() as usize, || data.steps.replay.any_step(random));
+        }
+        let own = samples - updater.from_data.len();
+        replay.sample(own, config.replay.beta as f32, random, &mut updater.batch);
+        updater.is_warming_up =
+            imitation::is_warming_up(config, self.step.saturating_sub(config.replay.warmup));
+        let scales = Scales { lr_share, ..self.statistics.scales(config) };
+        self.load(scales)?;
+
+        let Self { plan, counts, updater, unread, .. } = self;
         (counts.updates, counts.owed) = (counts.updates + 1, counts.owed - 1.0);
         updater.update(counts.updates, &adam)?;
         let Minibatch { steps, weights, relabelled, .. } = &updater.batch;
-        unread.extend(
-            (0..samples).map(|at| (steps[at], weights[at], relabelled.get(at).copied().flatten())),
-        );
+        unread.extend((0..samples).map(|at| Unread {
+            step: steps[at],
+            is_of_data: at >= own,
+            weight: weights[at],
+            relabelled: relabelled.get(at).copied().flatten(),
+        }));
         if plan.backend == Backend::Native || unread.len() >= MOST_UNREAD * samples {
             self.read_results()?;
         }
         Ok(())
+    }
+
+    /// The steps that have been chosen.
+    fn load(&mut self, scales: Scales) -> Result<()> {
+        let weight = (IMITATION * imitation::hold(&self.plan.config, self.step)) as f32;
+        let data = self.plan.data.as_ref().map(|data| (&data.steps, weight));
+        self.updater.load_both(&self.replay, data, scales, &mut self.random)
     }
 
     /// Adds the last updates to the metrics, and gives their steps new priorities.
@@ -192,9 +234,11 @@ impl Learner {
         let (rows, usual) = (self.updater.batch.len(), &mut self.statistics.usual_error);
         for (samples, errors) in self.unread.chunks(rows).zip(self.td_errors.chunks(rows)) {
             let (mut sum, mut weights) = (0.0, 0.0);
-            for (&(step, weight, relabelled), &error) in samples.iter().zip(errors) {
+            for (&Unread { step, is_of_data, weight, relabelled }, &error) in
+                samples.iter().zip(errors)
+            {
                 (sum, weights) = (sum + weight * error, weights + weight);
-                if relabelled.is_none() {
+                if relabelled.is_none() && !is_of_data {
                     self.replay.set_error(step, error);
                 }
             }
@@ -212,10 +256,13 @@ impl Learner {
         let end = first.map_or(self.unread.len(), |sample| (sample / rows + 1) * rows);
         self.counts.updates -= ((self.unread.len() - end) / rows) as u64;
         self.td_errors.truncate(end);
-        let batch = &mut self.updater.batch;
+        let (Updater { batch, from_data, .. }, samples) =
+            (&mut self.updater, &self.unread[end - rows..end]);
+        let (own, others) = samples.split_at(samples.partition_point(|sample| !sample.is_of_data));
         (batch.steps, batch.weights, batch.relabelled) =
-            self.unread[end - rows..end].iter().copied().collect();
-        self.updater.load(&self.replay, scales, &mut self.random)
+            own.iter().map(|sample| (sample.step, sample.weight, sample.relabelled)).collect();
+        from_data.steps = others.iter().map(|sample| sample.step).collect();
+        self.load(scales)
     }
 
     /// With the last batch that it learnt from.

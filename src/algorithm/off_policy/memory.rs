@@ -4,11 +4,12 @@ use indicatif::HumanBytes;
 
 use super::method::{Named, Networks, ends, learning, method};
 use crate::Result;
+use crate::memory::limit;
 use crate::nn::native::{TILE, shards, workspace_bytes};
 use crate::replay::{MAX_CAPACITY, Shape};
 use crate::terminal::grouped;
 use crate::workers::Plan;
-use crate::workers::memory::{PARAMETER_COPIES, limit};
+use crate::workers::memory::PARAMETER_COPIES;
 
 /// The rest is for the environments, the segments that wait to be saved, and the system.
 const USABLE: f64 = 0.9;

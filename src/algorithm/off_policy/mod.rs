@@ -1,8 +1,9 @@
 //! Learning from a replay buffer. `round.rs` has the loop; `sac.rs`, `td3.rs` and `dqn.rs` each have
-//! one algorithm's networks and losses.
+//! one algorithm's networks and losses, and so has `iql.rs`, whose buffer is its data.
 
 mod critics;
 pub(super) mod dqn;
+pub(super) mod iql;
 mod learner;
 mod memory;
 mod messages;
@@ -24,10 +25,12 @@ mod worker;
 use std::sync::Arc;
 
 pub(super) use method::Method;
+pub(super) use stored::Network as StoredNetwork;
 
-use super::{Algorithm, Metrics, Started};
+use super::{Algorithm, Metrics, Started, imitation};
 use crate::Result;
 use crate::config::{Config, Her};
+use crate::data::Steps;
 use crate::env::vec_env::NewActions;
 use crate::policy::Policy;
 use crate::replay::Shape;
@@ -49,7 +52,7 @@ macro_rules! definition {
             shaping: &$shaping,
             trunks: |_| &$trunks,
             start: super::start,
-            serve: crate::workers::ray::node::Node::serve::<super::Worker>,
+            serve: Some(crate::workers::ray::node::Node::serve::<super::Worker>),
             off_policy: Some($method),
         }
     };
@@ -185,5 +188,12 @@ impl Algorithm for OffPolicy {
         let stored::State { learner, .. } = parent.decode()?;
         self.learner.inherit_scales(&learner);
         self.learner.updater.restore(&policy.weights, learner.networks.named(), true)
+    }
+
+    fn take_in(&mut self, data: &Steps, parent: Option<Policy>) -> Result<Policy> {
+        let policy = parent
+            .map_or_else(|| imitation::cloned(&self.plan, self.learner.policy()?, data), Ok)?;
+        self.learner.take_in_scales(data);
+        self.learner.updater.set_weights(0, &policy.weights).map(|()| policy)
     }
 }

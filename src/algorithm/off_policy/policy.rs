@@ -59,6 +59,7 @@ pub(super) fn admit(config: &Config, spec: &Spec) -> Result<()> {
         ActionSpace::Continuous { .. } => {
             ("continuous actions", Some(true), "sac, algorithm=td3 or algorithm=ppo")
         }
+        ActionSpace::Mixed { .. } => ("both numbers and choices in each action", None, "ppo"),
         _ => ("several choices in each action", None, "ppo"),
     };
     let (wanted, name) = (method(config).continuous, config.algorithm.name());

@@ -64,14 +64,14 @@ pub(super) enum Networks {
 
 /// The policy's weights are the checkpoint's own tensors, and a target network has no optimiser.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Network {
+pub(in crate::algorithm) struct Network {
     pub weights: Option<Weights>,
     pub optimiser: Option<Optimiser>,
 }
 
 /// Flat, in the order of their network's tensors.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Weights(#[serde(with = "packed")] pub Vec<f32>);
+pub(in crate::algorithm) struct Weights(#[serde(with = "packed")] pub Vec<f32>);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Critics {

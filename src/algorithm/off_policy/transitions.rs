@@ -3,13 +3,13 @@
 use std::cell::Cell;
 
 use super::scales::Scales;
-use crate::env::Spec;
 use crate::nn::Field;
 use crate::nn::graph::{Call, Graph, Network, Value};
+use crate::policy::Model;
 use crate::replay::Minibatch;
 
 const NEXT_OBSERVATIONS: usize = 5;
-const NOISE: usize = 10;
+const NOISE: usize = 11;
 
 /// In the order that [`Transitions::new`] reads them.
 pub(super) fn fields<'a>(batch: &'a Minibatch, noise: &'a [f32]) -> [Field<'a>; NOISE + 1] {
@@ -24,6 +24,7 @@ pub(super) fn fields<'a>(batch: &'a Minibatch, noise: &'a [f32]) -> [Field<'a>; 
         Field::Flags(&batch.goes_on),
         Field::Floats(&batch.next_actions),
         Field::Flags(&batch.masks),
+        Field::Floats(&batch.imitation),
         Field::Floats(noise),
     ]
 }
@@ -35,12 +36,15 @@ pub(super) fn scalars(scales: Scales) -> [f32; 6] {
 }
 
 pub(super) struct Transitions<'g> {
+    pub model: &'g Model,
     pub observation: Value<'g>,
     pub action: Value<'g>,
     /// The choices that were allowed, if there are masks.
     pub allowed: Option<Value<'g>>,
     /// The importance weight.
     pub weight: Value<'g>,
+    /// How much its action is imitated, in a run that starts from data.
+    pub imitation: Value<'g>,
     /// Where the return ends; and if the method needs them, where it would after fewer steps.
     pub next: End<'g>,
     pub stops: Vec<End<'g>>,
@@ -72,7 +76,7 @@ impl<'g> Transitions<'g> {
     pub fn new(
         graph: &'g Graph,
         networks: Vec<(&'g str, &'g Network)>,
-        spec: &Spec,
+        model @ Model { spec, .. }: &'g Model,
         ends: usize,
     ) -> Self {
         let choices = spec.mask_width();
@@ -91,6 +95,8 @@ impl<'g> Transitions<'g> {
             choice: graph.input(8, ends).column(index),
         };
         Self {
+            model,
+            imitation: graph.input(10, 1),
             observation: graph.observation(0),
             action: graph.input(1, spec.action.distribution().width()),
             allowed: spec.masked.then(|| graph.input(9, choices)),

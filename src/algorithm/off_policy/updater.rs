@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
-use super::method::{Losses, Named, Networks, Step, ends, learning, method};
+use super::method::{Losses, Named, Networks, POLICY, Step, ends, method};
 use super::projection;
 use super::scales::Scales;
 use super::stored::{self, Weights};
 use super::transitions::{Transitions, fields, scalars};
+use crate::algorithm::imitation::Imitation;
 use crate::config::Config;
+use crate::data::Steps;
 use crate::env::goals::GoalPart;
 use crate::math::random::{Purpose, Stream, stream};
 use crate::nn::graph::{Goals, Graph};
@@ -19,6 +21,8 @@ use crate::policy::normalizer::Frozen;
 use crate::policy::{Model, Normalizer};
 use crate::replay::{Minibatch, Replay, Returns};
 use crate::{Error, Result};
+
+pub(super) const ADAM_EPSILON: f32 = 1e-8;
 
 pub(super) struct Updater {
     pub executor: Box<dyn Executor>,
@@ -31,6 +35,12 @@ pub(super) struct Updater {
     goals: Vec<GoalPart>,
     normalizer: Option<Frozen>,
     pub batch: Minibatch,
+    /// The steps of a run's data that are to follow those of `batch`.
+    pub from_data: Minibatch,
+    /// The units of the actions in both.
+    units: Vec<(f32, f32)>,
+    /// Whether it takes no step but the first, which is the critics'.
+    pub is_warming_up: bool,
     noise: Vec<f32>,
     noise_width: usize,
     scalars: [f32; 6],
@@ -52,10 +62,16 @@ impl Updater {
         let named = Vec::from_iter(networks.0.iter().map(|named| (&*named.name, &named.network)));
         let mut executor = nn::open(&Vec::from_iter(named.iter().map(|pair| pair.1)), placement)?;
         let (graph, ends) = (Graph::new(model.network.frame_stack.clone()), ends(config));
-        let batch = Transitions::new(&graph, named, &model.spec, ends);
+        let batch = Transitions::new(&graph, named, model, ends);
         let (Losses { td_error, steps }, mut compiled) =
             ((method(config).losses)(config, &batch), vec![]);
-        for Step { loss, networks: names, every, metrics } in steps {
+        for Step { mut loss, networks: names, every, metrics } in steps {
+            if config.starts_from_data() && names.contains(&POLICY) {
+                let policy = batch.call(POLICY, &[batch.observation]);
+                loss = loss
+                    + batch.imitation
+                        * Imitation::new(model, &policy, batch.action, batch.allowed).loss;
+            }
             let networks = Vec::from_iter(names.iter().map(|name| networks.index(name)));
             let (metrics, sums) = metrics.into_iter().unzip();
             let output = compiled.is_empty().then_some(td_error);
@@ -63,7 +79,8 @@ impl Updater {
             let program = executor.compile(&graph.program(goals))?;
             compiled.push(CompiledStep { program, networks, every, metrics, samples: 0 });
         }
-        let (n_step, gamma) = (config.replay.n_step, learning(config).gamma as f32);
+        let (n_step, gamma) =
+            (config.replay.n_step, config.replay_discount().expect("it learns values") as f32);
         let mut updater = Self {
             td_errors: executor.compile(&td_error.program())?,
             noise_width: batch.noise_width.get(),
@@ -74,6 +91,9 @@ impl Updater {
             goals: model.spec.goal_elements(),
             normalizer: None,
             batch: Minibatch::new(model.spec.observation),
+            from_data: Minibatch::new(model.spec.observation),
+            units: model.rule.units_of_parameters(),
+            is_warming_up: false,
             noise: vec![],
             scalars: [0.0; 6],
         };
@@ -107,9 +127,40 @@ impl Updater {
 
     /// Makes the steps that `batch` has chosen what the networks see.
     pub fn load(&mut self, replay: &Replay, scales: Scales, random: &mut Stream) -> Result<()> {
+        self.load_both(replay, None, scales, random)
+    }
+
+    /// Those steps, and after them the ones that `from_data` has chosen, which are imitated with this weight.
+    pub fn load_both(
+        &mut self,
+        replay: &Replay,
+        data: Option<(&Steps, f32)>,
+        scales: Scales,
+        random: &mut Stream,
+    ) -> Result<()> {
+        let Self { returns, batch, from_data, .. } = self;
+        returns.factor = scales.reward_factor;
+        replay.fill(returns, batch);
+        replay.replace_goals(&self.goals, batch);
+        if let Some((data, weight)) = data {
+            batch.imitation.clear();
+            batch.imitation.resize(batch.len(), 0.0);
+            data.fill(returns, &self.units, from_data);
+            batch.append(from_data);
+            batch.imitation.resize(batch.len(), weight);
+        }
+        self.normalize_and_upload(scales, random)
+    }
+
+    /// Where `batch` has chosen among the data's steps.
+    pub fn load_data(&mut self, data: &Steps, scales: Scales, random: &mut Stream) -> Result<()> {
         self.returns.factor = scales.reward_factor;
-        replay.fill(&self.returns, &mut self.batch);
-        replay.replace_goals(&self.goals, &mut self.batch);
+        data.fill(&self.returns, &self.units, &mut self.batch);
+        self.batch.weights.resize(self.batch.len(), 1.0);
+        self.normalize_and_upload(scales, random)
+    }
+
+    fn normalize_and_upload(&mut self, scales: Scales, random: &mut Stream) -> Result<()> {
         if let Some(normalizer) = &self.normalizer {
             normalizer.apply(&mut self.batch.observations, 0);
             normalizer.apply(&mut self.batch.next_observations, 0);
@@ -140,7 +191,7 @@ impl Updater {
 
     /// Learns from the batch that is loaded, and reads nothing back. `number` counts from 1.
     pub fn update(&mut self, number: u64, adam: &Adam) -> Result<()> {
-        for step in 0..self.steps.len() {
+        for step in 0..if self.is_warming_up { 1 } else { self.steps.len() } {
             if !number.is_multiple_of(self.steps[step].every as u64) {
                 continue;
             }

@@ -136,7 +136,7 @@ impl Worker {
         runner.load(&shared.weights, shared.normalizer.as_ref(), &model.spec)?;
         collector.begin_round(shared.step, shared.normalizer.as_ref());
         let explorer = collector.actor.explorer.as_mut().expect("its model has one");
-        explorer.at_random = shared.step < config.replay.warmup && config.init_from.is_none();
+        explorer.at_random = shared.step < config.replay.warmup && config.begins_untrained();
         let rates = exploration_rates(config, shared.step, *index * config.workers.envs);
         let agents = explorer.rates.chunks_mut(collector.stepped.agents);
         agents.zip(rates).for_each(|(agents, rate)| agents.fill(rate as f32));

@@ -3,7 +3,6 @@
 //! A trained one is left alone: going past a bound is how it pushes with full force.
 
 use crate::config::Config;
-use crate::env::ActionSpace;
 use crate::policy::Model;
 
 /// By how many standard errors more than half must be clipped. A lone bound takes just half.
@@ -11,8 +10,9 @@ const SURE: f64 = 3.5;
 
 /// `actions` are those of the first round, as drawn.
 pub(super) fn warning(actions: &[f32], model: &Model, config: &Config) -> Option<String> {
-    let ActionSpace::Continuous { low, high } = &model.spec.action else { return None };
-    let (width, samples) = (low.len(), (actions.len() / low.len()) as f64);
+    let ((low, high), width) =
+        (model.spec.action.bounds(), model.spec.action.distribution().width());
+    let samples = (actions.len() / width) as f64;
     low.iter().zip(high).enumerate().find_map(|(index, (&low, &high))| {
         let (drawn, [least, most]) =
             (actions.iter().skip(index).step_by(width), model.rule.in_distribution_units(index, [low, high]));

@@ -6,7 +6,7 @@ use super::own_loss::{self, Terms};
 use super::rollout::Samples;
 use crate::Result;
 use crate::config::{Config, KlMode};
-use crate::nn::graph::distributions::{Likelihood, likelihood, masked};
+use crate::nn::graph::distributions::Likelihood;
 use crate::nn::graph::{Goals, Graph, Program};
 use crate::policy::Model;
 
@@ -22,10 +22,9 @@ pub(super) fn program(config @ Config { ppo, .. }: &Config, model: &Model) -> Re
     let graph = Graph::new(model.network.frame_stack.clone());
     let batch = Samples::new(&graph, model);
     let network = model.call(&graph, batch.observation, batch.starts, batch.memory);
-    let mut parameters = model.rule.parameters(&network);
-    parameters[0] = masked(parameters[0], batch.allowed);
+    let parameters = model.rule.parameters(&network).masked(batch.allowed);
     let Likelihood { log_prob, entropy } =
-        likelihood(&model.spec.action.distribution(), &parameters, batch.action);
+        parameters.likelihood(&model.spec.action.distribution(), batch.action);
 
     let log_ratio = (log_prob - batch.log_prob).min(MAX_LOG_RATIO);
     let (ratio, clip) = (log_ratio.exp(), ppo.clip as f32);
@@ -44,7 +43,7 @@ pub(super) fn program(config @ Config { ppo, .. }: &Config, model: &Model) -> Re
     if ppo.target_kl_by(KlMode::Penalty).is_some() {
         loss = loss + graph.scalar(2) * kl;
     }
-    let (features, parameters) = (network.output("features"), &parameters);
+    let features = network.output("features");
     let loss = own_loss::apply(
         model,
         &batch,

@@ -3,7 +3,7 @@
 use super::messages::Report;
 use crate::algorithm::metrics::{Metric, Metrics, Span};
 
-pub(super) const NAMES: [&str; 11] = [
+pub(super) const NAMES: [&str; 12] = [
     "policy_loss",
     "value_loss",
     "entropy",
@@ -11,6 +11,7 @@ pub(super) const NAMES: [&str; 11] = [
     "kl_coef",
     "clip_fraction",
     "explained_variance",
+    "hold",
     "lr",
     "collect_seconds",
     "learn_seconds",

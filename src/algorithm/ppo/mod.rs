@@ -3,6 +3,7 @@
 mod advantage;
 mod clipping;
 mod epochs;
+mod guide;
 mod learn;
 mod loss;
 mod messages;
@@ -19,9 +20,10 @@ mod worker;
 
 use std::sync::Arc;
 
-use super::{Algorithm, Definition, Metrics, Started};
+use super::{Algorithm, Definition, Metrics, Started, imitation};
 use crate::Result;
 use crate::config::Merge;
+use crate::data::Steps;
 use crate::env::vec_env::NewActions;
 use crate::policy::{Model, Policy};
 use crate::rope::Rope;
@@ -29,6 +31,7 @@ use crate::run::checkpoint::Snapshot;
 use crate::workers::ray::node::Node;
 use crate::workers::rewards::DiscountedReturns;
 use crate::workers::{self, Order, Plan, Setback, Transport};
+use guide::Guide;
 use messages::{Command, Reply, Report, Shared, each};
 pub(crate) use own_loss::{LossArgument, loss_arguments};
 use worker::Worker;
@@ -39,7 +42,7 @@ pub(super) const DEFINITION: Definition = Definition {
     shaping: &[],
     trunks: Model::trunks,
     start,
-    serve: Node::serve::<Worker>,
+    serve: Some(Node::serve::<Worker>),
     off_policy: None,
 };
 
@@ -53,6 +56,8 @@ struct Ppo {
     /// Each worker as it last reported, and its unfinished episodes' actions. Empty until then.
     workers: Arc<[stored::Worker]>,
     actions: Vec<Vec<Rope>>,
+    /// In a run that starts from data.
+    guide: Option<Guide>,
 }
 
 fn start(order: Order) -> Result<Started> {
@@ -69,7 +74,9 @@ fn start(order: Order) -> Result<Started> {
             workers.count
         ));
     }
-    let ppo = Ppo { plan: plan.clone(), transport, shared, workers: [].into(), actions: vec![] };
+    let guide = plan.data.as_ref().map(|_| Guide::new(&plan)).transpose()?;
+    let ppo =
+        Ppo { plan: plan.clone(), transport, shared, workers: [].into(), actions: vec![], guide };
     Ok(Started { algorithm: Box::new(ppo), plan, pool, warnings })
 }
 
@@ -96,6 +103,7 @@ impl Algorithm for Ppo {
     fn snapshot(&mut self) -> Result<Snapshot> {
         let Shared { step, ref returns, spread, kl_coef, .. } = *self.shared;
         let state = Arc::new(stored::State {
+            guide: self.guide.as_mut().map(Guide::save).transpose()?,
             returns: returns.moments.clone().into(),
             largest_return: returns.largest,
             advantages: spread,
@@ -112,8 +120,9 @@ impl Algorithm for Ppo {
     }
 
     fn restore(&mut self, policy: &Policy, from: &Snapshot) -> Result<Option<String>, Setback> {
-        let stored::State { returns, largest_return, advantages: spread, kl_coef, workers } =
+        let stored::State { returns, largest_return, advantages: spread, kl_coef, workers, guide } =
             from.decode()?;
+        self.guide.iter_mut().zip(guide).try_for_each(|(guide, saved)| guide.restore(saved))?;
         let (Policy { weights, normalizer, .. }, step) = (policy.clone(), from.step);
         let returns = DiscountedReturns { moments: returns.into(), largest: largest_return };
         self.shared = Arc::new(Shared { step, weights, normalizer, returns, spread, kl_coef });
@@ -123,5 +132,10 @@ impl Algorithm for Ppo {
         })?;
         (self.workers, self.actions) = (workers, from.actions.clone());
         Ok(each!(replies, Reply::Ready(warning) => warning).flatten().next())
+    }
+
+    fn take_in(&mut self, data: &Steps, parent: Option<Policy>) -> Result<Policy> {
+        let initial = self.policy()?;
+        parent.map_or_else(|| imitation::cloned(&self.plan, initial, data), Ok)
     }
 }

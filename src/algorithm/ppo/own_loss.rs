@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::rollout::Samples;
 use crate::env::ActionSpace;
-use crate::math::distribution::Distribution;
 use crate::nn::graph::Value;
+use crate::nn::graph::distributions::Parameters;
 use crate::policy::{Model, RESULT, Visible, check_call};
 use crate::{Error, Result};
 
@@ -23,12 +23,12 @@ pub(crate) struct LossArgument {
 }
 
 /// What PPO has worked out for a sample.
-pub(super) struct Terms<'a, 'g> {
+pub(super) struct Terms<'g> {
     /// Standardised.
     pub advantage: Value<'g>,
     pub features: Value<'g>,
     /// Those of the action's distribution.
-    pub parameters: &'a [Value<'g>],
+    pub parameters: Parameters<'g>,
     pub log_prob: Value<'g>,
     pub entropy: Value<'g>,
     pub value: Value<'g>,
@@ -42,16 +42,19 @@ pub(crate) fn loss_arguments(Model { network, spec, .. }: &Model) -> Vec<LossArg
         LossArgument { name, width, is_single: false, counts: vec![], has_gradient }
     };
     let single = |name| LossArgument { is_single: true, ..wide(name, 1) };
-    let (counts, parameters) = match spec.action.distribution() {
-        Distribution::Gaussian(size) => {
-            (vec![], vec![wide("output.mean", size), wide("output.log_std", size)])
-        }
-        Distribution::Categorical(counts) => {
-            (counts.clone(), vec![wide("output.logits", counts.iter().sum())])
-        }
-    };
-    let (is_single, width) =
-        (matches!(spec.action, ActionSpace::Discrete(_)), spec.action.distribution().width());
+    let distribution = spec.action.distribution();
+    let (numbers, width) = (distribution.numbers, distribution.width());
+    let parameters = [
+        ("output.mean", numbers),
+        ("output.log_std", numbers),
+        ("output.logits", distribution.logits()),
+    ];
+    let parameters = parameters
+        .into_iter()
+        .filter(|&(_, width)| width > 0)
+        .map(|(name, width)| wide(name, width));
+    let counts = if numbers == 0 { distribution.choices } else { vec![] };
+    let is_single = matches!(spec.action, ActionSpace::Discrete(_));
     let features = network.output("features").expect("an actor and critic has them");
     let mut all = vec![LossArgument { is_single, counts, ..wide("batch.actions", width) }];
     all.extend(
@@ -68,14 +71,14 @@ pub(crate) fn loss_arguments(Model { network, spec, .. }: &Model) -> Vec<LossArg
 pub(super) fn apply<'g>(
     model: &'g Model,
     batch: &Samples<'g>,
-    terms: Terms<'_, 'g>,
+    terms: Terms<'g>,
 ) -> Result<Value<'g>> {
     let Terms { advantage, features, parameters, log_prob, entropy, value, default } = terms;
     let (Some(loss), graph) = (&model.traced.loss, default.graph) else { return Ok(default) };
     let mut arguments = Visible::whole(&graph.frame_stack).arguments(graph);
     arguments.extend([batch.action, advantage, batch.value_target, batch.log_prob, batch.value]);
     arguments.extend([log_prob, entropy, value, default, features]);
-    arguments.extend(parameters);
+    arguments.extend(parameters.all());
     let unfit = |why: &str| {
         Error::input(format!("the run's `ppo.loss` does not fit this environment: {why}"))
     };

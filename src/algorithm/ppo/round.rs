@@ -7,7 +7,7 @@ use super::loss::{Losses, adapt_kl_coef};
 use super::messages::{Command, Reply, Report, Shared, each};
 use super::together::together;
 use super::{Ppo, metrics};
-use crate::algorithm::Metrics;
+use crate::algorithm::metrics::{Metric, Metrics};
 use crate::config::{KlMode, Merge, PpoConfig};
 use crate::math::average;
 use crate::math::moments::Moments;
@@ -28,7 +28,17 @@ impl Ppo {
             }
         };
         let reports: Vec<Report> = each!(replies, Reply::Report(report) => *report).collect();
-        self.shared = Arc::new(merge(&config.ppo, &before, &reports));
+        let mut merged = merge(&config.ppo, &before, &reports);
+        if let Some(guide) = &mut self.guide {
+            let returns = Vec::from_iter(
+                reports.iter().flat_map(|report| &report.totals.episodes.returns).copied(),
+            );
+            metrics.add(
+                "hold",
+                Metric::Latest(guide.steer(&self.plan, &returns, &before, &mut merged)?),
+            );
+        }
+        self.shared = Arc::new(merged);
 
         let kl_coef = config.ppo.target_kl_by(KlMode::Penalty).map(|_| self.shared.kl_coef);
         metrics::add(metrics, &reports, lr, kl_coef, started.elapsed().as_secs_f64());

@@ -19,6 +19,17 @@ pub(super) struct State {
     pub kl_coef: f32,
     /// Empty until the first round has ended.
     pub workers: Arc<[Worker]>,
+    /// In a run that starts from data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guide: Option<Guide>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Guide {
+    /// That of its steps of cloning.
+    pub optimiser: Optimiser,
+    pub freedom: f64,
+    pub lead: f64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

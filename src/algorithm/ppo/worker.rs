@@ -152,7 +152,7 @@ impl Worker {
             return Ok(());
         }
 
-        if shared.step == 0 && config.init_from.is_none() {
+        if shared.step == 0 && config.begins_untrained() {
             let warning = clipping::warning(&rollout.actions, policy, config);
             collector
                 .finished

@@ -2,15 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use rand::RngExt;
-
 use crate::config::Config;
 use crate::env::context::Context;
 use crate::env::episode::{self, Unfinished};
 use crate::env::gym::{Bridge, Session};
 use crate::env::vec_env::{Fault, Request, Stepped, VecEnv};
-use crate::env::{ActionSpace, Observations, Outcome, is_in_process, open};
-use crate::math::distribution::mask;
+use crate::env::{Observations, Outcome, is_in_process, open};
 use crate::math::random::{Purpose, Stream, environment_seeds, stream};
 use crate::terminal::Reminder;
 use crate::{Error, Result};
@@ -67,24 +64,14 @@ impl Player {
     }
 
     pub fn step(&mut self) -> Result<(), Fault> {
-        let (spec, mut actions) = (self.batch.spec(), vec![]);
-        let (space, distribution, width) =
-            (&spec.action, spec.action.distribution(), spec.mask_width());
-        for (copy, random) in self.random.iter_mut().enumerate() {
-            let mut outputs = vec![0.0; distribution.outputs()];
-            let mut action = vec![0.0; distribution.width()];
-            mask(&mut outputs, &self.out.masks[copy * width..][..width]);
-            distribution.sample(&outputs, random, &mut action);
-            if let ActionSpace::Continuous { low, high } = space {
-                for (number, (low, high)) in action.iter_mut().zip(low.iter().zip(high)) {
-                    if (high - low).is_finite() {
-                        *number = low + (high - low) * random.random::<f32>();
-                    }
-                }
-            }
-            actions.extend(action);
+        let (space, masks) = (&self.batch.spec().action, self.batch.spec().mask_width());
+        let width = space.distribution().width();
+        let mut actions = vec![0.0; self.random.len() * width];
+        for (row, (random, action)) in
+            self.random.iter_mut().zip(actions.chunks_mut(width)).enumerate()
+        {
+            space.sample(&self.out.masks[row * masks..][..masks], random, action);
         }
-        space.clip(&mut actions);
         if let Some(reminder) = self.reminder.as_mut().filter(|_| self.batch.runs_in_python()) {
             reminder.offer(format_args!("playing at random: {} steps of this copy", self.steps));
         }

@@ -8,7 +8,7 @@ use crate::terminal::one_line;
 const SLACK: f32 = 1e-4;
 
 /// JSON writes an infinite bound as null.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(super) struct Bounds {
     low: Vec<Option<f32>>,
     high: Vec<Option<f32>>,
@@ -22,7 +22,7 @@ impl Bounds {
 }
 
 /// A `Box` among an observation's numbers.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(super) struct Part {
     name: String,
     start: usize,
@@ -30,7 +30,8 @@ pub(super) struct Part {
     bounds: Bounds,
 }
 
-pub(super) struct Limits {
+#[derive(Clone)]
+pub(crate) struct Limits {
     parts: Vec<Part>,
     /// For the observations of all environments, with the slack.
     low: Vec<f32>,
@@ -40,7 +41,7 @@ pub(super) struct Limits {
 
 impl Limits {
     /// `None` if nothing is bounded.
-    pub fn new(parts: Vec<Part>, size: usize, envs: usize) -> Option<Self> {
+    pub(super) fn new(parts: Vec<Part>, size: usize, envs: usize) -> Option<Self> {
         parts.first()?;
         let (mut low, mut high) = (vec![f32::NEG_INFINITY; size], vec![f32::INFINITY; size]);
         for part in &parts {
@@ -68,9 +69,7 @@ impl Limits {
         let index = at % self.size - part.start;
         let (low, high) = part.bounds.each().nth(index)?;
         Some(format!(
-            "number {index} of `{}` is {}, outside its space of {low} to {high}; rlkit does not clip \
-             it, so correct the environment or `observation_space`, and leave \
-             `normalize.observations` on",
+            "number {index} of `{}` is {}, outside its space of {low} to {high}",
             one_line(&part.name),
             values[at]
         ))

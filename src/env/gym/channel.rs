@@ -26,6 +26,8 @@ macro_rules! modules {
 }
 
 const MODULES: &[(&str, &str)] = &modules![
+    "action_layout",
+    "actions",
     "agents",
     "arguments",
     "atari",
@@ -34,6 +36,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "batch_goals",
     "carried",
     "columns",
+    "control",
     "copies",
     "entries",
     "finder",
@@ -44,6 +47,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "kinds",
     "loading",
     "metrics",
+    "minari_episodes",
     "mjlab",
     "mujoco_batch",
     "mujoco_globals",
@@ -62,6 +66,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "scores",
     "sent",
     "serve",
+    "shown",
     "simulations",
     "snapshot",
     "spaces",

@@ -18,19 +18,22 @@ use crate::{Error, Result};
 
 pub(crate) struct Errand {
     channel: Channel,
+    /// As in `tracing`.
+    doing: &'static str,
     began: Instant,
     /// How many seconds of the wait have been told of.
     told: u64,
 }
 
 impl Errand {
-    pub fn start() -> Result<Self> {
+    /// For a Python that has these `packages`.
+    pub fn start(doing: &'static str, packages: &str) -> Result<Self> {
         let (python, exhausted) = (Interpreter::find(), |error| Error::starting("Python", &error));
         let (socket, child_end) = UnixStream::pair().map_err(exhausted)?;
         let no_python = |cause: String| {
             let (path, source) = (python.path.display(), python.source);
             Error::input(format!("{path} (from {source}) does not run: {cause}"))
-                .hint("set RLKIT_PYTHON to a Python, 3.10 or newer, that has PyTorch and Gymnasium")
+                .hint(format!("set RLKIT_PYTHON to a Python, 3.10 or newer, that has {packages}"))
         };
         let process = Process::start(
             &python.path,
@@ -43,19 +46,20 @@ impl Errand {
         let channel = Channel::connect(socket, process, Some(STARTING_TIME), Halt::default());
         Ok(Self {
             channel: channel.map_err(|problem| no_python(problem.message))?,
+            doing,
             began: Instant::now(),
             told: 0,
         })
     }
 
-    /// An error is placed at the key of `config` that Python blames.
+    /// An error is placed at any key of `config` that Python blames.
     pub fn ask(
         &mut self,
         config: &Config,
         request: &Value,
         payload: &[u8],
     ) -> Result<(Value, Vec<u8>)> {
-        let Self { channel, began, told } = self;
+        let Self { channel, doing: errand, began, told } = self;
         let mut beat = |busy: Option<&Busy>| {
             let seconds = began.elapsed().as_secs();
             if let Some(Busy { doing, hint }) =
@@ -63,13 +67,15 @@ impl Errand {
             {
                 remind(
                     seconds,
-                    format!("tracing, {seconds} s: {}\n  {hint}", one_line(doing)).trim_end(),
+                    format!("{errand}, {seconds} s: {}\n  {hint}", one_line(doing)).trim_end(),
                 );
             }
         };
         channel.starting(request, payload, &mut beat).map_err(|mut problem| {
-            let key = problem.key.take().unwrap_or_default();
-            config.locate(&[&key], problem.into_error())
+            match problem.key.take() {
+                Some(key) => config.locate(&[&key], problem.into_error()),
+                None => problem.into_error(),
+            }
         })
     }
 }

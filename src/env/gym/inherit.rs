@@ -8,20 +8,22 @@ use super::{Bridge, at_once};
 use crate::env::vec_env::{Fault, Trained};
 
 /// Those of every copy, or of every worker's batch. There are none if training ran without Python.
-fn marks(trained: &Trained) -> Vec<Marks> {
+fn marks(states: &[Vec<u8>]) -> Vec<Marks> {
     let of_worker = |state: &Vec<u8>| rmp_serde::from_slice::<Vec<Journal>>(state).ok();
-    trained.states.iter().filter_map(of_worker).flatten().map(|journal| journal.marks).collect()
+    states.iter().filter_map(of_worker).flatten().map(|journal| journal.marks).collect()
 }
 
 /// Whether an evaluation is to take over the state of a whole batch.
 pub(crate) fn has_batch_state(trained: &Trained) -> bool {
-    trained.is_same_task && marks(trained).iter().any(|marks| marks.batch.is_some())
+    trained.is_same_task && marks(&trained.states).iter().any(|marks| marks.batch.is_some())
 }
 
 impl Bridge {
     pub(super) fn take_over(&mut self, trained: &Trained) -> Result<(), Fault> {
-        let marks = marks(trained);
-        let statistics = Vec::from_iter(marks.iter().filter_map(|saved| saved.statistics.as_ref()));
+        let normalizing = marks(trained.statistics.as_ref().unwrap_or(&trained.states));
+        let marks = marks(&trained.states);
+        let statistics =
+            Vec::from_iter(normalizing.iter().filter_map(|saved| saved.statistics.as_ref()));
         let levels = marks.iter().filter(|_| trained.is_same_task).map(|saved| {
             let Marks { hooks, carried, batch, .. } = saved;
             json!({"hooks": hooks, "carried": carried, "batch": batch})

@@ -10,6 +10,7 @@ mod memory;
 mod process;
 mod replay;
 mod secrets;
+mod spaces;
 mod start;
 
 use serde_json::{Value, json};
@@ -20,12 +21,13 @@ use super::{Frame, Spec};
 use crate::rope::Rope;
 use crate::terminal::warn;
 use crate::{Error, Result};
-use bounds::Limits;
+pub(crate) use bounds::Limits;
 use child::Child;
 pub(crate) use errand::Errand;
 pub(crate) use inherit::has_batch_state;
 use journal::Journal;
 pub(crate) use secrets::{conceal, reveal};
+pub(crate) use spaces::Spaces;
 use start::Kind;
 
 /// The kind of warning for an observation beyond its bounds, as in python/rlkit/_bridge/suspects.py.
@@ -69,7 +71,7 @@ fn at_once<T: Send, R: Send>(items: &mut [T], work: impl Fn(&mut T) -> R + Sync)
 impl Bridge {
     /// The observation and the action space, as Gymnasium prints them.
     pub fn spaces(&self) -> &[String; 2] {
-        &self.opened.spaces
+        &self.opened.printed_spaces
     }
 
     /// Gives `out` the flags that only some kinds of environment need.
@@ -95,7 +97,9 @@ impl Bridge {
             limits.breach(&out.observations.numbers(self.children[0].spec.observation))
         }) {
             self.limits = None;
-            self.warnings.insert(OUTSIDE_SPACE.into(), breach);
+            let advice = "rlkit does not clip it, so correct the environment or `observation_space`, and leave \
+                          `normalize.observations` on";
+            self.warnings.insert(OUTSIDE_SPACE.into(), format!("{breach}; {advice}"));
         }
     }
 }
@@ -117,6 +121,15 @@ impl VecEnv for Bridge {
 
     fn spec(&self) -> &Spec {
         &self.children[0].spec
+    }
+
+    fn limits(&self) -> Option<Limits> {
+        self.limits.clone()
+    }
+
+    fn pickled_observations(&mut self) -> Result<Vec<u8>, Fault> {
+        let of_child = |child: &mut Child| Ok(child.request(json!({"command": "show"}), &[])?.1);
+        Ok(self.children.iter_mut().map(of_child).collect::<Result<Vec<_>, Fault>>()?.concat())
     }
 
     fn set_step(&mut self, step: u64) {

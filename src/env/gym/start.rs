@@ -11,18 +11,17 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::bounds::{Bounds, Limits, Part};
+use super::bounds::{Limits, Part};
 use super::channel::{Busy, Channel, Problem};
 use super::child::Child;
 use super::journal::Journal;
 use super::memory::{Memory, Offsets, anonymous_file};
 use super::process::Process;
+use super::spaces::Spaces;
 use super::{Bridge, Session, at_once};
-use crate::config::{CnnConfig, Config};
+use crate::config::Config;
 use crate::env::vec_env::{Progress, Request, Warnings};
-use crate::env::{
-    ActionSpace, Entry, Form, ObservationSpace, Spec, check_has_secrets, classic, folders,
-};
+use crate::env::{check_has_secrets, classic, folders};
 use crate::math::random::{Purpose, environment_seeds};
 use crate::python::Interpreter;
 use crate::terminal::{closest, one_line};
@@ -48,18 +47,9 @@ pub(super) enum Kind {
 #[derive(Deserialize)]
 pub(super) struct Opened {
     pub kind: Kind,
-    agents: usize,
     /// Whether the task's own rewards and ends are given beside those to learn from.
     pub scored: bool,
-    observation: ObservationSpace,
-    entries: Vec<Entry>,
-    forms: Vec<Form>,
-    action: Actions,
-    action_type: String,
-    action_shape: Vec<usize>,
-    action_start: Vec<i64>,
-    action_whole: bool,
-    masked: bool,
+    spaces: Spaces,
     pub relabels: bool,
     pub observes_bytes: bool,
     offsets: Offsets,
@@ -70,42 +60,9 @@ pub(super) struct Opened {
     bounds: Vec<Part>,
     pub step_limit: Option<u64>,
     warnings: Warnings,
-    pub spaces: [String; 2],
+    pub printed_spaces: [String; 2],
     pub frame_rate: Option<f64>,
     pub code: Value,
-}
-
-/// [`ActionSpace`] in JSON, which writes an infinite bound as null.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Actions {
-    Continuous {
-        #[serde(rename = "Continuous")]
-        bounds: Bounds,
-    },
-    Choices(ActionSpace),
-}
-
-impl Opened {
-    fn spec(&self) -> Spec {
-        let action = match &self.action {
-            Actions::Continuous { bounds } => {
-                let (low, high) = bounds.each().unzip();
-                ActionSpace::Continuous { low, high }
-            }
-            Actions::Choices(space) => space.clone(),
-        };
-        Spec {
-            action_shape: self.action_shape.clone(),
-            action_start: self.action_start.clone(),
-            action_whole: self.action_whole,
-            agents: self.agents,
-            entries: self.entries.clone(),
-            forms: self.forms.clone(),
-            action_type: Some(self.action_type.clone()),
-            ..Spec::new(self.observation, action, self.masked)
-        }
-    }
 }
 
 /// A Python process that is making its share of the environments.
@@ -185,8 +142,7 @@ impl<'a> Starter<'a> {
             "info": config.log.info,
             "images": config.model.images,
             "layout": request.layout,
-            // A picture that is too small for a larger CNN than the usual one is refused, not flattened.
-            "least_side": config.model.cnn.least_side().min(CnnConfig::default().least_side()),
+            "least_side": config.model.cnn.least_image_side(),
             "folders": folders(config),
             "pinned": config.origin.pinned.as_deref(),
             "sent": host::get().and_then(|host| host.environments.get(&config.env.id)),
@@ -195,6 +151,7 @@ impl<'a> Starter<'a> {
             "final_masks": config.learning().is_some(),
             "her": may_relabel.then_some(config.replay.her),
             "render": render,
+            "shows": request.shows_observations,
             "attached": attached,
             "pdb": session == Session::PostMortem,
             "streams": null,
@@ -241,7 +198,7 @@ impl<'a> Starter<'a> {
 
     fn finish(self, opened: &Opened) -> Result<Child> {
         let Self { request, envs, channel, file, .. } = self;
-        let (spec, Progress { step, total }) = (opened.spec(), request.progress);
+        let (spec, Progress { step, total }) = (opened.spaces.spec(), request.progress);
         let mut memory = Memory::map(&file, opened.offsets).map_err(cannot)?;
         memory.write(memory.at.run, 0, &[step as i64, total as i64]);
         let copies = if opened.kind == Kind::VecEnv { 1 } else { envs.len() };
@@ -275,11 +232,11 @@ impl Bridge {
 
         let (first, rest) = starters.split_first_mut().expect("there is a process");
         let mut opened = first.open(streams, None)?;
-        let spec = opened.spec();
+        let spec = opened.spaces.spec();
         spec.check().map_err(|error| config.locate(&["env.id"], error))?;
         let others = rest.iter_mut().map(|starter| starter.open(Value::Null, Some(spec.masked)));
         let others = others.collect::<Result<Vec<_>>>()?;
-        if others.iter().any(|other| other.spec() != spec) {
+        if others.iter().any(|other| other.spaces.spec() != spec) {
             return Err(Error::input("the environment has other spaces in another process"));
         }
         if others

@@ -21,35 +21,61 @@ fn gaussian_log_prob<'g>(noise: Value<'g>, log_std: Value<'g>) -> Value<'g> {
     -LOG_SQRT_TAU * noise.width() as f32 - (0.5 * noise.square() + log_std).sum()
 }
 
-/// Of `action`, under `parameters` as `distribution` reads them.
-pub(crate) fn likelihood<'g>(
-    distribution: &Distribution,
-    parameters: &[Value<'g>],
-    action: Value<'g>,
-) -> Likelihood<'g> {
-    match (distribution, parameters) {
-        (Distribution::Gaussian(size), &[mean, log_std]) => Likelihood {
-            log_prob: gaussian_log_prob((action - mean) * (-log_std).exp(), log_std),
-            entropy: log_std.sum() + (0.5 + LOG_SQRT_TAU) * *size as f32,
-        },
-        (Distribution::Categorical(counts), &[logits]) => {
-            let (mut first, mut choice, mut log_ps, mut taken) = (0, 0, vec![], vec![]);
-            // Neighbouring choices of one size go through together.
-            for alike in counts.chunk_by(|a, b| a == b) {
-                let (count, width) = (alike[0], alike[0] * alike.len());
-                let log_p = logits.slice(first..first + width).log_softmax(count);
-                taken.push(log_p.gather(action.slice(choice..choice + alike.len())));
-                log_ps.push(log_p);
-                (first, choice) = (first + width, choice + alike.len());
-            }
-            let terms: Vec<Value> = log_ps.iter().map(|&log_p| log_p.exp() * log_p).collect();
-            Likelihood {
-                log_prob: Value::concat(&taken).sum(),
-                entropy: -Value::concat(&terms).sum(),
-            }
-        }
-        _ => unreachable!("a Gaussian has two parameters, and choices have one"),
+/// What a [`Distribution`] reads.
+#[derive(Clone, Copy)]
+pub(crate) struct Parameters<'g> {
+    /// The means of any numbers, and their log deviations.
+    pub gaussian: Option<[Value<'g>; 2]>,
+    pub logits: Option<Value<'g>>,
+}
+
+impl<'g> Parameters<'g> {
+    pub fn masked(self, allowed: Option<Value<'g>>) -> Self {
+        Self { logits: self.logits.map(|logits| masked(logits, allowed)), ..self }
     }
+
+    /// In the order of a row of outputs.
+    pub fn all(self) -> impl Iterator<Item = Value<'g>> {
+        self.gaussian.into_iter().flatten().chain(self.logits)
+    }
+
+    pub fn likelihood(self, distribution: &Distribution, action: Value<'g>) -> Likelihood<'g> {
+        let Distribution { numbers, ref choices } = *distribution;
+        let of_numbers = self.gaussian.map(|[mean, log_std]| Likelihood {
+            log_prob: gaussian_log_prob(
+                (action.slice(0..numbers) - mean) * (-log_std).exp(),
+                log_std,
+            ),
+            entropy: log_std.sum() + (0.5 + LOG_SQRT_TAU) * numbers as f32,
+        });
+        let of_choices = self
+            .logits
+            .map(|logits| categorical(choices, logits, action.slice(numbers..action.width())));
+        let both = |a: Likelihood<'g>, b: Likelihood<'g>| Likelihood {
+            log_prob: a.log_prob + b.log_prob,
+            entropy: a.entropy + b.entropy,
+        };
+        of_numbers.into_iter().chain(of_choices).reduce(both).expect("an action has some part")
+    }
+}
+
+/// Of the `chosen`, among so many options each.
+pub(crate) fn categorical<'g>(
+    counts: &[usize],
+    logits: Value<'g>,
+    chosen: Value<'g>,
+) -> Likelihood<'g> {
+    let (mut first, mut choice, mut log_ps, mut taken) = (0, 0, vec![], vec![]);
+    // Neighbouring choices of one size go through together.
+    for alike in counts.chunk_by(|a, b| a == b) {
+        let (count, width) = (alike[0], alike[0] * alike.len());
+        let log_p = logits.slice(first..first + width).log_softmax(count);
+        taken.push(log_p.gather(chosen.slice(choice..choice + alike.len())));
+        log_ps.push(log_p);
+        (first, choice) = (first + width, choice + alike.len());
+    }
+    let terms: Vec<Value> = log_ps.iter().map(|&log_p| log_p.exp() * log_p).collect();
+    Likelihood { log_prob: Value::concat(&taken).sum(), entropy: -Value::concat(&terms).sum() }
 }
 
 /// Rules out the choices that `allowed` forbids, if it is given.

@@ -8,10 +8,12 @@ mod places;
 mod proto;
 
 use prost::Message;
+use serde_json::json;
 
 use super::{Model, Policy};
-use crate::env::ActionSpace;
-use crate::math::distribution::{Distribution, MASKED_LOGIT};
+use crate::env::Spec;
+use crate::env::flat::{Column, ColumnKind};
+use crate::math::distribution::MASKED_LOGIT;
 use crate::{Error, Result};
 use builder::{Builder, Value};
 use network::Printer;
@@ -27,6 +29,7 @@ pub(crate) fn export(policy: &Policy, metadata: &[(&str, String)]) -> Result<Vec
     let mut builder = Builder::default();
     let observation = Observation::new(policy, &mut builder);
     let entries = observation.describe().map(|text| ("observation_entries", text));
+    let entries = Vec::from_iter(entries.into_iter().chain(action_entries(&policy.model.spec)));
     let (head, memory) = Printer::new(policy, &observation, &mut builder).print()?;
     let mut export = Export { policy, builder };
     export.finish(head, memory);
@@ -48,6 +51,17 @@ pub(crate) fn export(policy: &Policy, metadata: &[(&str, String)]) -> Result<Vec
     Ok(model.encode_to_vec())
 }
 
+/// The property that says where each entry of a Dict or a Tuple lies.
+fn action_entries(spec: &Spec) -> Option<(&'static str, String)> {
+    let mut end = 0;
+    let each = spec.action_entries.iter().map(|entry| {
+        end += entry.size();
+        json!({"name": entry.name(), "start": end - entry.size(), "size": entry.size(), "shape": entry.shape})
+    });
+    (!spec.action_entries.is_empty())
+        .then(|| ("action_entries", serde_json::Value::from_iter(each).to_string()))
+}
+
 struct Export<'a> {
     policy: &'a Policy,
     builder: Builder,
@@ -57,10 +71,24 @@ impl Export<'_> {
     /// From the network's outputs to the model's.
     fn finish(&mut self, head: Value, memory: Option<Value>) {
         let Model { network, spec, .. } = &*self.policy.model;
-        let (action, element) = match spec.action.distribution() {
-            Distribution::Gaussian(size) => self.continuous(head, size),
-            Distribution::Categorical(counts) => (self.choices(head, &counts), DataType::Int64),
-        };
+        let (distribution, columns) = (spec.action.distribution(), spec.action_columns());
+        let (numbers, logits) = (distribution.numbers, distribution.logits());
+        let mut parts = Vec::from_iter((numbers > 0).then(|| self.continuous(head, &columns)));
+        if logits > 0 {
+            let width = network.nodes[network.output("head").expect("a policy has one")].width();
+            let logits = self.builder.columns(head, width - logits, logits);
+            parts.push(self.choices(logits, &distribution.choices, &columns));
+        }
+        let element =
+            if columns.iter().all(Column::is_whole) { DataType::Int64 } else { DataType::Float };
+        let parts = Vec::from_iter(parts.into_iter().map(|part| self.builder.cast(part, element)));
+        let mut action = self.builder.apply_with("Concat", &parts, [Attribute::of_int("axis", 1)]);
+        if !columns.is_sorted_by_key(|column| column.at) {
+            let order =
+                self.builder.ints(&Vec::from_iter(columns.iter().map(|column| column.at as i64)));
+            action =
+                self.builder.apply_with("Gather", &[action, order], [Attribute::of_int("axis", 1)]);
+        }
         let action = self.builder.reshape(action, &spec.action_shape);
         self.builder.output("action", action, element, &spec.action_shape);
         if let Some((memory, units)) = memory.zip(network.lstm_units()) {
@@ -71,9 +99,9 @@ impl Export<'_> {
         }
     }
 
-    fn continuous(&mut self, head: Value, size: usize) -> (Value, DataType) {
+    fn continuous(&mut self, head: Value, columns: &[Column]) -> Value {
         let Model { spec, rule, .. } = &*self.policy.model;
-        let mut means = self.builder.columns(head, 0, size);
+        let mut means = self.builder.columns(head, 0, rule.squash.len());
         if let Some((squashed, centres, radii)) = rule.squashing() {
             let chosen = self.builder.bools(&squashed);
             let unit = self.builder.apply("Tanh", &[means]);
@@ -86,17 +114,20 @@ impl Export<'_> {
             means = self.builder.combine("Mul", means, &radii);
             means = self.builder.combine("Add", means, &centres);
         }
-        if let ActionSpace::Continuous { low, high } = &spec.action {
-            means = self.builder.clip(means, low, high);
+        let (low, high) = spec.action.bounds();
+        means = self.builder.clip(means, low, high);
+        let are_whole = Vec::from_iter(
+            columns.iter().filter(|column| column.at < low.len()).map(Column::is_whole),
+        );
+        if are_whole.contains(&true) {
+            let (chosen, rounded) =
+                (self.builder.bools(&are_whole), self.builder.apply("Round", &[means]));
+            means = self.builder.apply("Where", &[chosen, rounded, means]);
         }
-        if !spec.action_whole {
-            return (means, DataType::Float);
-        }
-        let rounded = self.builder.apply("Round", &[means]);
-        (self.builder.cast(rounded, DataType::Int64), DataType::Int64)
+        means
     }
 
-    fn choices(&mut self, mut logits: Value, counts: &[usize]) -> Value {
+    fn choices(&mut self, mut logits: Value, counts: &[usize], columns: &[Column]) -> Value {
         let (spec, builder) = (&self.policy.model.spec, &mut self.builder);
         let (unmasked, mut masks) = (logits, None);
         if spec.masked {
@@ -125,10 +156,11 @@ impl Export<'_> {
             first += count;
         }
         let choices = builder.apply_with("Concat", &likeliest, [Attribute::of_int("axis", 1)]);
-        if spec.action_start.is_empty() {
-            return choices;
-        }
-        let start = builder.ints(&spec.action_start);
+        let start =
+            builder.ints(&Vec::from_iter(columns.iter().filter_map(|column| match column.kind {
+                ColumnKind::Choice { start, .. } => Some(start),
+                ColumnKind::Number { .. } => None,
+            })));
         builder.apply("Add", &[choices, start])
     }
 }

@@ -1,49 +1,33 @@
 //! The model's input: frames of what the policy sees, flattened, and the way from there to the first layers.
 
-use std::ops::Range;
-
 use serde_json::json;
 
 use super::builder::{Builder, Value};
 use super::proto::{Attribute, DataType};
-use crate::env::{Entry, Image};
+use crate::env::Image;
 use crate::nn::graph::PixelScale;
-use crate::policy::{Model, Policy, Visible};
-
-/// An entry that the policy sees, where it is among the numbers of an observation, and where it
-/// starts in a frame of the input.
-type Placed<'a> = (&'a Entry, Range<usize>, usize);
+use crate::policy::input::{Input, Placed};
+use crate::policy::{Model, Policy};
 
 pub(super) struct Observation<'a> {
     policy: &'a Policy,
-    entries: Vec<Placed<'a>>,
-    /// Of one frame.
-    width: usize,
+    input: Input<'a>,
     raw: Value,
 }
 
 impl<'a> Observation<'a> {
     pub fn new(policy: &'a Policy, builder: &mut Builder) -> Self {
-        let Model { network, spec, .. } = &*policy.model;
-        let frame_stack = &network.frame_stack;
-        let (visible, mut entries, mut width) = (Visible::of_head(network), vec![], 0);
-        for (entry, numbers) in spec.placed_entries() {
-            if visible.has(frame_stack, entry, &numbers) {
-                entries.push((entry, numbers, width));
-                width += entry.size();
-            }
-        }
-        let width = if entries.is_empty() { spec.observation.size() } else { width };
-        let raw = builder.input("observation", DataType::Float, &[frame_stack.frames * width]);
-        Self { policy, entries, width, raw }
+        let (input, frames) = (Input::of(&policy.model), policy.model.network.frame_stack.frames);
+        let raw = builder.input("observation", DataType::Float, &[frames * input.width]);
+        Self { policy, input, raw }
     }
 
     /// As JSON, for a Dict or a Tuple.
     pub fn describe(&self) -> Option<String> {
-        let each = self.entries.iter().map(|(entry, _, start)| {
+        let each = self.input.entries.iter().map(|Placed { entry, start, .. }| {
             json!({"name": entry.name, "start": start, "size": entry.size(), "shape": entry.shape})
         });
-        (!self.entries.is_empty()).then(|| serde_json::Value::from_iter(each).to_string())
+        (!self.input.entries.is_empty()).then(|| serde_json::Value::from_iter(each).to_string())
     }
 
     /// These of a frame stack's numbers, normalised.
@@ -51,12 +35,13 @@ impl<'a> Observation<'a> {
         let (Model { network, spec, .. }, mut x) = (&*self.policy.model, self.raw);
         let frame_stack = &network.frame_stack;
         let (wanted, each) = (Vec::from_iter(wanted), spec.observation.numbers());
-        if wanted.len() < frame_stack.frames * self.width {
+        if wanted.len() < frame_stack.frames * self.input.width {
             let column = |index: &usize| {
                 let (frame, index) = (index / each, index % each);
-                let found = self.entries.iter().find(|(_, numbers, _)| numbers.contains(&index));
-                let (_, numbers, start) = found.expect("the policy sees it");
-                (frame * self.width + start + index - numbers.start) as i64
+                let found =
+                    self.input.entries.iter().find(|placed| placed.numbers.contains(&index));
+                let Placed { numbers, start, .. } = found.expect("the policy sees it");
+                (frame * self.input.width + start + index - numbers.start) as i64
             };
             let columns = builder.ints(&Vec::from_iter(wanted.iter().map(column)));
             x = builder.apply_with("Gather", &[x, columns], [Attribute::of_int("axis", 1)]);
@@ -81,15 +66,12 @@ impl<'a> Observation<'a> {
 
     /// One of a frame stack's images, as channels.
     pub fn pixels(&self, builder: &mut Builder, index: usize) -> Value {
-        let (Model { network, spec, .. }, mut x) = (&*self.policy.model, self.raw);
-        let frame_stack = &network.frame_stack;
+        let (frame_stack, mut x) = (&self.policy.model.network.frame_stack, self.raw);
         let image @ Image { height, width, channels, channels_first, .. } =
             frame_stack.images[index];
-        if let Some((.., start)) =
-            self.entries.iter().find(|(entry, ..)| entry.image == Some(image))
-        {
-            x = builder.reshape(x, &[frame_stack.frames, self.width]);
-            x = builder.slice(x, 2, *start, image.size());
+        if let Some(start) = self.input.start_of(image) {
+            x = builder.reshape(x, &[frame_stack.frames, self.input.width]);
+            x = builder.slice(x, 2, start, image.size());
         }
         let frames = frame_stack.frames * image.frames;
         if channels_first {
@@ -98,10 +80,7 @@ impl<'a> Observation<'a> {
             x = builder.reshape(x, &[frames, height * width, channels]);
             x = builder.apply_with("Transpose", &[x], [Attribute::of_ints("perm", &[0, 1, 3, 2])]);
         }
-        let learnt =
-            self.policy.normalizer.as_ref().and_then(|normalizer| normalizer.pixel_scales(spec));
-        let PixelScale { channels: each, clip } =
-            learnt.unwrap_or_else(|| frame_stack.pixel_scales()).swap_remove(index);
+        let PixelScale { channels: each, clip } = self.policy.pixel_scale(index);
         let (means, scales): (Vec<f32>, Vec<f32>) = each.into_iter().unzip();
         for (operator, all) in [("Sub", means), ("Mul", scales)] {
             let column = builder.column(&all);

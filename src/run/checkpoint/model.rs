@@ -97,7 +97,8 @@ impl Model {
         let frame_stack =
             FrameStack { pixels: pixels.unwrap_or(PLAIN_PIXELS), ..FrameStack::new(&spec, frames) };
         policy::Model {
-            traced: traced.on(&frame_stack).into(),
+            traced: policy::Traced { action_units: units.clone(), ..traced.on(&frame_stack) }
+                .into(),
             network: match network {
                 Description::Layers(layers) => {
                     layers::network(&layers, &graph::Graph::new(frame_stack))

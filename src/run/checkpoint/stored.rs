@@ -92,6 +92,15 @@ stored! {
         pub later: u64,
         #[serde(default)]
         pub unlogged: Option<Unlogged>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub data: Option<DataMark>,
+    }
+
+    /// The data that a run learns from.
+    pub struct DataMark {
+        pub sha256: String,
+        /// That of the evaluation that recorded it, if one did.
+        pub seed: Option<u64>,
     }
 
     /// The rounds since the last progress line, which the next one has to cover.
@@ -114,6 +123,8 @@ stored! {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         forms: Vec<Form>,
         action: ActionSpace,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        action_entries: Vec<ActionEntry>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         action_type: Option<String>,
         action_shape: Vec<usize>,
@@ -159,6 +170,22 @@ stored! {
         Discrete(usize),
         MultiDiscrete(Vec<usize>),
         MultiBinary(usize),
+        Mixed { low: Vec<f32>, high: Vec<f32>, counts: Vec<usize> },
+    }
+
+    struct ActionEntry {
+        path: Vec<Key>,
+        shape: Vec<usize>,
+        dtype: String,
+        counts: Vec<usize>,
+        starts: Vec<i64>,
+        are_switches: bool,
+    }
+
+    enum Key {
+        Index(usize),
+        Name(String),
+        Number(i64),
     }
 
     /// A network's Adam.
@@ -241,6 +268,15 @@ fn is_one(count: &usize) -> bool {
     *count == 1
 }
 
+impl Record {
+    /// The seed of a run's evaluations. It is the run's own, unless that would play the very episodes that
+    /// its data was recorded in.
+    pub fn evaluation_seed(&self, seed: u64) -> u64 {
+        let is_taken = self.data.as_ref().is_some_and(|data| data.seed == Some(seed));
+        if is_taken { seed.wrapping_add(1_000_000) } else { seed }
+    }
+}
+
 impl Trainer {
     pub const KEYS: [&str; 2] = ["record", "action_bytes"];
 }
@@ -273,7 +309,9 @@ fn any<A: Into<B>, B>(option: Option<A>) -> Option<B> {
 
 fields!(Spaces, env::Spec: observation = observation, action = action, action_shape = action_shape,
     action_start = action_start, action_whole = action_whole, action_type = action_type, masked = masked,
-    agents = agents; entries by each; forms by each);
+    agents = agents; entries by each; forms by each; action_entries by each);
+fields!(ActionEntry, env::ActionEntry: shape = shape, dtype = dtype, counts = counts, starts = starts,
+    are_switches = are_switches; path by each);
 fields!(Form, env::Form: path = path, shape = shape, counts = counts, starts = starts);
 fields!(Entry, env::Entry: name = name, shape = shape; image by any);
 fields!(Image, env::Image: start = start, frames = frames, height = height, width = width, channels = channels,
@@ -295,6 +333,12 @@ mirror! { ActionSpace, env::ActionSpace:
     (Discrete(count)),
     (MultiDiscrete(counts)),
     (MultiBinary(count)),
+    (Mixed { low, high, counts }),
+}
+mirror! { Key, env::Key:
+    (Index(index)),
+    (Name(name)),
+    (Number(number)),
 }
 mirror! { Observations, env::Observations:
     (Floats(values)),

@@ -14,7 +14,9 @@ pub(super) fn space(config: &Config, has_continuous_actions: bool) -> Vec<String
         format!("{key}={}", sizes.join(","))
     };
     let name = config.algorithm.name();
-    let mut arguments = vec![format!("{name}.gamma={GAMMAS}")];
+    let mut arguments = Vec::from_iter(
+        (config.algorithm != AlgorithmChoice::Bc).then(|| format!("{name}.gamma={GAMMAS}")),
+    );
     let mut add = |more: &[&str]| arguments.extend(more.iter().map(|text| text.to_string()));
     if let Some(learning) = config.learning() {
         let rates = [0.5, 1.0, 2.0].map(|factor| (factor * learning.updates_per_step).to_string());
@@ -43,7 +45,9 @@ pub(super) fn space(config: &Config, has_continuous_actions: bool) -> Vec<String
         if !config.env.vector && config.workers.envs > 1 {
             add(&[&around("workers.envs", config.workers.envs, -2..=0)]);
         }
-        if has_continuous_actions {
+        if has_continuous_actions && config.starts_from_data() {
+            add(&["data.noise=0.03..0.4:log"]);
+        } else if has_continuous_actions {
             add(&["model.init_std=0.4..2:log"]);
         }
     }

@@ -119,7 +119,7 @@ impl Search {
         let budget = budget.unwrap_or(search.plan.budget);
         // Without its environment, every trial that is left would get a bad score.
         if search.is_reopened_by(budget) || !search.is_done() {
-            plan::try_environment(&search.plan.base.resolve_beside(&[])?)
+            crate::data::spaces(&search.plan.base.resolve_beside(&[])?)
                 .map_err(|error| error.hint("resume a search in the folder that it began in"))?;
         }
         search.saved(budget, output)

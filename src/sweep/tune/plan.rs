@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::space::Dimension;
 use super::{defaults, sampler};
 use crate::config::Config;
-use crate::env::{ActionSpace, Source, Spec, vec_env};
+use crate::data;
 use crate::math::random::{Purpose, stream};
 use crate::run::{self, SEARCH_FILE};
 use crate::sweep::base::Base;
@@ -93,7 +93,7 @@ impl Plan {
             request;
         let mut base = Base::new(file.as_deref(), overrides, begun.map(|plan| &plan.base))?;
         let config = base.resolve_beside(&[])?;
-        config.require_env()?;
+        config.require_task()?;
         let mut logged = Logged::default();
         logged.add(&config);
         let metric = logged.choose(metric)?;
@@ -114,8 +114,8 @@ impl Plan {
             Parent::named(runs_dir, name.as_ref())
                 .map_err(|error| config.locate(&["init_from"], error))?;
         }
-        let spec = try_environment(&config)?;
-        let is_continuous = matches!(spec.action, ActionSpace::Continuous { .. });
+        let spec = data::spaces(&config)?;
+        let is_continuous = spec.action.distribution().numbers > 0;
         for argument in defaults::space(&config, is_continuous).iter().filter(|_| !only) {
             let dimension = Dimension::parse(argument, &config)?;
             if !base.holds(&dimension.key) && space.iter().all(|asked| asked.key != dimension.key) {
@@ -215,11 +215,6 @@ impl Plan {
     pub fn room_on_cluster(&self, cpus: usize) -> usize {
         self.samples().iter().map(|config| pool::room_on_cluster(config, cpus)).min().unwrap_or(1)
     }
-}
-
-/// Gives its actions.
-pub(super) fn try_environment(config: &Config) -> Result<Spec> {
-    Ok(Source::default().open(&vec_env::Request::new(config, &[0]))?.spec().clone())
 }
 
 /// A large minibatch may fit only with a long rollout, so a value is also tried among other settings.

@@ -29,7 +29,17 @@ pub(in crate::train) fn may_change(logged: &Config, wanted: &Config, change: &Di
     let is_named = key == "env.id" && logged.env.id.starts_with(crate::host::PREFIX);
     // A secret may have been renewed, or be missing on this machine.
     let is_secret = secret::fills_in(&secret::redact(&change.before), &change.after);
-    is_changeable || is_named || is_secret || Config::is_adjustable(key) && !moves
+    // Data may have been moved. Its hash says whether it is the same.
+    let is_stored =
+        |config: &Config| config.data.source.is_some() && config.data.controller().is_none();
+    let is_moved = key == "data.source" && is_stored(logged) && is_stored(wanted);
+    let is_of_fading = ["data.warmup", "data.hold", "data.share"].contains(&key);
+    is_changeable
+        || is_moved
+        || is_of_fading
+        || is_named
+        || is_secret
+        || Config::is_adjustable(key) && !moves
 }
 
 /// The changes that a resume from `step` makes, if all of them can apply.
@@ -97,6 +107,7 @@ pub(super) fn check_spaces(
             format!("the actions {:?}", spec.action),
             format!("actions of shape {:?}", spec.action_shape),
             format!("actions that start at {:?}", spec.action_start),
+            format!("the action entries {:?}", spec.action_entries),
             format!("{} integer type of action", whether(spec.action_whole)),
         ]
     };

@@ -8,7 +8,7 @@ use crate::run::checkpoint::{Checkpoint, Checkpoints};
 use crate::run::{Overview, Status};
 use crate::terminal::{grouped, warn};
 use crate::train::Options;
-use crate::train::launch::prepare;
+use crate::train::launch::{Earlier, prepare};
 use crate::train::lineage::model_change;
 use crate::train::parent::Parent;
 use crate::train::state::State;
@@ -49,7 +49,11 @@ pub(super) fn restore(
     config.origin.layout = trained.map(|checkpoint| checkpoint.policy.model.spec.layout().into());
     let traced = last.as_ref().map(|last| Traced::clone(&last.policy.model.traced));
     let traced = traced.or(parent.as_ref().map(Parent::traced)).unwrap_or_default();
-    let mut started = prepare(options, config, traced)?;
+    let logged = overview.run.first_header()?.code["data"]["sha256"].take();
+    let saved = last.as_ref().and_then(|last| last.record.data.as_ref());
+    let sha256 = saved.map(|data| &*data.sha256).or(logged.as_str());
+    let mut started =
+        prepare(options, config, traced, Some(Earlier { dir: overview.run.dir(), sha256 }))?;
     let code = started.plan.model.traced.code.as_ref();
     if let Some(change) = code.and_then(|code| model_change(&overview.run, code)) {
         return Err(
@@ -62,7 +66,7 @@ pub(super) fn restore(
         None => {
             let parent = parent.map(|parent| parent.fitting(&started.plan));
             let parent = parent.transpose()?.map(|parent| parent.checkpoint);
-            State::initial(&mut *started.algorithm, parent)?
+            State::initial(&mut *started.algorithm, &started.plan, parent)?
         }
     };
     Ok((started, state))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import os
 import random
@@ -79,12 +78,7 @@ class Job:
                 sent = self.sent[target["name"]] = Sent(target["sent"])
                 found = sent.target
             else:
-                place, _colon, name = target["name"].rpartition(":")
-                offered = vars(finder.load(place, self.key))
-                if (found := offered.get(name)) is None:
-                    close = difflib.get_close_matches(name, list(offered), n=1)
-                    hint = f"did you mean `{close[0]}`?" if close else ""
-                    raise Problem(f"{place} does not define `{name}`", hint)
+                found = finder.find(target["name"], self.key)
             if not callable(found) or self.key == MODULE and isinstance(found, torch.nn.Module):
                 hint = "name a class or a function: each network gets a module of its own"
                 raise Problem(f"it is {type(found).__name__}, not a class or a function", hint)

@@ -83,7 +83,13 @@ fn sacs_return_has_the_entropy_of_the_steps_between() {
 
 /// With two rounds of its workers' steps in its buffer.
 pub(super) fn filled_learner(config: Config) -> Learner {
-    let order = Order { config, source: Source::default(), traced: Default::default(), ray: None };
+    let order = Order {
+        config,
+        source: Source::default(),
+        traced: Default::default(),
+        data: None,
+        ray: None,
+    };
     let (plan, mut transport, pool) = workers::assemble::<Worker>(order).unwrap();
     let shape = replay_shape(&plan);
     let mut learner = Learner::new(Arc::new(plan), shape).unwrap();

@@ -36,6 +36,8 @@ pub fn cases() -> Vec<Case> {
         high: vec![3.0, 0.5, 1.0],
     };
     let choices = ActionSpace::MultiDiscrete(vec![3, 1, 5]);
+    let mixed =
+        ActionSpace::Mixed { low: vec![-1.0, 0.0], high: vec![3.0, 0.5], counts: vec![2, 3] };
     let everything = "{hidden: [19, 9], shared: true, layer_norm: true, activation: leaky_relu, \
                       squash: true, std: state, init_std: 0.7, value_scale: 3}";
     let table = [
@@ -62,6 +64,8 @@ pub fn cases() -> Vec<Case> {
             false,
             (50, 2),
         ),
+        ("{hidden: [9]}", 3, mixed.clone(), true, (6, 3)),
+        (everything, 4, mixed, false, (5, 4)),
     ];
     let case = |(index, (model, inputs, action, masked, size)): (usize, (&str, _, _, _, _))| {
         let value_clip = if index % 2 == 1 { "0.2" } else { "null" };

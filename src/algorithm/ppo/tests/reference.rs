@@ -47,18 +47,18 @@ impl Reference<'_> {
 
     fn read(&self, mut row: Vec<f64>) -> (Vec<f64>, f64) {
         let distribution = self.model.spec.action.distribution();
-        let value_at = match (&distribution, self.config.model.std) {
-            (Distribution::Gaussian(size), StdKind::Free) => *size,
-            _ => distribution.outputs(),
-        };
+        let (size, is_free) = (distribution.numbers, self.config.model.std == StdKind::Free);
+        let value_at = distribution.outputs() - if is_free { size } else { 0 };
         let value = self.config.model.value_scale * row.remove(value_at);
-        let Distribution::Gaussian(size) = distribution else { return (row, value) };
+        if is_free {
+            row[size..].rotate_right(size);
+        }
         for (mean, squash) in row.iter_mut().zip(self.model.rule.squash.clone()) {
             if let Some((centre, radius)) = squash {
                 *mean = f64::from(centre) + f64::from(radius) * mean.tanh();
             }
         }
-        for z in row[size..].iter_mut().filter(|_| self.config.model.std == StdKind::State) {
+        for z in row[size..2 * size].iter_mut().filter(|_| !is_free) {
             *z = (2.0 * self.config.model.init_std / (1.0 + (-*z).exp())).ln();
         }
         (row, value)
@@ -66,29 +66,24 @@ impl Reference<'_> {
 
     fn log_prob_and_entropy(&self, row: &[f64], action: &[f32], mask: &[bool]) -> (f64, f64) {
         let (mut log_prob, mut entropy) = (0.0, 0.0);
-        match &self.model.spec.action.distribution() {
-            Distribution::Gaussian(size) => {
-                for (i, &action) in action.iter().enumerate() {
-                    let variance = (2.0 * row[size + i]).exp();
-                    let log_scale = 0.5 * (std::f64::consts::TAU * variance).ln();
-                    log_prob -= (f64::from(action) - row[i]).powi(2) / (2.0 * variance) + log_scale;
-                    entropy += 0.5 + log_scale;
-                }
-            }
-            Distribution::Categorical(choices) => {
-                let weight =
-                    |i: usize| if mask.get(i) == Some(&false) { 0.0 } else { row[i].exp() };
-                let weights: Vec<f64> = (0..row.len()).map(weight).collect();
-                for (weights, &action) in groups(&weights, choices).zip(action) {
-                    let total: f64 = weights.iter().sum();
-                    log_prob += (weights[action as usize] / total).ln();
-                    entropy -= weights
-                        .iter()
-                        .filter(|w| **w > 0.0)
-                        .map(|w| w / total * (w / total).ln())
-                        .sum::<f64>();
-                }
-            }
+        let Distribution { numbers: size, choices } = self.model.spec.action.distribution();
+        for (i, &action) in action[..size].iter().enumerate() {
+            let variance = (2.0 * row[size + i]).exp();
+            let log_scale = 0.5 * (std::f64::consts::TAU * variance).ln();
+            log_prob -= (f64::from(action) - row[i]).powi(2) / (2.0 * variance) + log_scale;
+            entropy += 0.5 + log_scale;
+        }
+        let logits = &row[2 * size..];
+        let weight = |i: usize| if mask.get(i) == Some(&false) { 0.0 } else { logits[i].exp() };
+        let weights: Vec<f64> = (0..logits.len()).map(weight).collect();
+        for (weights, &action) in groups(&weights, &choices).zip(&action[size..]) {
+            let total: f64 = weights.iter().sum();
+            log_prob += (weights[action as usize] / total).ln();
+            entropy -= weights
+                .iter()
+                .filter(|w| **w > 0.0)
+                .map(|w| w / total * (w / total).ln())
+                .sum::<f64>();
         }
         (log_prob, entropy)
     }

@@ -1,0 +1,151 @@
+//! Keeps a policy that has started from data from unlearning it, and lets go once it does as well.
+//!
+//! A good controller is kept only by small steps and little noise, but with those PPO never gets past a poor
+//! one. So the guide goes by the returns. It works on each round's merged weights, and workers need neither the
+//! data nor another loss.
+
+use std::ops::Range;
+
+use super::messages::Shared;
+use super::stored;
+use crate::Result;
+use crate::algorithm::imitation::{self, Cloner};
+use crate::config::BcConfig;
+use crate::math::moments::Moments;
+use crate::math::random::{Purpose, stream};
+use crate::nn::graph::op::needed_for;
+use crate::policy::{Deviation, Model, Policy};
+use crate::workers::Plan;
+
+/// The share of a round's change that a policy without freedom keeps.
+const LEAST_PACE: f64 = 0.25;
+/// After each round, it takes so many steps of cloning at this rate.
+const CLONING_STEPS: usize = 16;
+const CLONING_LR: f64 = 1e-4;
+/// Exploring may cost this much of the deviation of the data's returns.
+const ALLOWANCE: f64 = 0.2;
+/// At that margin and in a whole run, freedom would grow by so much.
+const GROWTH: f64 = 5.0;
+/// Full freedom adds this to the log deviations, and takes this from the log of the logits' size.
+const WIDENING: f32 = 2.3;
+const FLATTENING: f32 = 1.5;
+
+pub(super) struct Guide {
+    cloner: Cloner,
+    /// The weights that actions depend on.
+    acting: Vec<Range<usize>>,
+    /// From 0, where it holds firmly, to 1, where it leaves PPO alone.
+    freedom: f64,
+    /// How the latest episodes did beside the data's, from -1 to 1, with the allowance added.
+    lead: f64,
+}
+
+impl Guide {
+    pub fn new(plan: &Plan) -> Result<Self> {
+        let (network, mut acting) = (&plan.model.network, vec![]);
+        let outputs = ["head", "log_std"].into_iter().filter_map(|name| network.output(name));
+        for layer in needed_for(&network.nodes, outputs)
+            .into_iter()
+            .filter_map(|id| network.nodes[id].layer())
+        {
+            acting.extend(
+                network.tensors[layer.tensor..][..layer.kind.tensors()]
+                    .iter()
+                    .map(|tensor| tensor.range.clone()),
+            );
+        }
+        acting.sort_by_key(|range| range.start);
+        acting.dedup();
+        let mut cloner = Cloner::new(plan, BcConfig::default().batch, 0.0)?;
+        cloner.fits_deviation = false;
+        Ok(Self { cloner, acting, freedom: 0.0, lead: 0.0 })
+    }
+
+    pub fn save(&mut self) -> Result<stored::Guide> {
+        let optimiser = self.cloner.executor.optimiser(0)?.into();
+        Ok(stored::Guide { optimiser, freedom: self.freedom, lead: self.lead })
+    }
+
+    pub fn restore(
+        &mut self,
+        stored::Guide { optimiser, freedom, lead }: stored::Guide,
+    ) -> Result<()> {
+        (self.freedom, self.lead) = (freedom, lead);
+        self.cloner.executor.set_optimiser(0, &optimiser.into())
+    }
+
+    /// Has its say on what a round, whose episodes had these `returns`, has made of the policy `before`.
+    /// Gives how firmly it holds on, from 1 to 0.
+    pub fn steer(
+        &mut self,
+        Plan { config, model, data, .. }: &Plan,
+        returns: &[f64],
+        before: &Shared,
+        after: &mut Shared,
+    ) -> Result<f64> {
+        let (fading, is_warming_up) =
+            (imitation::hold(config, before.step), imitation::is_warming_up(config, before.step));
+        let hold = fading * (1.0 - self.freedom);
+        let pace = match is_warming_up {
+            true => 0.0,
+            false if fading == 0.0 => 1.0,
+            false => LEAST_PACE + (1.0 - LEAST_PACE) * self.freedom,
+        };
+        for at in self.acting.iter().cloned().flatten().filter(|_| pace < 1.0) {
+            after.weights[at] =
+                before.weights[at] + pace as f32 * (after.weights[at] - before.weights[at]);
+        }
+
+        let recorded = data.as_ref().and_then(|data| data.steps.returns.as_ref());
+        if let Some(recorded) = recorded.filter(|_| !returns.is_empty()) {
+            self.lead = lead(returns, recorded) + ALLOWANCE;
+        }
+        let share = (after.step - before.step) as f64 / config.total_steps() as f64;
+        let freedom =
+            (self.freedom + fading * share * GROWTH * self.lead / ALLOWANCE).clamp(0.0, 1.0);
+        loosen(
+            model,
+            (freedom - std::mem::replace(&mut self.freedom, freedom)) as f32,
+            &mut after.weights,
+        );
+
+        if !is_warming_up && hold > 0.0 {
+            let (weights, normalizer) =
+                (std::mem::take(&mut after.weights), after.normalizer.clone());
+            self.cloner.load(&Policy { model: model.clone(), weights, normalizer })?;
+            let mut random = stream(config.seed, after.step as usize + 1, Purpose::Data);
+            (0..CLONING_STEPS)
+                .try_for_each(|_| self.cloner.update(hold * CLONING_LR, &mut random))?;
+            after.weights = self.cloner.executor.weights(0)?;
+        }
+        Ok(hold)
+    }
+}
+
+/// By how many of their deviations these `returns` are above the `recorded` ones, up to one either way.
+fn lead(returns: &[f64], recorded: &Moments) -> f64 {
+    let (mean, difference) = (recorded.mean[0], Moments::of(returns, 1).mean[0] - recorded.mean[0]);
+    // A controller may well get the same return every time.
+    let deviation = recorded.variance(0).sqrt().max(0.01 * mean.abs()).max(f64::MIN_POSITIVE);
+    (difference / deviation).clamp(-1.0, 1.0)
+}
+
+/// Has a policy explore more, for so much more freedom, and leaves its likeliest action as it is.
+fn loosen(Model { network, spec, rule, .. }: &Model, more: f32, weights: &mut [f32]) {
+    let tensor = |output: &str, index: usize| {
+        let layer = network.output(output).and_then(|id| network.nodes[id].layer());
+        layer.map_or(0..0, |layer| network.tensors[layer.tensor + index].range.clone())
+    };
+    let (bias, numbers, logits) =
+        (tensor("head", 1), rule.squash.len(), spec.action.distribution().logits());
+    let deviations = match rule.deviation {
+        Deviation::Sigmoid { .. } => bias.start + numbers..bias.start + 2 * numbers,
+        _ => tensor("log_std", 0),
+    };
+    weights[deviations].iter_mut().for_each(|log_std| *log_std += WIDENING * more);
+    for row in weights[tensor("head", 0).start..bias.end].chunks_exact_mut(bias.len()) {
+        row[bias.len() - logits..]
+            .iter_mut()
+            .for_each(|weight| *weight *= (-FLATTENING * more).exp());
+    }
+}
