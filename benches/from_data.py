@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -64,7 +65,7 @@ def record_hopper(command: list[str]) -> None:
     ask([*command, "eval", "teacher", "--episodes", "100", "--dataset", "good.npz"])
 
 
-def learn(command: list[str], task: str, seed: int, keys: list[str]) -> dict[str, float]:
+def learn(command: list[str], keys: list[str], task: str, seed: int) -> dict[str, float]:
     run = ask([*command, "train", *TASKS[task], f"seed={seed}", *keys])
     teacher = CONTROLLER if task.startswith("microgrid") else "teacher"
     played = ask([*command, "eval", run["id"], "--against", teacher, "--episodes", EPISODES])
@@ -123,7 +124,7 @@ def main() -> None:
         record_hopper(command)
     is_timed = "speed" in options.tasks
     options.tasks = [task for task in options.tasks if task in TASKS]
-    for task, results in by_task(lambda *job: learn(command, *job, options.keys), options):
+    for task, results in by_task(partial(learn, command, options.keys), options):
         for name in results[0]:
             figures = [result[name] for result in results]
             each = "; ".join(f"{figure:,.1f}" for figure in figures)

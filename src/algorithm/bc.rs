@@ -29,6 +29,10 @@ impl Learner for Bc {
         Cloner::new(plan, plan.config.bc.batch, 0.0).map(Self)
     }
 
+    fn batch(config: &Config) -> usize {
+        config.bc.batch
+    }
+
     fn rate(Config { bc, .. }: &Config) -> (f64, Schedule) {
         (bc.lr, bc.schedule)
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::metrics::{Metric, Span};
-use super::off_policy::StoredNetwork;
+use super::off_policy::{StoredNetwork, check_without_buffer};
 use super::{Algorithm, Metrics, Started, imitation};
 use crate::config::{Config, Schedule};
 use crate::data::Steps;
@@ -26,6 +26,7 @@ pub(super) type Networks = BTreeMap<String, StoredNetwork>;
 pub(super) trait Learner: Send + Sized + 'static {
     /// With the initial weights of all but the policy.
     fn new(plan: &Plan) -> Result<Self>;
+    fn batch(config: &Config) -> usize;
     fn rate(config: &Config) -> (f64, Schedule);
     /// `number` counts from 1.
     fn update(&mut self, number: u64, lr: f64, random: &mut Stream) -> Result<()>;
@@ -56,6 +57,7 @@ struct Offline<L> {
 
 pub(super) fn start<L: Learner>(order: Order) -> Result<Started> {
     let (plan, pool) = workers::plan_alone(order, Model::actor)?;
+    check_without_buffer(&plan, L::batch(&plan.config))?;
     let (learner, plan) = (L::new(&plan)?, Arc::new(plan));
     let random = stream(plan.config.seed, 0, Purpose::Data);
     let algorithm = Offline { plan: plan.clone(), learner, normalizer: None, random, step: 0 };

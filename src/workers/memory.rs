@@ -28,26 +28,20 @@ pub(super) fn check_early<W: Worker>(
     resident: usize,
 ) -> Result<()> {
     let spec = Spec::new(observation, ActionSpace::Discrete(1), false);
-    check(
-        config,
-        &W::model(config, &spec, &Default::default()),
-        resident,
-        W::recurrent_rows(config),
-    )
+    check::<W>(config, &W::model(config, &spec, &Default::default()), resident)
 }
 
 /// `resident` is how many of the workers live in this process.
-pub(super) fn check(
+pub(super) fn check<W: Worker>(
     config: &Config,
     Model { network, spec, .. }: &Model,
     resident: usize,
-    recurrent_rows: usize,
 ) -> Result<()> {
     let (workers, resident) = (&config.workers, resident as f64);
     let frame_stack = spec.observation.element_bytes() as f64 * network.frame_stack.width() as f64;
     // An LSTM keeps two states for each of two trunks.
     let (states, rows) = match network.lstm_units() {
-        Some(units) => (16.0 * units as f64, recurrent_rows),
+        Some(units) => (16.0 * units as f64, W::recurrent_rows(config)),
         None => (0.0, native::tile(network).max(16)),
     };
     let sample = frame_stack

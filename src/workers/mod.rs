@@ -108,7 +108,6 @@ pub(crate) fn plan_alone(
     let batch = unless_it_panics(|| source.open(&Request::new(&config, &[0])))??;
     let plan =
         Plan::of_model(config, source, EnvInfo::of(&*batch), model, &traced, Halt::default())?;
-    memory::check(&plan.config, &plan.model, 1, 1)?;
     Ok((Plan { data, ..plan }, threads::pool(1)?))
 }
 

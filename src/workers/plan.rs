@@ -76,7 +76,7 @@ impl Plan {
             return Err(config.refuse(&["workers.rollout", "workers.envs"], problem));
         }
         let plan = Self::of_model(config, source, env_info, W::model, traced, halt)?;
-        memory::check(&plan.config, &plan.model, resident, W::recurrent_rows(&plan.config))?;
+        memory::check::<W>(&plan.config, &plan.model, resident)?;
         Ok(plan)
     }
 

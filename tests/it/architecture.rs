@@ -88,7 +88,8 @@ fn the_core_names_no_algorithm() {
         assert!(!files.is_empty());
         for (path, text) in files {
             let text = text.to_lowercase().replace('_', " ");
-            let is_name = |word: &&str| ["ppo", "ppoconfig", "sac", "td3", "dqn"].contains(word);
+            let names = ["ppo", "ppoconfig", "sac", "td3", "dqn", "bc", "iql"];
+            let is_name = |word: &&str| names.contains(word);
             assert_eq!(words(&text).find(is_name), None, "{}", path.display());
         }
     }

@@ -64,7 +64,8 @@ fn the_readme_leads_to_every_page() {
 /// Each dotted key of any algorithm, with its default under each algorithm that has it.
 fn defaults() -> BTreeMap<String, Vec<Value>> {
     let show = |name| Sandbox::new().json(&["config", "show", &format!("algorithm={name}")]);
-    let mut left = ["ppo", "sac", "td3", "dqn"].map(|name| (String::new(), show(name))).to_vec();
+    let algorithms = ["ppo", "sac", "td3", "dqn", "bc", "iql"];
+    let mut left = algorithms.map(|name| (String::new(), show(name))).to_vec();
     let mut defaults = BTreeMap::<_, Vec<_>>::new();
     while let Some((path, value)) = left.pop() {
         match value.as_object().filter(|section| !section.is_empty()) {

@@ -77,6 +77,24 @@ mod with_libtorch {
     }
 
     #[test]
+    fn data_is_learnt_from_as_it_is_natively() {
+        let sandbox = Sandbox::new();
+        let source = crate::sandbox::repository("tests/fixtures/dataset-format-1.npz");
+        let source = format!("data.source={}", source.display());
+        for algorithm in ["algorithm=bc", "algorithm=iql"] {
+            let loss_with = |more: &[&str]| {
+                sandbox.json(&[&["train", algorithm, &source, "steps=30"], more].concat());
+                sandbox.json(&["logs", "show", "latest"])["progress"][0]["loss"].as_f64().unwrap()
+            };
+            let native = loss_with(&["backend=native"]);
+            for device in each_device() {
+                let torch = loss_with(&["backend=torch", &device]);
+                assert!((torch / native - 1.0).abs() < 0.01, "{algorithm}: {torch} and {native}");
+            }
+        }
+    }
+
+    #[test]
     fn a_failure_that_is_read_late_names_its_own_update() {
         let [native, torch] = ["backend=native", "backend=torch"].map(|backend| {
             let arguments = ["train", "--env=CartPole-v1", "algorithm=dqn", "steps=1000"];

@@ -29,6 +29,7 @@ RETURNS = {
     "c-environments": -6,
     "curricula": 1,
     "environments": 500,
+    "from-data": -250,
     "goals": -7,
     "import": 150,
     "models": 1,
@@ -131,3 +132,4 @@ def test_the_tutorial_leads_to_a_policy_that_beats_a_thermostat(command):
     assert float(returns["policy"]) > float(returns["thermostat"]) + 1
     powers = re.findall(r"^at (\d+):00, heat with (\S+) kW", printed, re.MULTILINE)
     assert float(dict(powers)["14"]) > 2 > float(dict(powers)["17"])
+    assert f"in C too, heat with {dict(powers)['14']} kW" in printed

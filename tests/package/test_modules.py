@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
+from header import Header, compiled
 from safetensors.numpy import load_file
 from sampled import Sampled
 
@@ -43,6 +44,8 @@ def test_every_operation_agrees_with_pytorch_and_is_exported(command):
     [actions] = onnxruntime.InferenceSession("zoo.onnx").run(None, {"observation": flat})
     expected = np.array([policy.predict(each)[0] for each in seen])
     assert actions == pytest.approx(expected, abs=1e-4) and expected.std(0).max() > 0.01
+    header = Header(command, run, 3)
+    assert np.array([header.act(row) for row in flat]) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +58,7 @@ def test_every_operation_agrees_with_pytorch_and_is_exported(command):
         ("transformer", {}),
     ],
 )
-def test_each_example_agrees_with_pytorch_and_resumes_without_its_file(example, more):
+def test_each_example_agrees_with_pytorch_and_resumes_without_its_file(command, example, more):
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
     config = yaml.safe_load(Path(f"{example}.yaml").read_text()) | more
     config |= {"steps": 96, "ppo": {"minibatch": 16, "epochs": 2}, "checkpoint": {"every": 32}}
@@ -63,6 +66,8 @@ def test_each_example_agrees_with_pytorch_and_resumes_without_its_file(example, 
     assert 0 < max(errors_of(run)["model.module"].values()) < 1e-4
 
     Path(f"{example}.py").unlink()
+    command("export", run.id, "--c", "policy.h")
+    assert compiled("policy.h").policy_self_test() == 0
     first, *later = checkpoints(run)
     assert len(later) == 2
     for checkpoint in later:

@@ -22,6 +22,11 @@ def nested():
     return spaces.Dict({"z.z": box(2, 2), "a": spaces.Dict({7: inner, 2: box()})})
 
 
+def levers():
+    inner = spaces.Tuple([spaces.MultiBinary(2), box(dtype=np.float64)])
+    return spaces.Dict(a=spaces.Discrete(3, start=-1), b=box(2, 2), c=inner)
+
+
 # Observations and actions.
 SPACES = {
     "box": lambda: (box(2, 3, dtype=np.float64), box(2, 2, dtype=np.float64)),
@@ -37,6 +42,7 @@ SPACES = {
     "image": lambda: (pixels(36, 40, 3), box(2)),
     "grey": lambda: (pixels(36, 40, 1), spaces.Discrete(3)),
     "mixed": lambda: (spaces.Dict(a=box(2), eye=pixels(2, 36, 36), k=spaces.Discrete(3)), box(2)),
+    "levers": lambda: (box(3), levers()),
 }
 LENGTH = 6
 

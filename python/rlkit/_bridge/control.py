@@ -83,7 +83,8 @@ class Control:
         else:
             stream = io.BytesIO(payload)
             observations = [pickle.load(stream) for _ in range(request["rows"])]
-        actions, turns = [], request["turns"]
+        actions: list[Any] = []
+        turns = request["turns"]
         with blamed(lambda: "episode {1}, step {2}: ".format(*turns[len(actions)])):
             for row, _, step in turns:
                 if step == 0:

@@ -95,6 +95,10 @@ impl offline::Learner for Iql {
         Ok(Self { updater, data, scales: statistics.scales(config), samples: config.iql.batch })
     }
 
+    fn batch(config: &Config) -> usize {
+        config.iql.batch
+    }
+
     fn rate(Config { iql, .. }: &Config) -> (f64, Schedule) {
         (iql.lr, iql.schedule)
     }

@@ -113,6 +113,11 @@ impl Networks {
         (0..self.0.len()).filter(|&index| !self.0[index].is_target).collect()
     }
 
+    /// The networks of those.
+    pub fn trained(&self) -> impl Iterator<Item = &Network> {
+        self.0.iter().filter(|named| !named.is_target).map(|named| &named.network)
+    }
+
     pub fn index(&self, name: &str) -> usize {
         self.0.iter().position(|named| named.name == name).expect("the method has that network")
     }

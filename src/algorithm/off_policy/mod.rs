@@ -24,6 +24,7 @@ mod worker;
 
 use std::sync::Arc;
 
+pub(super) use memory::check_without_buffer;
 pub(super) use method::Method;
 pub(super) use stored::Network as StoredNetwork;
 

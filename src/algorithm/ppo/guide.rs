@@ -29,6 +29,8 @@ const GROWTH: f64 = 5.0;
 /// Full freedom adds this to the log deviations, and takes this from the log of the logits' size.
 const WIDENING: f32 = 2.3;
 const FLATTENING: f32 = 1.5;
+/// No deviation is widened past this.
+const WIDEST: f32 = 0.5;
 
 pub(super) struct Guide {
     cloner: Cloner,
@@ -138,14 +140,61 @@ fn loosen(Model { network, spec, rule, .. }: &Model, more: f32, weights: &mut [f
     };
     let (bias, numbers, logits) =
         (tensor("head", 1), rule.squash.len(), spec.action.distribution().logits());
-    let deviations = match rule.deviation {
-        Deviation::Sigmoid { .. } => bias.start + numbers..bias.start + 2 * numbers,
-        _ => tensor("log_std", 0),
-    };
-    weights[deviations].iter_mut().for_each(|log_std| *log_std += WIDENING * more);
+    if let Deviation::Sigmoid { .. } = rule.deviation {
+        weights[bias.start..][numbers..2 * numbers]
+            .iter_mut()
+            .for_each(|bias| *bias += WIDENING * more);
+    }
+    for log_std in &mut weights[tensor("log_std", 0)] {
+        *log_std = (*log_std + WIDENING * more).min(log_std.max(WIDEST.ln()));
+    }
     for row in weights[tensor("head", 0).start..bias.end].chunks_exact_mut(bias.len()) {
         row[bias.len() - logits..]
             .iter_mut()
             .for_each(|weight| *weight *= (-FLATTENING * more).exp());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+    use crate::env::{ActionSpace, ObservationSpace, Spec};
+
+    #[test]
+    fn a_lead_counts_in_the_datas_deviations_up_to_one() {
+        let recorded = Moments::of(&[-12.0, -8.0], 1);
+        let found =
+            [[-10.0, -8.0], [0.0, 0.0], [-11.0, -11.0]].map(|returns| lead(&returns, &recorded));
+        assert_eq!(found, [0.5, 1.0, -0.5]);
+        assert_eq!(lead(&[499.0], &Moments::of(&[500.0; 3], 1)), -0.2);
+    }
+
+    #[test]
+    fn freedom_widens_deviations_and_flattens_logits_but_moves_no_mean() {
+        let action = ActionSpace::Mixed { low: vec![0.0; 2], high: vec![1.0; 2], counts: vec![2] };
+        let (config, spec) = (
+            Config::from_yaml("model: {hidden: []}").unwrap(),
+            Spec::new(ObservationSpace::Vector(1), action, false),
+        );
+        // The head's weights and its bias, the value's two, and the log deviations.
+        let mut weights = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 9.0, -4.0, -1.0];
+        loosen(&Model::actor_critic(&config, &spec, &Default::default()), 1.0, &mut weights);
+        let less = (-FLATTENING).exp();
+        let expected = [
+            1.0,
+            2.0,
+            3.0 * less,
+            4.0 * less,
+            5.0,
+            6.0,
+            7.0 * less,
+            8.0 * less,
+            9.0,
+            9.0,
+            WIDENING - 4.0,
+            WIDEST.ln(),
+        ];
+        assert_eq!(weights, expected);
     }
 }

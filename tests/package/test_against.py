@@ -1,0 +1,69 @@
+"""`rlkit eval --policy` and `--against`."""
+
+from pathlib import Path
+
+import numpy as np
+import plant
+import pytest
+
+import rlkit
+
+FILE = plant.__file__
+PLANT = f"--env={FILE}:Plant"
+
+
+def returns_in(path):
+    return np.load(path)["rewards"].reshape(-1, plant.LENGTH).sum(1)
+
+
+@pytest.mark.parametrize("name, expected", [("best", 10), ("rule", 7), ("Tiring", 5.5)])
+def test_a_controller_has_its_known_return_in_every_episode(command, name, expected):
+    command("eval", f"--policy={FILE}:{name}", PLANT, "--episodes=40", "--dataset=steps.npz")
+    assert returns_in("steps.npz") == pytest.approx([expected] * 40, abs=1e-4)
+
+
+def test_random_play_is_uniform_in_the_action_space(command):
+    command("eval", "--policy=random", PLANT, "--episodes=400", "--dataset=steps.npz")
+    mode, valve = np.load("steps.npz")["actions"].T
+    assert set(mode) == {1, 2} and mode.mean() == pytest.approx(1.5, abs=0.03)
+    assert np.quantile(valve, [0, 0.25, 0.5, 1]) == pytest.approx([0, 125, 250, 500], abs=15)
+
+
+def test_the_interval_is_student_s_of_the_differences_in_the_same_episodes(command):
+    one, other = (rlkit.train(env=plant.Plant, steps=1, seed=seed, quiet=True) for seed in (1, 2))
+    played = command("eval", one.id, "--against", other.id, "--episodes=10", "--seed=5")
+    alone = [run.evaluate(10, seed=5, dataset=f"{run.id}.npz") for run in (one, other)]
+    assert played["against"]["return_mean"] == alone[1]["return_mean"]
+
+    differences = returns_in(f"{one.id}.npz") - returns_in(f"{other.id}.npz")
+    margin = 2.262157 * differences.std(ddof=1) / 10**0.5
+    found = [played["against"][key] for key in ("ci_low", "difference", "ci_high")]
+    assert found == pytest.approx(differences.mean() + margin * np.array([-1, 0, 1]), rel=1e-5)
+
+    played = one.evaluate(1, against=lambda seen: plant.rule(seen))
+    assert played["against"]["difference"] == pytest.approx(played["return_mean"] - 7, abs=1e-4)
+    assert played["against"]["ci_low"] is None
+
+
+def test_a_controller_plays_a_built_in_environment_in_its_units(command):
+    Path("push.py").write_text("def push(seen):\n    return [9 * seen[2]]\n")
+    command("eval", "--policy=push.py:push", "--env=Pendulum-v1", "--dataset=steps.npz")
+    steps = np.load("steps.npz")
+    expected = np.clip(9 * steps["observations"][:, 2:], -2, 2)
+    np.testing.assert_array_equal(steps["actions"], expected)
+
+
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        ("1 / 0", "episode 0, step 0: it raised ZeroDivisionError"),
+        ("{'mode': 1}", "there is no `action['valve']`"),
+        ("{'mode': 0, 'valve': [1]}", "from 1 to 2"),
+        ("{'mode': 1, 'valve': [float('nan')]}", "NaN"),
+        ("{'mode': 1, 'valve': [1, 2]}", "shape"),
+    ],
+)
+def test_a_controller_s_fault_is_named(command, body, message):
+    Path("own.py").write_text(f"def act(seen):\n    return {body}\n")
+    assert message in command("eval", "--policy=own.py:act", PLANT, "--dataset=a.npz", code=2)
+    assert not Path("a.npz").exists()
