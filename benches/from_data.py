@@ -22,15 +22,18 @@ from trained import by_task, parser_of
 import rlkit
 
 MICROGRID = Path(__file__).resolve().parents[1] / "tests" / "python" / "microgrid.py"
-CONTROLLER = f"{MICROGRID}:controller"
-GRID = ["--env", f"{MICROGRID}:Microgrid", f"data.source={CONTROLLER}"]
+GRID = ["--env", f"{MICROGRID}:Microgrid", f"data.source={MICROGRID}:controller"]
+BOX = ["--env", f"{MICROGRID}:MicrogridBox", f"data.source={MICROGRID}:box_controller", "steps=1e5"]
 HOPPER, MIXED = ["--env", "Hopper-v5"], "hopper/mixed-v0"
 # The teacher's steps, and how many episodes the mixed dataset has of it then and halfway there.
 STEPS, GOOD, POOR = 500_000, 50, 150
 EPISODES = "200"
+WATCHED = f"eval.episodes={EPISODES}"
 TASKS = {
     "microgrid-bc": [*GRID, "algorithm=bc"],
-    "microgrid-ppo": [*GRID, "steps=5e5", "eval.every=25000", f"eval.episodes={EPISODES}"],
+    "microgrid-ppo": [*GRID, "steps=5e5", "eval.every=25000", WATCHED],
+    "microgrid-sac": [*BOX, "algorithm=sac", "eval.every=5000", WATCHED],
+    "microgrid-td3": [*BOX, "algorithm=td3", "eval.every=5000", WATCHED],
     "hopper-bc": [*HOPPER, "algorithm=bc", "data.source=good.npz"],
     "mixed-bc": [*HOPPER, "algorithm=bc", f"data.source={MIXED}"],
     "mixed-iql": [*HOPPER, "algorithm=iql", f"data.source={MIXED}"],
@@ -67,7 +70,8 @@ def record_hopper(command: list[str]) -> None:
 
 def learn(command: list[str], keys: list[str], task: str, seed: int) -> dict[str, float]:
     run = ask([*command, "train", *TASKS[task], f"seed={seed}", *keys])
-    teacher = CONTROLLER if task.startswith("microgrid") else "teacher"
+    source = rlkit.open_run(run["id"]).config["data"]["source"]
+    teacher = source if task.startswith("microgrid") else "teacher"
     played = ask([*command, "eval", run["id"], "--against", teacher, "--episodes", EPISODES])
     clone, *later = (event["return_mean"] for event in rlkit.open_run(run["id"]).events("eval"))
     return {

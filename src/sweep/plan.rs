@@ -87,6 +87,7 @@ impl Plan {
         }
         let first = &samples[0];
         let metric = logged.choose(metric)?;
+        let minimize = minimize || metric::is_loss(&metric);
         // Where only some of the environments fail to start, those are failed runs.
         let open = |config| data::spaces(config).map(drop);
         open(first).or_else(|error| {

@@ -33,8 +33,8 @@ class Plant(gymnasium.Env):
         assert self.action_space.contains(action), action
         right = best(self.seen)
         action = right | {"mode": action} if self.acts == "choice" else action
-        is_right = np.rint(action["mode"]).item() == right["mode"]
-        reward = is_right - abs(action["valve"][0] - right["valve"][0]) / 100
+        mode, valve = (np.abs(action[key] - right[key]).item() for key in ("mode", "valve"))
+        reward = 1 - mode - valve / 100
         self.steps += 1
         return self.show(), float(reward), False, self.steps == LENGTH, {}
 

@@ -33,7 +33,7 @@ def arrays():
 
 def test_a_stored_dataset_needs_no_environment(command):
     run = command("train", "algorithm=bc", f"data.source={STORED}", "steps=3000")
-    assert run["evaluation"] is None
+    assert "evaluation" not in run
     data = logged(run["id"])
     assert data["sha256"] == hashlib.sha256(STORED.read_bytes()).hexdigest()
     assert (data["steps"], data["episodes"], round(data["return_mean"], 4)) == (120, 12, 7)
@@ -87,8 +87,8 @@ def spoil(name, at, value):
             "episode 2, step 3 (row 23): `observations[1]` is NaN",
         ),
         (spoil("rewards", 119, np.inf), "episode 11, step 9 (row 119): `rewards` is inf"),
-        (spoil("actions", (10, 0), 3), "episode 1, step 0 (row 10): `action['mode']` is 3"),
-        (spoil("actions", (11, 1), 900), "episode 1, step 1 (row 11): `action['valve']"),
+        (spoil("actions", (10, 0), 3), "episode 1, step 0 (row 10): `action.mode` is 3"),
+        (spoil("actions", (11, 1), 900), "episode 1, step 1 (row 11): `action.valve[0]` is 900"),
         (spoil("terminals", 4, 0.5), "step 4 (row 4): `terminals` is [0.5]"),
         (lambda it: it.update(actions=it["actions"][:, 0]), "`actions` has the shape []"),
         (lambda it: it.update(rewards=it["rewards"][1:]), "120 rows, but `rewards` has 119"),

@@ -38,9 +38,9 @@ def test_iql_takes_the_detour_that_the_data_seldom_finishes(is_box):
     "algorithm, acts, steps, first, least, last",
     [
         ("ppo", "dict", 4e4, 7, 6.5, 8),
-        ("sac", "boxes", 6e3, 7, 6, 8),
-        ("td3", "boxes", 6e3, 7, 6, 8),
-        ("dqn", "choice", 6e3, 10, 9, 9),
+        ("sac", "boxes", 8e3, 7, 6, 9),
+        ("td3", "boxes", 8e3, 7, 6, 9),
+        ("dqn", "choice", 4e3, 10, 9, 9),
     ],
 )
 def test_a_run_starts_as_a_clone_and_goes_on_from_there(algorithm, acts, steps, first, least, last):
@@ -50,17 +50,27 @@ def test_a_run_starts_as_a_clone_and_goes_on_from_there(algorithm, acts, steps, 
         algorithm=algorithm,
         data={"source": source, "episodes": 100, "clone_updates": 5000},
         steps=steps,
-        eval={"every": steps / 10},
+        eval={"every": steps / 20},
         quiet=True,
-        **{f"{algorithm}.gamma": 0.5},
+        **{f"{algorithm}.gamma": 0.5} | ({} if algorithm == "ppo" else {"replay.warmup": 1000}),
     )
     assert run.events("eval")[0]["step"] == 0
     assert scores(run)[0] == pytest.approx(first, abs=0.4)
     assert min(scores(run)) > least and scores(run)[-1] > last, scores(run)
 
 
+def test_a_clone_that_acts_at_a_bound_is_not_deep_in_its_tanh():
+    env = {"id": plant.Plant, "kwargs": {"acts": "boxes"}}
+    data = {"source": plant.rule, "episodes": 100, "clone_updates": 5000, "warmup": 0}
+    run = rlkit.train(
+        env=env, algorithm="sac", data=data, steps=64, replay={"warmup": 16}, sac={"lr": 1e-9}
+    )
+    # Each unit before a tanh that has gone flat costs 2 of entropy, and three reach the bound.
+    assert next(line["entropy"] for line in run.progress if "entropy" in line) > -15
+
+
 @pytest.mark.parametrize(
-    "algorithm, steps", [("bc", 300), ("iql", 300), ("ppo", 6000), ("sac", 1500)]
+    "algorithm, steps", [("bc", 300), ("iql", 300), ("ppo", 6000), ("sac", 6000)]
 )
 def test_a_resume_is_exact_and_needs_no_controller(algorithm, steps):
     Path("own.py").write_text("def act(seen):\n    return {'mode': [1], 'valve': seen[:1]}\n")
@@ -85,6 +95,7 @@ def test_a_resume_is_exact_and_needs_no_controller(algorithm, steps):
 def test_sweeps_and_searches_rank_by_the_loss_without_an_environment(command):
     source = f"data.source={Path(__file__).parents[1] / 'fixtures' / 'dataset-format-1.npz'}"
     keys = ["algorithm=bc", source, "steps=300"]
-    groups = command("sweep", *keys, "bc.lr=1e-6,3e-3", "--seeds=2")["groups"]
-    assert [group["config"]["bc.lr"] for group in groups] == [3e-3, 1e-6]
-    assert command("tune", *keys, "--trials=3")["metric"] == "loss"
+    groups = command("sweep", *keys, "--vary=bc.lr=1e-6,3e-3", "--seeds=2")["groups"]
+    assert [group["overrides"]["bc.lr"] for group in groups] == [3e-3, 1e-6]
+    search = command("tune", *keys, "--trials=3", "--only", "--search=bc.lr=1e-6,1e-5")
+    assert search["metric"] == "loss" and search["best"]["iqm"] < 0.1

@@ -49,7 +49,7 @@ def test_its_sizes_are_right_and_its_self_test_can_fail(command):
     header = Header(command, run, 1)
     # Three layers, and a mean, a scale and a clip for each of three inputs.
     assert header.sizes["flash_bytes"] == 4 * (4 * 8 + 9 * 4 + 5 + 3 * 3)
-    assert header.sizes["ram_bytes"] == 4 * (8 + 4 + 1)
+    assert header.sizes["ram_bytes"] == 4 * (3 + 8 + 4 + 1)
     assert np.isnan(header.act([0, np.inf, 0])).all()
 
     text = Path("policy.h").read_text()

@@ -11,6 +11,9 @@ const SMALL_ERROR: f32 = 0.01;
 const OVERSHOOT: f32 = 0.1;
 /// A tanh never reaches a bound, so it aims for this share of the way there.
 const REACH: f32 = 0.995;
+/// The cost of going further into a tanh's flat ends. SAC's entropy and TD3's penalty would pull a clone out
+/// of those so hard that it broke.
+const SATURATION: f32 = 0.03;
 /// A choice that is this close to certain is pushed no further, which leaves the others a chance.
 const LEAST_SURPRISE: f32 = 0.005;
 
@@ -40,7 +43,13 @@ impl<'g> Imitation<'g> {
             let chosen = action.slice(numbers..action.width());
             (-categorical(&distribution.choices, logits, chosen).log_prob).max(LEAST_SURPRISE)
         });
-        let loss = of_numbers.into_iter().chain(of_choices).reduce(|a, b| a + b);
+        let of_saturation = rule.squash.iter().any(Option::is_some).then(|| {
+            let weights = rule.squash.iter().map(|squash| squash.map_or(0.0, |_| SATURATION));
+            let depth = policy.output("head").slice(0..numbers).abs() - REACH.atanh();
+            (depth.max(0.0) * action.graph.constants(Vec::from_iter(weights))).sum()
+        });
+        let loss =
+            [of_numbers, of_choices, of_saturation].into_iter().flatten().reduce(|a, b| a + b);
         Self { loss: loss.expect("an action has some part"), spread }
     }
 

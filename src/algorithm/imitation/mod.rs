@@ -15,8 +15,3 @@ pub(super) fn hold(config: &Config, step: u64) -> f64 {
     let end = config.data.hold * config.total_steps() as f64;
     if (step as f64) < end { 1.0 - step as f64 / end } else { 0.0 }
 }
-
-/// Whether only the critics learn, so many steps after they have begun to.
-pub(super) fn is_warming_up(config: &Config, steps: u64) -> bool {
-    config.starts_from_data() && (steps as f64) < config.data.warmup * config.total_steps() as f64
-}

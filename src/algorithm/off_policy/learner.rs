@@ -10,6 +10,7 @@ use super::updater::{ADAM_EPSILON, Updater};
 use crate::algorithm::imitation;
 use crate::algorithm::metrics::{Metric, Metrics};
 use crate::algorithm::post_mortem::PostMortem;
+use crate::config::Config;
 use crate::data::Steps;
 use crate::env::goals::GoalPart;
 use crate::math::random::{Purpose, Stream, stream};
@@ -22,10 +23,22 @@ use crate::{Error, Result};
 
 /// The weight of imitation beside Q, which is in units of the normalised return, at a run's start.
 const IMITATION: f64 = 10.0;
+/// The share of a run from data in which its policy's learning rate rises from zero.
+const RISE: f64 = 0.1;
 /// The usual error follows about this many updates.
 const REMEMBERED_UPDATES: f32 = 100.0;
 /// Reading from a device waits for it, so torch's results are read after up to so many updates.
 const MOST_UNREAD: usize = 64;
+
+/// The policy's share of the learning rate. Adam's first steps move every weight by the whole rate,
+/// and a few of those would undo a clone.
+fn pace(config: &Config, step: u64) -> f32 {
+    if !config.starts_from_data() {
+        return 1.0;
+    }
+    let share = step.saturating_sub(config.replay.warmup) as f64 / config.total_steps() as f64;
+    ((share - config.data.warmup) / RISE).clamp(0.0, 1.0) as f32
+}
 
 /// A sample whose TD error has not been read.
 #[derive(Clone, Copy)]
@@ -188,8 +201,7 @@ impl Learner {
         }
         let own = samples - updater.from_data.len();
         replay.sample(own, config.replay.beta as f32, random, &mut updater.batch);
-        updater.is_warming_up =
-            imitation::is_warming_up(config, self.step.saturating_sub(config.replay.warmup));
+        updater.pace = pace(config, self.step);
         let scales = Scales { lr_share, ..self.statistics.scales(config) };
         self.load(scales)?;
 

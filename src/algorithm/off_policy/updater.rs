@@ -39,8 +39,8 @@ pub(super) struct Updater {
     pub from_data: Minibatch,
     /// The units of the actions in both.
     units: Vec<(f32, f32)>,
-    /// Whether it takes no step but the first, which is the critics'.
-    pub is_warming_up: bool,
+    /// The share of the learning rate in each step after the first, which is the critics'.
+    pub pace: f32,
     noise: Vec<f32>,
     noise_width: usize,
     scalars: [f32; 6],
@@ -93,7 +93,7 @@ impl Updater {
             batch: Minibatch::new(model.spec.observation),
             from_data: Minibatch::new(model.spec.observation),
             units: model.rule.units_of_parameters(),
-            is_warming_up: false,
+            pace: 1.0,
             noise: vec![],
             scalars: [0.0; 6],
         };
@@ -191,10 +191,12 @@ impl Updater {
 
     /// Learns from the batch that is loaded, and reads nothing back. `number` counts from 1.
     pub fn update(&mut self, number: u64, adam: &Adam) -> Result<()> {
-        for step in 0..if self.is_warming_up { 1 } else { self.steps.len() } {
-            if !number.is_multiple_of(self.steps[step].every as u64) {
+        for step in 0..self.steps.len() {
+            let pace = if step == 0 { 1.0 } else { self.pace };
+            if pace == 0.0 || !number.is_multiple_of(self.steps[step].every as u64) {
                 continue;
             }
+            let adam = &Adam { lr: pace * adam.lr, ..*adam };
             self.run(self.steps[step].program)?;
             self.steps[step].samples += self.batch.len();
             for &network in &self.steps[step].networks {

@@ -85,8 +85,8 @@ impl Guide {
         before: &Shared,
         after: &mut Shared,
     ) -> Result<f64> {
-        let (fading, is_warming_up) =
-            (imitation::hold(config, before.step), imitation::is_warming_up(config, before.step));
+        let fading = imitation::hold(config, before.step);
+        let is_warming_up = (before.step as f64) < config.data.warmup * config.total_steps() as f64;
         let hold = fading * (1.0 - self.freedom);
         let pace = match is_warming_up {
             true => 0.0,

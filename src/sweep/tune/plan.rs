@@ -97,6 +97,7 @@ impl Plan {
         let mut logged = Logged::default();
         logged.add(&config);
         let metric = logged.choose(metric)?;
+        let minimize = minimize || metric::is_loss(&metric);
         let mut space: Vec<Dimension> = Vec::new();
         for argument in &search {
             let dimension = Dimension::parse(argument, &config)?;
