@@ -25,7 +25,7 @@ MICROGRID = Path(__file__).resolve().parents[1] / "tests" / "python" / "microgri
 GRID = ["--env", f"{MICROGRID}:Microgrid", f"data.source={MICROGRID}:controller"]
 BOX = ["--env", f"{MICROGRID}:MicrogridBox", f"data.source={MICROGRID}:box_controller", "steps=1e5"]
 HOPPER, MIXED = ["--env", "Hopper-v5"], "hopper/mixed-v0"
-# The teacher's steps, and how many episodes the mixed dataset has of it then and halfway there.
+# The teacher's steps, and how many episodes the mixed dataset has of it then and early in its training.
 STEPS, GOOD, POOR = 500_000, 50, 150
 EPISODES = "200"
 WATCHED = f"eval.episodes={EPISODES}"
@@ -46,12 +46,18 @@ BATCH = 256
 def record_hopper(command: list[str]) -> None:
     if Path("good.npz").exists():
         return
-    teacher = ["--config", "hopper-sac.yaml", f"steps={STEPS}", f"checkpoint.every={STEPS // 2}"]
+    teacher = [
+        "--config",
+        "hopper-sac.yaml",
+        f"steps={STEPS}",
+        "checkpoint.every=25000",
+        "eval.every=25000",
+    ]
     if not Path("runs/teacher").exists():
         ask([*command, "train", *teacher, "--id", "teacher"])
-    steps = sorted(event["step"] for event in rlkit.open_run("teacher").events("checkpoint"))
-    halfway = next(step for step in steps if step >= STEPS // 2)
-    good, poor = rlkit.load("teacher", seed=0), rlkit.load("teacher", halfway, seed=0)
+    *earlier, last = rlkit.open_run("teacher").events("eval")
+    early = min(earlier, key=lambda event: abs(event["return_mean"] - last["return_mean"] / 4))
+    good, poor = rlkit.load("teacher", seed=0), rlkit.load("teacher", early["step"], seed=0)
     env = minari.DataCollector(gymnasium.make("Hopper-v5"))
     for seed in range(GOOD + POOR):
         policy = poor if seed % ((GOOD + POOR) // GOOD) else good
@@ -123,7 +129,9 @@ def main() -> None:
     command = [os.path.abspath(options.rlkit), "--json"]
     options.folder.mkdir(parents=True, exist_ok=True)
     os.chdir(options.folder)
-    os.environ.update(RLKIT_PYTHON=sys.executable, RLKIT_RUNS_DIR="runs", MINARI_DATASETS_PATH=".")
+    os.environ.update(
+        RLKIT_PYTHON=sys.executable, RLKIT_RUNS_DIR="runs", MINARI_DATASETS_PATH=os.getcwd()
+    )
     if not all(task.startswith("microgrid") for task in options.tasks):
         record_hopper(command)
     is_timed = "speed" in options.tasks

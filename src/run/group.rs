@@ -26,6 +26,8 @@ const IMMATERIAL: [&str; 12] = [
 
 /// The setting that stands for the weights that a fine-tuning run began with.
 const PARENT_WEIGHTS: &str = "parent_weights";
+/// The same for the data that it learnt from, or for its controller's code.
+const DATA_HASH: &str = "data_hash";
 
 pub(crate) struct Group {
     /// What its user calls it.
@@ -64,8 +66,10 @@ pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec
     }
     let differences: Vec<_> = groups.iter().map(|group| &group.differences).collect();
     let mut varying = varying(&differences);
-    if names_tell_parents_apart(&differences) {
-        varying.retain(|key| key != PARENT_WEIGHTS);
+    for (name, hash) in [("init_from", PARENT_WEIGHTS), ("data.source", DATA_HASH)] {
+        if names_tell_apart(&differences, name, hash) {
+            varying.retain(|key| key != hash);
+        }
     }
     for Group { differences, .. } in &mut groups {
         *differences =
@@ -139,11 +143,12 @@ pub(crate) fn varying(settings: &[&Map<String, Value>]) -> Vec<String> {
     keys.filter(varies).cloned().collect()
 }
 
-fn names_tell_parents_apart(settings: &[&Map<String, Value>]) -> bool {
+/// Whether runs that agree in the setting `name` also agree in `hash`.
+fn names_tell_apart(settings: &[&Map<String, Value>], name: &str, hash: &str) -> bool {
     let mut named = HashMap::new();
     settings.iter().all(|of_run| {
-        let weights = of_run.get(PARENT_WEIGHTS);
-        *named.entry(of_run.get("init_from")).or_insert(weights) == weights
+        let content = of_run.get(hash);
+        *named.entry(of_run.get(name)).or_insert(content) == content
     })
 }
 
@@ -177,10 +182,14 @@ fn settings(run: &Overview, aliases: &HashMap<&str, &str>) -> Map<String, Value>
     let evaluated = Vec::from_iter(run.header.code["eval_environment"]["hash"].as_str());
     let trained = run.environment_hashes().collect();
     let traced = Vec::from_iter(run.header.code["model"]["hash"].as_str());
+    // Each seed records other episodes of one controller.
+    let data = &run.header.code["data"];
+    let data = Vec::from_iter(data["hash"].as_str().or(data["sha256"].as_str()));
     for (key, hashes) in [
         ("environment_hash", trained),
         ("eval_environment_hash", evaluated),
         ("model_hash", traced),
+        (DATA_HASH, data),
     ] {
         let hashes = hashes.iter().map(|hash| aliases.get(hash).unwrap_or(hash));
         let short: Vec<String> = hashes.map(|hash| hash.chars().take(12).collect()).collect();

@@ -137,3 +137,16 @@ def test_a_stored_checkpoint_plays_as_it_did_and_resumes(command, algorithm):
     assert command("eval", run)["return_mean"] == pytest.approx(expected, abs=1e-3)
     resumed = command("train", "--resume", run, "steps=1024")
     assert resumed["steps"] == 1024 and rlkit.open_run(run).events("resumed")[0]["step"] == 512
+
+
+def test_runs_are_seeds_of_one_experiment_only_with_the_same_data_or_controller(command, arrays):
+    def train(source, seed):
+        return command(*BRIEFLY, PLANT, f"data.source={source}", f"seed={seed}")["id"]
+
+    np.savez("steps.npz", **arrays)
+    same = [train("steps.npz", seed) for seed in (0, 1)]
+    np.savez("steps.npz", **arrays | {"rewards": -arrays["rewards"]})
+    other = [train("steps.npz", 2)]
+    recorded = [train(f"{plant.__file__}:rule", seed) for seed in (0, 1)]
+    groups = command("logs", "compare", *same, *other, *recorded)["groups"]
+    assert sorted(group["runs"] for group in groups) == sorted([same, other, recorded])
