@@ -7,7 +7,7 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -108,6 +108,9 @@ class Run:
         options = {"episodes": episodes, "checkpoint": checkpoint, "seed": seed}
         if callable(against):
             against = environments.name_code("against", against)
+        elif not isinstance(against, (str, os.PathLike, type(None))):
+            kinds = 'it takes "random", a controller, a run, or the path of a checkpoint'
+            raise Error(f"`against` is {against!r:.80}\n  {kinds}")
         words = ["eval", *flags(**options, video=video, dataset=dataset, against=against)]
         words += flags(runs_dir=self.dir.parent)
         words += ["--stochastic"] * stochastic
@@ -228,6 +231,9 @@ def overrides_of(
             key += ".id"
         if key in ("env.id", "eval.env.id") and value is not None:
             value = environments.name(value, logged_id if key == "env.id" else "")
+        is_data = key == "data.source" and isinstance(value, Sized) and not isinstance(value, str)
+        if is_data or key.startswith("data.source."):
+            raise Error("`data.source` is a name or a controller\n  save arrays with numpy.savez")
         if key in CODE and callable(value):
             value = environments.name_code(key, value)
 

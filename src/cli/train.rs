@@ -130,7 +130,8 @@ fn report(summary: Summary, global: &Global) -> Result<ExitCode> {
         note(resume);
         return Ok(ExitCode::from(128 + signal as u8));
     }
-    note(format_args!("next: rlkit eval {run}\n      rlkit logs show {run}"));
+    let env = if summary.lacks_env { " --env ID" } else { "" };
+    note(format_args!("next: rlkit eval {run}{env}\n      rlkit logs show {run}"));
     printed.map(|()| ExitCode::SUCCESS)
 }
 

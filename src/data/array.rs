@@ -39,7 +39,7 @@ impl<'a> Array<'a> {
             return Err(Error::input(format!(
                 "`{name}` is no array of numbers with a row for each step"
             ))
-            .hint("save it as one array of floats; flatten a Dict with gymnasium.spaces.flatten"));
+            .hint("save it as floats, with a Dict's entries side by side, and each choice as one number"));
         };
         if size(&[size(shape), dtype.size()]) as u64 != length {
             return Err(Error::damaged(format!("`{name}` is not as long as its shape says")));

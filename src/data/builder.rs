@@ -9,7 +9,7 @@ use super::array::Array;
 use crate::config::Config;
 use crate::env::flat::{Column, ColumnKind};
 use crate::env::gym::Limits;
-use crate::env::{Form, Image, Observations, Outcome, Spec};
+use crate::env::{ActionEntry, Form, Image, Observations, Outcome, Spec};
 use crate::math::distribution::groups;
 use crate::math::moments::Moments;
 use crate::nn::graph::op::size;
@@ -77,14 +77,23 @@ impl Builder {
             sides(&array.shape) == sides(shape)
                 || sides(&array.shape).len() == 1 && flat.contains(&array.width())
         };
-        for (array, shape, flat) in [
-            (observations, &whole, [as_given, flat]),
-            (actions, &spec.action_shape, [columns.len(); 2]),
+        let seen = Vec::from_iter(spec.entries.iter().map(|entry| entry.name.clone()));
+        let done = Vec::from_iter(spec.action_entries.iter().map(ActionEntry::name));
+        for (array, shape, flat, entries) in [
+            (observations, &whole, [as_given, flat], seen),
+            (actions, &spec.action_shape, [columns.len(); 2], done),
         ] {
             if !fits(array, shape, &flat) {
                 let Array { name, shape: found, .. } = array;
-                return Err(Error::input(format!(
+                let error = Error::input(format!(
                     "episode 0, step 0: `{name}` has the shape {found:?}, but its space has {shape:?}"
+                ));
+                if entries.is_empty() {
+                    return Err(error);
+                }
+                let (width, entries) = (flat[0], one_line(&entries.join(", ")).into_owned());
+                return Err(error.hint(format!(
+                    "give {entries} in that order, which is {width} numbers with one for each choice"
                 )));
             }
         }

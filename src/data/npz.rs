@@ -21,8 +21,8 @@ const NAMES: [&[&str]; 7] = [
     &["actions"],
     &["next_observations"],
     &["rewards"],
-    &["terminations", "terminals"],
-    &["truncations", "timeouts"],
+    &["terminations", "terminals", "terminated"],
+    &["truncations", "timeouts", "truncated"],
     &["action_masks"],
 ];
 
@@ -70,13 +70,20 @@ pub(super) fn read(config: &Config, task: Task, archive: &ZipArchive<Cursor>) ->
         }
     }
     let needs_values = config.replay_discount().is_some();
-    let needed: &[usize] = if needs_values { &[0, 1, 3, 4] } else { &[0, 1] };
-    if let Some(&missing) = needed.iter().find(|&&index| arrays[index].is_none()) {
+    let has_memory = config.model.lstm > 0 || config.env.context > 1;
+    // Without these, the episodes that were cut short would pass for one.
+    let needs_timeouts = arrays[2].is_none()
+        && (needs_values || has_memory || config.starts_from_data() && arrays[3].is_some());
+    let needed = [true, true, false, needs_values, needs_values, needs_timeouts];
+    if let Some(missing) = (0..needed.len()).find(|&index| needed[index] && arrays[index].is_none())
+    {
         let members = Vec::from_iter(
             archive.file_names().flatten().take(20).map(|name| name.replace(".npy", "")),
         );
         let (names, algorithm) = (NAMES[missing].join("` or `"), config.algorithm.name());
-        return Err(Error::input(format!("{algorithm} needs an array `{names}`"))
+        let why =
+            if missing > 3 { ", which is true where an episode ends in that way" } else { "" };
+        return Err(Error::input(format!("{algorithm} needs an array `{names}`{why}"))
             .hint(format!("it has `{}`", one_line(&members.join("`, `")))));
     }
     let [Some(observations), Some(actions), next, rewards, terminations, truncations, masks] =

@@ -47,7 +47,8 @@ impl Stored {
             }
             Some(found) => Ok(found),
             None if name.to_lowercase().ends_with(".npz") => {
-                Err(Error::input("there is no such file"))
+                Err(Error::input("there is no such file")
+                    .hint("say where it is, as data.source=FILE.npz"))
             }
             None => Err(Error::input("there is no such Minari dataset on this machine")
                 .hint(KINDS)

@@ -24,6 +24,8 @@ pub(crate) fn is_of_evaluation(metric: &str) -> bool {
 pub(super) struct Logged {
     lacks_evaluation: bool,
     lacks_returns: bool,
+    /// Whether a loss is weighted by values that its own run has learnt.
+    weighs_loss: bool,
     of_algorithms: BTreeSet<&'static str>,
     info_keys: HashSet<String>,
 }
@@ -32,12 +34,18 @@ impl Logged {
     pub fn add(&mut self, config: &Config) {
         self.lacks_evaluation |= !config.evaluates();
         self.lacks_returns |= config.is_offline();
+        self.weighs_loss |= config.is_offline() && config.replay_discount().is_some();
         self.of_algorithms.extend(algorithm::of(config).metrics);
         self.info_keys.extend(config.log.info.keys().cloned());
     }
 
     /// Refuses a metric that the runs are sure not to log, so that a misspelling does not cost them.
     pub fn choose(&self, asked: Option<String>) -> Result<String> {
+        if asked.is_none() && self.lacks_evaluation && self.weighs_loss {
+            let problem = "without evaluations there is nothing to rank IQL by, since a lower loss is no better policy";
+            return Err(Error::input(problem)
+                .hint("give --env ID, with `eval.episodes` above 0; or --metric loss to go on all the same"));
+        }
         let of_training = if self.lacks_returns { "loss" } else { "return" };
         let metric =
             asked.unwrap_or(if self.lacks_evaluation { of_training } else { EVALUATION }.into());

@@ -99,6 +99,9 @@ pub struct Summary {
     /// The step of the newest checkpoint.
     #[serde(skip)]
     pub(crate) saved: Option<u64>,
+    /// Whether it has learnt from data alone, and has no environment to be evaluated in.
+    #[serde(skip)]
+    pub(crate) lacks_env: bool,
 }
 
 fn lossy<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {

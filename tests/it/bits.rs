@@ -12,16 +12,35 @@ fn each_algorithm_ends_with_its_pinned_weights_on_any_number_of_cores() {
     let steps = std::fs::read(repository("tests/fixtures/dataset-format-1.npz")).unwrap();
     sandbox.write("steps.npz", steps);
     for (algorithm, env, pinned) in [
-        ("ppo", "Pendulum-v1", "27a194be47c0fbd4f38cc61de2480af3ea06c6a07fb2e355ce584992b409f3d2"),
-        ("sac", "Pendulum-v1", "cdbbf532fb445d2c299fdee2e8ff007115e01160bac35f4ed49c91afbbb6a3cd"),
-        ("td3", "Pendulum-v1", "8da83127bb9f9dfb1766c157f9949673ac31a81d578ddb076954d9dbcadf49b1"),
-        ("dqn", "CartPole-v1", "26f3e6f2053e7f9e69c1770ea34556df6fa27e68878ba4735f18dc469a56aff2"),
-        ("bc", "", "f1b9f21932b826ab66b68142cdd21e5233f6bb86003872eed72731f3706795d6"),
-        ("iql", "", "d43b0a1957301bcfaa89faa44f9be320bd79031073d4c59f4db933acdc772bab"),
+        (
+            "ppo",
+            "--env=Pendulum-v1",
+            "27a194be47c0fbd4f38cc61de2480af3ea06c6a07fb2e355ce584992b409f3d2",
+        ),
+        (
+            "sac",
+            "--env=Pendulum-v1",
+            "cdbbf532fb445d2c299fdee2e8ff007115e01160bac35f4ed49c91afbbb6a3cd",
+        ),
+        (
+            "td3",
+            "--env=Pendulum-v1",
+            "8da83127bb9f9dfb1766c157f9949673ac31a81d578ddb076954d9dbcadf49b1",
+        ),
+        (
+            "dqn",
+            "--env=CartPole-v1",
+            "26f3e6f2053e7f9e69c1770ea34556df6fa27e68878ba4735f18dc469a56aff2",
+        ),
+        ("bc", "", "666acdf0b1bfeaf019acc6923f4ea424bc712c0a0dda2caff14624acf122297c"),
+        ("iql", "", "7c55d097ddaddfac396afdcbcfb943fa50a8101c25cb1364529d2e403148e1ce"),
     ] {
-        let task = if env.is_empty() { "data.source=steps.npz" } else { &format!("--env={env}") };
+        let task = match env {
+            "" => ["data.source=steps.npz", "steps=200"],
+            _ => [env, "steps=2048"],
+        };
         for cores in ["1", "2", "5"] {
-            let mut command = sandbox.command(&["--json", "train", task, "steps=2048"]);
+            let mut command = sandbox.command(&["--json", "train", task[0], task[1]]);
             command.args([&format!("algorithm={algorithm}"), "eval.episodes=0", "log.curve=false"]);
             command.args((algorithm != "ppo" && !env.is_empty()).then_some("replay.warmup=256"));
             let output =

@@ -223,7 +223,15 @@ for group in groups:
 #[test]
 fn the_metrics_on_offer_are_those_that_the_algorithm_logs() {
     let sandbox = Sandbox::new();
-    let config = ["--config=cartpole", "steps=4096", "ppo.target_kl=0.01", "ppo.kl_mode=penalty"];
+    sandbox.json(&["eval", "--policy=random", "--env=CartPole-v1", "--dataset=steps.npz"]);
+    let config = [
+        "--config=cartpole",
+        "steps=4096",
+        "ppo.target_kl=0.01",
+        "ppo.kl_mode=penalty",
+        "data.source=steps.npz",
+        "data.clone_updates=1",
+    ];
     sandbox.json(&[&["train"], &config[..]].concat());
     let shown = sandbox.json(&["logs", "show", "latest"]);
     let mut logged: Vec<&str> =

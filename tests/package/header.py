@@ -10,10 +10,10 @@ STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow
 STRICT += ["-Wdouble-promotion"]
 
 
-def compiled(path, prefix="policy"):
+def compiled(path, prefix="policy", flags=()):
     """Its functions, as a library."""
     library = os.path.abspath(f"{len(os.listdir())}.so")
-    words = [os.environ.get("CC", "cc"), *STRICT, "-O1", "-shared", "-fPIC"]
+    words = [os.environ.get("CC", "cc"), *STRICT, *flags, "-O1", "-shared", "-fPIC"]
     words += [f"-D{prefix.upper()}_API=", "-x", "c", path, "-o", library, "-lm"]
     done = subprocess.run(words, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[:3000]

@@ -1,5 +1,6 @@
 """`rlkit eval --policy` and `--against`."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -67,3 +68,42 @@ def test_a_controller_s_fault_is_named(command, body, message):
     Path("own.py").write_text(f"def act(seen):\n    return {body}\n")
     assert message in command("eval", "--policy=own.py:act", PLANT, "--dataset=a.npz", code=2)
     assert not Path("a.npz").exists()
+
+
+KEEPING = """
+import functools, numpy as np
+from plant import Tiring, best
+
+def wrapped(inner):
+    return lambda seen: inner(seen)
+
+shared, error, noise = Tiring(), -10, np.random.default_rng(0)
+closure, made = wrapped(Tiring()), functools.partial(Tiring)
+
+def through_global(seen):
+    return shared(seen)
+
+def bump():
+    global error
+    error += 10
+
+def counting(seen):
+    bump()
+    return best(seen) | {"valve": [seen[0] - 50 + error]}
+
+def default(seen, inner=Tiring()):
+    return inner(seen)
+
+def noisy(seen):
+    return {"mode": 1, "valve": [noise.uniform(0, 500)]}
+"""
+
+
+def test_each_episode_has_its_own_state_wherever_a_controller_keeps_it(command):
+    shutil.copy(FILE, ".")
+    Path("own.py").write_text(KEEPING)
+    for name in ("shared", "closure", "made", "through_global", "counting", "default"):
+        played = command("eval", f"--policy=own.py:{name}", "--env=plant.py:Plant")
+        assert played["return_mean"] == pytest.approx(5.5, abs=1e-4), name
+    command("eval", "--policy=own.py:noisy", "--env=plant.py:Plant", "--dataset=steps.npz")
+    assert len(set(np.load("steps.npz")["actions"][:, 1])) > 190

@@ -93,6 +93,7 @@ def spoil(name, at, value):
         (lambda it: it.update(actions=it["actions"][:, 0]), "`actions` has the shape []"),
         (lambda it: it.update(rewards=it["rewards"][1:]), "120 rows, but `rewards` has 119"),
         (lambda it: it.pop("rewards"), "iql needs an array `rewards`"),
+        (lambda it: [it.pop("timeouts"), it.pop("next_observations")], "an array `truncations`"),
         (lambda it: it.update(actions=it["actions"].astype(object)), "no array of numbers"),
     ],
 )

@@ -99,3 +99,6 @@ def test_sweeps_and_searches_rank_by_the_loss_without_an_environment(command):
     assert [group["overrides"]["bc.lr"] for group in groups] == [3e-3, 1e-6]
     search = command("tune", *keys, "--trials=3", "--only", "--search=bc.lr=1e-6,1e-5")
     assert search["metric"] == "loss" and search["best"]["iqm"] < 0.1
+    assert "nothing to rank IQL by" in command(
+        "tune", "algorithm=iql", source, "--trials=3", code=2
+    )

@@ -57,6 +57,8 @@ def test_its_sizes_are_right_and_its_self_test_can_fail(command):
     wrong, count = re.subn(r"(head.bias \*/\n.*\n *)\S+f,", r"\g<1>0.5f,", text)
     Path("wrong.h").write_text(wrong)
     assert count == 1 and compiled("wrong.h").policy_self_test() > 0
+    with pytest.raises(AssertionError, match="has to see NaN"):
+        compiled("policy.h", flags=["-ffast-math"])
 
 
 def test_text_from_the_run_stays_text(command):

@@ -31,12 +31,14 @@ class Entry:
         self.columns = slice(first, first + math.prod(self.shape))
 
     def find(self, action: Any) -> Any:
+        part = action
         for key in self.keys:
             try:
-                action = action[key]
+                part = part[key]
             except (KeyError, IndexError, TypeError):
-                raise Problem(f"there is no `{self.name}`", MATCH_ACTIONS) from None
-        return action
+                problem = f"there is no `{self.name}` in {action!r:.100}"
+                raise Problem(problem, MATCH_ACTIONS) from None
+        return part
 
     def value(self, rows: Array, batch: tuple[int, ...]) -> Any:
         values: Array = rows[..., self.columns].reshape(batch + self.shape)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import inspect
 import io
 import pickle
 import random
 from collections.abc import Callable, Iterator
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .finder import Finder
 from .package import serve_package
 from .pinned import Pinned
 from .problems import Problem, diagnose, user_traceback
+from .renewal import Renewal, generators
 from .sent import Sent
 from .snapshot import snapshot
 
@@ -57,19 +59,23 @@ class Control:
         self.code = snapshot(not_the_users, folders)
         if sent:
             sent.add_to(self.code, f"<{name}>")
+        self.generators = generators()
         self.running: dict[int, Any] = {}
 
     def describe(self) -> dict[str, Any]:
         return self.code
 
     def anew(self) -> Any:
-        """For an episode. An object that can be called may well keep a state, so each gets a copy."""
+        """For an episode."""
         target = self.target
-        if isinstance(target, type):
+        if isinstance(target.func if isinstance(target, partial) else target, type):
             if not callable(made := target()):
-                raise Problem(f"{target.__name__} has no `__call__`", KINDS)
+                raise Problem(f"{type(made).__name__} has no `__call__`", KINDS)
             return made
-        return target if inspect.isfunction(target) else copy.deepcopy(target)
+        if isinstance(target, (FunctionType, partial)):
+            return Renewal(self.generators).of(target)
+        # An object that cannot be copied is an error, since it may well keep a state.
+        return copy.deepcopy(target, dict(self.generators))
 
     def next(self, request: dict[str, Any], payload: bytes) -> tuple[Any, bytes]:
         """An action for each of the `turns`, which are a row, its episode and its step."""

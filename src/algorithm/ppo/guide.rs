@@ -19,8 +19,7 @@ use crate::workers::Plan;
 
 /// The share of a round's change that a policy without freedom keeps.
 const LEAST_PACE: f64 = 0.25;
-/// After each round, it takes so many steps of cloning at this rate.
-const CLONING_STEPS: usize = 16;
+/// After a round, it takes a step of cloning at this rate for each of an epoch's minibatches.
 const CLONING_LR: f64 = 1e-4;
 /// Exploring may cost this much of the deviation of the data's returns.
 const ALLOWANCE: f64 = 0.2;
@@ -38,8 +37,10 @@ pub(super) struct Guide {
     acting: Vec<Range<usize>>,
     /// From 0, where it holds firmly, to 1, where it leaves PPO alone.
     freedom: f64,
-    /// How the latest episodes did beside the data's, from -1 to 1, with the allowance added.
+    /// That of the latest episodes.
     lead: f64,
+    /// The clone's own returns, from the warm-up.
+    cloned: Moments,
 }
 
 impl Guide {
@@ -60,19 +61,20 @@ impl Guide {
         acting.dedup();
         let mut cloner = Cloner::new(plan, BcConfig::default().batch, 0.0)?;
         cloner.fits_deviation = false;
-        Ok(Self { cloner, acting, freedom: 0.0, lead: 0.0 })
+        Ok(Self { cloner, acting, freedom: 0.0, lead: 0.0, cloned: Moments::default() })
     }
 
     pub fn save(&mut self) -> Result<stored::Guide> {
         let optimiser = self.cloner.executor.optimiser(0)?.into();
-        Ok(stored::Guide { optimiser, freedom: self.freedom, lead: self.lead })
+        let cloned = self.cloned.clone().into();
+        Ok(stored::Guide { optimiser, freedom: self.freedom, lead: self.lead, cloned })
     }
 
     pub fn restore(
         &mut self,
-        stored::Guide { optimiser, freedom, lead }: stored::Guide,
+        stored::Guide { optimiser, freedom, lead, cloned }: stored::Guide,
     ) -> Result<()> {
-        (self.freedom, self.lead) = (freedom, lead);
+        (self.freedom, self.lead, self.cloned) = (freedom, lead, cloned.into());
         self.cloner.executor.set_optimiser(0, &optimiser.into())
     }
 
@@ -99,8 +101,12 @@ impl Guide {
         }
 
         let recorded = data.as_ref().and_then(|data| data.steps.returns.as_ref());
-        if let Some(recorded) = recorded.filter(|_| !returns.is_empty()) {
-            self.lead = lead(returns, recorded) + ALLOWANCE;
+        if !returns.is_empty() {
+            let cloned = Some(&self.cloned).filter(|cloned| !is_warming_up && cloned.count > 1);
+            self.lead = better_lead(returns, recorded, cloned);
+        }
+        if is_warming_up {
+            self.cloned.merge(&Moments::of(returns, 1));
         }
         let share = (after.step - before.step) as f64 / config.total_steps() as f64;
         let freedom =
@@ -116,12 +122,20 @@ impl Guide {
                 (std::mem::take(&mut after.weights), after.normalizer.clone());
             self.cloner.load(&Policy { model: model.clone(), weights, normalizer })?;
             let mut random = stream(config.seed, after.step as usize + 1, Purpose::Data);
-            (0..CLONING_STEPS)
+            (0..(after.step - before.step).div_ceil(config.ppo.minibatch as u64))
                 .try_for_each(|_| self.cloner.update(hold * CLONING_LR, &mut random))?;
             after.weights = self.cloner.executor.weights(0)?;
         }
         Ok(hold)
     }
+}
+
+/// Over the data, with the allowance added, or over the clone. That may fall short of its data, and could then
+/// never afford to explore.
+fn better_lead(returns: &[f64], recorded: Option<&Moments>, cloned: Option<&Moments>) -> f64 {
+    let over_data = recorded.map(|recorded| lead(returns, recorded) + ALLOWANCE);
+    let over_clone = cloned.map(|cloned| lead(returns, cloned));
+    over_data.into_iter().chain(over_clone).reduce(f64::max).unwrap_or(0.0)
 }
 
 /// By how many of their deviations these `returns` are above the `recorded` ones, up to one either way.
@@ -168,6 +182,15 @@ mod tests {
             [[-10.0, -8.0], [0.0, 0.0], [-11.0, -11.0]].map(|returns| lead(&returns, &recorded));
         assert_eq!(found, [0.5, 1.0, -0.5]);
         assert_eq!(lead(&[499.0], &Moments::of(&[500.0; 3], 1)), -0.2);
+    }
+
+    #[test]
+    fn a_gain_over_the_clone_counts_where_the_data_is_out_of_reach() {
+        let [data, clone] = [[8.0, 12.0], [0.0, 4.0]].map(|returns| Moments::of(&returns, 1));
+        assert_eq!(better_lead(&[3.0], Some(&data), None), ALLOWANCE - 1.0);
+        assert_eq!(better_lead(&[3.0], Some(&data), Some(&clone)), 0.5);
+        assert_eq!(better_lead(&[3.0], None, Some(&clone)), 0.5);
+        assert_eq!(better_lead(&[2.0], Some(&clone), Some(&clone)), ALLOWANCE);
     }
 
     #[test]

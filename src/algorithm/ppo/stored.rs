@@ -30,6 +30,7 @@ pub(super) struct Guide {
     pub optimiser: Optimiser,
     pub freedom: f64,
     pub lead: f64,
+    pub cloned: Moments,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

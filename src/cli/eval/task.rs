@@ -63,6 +63,13 @@ impl Contestant {
     pub fn named(name: &str, task: &Task, runs_dir: &Path) -> Result<Self> {
         let other_run = || {
             let hint = "it takes `random`, a controller as FILE.py:function, or a run";
+            if name.ends_with(".py") {
+                return Err(Error::input(format!(
+                    "say which function of {} plays",
+                    one_line(name)
+                ))
+                .hint(hint));
+            }
             let (run, checkpoint) = store::find(runs_dir, name.as_ref(), Which::Last)
                 .map_err(|error| error.hint(hint))?;
             let (mut config, mut theirs) =

@@ -60,6 +60,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "problems",
     "registry",
     "remote",
+    "renewal",
     "replay",
     "robot",
     "rows",

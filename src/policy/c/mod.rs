@@ -15,6 +15,7 @@ use std::fmt::Write;
 use super::Policy;
 use super::input::Input;
 use crate::Result;
+use crate::env::Form;
 use crate::env::flat::ColumnKind;
 use crate::math::distribution::MASKED_LOGIT;
 use crate::terminal::grouped;
@@ -23,6 +24,10 @@ use vectors::Vectors;
 
 /// How far the self-test lets a number be off, as a share of half the distance between its bounds.
 const TOLERANCE: f32 = 1e-4;
+
+/// gcc and clang would drop the test for a NaN, and a broken sensor could then give any action.
+const NEEDS_NAN: &str = "#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__\n\
+    #error \"This policy has to see NaN. Add -fno-finite-math-only after -ffast-math or -Ofast.\"\n#endif\n";
 
 pub(crate) struct Header {
     pub text: String,
@@ -55,7 +60,7 @@ pub(crate) fn export(policy: &Policy, stem: &str, metadata: &[(&str, String)]) -
     let text = format!(
         "/* A policy, exported by rlkit {}. It is C99, allocates nothing, and needs only math.h.\n *\n{about} *\n \
          * Its constants take {flash} bytes of flash, and it needs {ram} bytes of RAM.\n */\n\
-         #ifndef @_RLKIT_H\n#define @_RLKIT_H\n\n#include <math.h>\n\n{interface}\n{tables}\n{functions}\n{network}\n{act}\n\
+         #ifndef @_RLKIT_H\n#define @_RLKIT_H\n\n#include <math.h>\n\n{NEEDS_NAN}\n{interface}\n{tables}\n{functions}\n{network}\n{act}\n\
          {self_test}\n#endif\n",
         env!("CARGO_PKG_VERSION"),
     );
@@ -121,12 +126,13 @@ impl<'a> Printer<'a> {
         };
         let _ = writeln!(text, "#define @_OBSERVATION_SIZE {}", self.input.width);
         for placed in &self.input.entries {
-            let is_one_hot = spec
-                .forms
-                .iter()
-                .any(|form| !form.counts.is_empty() && form.path.join(".") == placed.entry.name);
-            let about =
-                format!("{}{:?}", if is_one_hot { "one-hot, " } else { "" }, placed.entry.shape);
+            let form = spec.forms.iter().find(|form| form.path.join(".") == placed.entry.name);
+            let about = match form.filter(|form| !form.counts.is_empty()) {
+                Some(Form { counts, starts, .. }) => {
+                    format!("one-hot, among {counts:?} options from {starts:?} on")
+                }
+                None => format!("{:?}", placed.entry.shape),
+            };
             text += &define("observation", &placed.entry.name, placed.start, about);
         }
         let _ = writeln!(text, "#define @_ACTION_SIZE {}", spec.action.distribution().width());
@@ -134,7 +140,7 @@ impl<'a> Printer<'a> {
         for entry in &spec.action_entries {
             let about = match &entry.counts[..] {
                 [] => format!("{:?}", entry.shape),
-                counts => format!("choices among {counts:?}"),
+                counts => format!("among {counts:?} options from {:?} on", entry.starts),
             };
             text += &define("action", &entry.name(), start, about);
             start += entry.size();
