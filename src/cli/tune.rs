@@ -105,8 +105,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             Search::resume(&global.runs_dir, &name, budget, output)?
         }
         None => {
-            let (overrides, minimize, seeds) =
-                (choice.overrides(), measure.minimizes(), seeds.into());
+            let (overrides, minimize, seeds) = (choice.overrides(), measure.minimize, seeds.into());
             let (config, metric) = (choice.config, measure.metric);
             let request =
                 Request { config, overrides, search, only, budget, seeds, metric, minimize };

@@ -81,6 +81,15 @@ impl Config {
 
     /// Whether it has both episodes to be evaluated in, and an environment for those.
     pub(crate) fn evaluates(&self) -> bool {
-        self.eval.episodes > 0 && (!self.env.id.is_empty() || self.eval.env.id.is_some())
+        self.eval.episodes > 0 && self.names_env()
+    }
+
+    /// Whether it learns from data alone, and has no environment to be evaluated in.
+    pub(crate) fn lacks_env(&self) -> bool {
+        self.is_offline() && !self.names_env()
+    }
+
+    fn names_env(&self) -> bool {
+        !self.env.id.is_empty() || self.eval.env.id.is_some()
     }
 }

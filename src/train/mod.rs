@@ -99,7 +99,6 @@ pub struct Summary {
     /// The step of the newest checkpoint.
     #[serde(skip)]
     pub(crate) saved: Option<u64>,
-    /// Whether it has learnt from data alone, and has no environment to be evaluated in.
     #[serde(skip)]
     pub(crate) lacks_env: bool,
 }

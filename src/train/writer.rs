@@ -275,7 +275,7 @@ impl Writer {
             }),
             signal,
             saved: keeper.newest(),
-            lacks_env: plan.config.is_offline() && plan.config.for_evaluation().env.id.is_empty(),
+            lacks_env: plan.config.lacks_env(),
         }
     }
 

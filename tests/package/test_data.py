@@ -124,7 +124,7 @@ def test_a_resume_follows_data_that_has_moved_and_refuses_other_data(command, ar
     Path("steps.npz").rename("moved.npz")
     np.savez("steps.npz", **arrays | {"rewards": arrays["rewards"] + 1})
     assert "other data" in command("train", "--resume=one", "steps=40", code=2)
-    assert "data" in command(*words, code=2)
+    assert "`data.source` has changed" in command(*words, code=2)
     assert command("train", "--resume=one", "steps=40", "data.source=moved.npz")["steps"] == 40
 
 

@@ -2,7 +2,7 @@
 
 use indicatif::HumanBytes;
 
-use super::method::{Networks, ends, learning, method};
+use super::method::{Networks, POLICY, ends, learning, method};
 use crate::Result;
 use crate::memory::limit;
 use crate::nn::graph::Network;
@@ -44,7 +44,7 @@ pub(in crate::algorithm) fn check_without_buffer(
 ) -> Result<()> {
     let networks = match crate::algorithm::of(config).off_policy {
         Some(_) => Networks::of(config, model),
-        None => Networks(vec![]).with("policy", model.network.clone()),
+        None => Networks(vec![]).with(POLICY, model.network.clone()),
     };
     let needed = learner_bytes(model, networks.trained(), samples, 1);
     let Some(limit) = limit().filter(|&limit| needed > USABLE * limit as f64) else {

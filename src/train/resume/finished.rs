@@ -43,6 +43,6 @@ pub(super) fn summarise_finished(
         error: None,
         signal: None,
         saved: Some(last.label.step),
-        lacks_env: logged.is_offline() && logged.for_evaluation().env.id.is_empty(),
+        lacks_env: logged.lacks_env(),
     })
 }
