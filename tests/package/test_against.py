@@ -71,7 +71,8 @@ def test_a_controller_s_fault_is_named(command, body, message):
 
 
 KEEPING = """
-import functools, numpy as np
+import dataclasses, enum, functools, threading, numpy as np
+import parts.state
 from plant import Tiring, best
 
 def wrapped(inner):
@@ -94,16 +95,119 @@ def counting(seen):
 def default(seen, inner=Tiring()):
     return inner(seen)
 
+def off(seen, by):
+    return best(seen) | {"valve": [seen[0] - 50 + by]}
+
+class Method:
+    def __call__(self, seen):
+        return counting(seen)
+
+class Counter:
+    calls = 0
+
+    @classmethod
+    def count(cls):
+        cls.calls += 1
+        return cls.calls
+
+    def __call__(self, seen):
+        return off(seen, 10 * (self.count() - 1))
+
+class Keeper:
+    history = []
+
+@dataclasses.dataclass
+class Heir(Keeper):
+    step: int = 10
+
+    def __call__(self, seen):
+        self.history.append(seen)
+        return off(seen, self.step * (len(self.history) - 1))
+
+def in_module(seen):
+    parts.state.error += 10
+    return off(seen, parts.state.error)
+
+def on_itself(seen):
+    on_itself.error = getattr(on_itself, "error", -10) + 10
+    return off(seen, on_itself.error)
+
+def unborn(seen):
+    global late
+    late = globals().get("late", -10) + 10
+    return off(seen, late)
+
+def enclosing():
+    total = -10
+    def inner(seen):
+        nonlocal total
+        total += 10
+        return off(seen, total)
+    return inner
+
+class Mode(enum.Enum):
+    ON = 10
+
+lock, rules, cell, bound = threading.Lock(), {"only": [counting]}, enclosing(), Heir().__call__
+
+table = np.zeros(3)
+table.flags.writeable, address = False, id(table)
+
+@np.errstate(all="ignore")
+def beside_what_has_no_copy(seen):
+    with lock:
+        assert id(table) == address
+        assert Mode.ON is Mode(10)
+        return rules["only"][0](seen)
+
 def noisy(seen):
     return {"mode": 1, "valve": [noise.uniform(0, 500)]}
 """
 
 
-def test_each_episode_has_its_own_state_wherever_a_controller_keeps_it(command):
+KEEPERS = (
+    "shared closure made through_global counting default Method Counter Heir in_module on_itself "
+    "unborn cell bound beside_what_has_no_copy"
+)
+
+
+def write_keepers(folder):
+    (folder / "parts").mkdir(parents=True)
+    (folder / "parts/state.py").write_text("error = -10\n")
+    (folder / "own.py").write_text(KEEPING)
     shutil.copy(FILE, ".")
-    Path("own.py").write_text(KEEPING)
-    for name in ("shared", "closure", "made", "through_global", "counting", "default"):
-        played = command("eval", f"--policy=own.py:{name}", "--env=plant.py:Plant")
+
+
+@pytest.mark.parametrize("name", KEEPERS.split())
+def test_each_episode_has_its_own_state_wherever_a_controller_keeps_it(command, name):
+    write_keepers(Path())
+    played = command("eval", f"--policy=own.py:{name}", "--env=plant.py:Plant", "--episodes=40")
+    assert played["return_mean"] == pytest.approx(5.5, abs=1e-4)
+
+
+def test_an_installed_controller_has_its_own_state_in_each_episode(command, monkeypatch):
+    write_keepers(Path("site-packages"))
+    Path("site-packages/own.py").rename("site-packages/parts/own.py")
+    monkeypatch.setenv("PYTHONPATH", str(Path("site-packages").resolve()))
+    for name in ("counting", "in_module", "Counter"):
+        played = command("eval", f"--policy=parts.own:{name}", "--env=plant.py:Plant")
         assert played["return_mean"] == pytest.approx(5.5, abs=1e-4), name
+
+
+def test_a_script_s_controller_has_its_own_state_in_each_episode(script):
+    write_keepers(Path())
+    calls = """
+import plant, rlkit
+run = rlkit.train(env=plant.Plant, steps=1, quiet=True)
+for each in (counting, Method, Counter, Heir, in_module, on_itself, cell, bound):
+    print(run.evaluate(20, against=each)["against"]["return_mean"])
+"""
+    assert [*map(float, script(KEEPING + calls).stdout.split())] == pytest.approx(
+        [5.5] * 8, abs=1e-4
+    )
+
+
+def test_episodes_do_not_repeat_a_controller_s_noise(command):
+    write_keepers(Path())
     command("eval", "--policy=own.py:noisy", "--env=plant.py:Plant", "--dataset=steps.npz")
     assert len(set(np.load("steps.npz")["actions"][:, 1])) > 190

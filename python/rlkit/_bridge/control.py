@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import io
 import pickle
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,7 @@ from .finder import Finder
 from .package import serve_package
 from .pinned import Pinned
 from .problems import Problem, diagnose, user_traceback
-from .renewal import Renewal, generators
+from .renewal import Renewal
 from .sent import Sent
 from .snapshot import snapshot
 
@@ -59,23 +57,21 @@ class Control:
         self.code = snapshot(not_the_users, folders)
         if sent:
             sent.add_to(self.code, f"<{name}>")
-        self.generators = generators()
+        package = "" if sent else name.rpartition(":")[0].partition(".")[0]
+        self.renewal = Renewal(self.target, package)
         self.running: dict[int, Any] = {}
 
     def describe(self) -> dict[str, Any]:
         return self.code
 
-    def anew(self) -> Any:
+    def anew(self, row: int) -> Any:
         """For an episode."""
-        target = self.target
-        if isinstance(target.func if isinstance(target, partial) else target, type):
-            if not callable(made := target()):
-                raise Problem(f"{type(made).__name__} has no `__call__`", KINDS)
-            return made
-        if isinstance(target, (FunctionType, partial)):
-            return Renewal(self.generators).of(target)
-        # An object that cannot be copied is an error, since it may well keep a state.
-        return copy.deepcopy(target, dict(self.generators))
+        target = self.renewal.begin(row)
+        if not isinstance(target.func if isinstance(target, partial) else target, type):
+            return target
+        if not callable(made := target()):
+            raise Problem(f"{type(made).__name__} has no `__call__`", KINDS)
+        return made
 
     def next(self, request: dict[str, Any], payload: bytes) -> tuple[Any, bytes]:
         """An action for each of the `turns`, which are a row, its episode and its step."""
@@ -94,6 +90,7 @@ class Control:
         with blamed(lambda: "episode {1}, step {2}: ".format(*turns[len(actions)])):
             for row, _, step in turns:
                 if step == 0:
-                    self.running[row] = self.anew()
+                    self.running[row] = self.anew(row)
+                self.renewal.turn_to(row)
                 actions.append(self.layout.flat(self.running[row](observations[row])))
         return {}, np.array(actions, "<f8").tobytes()

@@ -2,64 +2,73 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import gc
 import random
-import sys
-from collections.abc import Iterator
 from functools import partial
-from types import CellType, CodeType, FunctionType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from .reach import UNSET, Place, Reach, read, write
 
-def generators() -> dict[int, Any]:
-    """All that there are, by their ids. With copies of them, every episode would have the same noise."""
-    kinds = (random.Random, np.random.Generator, np.random.RandomState)
-    return {id(each): each for each in gc.get_objects() if issubclass(type(each), kinds)}
-
-
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from names_in(inner)
+# With copies of the generators, every episode would have the same noise.
+NEVER_COPIED = (random.Random, np.random.Generator, np.random.RandomState, ModuleType)
 
 
 class Renewal:
-    """A deep copy that also copies the user's functions, with their closures and the globals that they name."""
+    """Each row has its own values for the places that the controller reaches, put there for its turn."""
 
-    def __init__(self, shared: dict[int, Any]) -> None:
-        # By the id of the original: each copy, and each module's globals as the copies have them.
-        self.memo = dict(shared)
-        self.modules: dict[int, dict[str, Any]] = {}
+    def __init__(self, target: Any, package: str) -> None:
+        self.target = target
+        inner = target.func if isinstance(target, partial) else target
+        packages = {package}
+        # An instance may be of a library's class, which says nothing of who wrote the controller.
+        if hasattr(inner, "__qualname__"):
+            packages.add(str(inner.__module__).partition(".")[0])
+        reach = Reach(target, packages)
+        self.shared = {id(x): x for x in gc.get_objects() if issubclass(type(x), NEVER_COPIED)}
+        self.shared[id(UNSET)] = UNSET
+        if isinstance(target, partial):
+            for argument in (*target.args, *target.keywords.values()):
+                self.is_copied(argument)
+        # Functions may share a cell.
+        found = {(id(holder), name): (holder, name) for holder, name in reach.places}
+        self.places: list[Place] = [
+            (holder, name)
+            for holder, name in found.values()
+            if self.is_copied(read(holder, name)) or name in reach.assigned | {"cell_contents"}
+        ]
+        self.at_first = [read(*place) for place in self.places]
+        self.values: dict[int, list[Any]] = {}
+        self.row: int | None = None
 
-    def of(self, value: Any) -> Any:
-        if isinstance(value, FunctionType):
-            return self.memo.get(id(value)) or self.of_function(value)
-        if isinstance(value, partial):
-            named = {name: self.of(each) for name, each in value.keywords.items()}
-            return partial(self.of(value.func), *map(self.of, value.args), **named)
+    def is_copied(self, value: Any) -> bool:
+        if issubclass(type(value), np.ndarray) and not value.flags.writeable:
+            self.shared[id(value)] = value
         try:
-            return copy.deepcopy(value, self.memo)
-        except Exception:  # noqa: BLE001 - a module, a library's handle and the like are shared
-            return value
+            return copy.deepcopy(value, dict(self.shared)) is not value
+        except Exception:  # noqa: BLE001 - a library's handle and the like are shared
+            self.shared[id(value)] = value
+            return False
 
-    def of_function(self, old: FunctionType) -> FunctionType:
-        if old.__code__.co_filename.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")):
-            return old
-        names = self.modules.setdefault(id(old.__globals__), dict(old.__globals__))
-        cells = old.__closure__ or ()
-        closure = tuple(self.memo.setdefault(id(cell), CellType()) for cell in cells)
-        new = self.memo[id(old)] = FunctionType(old.__code__, names, old.__name__, None, closure)
-        for cell, own in zip(cells, closure):
-            with contextlib.suppress(ValueError):
-                own.cell_contents = self.of(cell.cell_contents)
-        for name in old.__globals__.keys() & names_in(old.__code__):
-            names[name] = self.of(old.__globals__[name])
-        new.__defaults__ = tuple(map(self.of, old.__defaults__ or ()))
-        new.__kwdefaults__ = {name: self.of(x) for name, x in (old.__kwdefaults__ or {}).items()}
-        vars(new).update({name: self.of(each) for name, each in vars(old).items()})
-        return new
+    def begin(self, row: int) -> Any:
+        """A copy of the target, for a new episode, whose turn it then is."""
+        # A target that cannot be copied is an error, since it may well keep a state.
+        target, values = copy.deepcopy((self.target, self.at_first), dict(self.shared))
+        self.put(row, values)
+        return target
+
+    def turn_to(self, row: int) -> None:
+        if row != self.row:
+            self.put(row, self.values[row])
+
+    def put(self, row: int, values: list[Any]) -> None:
+        before = [read(*place) for place in self.places]
+        for place, old, new in zip(self.places, before, values):
+            if new is not old:
+                write(*place, new)
+        if self.row is not None:
+            self.values[self.row] = before
+        self.row = row

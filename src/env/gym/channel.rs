@@ -58,6 +58,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "plain",
     "precision",
     "problems",
+    "reach",
     "registry",
     "remote",
     "renewal",
