@@ -21,14 +21,14 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ._bridge.snapshot import source_of
+from ._bridge.snapshot import source_of, with_inner
 from ._child import Child
 from ._fingerprints import Fingerprints
 from ._native import Error
 from ._objects import attributes_of
 from ._packing import Unstorable
 from ._reads import Body
-from ._sources import behaviour, find_function, is_users, text_of, text_without_file, with_inner
+from ._sources import behaviour, find_function, is_users, text_of, text_without_file
 
 EMPTY = "empty"
 GROWERS = ("add", "append", "extend", "setdefault", "update")

@@ -13,14 +13,13 @@ import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ._bridge.snapshot import is_user_code, source_of
-from ._redrawing import LAZY_ANNOTATIONS, Function, compile_function, inner_code
+from ._bridge.snapshot import is_user_code, source_of, with_inner
+from ._redrawing import LAZY_ANNOTATIONS, Function, compile_function
 from ._screen import ipython_shell
 
 # These vary with what surrounds a function in its file.
@@ -66,12 +65,6 @@ def definitions_in(file: str, text: str) -> list[Definition]:
 
 def first_line(node: Any) -> int:
     return int(min(part.lineno for part in [node, *getattr(node, "decorator_list", [])]))
-
-
-def with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in inner_code(code):
-        yield from with_inner(inner)
 
 
 def global_names(code: CodeType) -> list[str]:

@@ -8,7 +8,7 @@ import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from .snapshot import is_user_code, source_of
+from .snapshot import is_user_code, source_of, with_inner
 
 # What holds a value, and its name there.
 Place = tuple[Any, str]
@@ -89,7 +89,8 @@ class Reach:
         if self.is_own(each.__globals__.get("__name__")):
             self.places += places
             self.namespaces[id(each.__globals__)] = each.__globals__
-            self.note_names(each.__code__)
+            for code in with_inner(each.__code__):
+                self.note_names(code)
         return [read(*place) for place in places]
 
     def note_names(self, code: CodeType) -> None:
@@ -97,6 +98,3 @@ class Reach:
         self.used.update(name for name in code.co_names if not name.startswith("__"))
         steps = dis.get_instructions(code)
         self.assigned.update(s.argval for s in steps if s.opname in ("STORE_GLOBAL", "STORE_ATTR"))
-        for inner in code.co_consts:
-            if isinstance(inner, CodeType):
-                self.note_names(inner)

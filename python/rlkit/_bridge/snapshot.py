@@ -8,8 +8,9 @@ import os
 import platform
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 # Files past this total are hashed, but their text is left out.
@@ -40,6 +41,13 @@ def source_of(module: object) -> Path | None:
     # Lazy modules import things when asked for an attribute.
     file = getattr(module, "__dict__", {}).get("__file__")
     return Path(file) if isinstance(file, str) else None
+
+
+def with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from with_inner(constant)
 
 
 def user_code_modules(ignored: set[str]) -> dict[str, ModuleType]:
