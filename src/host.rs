@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Error, Result};
@@ -27,7 +27,7 @@ const PARENT_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 static HOST: OnceLock<Host> = OnceLock::new();
 
 /// As in python/rlkit/_child.py.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Host {
     /// Where it imports its user's modules from.
     pub folders: Vec<PathBuf>,
@@ -36,11 +36,32 @@ pub(crate) struct Host {
     /// Whether it draws a bar.
     pub draws: bool,
     pub quiet: bool,
+    /// Whether a sweep has passed this on to one of its runs, whose output is then for that sweep.
+    #[serde(default)]
+    is_relayed: bool,
 }
 
 /// The Python that this process works for, if any.
 pub(crate) fn get() -> Option<&'static Host> {
     HOST.get()
+}
+
+/// The same, if that reads this process's stdout.
+pub(crate) fn listening() -> Option<&'static Host> {
+    get().filter(|host| !host.is_relayed)
+}
+
+/// The line that a sweep's run has to [`connect`] to, if the sweep works for Python.
+pub(crate) fn relayed() -> Option<String> {
+    let host = Host { draws: false, quiet: true, is_relayed: true, ..get()?.clone() };
+    Some(format!("{}\n", serde_json::json!(host)))
+}
+
+/// Prints what a command is doing, unless Python has asked for quiet.
+pub(crate) fn routine(message: impl std::fmt::Display) {
+    if !get().is_some_and(|host| host.quiet) {
+        crate::terminal::note(message);
+    }
 }
 
 pub(crate) fn connect() -> Result<()> {
@@ -56,7 +77,7 @@ pub(crate) fn connect() -> Result<()> {
 
 /// Says nothing without a host, or to one that is gone.
 pub(crate) fn tell(message: Value) {
-    if get().is_some() {
+    if listening().is_some() {
         let _ = crate::terminal::result(format!("{message}\n").as_bytes());
     }
 }

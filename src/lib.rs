@@ -49,6 +49,7 @@ pub mod plot;
 mod policy;
 mod python;
 mod replay;
+mod report;
 mod rope;
 mod run;
 mod secret;
@@ -57,6 +58,7 @@ mod sweep;
 mod terminal;
 mod tracing;
 mod train;
+mod watch;
 mod workers;
 mod yaml;
 

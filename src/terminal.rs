@@ -86,6 +86,18 @@ pub(crate) fn significant(number: f64, digits: usize) -> String {
     }
 }
 
+/// The columns and rows of the terminal that stdout leads to, if it is one that knows them.
+pub(crate) fn size() -> Option<(u16, u16)> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
+    (size.ws_col > 0 && size.ws_row > 0).then_some((size.ws_col, size.ws_row))
+}
+
+/// The columns that stdout's lines should fit: the terminal's, or else `COLUMNS`, or else 80.
+pub(crate) fn width() -> u16 {
+    let asked = || std::env::var("COLUMNS").ok()?.parse().ok().filter(|&columns| columns > 0);
+    size().map(|(columns, _)| columns).or_else(asked).unwrap_or(80)
+}
+
 /// Whether this process is the `rlkit` command, whose stdout is for its results alone.
 static OWNS_STDOUT: AtomicBool = AtomicBool::new(false);
 /// Where stdout led, once it has been diverted.
@@ -118,9 +130,25 @@ pub(crate) fn note(message: impl Display) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
+/// Once a full screen is up, the warnings that would have torn it.
+static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
+
 /// Prints `warning: ...` on stderr.
 pub(crate) fn warn(message: impl Display) {
-    note(format_args!("warning: {message}"));
+    let message = message.to_string();
+    match &mut *HELD.lock().unwrap_or_else(PoisonError::into_inner) {
+        Some(held) => held.push(message),
+        None => note(format_args!("warning: {message}")),
+    }
+}
+
+/// From now on, warnings are kept for [`held_warnings`] in place of being printed.
+pub(crate) fn hold_warnings() {
+    HELD.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default();
+}
+
+pub(crate) fn held_warnings() -> Vec<String> {
+    HELD.lock().unwrap_or_else(PoisonError::into_inner).clone().unwrap_or_default()
 }
 
 /// Whether someone who has waited this long for a line should get one: soon, and then regularly.

@@ -16,22 +16,29 @@ __version__ = _VERSION
 __all__ = [
     "Error",
     "Logger",
+    "Plot",
     "Policy",
     "Run",
+    "Study",
     "load",
     "open_run",
+    "open_study",
     "packplot",
     "retrieve_code",
     "retrieve_data",
     "retrieve_plot",
+    "sweep",
     "train",
+    "tune",
 ]
 
 if TYPE_CHECKING:
     from ._figures import packplot, retrieve_code, retrieve_data, retrieve_plot
     from ._logger import Logger
+    from ._plots import Plot
     from ._policy import Policy, load
     from ._runs import Run, open_run, train
+    from ._studies import Study, open_study, sweep, tune
 else:
     # Each part comes at its first use. `import rlkit.never_overwrite` is a script's first line, and
     # must not load NumPy before the script has set that up.
@@ -42,6 +49,8 @@ else:
         **dict.fromkeys(["Logger"], "._logger"),
         **dict.fromkeys(["Policy", "load"], "._policy"),
         **dict.fromkeys(["Run", "open_run", "train"], "._runs"),
+        **dict.fromkeys(["Study", "open_study", "sweep", "tune"], "._studies"),
+        **dict.fromkeys(["Plot"], "._plots"),
     }
 
     def __getattr__(name: str) -> object:

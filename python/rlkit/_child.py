@@ -24,7 +24,8 @@ from . import _native
 from ._binary import find_binary
 from ._bridge.snapshot import is_user_code
 from ._native import Error
-from ._plain import to_json
+from ._notebook import LiveCurve
+from ._plain import plain, to_json
 from ._screen import Screen
 
 AnyPath = str | os.PathLike[str]
@@ -40,6 +41,11 @@ def user_code_folders() -> list[str]:
     return [
         str(folder) for folder in folders if folder.is_dir() and is_user_code(folder / "module.py")
     ]
+
+
+def flags(**values: Any) -> list[str]:
+    given = ((name.replace("_", "-"), value) for name, value in values.items() if value is not None)
+    return [f"--{name}={plain(value, str)}" for name, value in given]
 
 
 class Child:
@@ -64,6 +70,9 @@ class Child:
         self.open_streams, self.last_words = 2, ""
         # The run's events, and the step that it goes on from.
         self.following: tuple[_native.Events, int] | None = None
+        # Of the run or the study, once that has begun.
+        self.folder: Path | None = None
+        self.curve: LiveCurve | None = None
         self.result: dict[str, Any] | None = None
         self.was_stopped = False
 
@@ -121,8 +130,12 @@ class Child:
                 silent_ticks += self.process.poll() is not None
             if self.lines.empty():
                 self.report_progress()
+                if self.curve:
+                    self.curve.offer()
         self.process.wait()
         self.report_progress()
+        if self.curve:
+            self.curve.show()
 
     def take(self, is_result: bool, line: bytes) -> None:
         if not line:
@@ -130,16 +143,19 @@ class Child:
         elif not is_result:
             text = line.decode(errors="replace")
             # Only a refusal of its arguments comes this way, before it has heard of this Python.
-            if not self.last_words.startswith("error: invalid value"):
+            if not self.last_words.startswith(("error: invalid value", "error: unexpected arg")):
                 self.last_words = text.strip() or self.last_words
             self.screen.say(text)
         elif "bar" in (message := json.loads(line)):
             self.screen.draw(*message["bar"])
         elif "began" not in message:
             self.result = message
-        elif self.on_progress:
-            began = message["began"]
-            self.following = _native.Events(Path(began["dir"], "log.yaml")), began["step"]
+        else:
+            self.folder = Path(message["began"]["dir"])
+            if self.screen.is_notebook and not self.greeting["quiet"]:
+                self.curve = LiveCurve(self.folder)
+            if self.on_progress:
+                self.following = _native.Events(self.folder / "log.yaml"), message["began"]["step"]
 
     def report_progress(self) -> None:
         if self.following and self.on_progress:

@@ -6,28 +6,22 @@ import contextlib
 import importlib
 import json
 import os
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _native
-from ._child import AnyPath, Child, OnProgress, run_command
+from . import _native, _notebook, _plots
+from ._child import AnyPath, Child, OnProgress, flags, run_command
 from ._native import Error
-from ._plain import dotted, override, plain
-from ._sending import Environments, changes_to, import_name
-from ._sources import is_users_code
+from ._sending import Environments
+from ._settings import AS_ENV, Config, Env, check_for_ray, choose, env_ids, overrides_of
 
 if TYPE_CHECKING:
     import pandas
 
-Env = str | Callable[..., Any] | Mapping[str, Any]
 Checkpoint = Literal["last", "best"] | int
 Status = Literal["running", "finished", "interrupted", "failed", "killed"]
 
-# The keys that name code which only the start of a run needs.
-CODE = ("model.module", "ppo.loss", "data.source")
-AS_ENV = "an environment is given as env="
 UNKNOWN_ID = "if a Python program registered it, register it again, or give the environment as env="
 
 
@@ -80,11 +74,12 @@ class Run:
 
     def frame(self, event: str = "progress") -> pandas.DataFrame:
         """The same events, with a row for each."""
-        try:
-            made = importlib.import_module("pandas").DataFrame(self.events(event))
-        except ImportError:
-            raise Error("a frame needs pandas\n  install it, or use `run.progress`") from None
-        return made.drop(columns="event", errors="ignore")
+        return data_frame(self.events(event))
+
+    def plot(self, path: AnyPath | None = None, **options: Any) -> _plots.Plot:
+        """Its learning curve, also saved to any `path`. It takes the options of `rlkit plot curve`."""
+        environments = self._environments() if "against" in options else Environments({})
+        return _plots.draw(self._log, path, options, environments)
 
     def evaluate(
         self,
@@ -156,6 +151,24 @@ class Run:
     def __repr__(self) -> str:
         return f"<rlkit.Run {self.id}: {self.status} at step {self.steps:,}>"
 
+    def _repr_html_(self) -> str:
+        run, evaluations = json.loads(_native.describe_run(None, self._log)[1]), self.events("eval")
+        config = run["config"] if isinstance(run["config"], dict) else {}
+        score = evaluations[-1].get("return_mean") if evaluations else None
+        facts = {
+            "name": run["name"],
+            "environment": env_ids(config)[0],
+            "algorithm": config.get("algorithm"),
+            "seed": config.get("seed"),
+            "eval/return_mean": _notebook.figure(score)
+            if isinstance(score, (int, float))
+            else None,
+            "error": run["error"],
+        }
+        facts = {name: str(fact) for name, fact in facts.items() if fact not in (None, "")}
+        title = f"run {run['id']}: {run['status']} at step {run['steps']:,}"
+        return _notebook.summary(title, list(facts), [list(facts.values())], self._log)
+
 
 def open_run(run: AnyPath = "latest", runs_dir: AnyPath | None = None) -> Run:
     """A run by its id, a prefix of that, `latest`, or its path. Nothing in it is executed."""
@@ -163,7 +176,7 @@ def open_run(run: AnyPath = "latest", runs_dir: AnyPath | None = None) -> Run:
 
 
 def train(
-    config: AnyPath | Mapping[str, Any] | None = None,
+    config: Config = None,
     env: Env | None = None,
     id: str | None = None,
     runs_dir: AnyPath | None = None,
@@ -184,73 +197,19 @@ def train(
 
     Ctrl+C saves the run and raises `KeyboardInterrupt`. A failure raises `rlkit.Error`.
     """
-    if not isinstance(config, (str, os.PathLike, Mapping, type(None))):
-        raise Error(f"`config` is {config!r:.80}\n  {AS_ENV}")
-    written, file = (config, None) if isinstance(config, Mapping) else ({}, config)
     environments = Environments({})
-    layers = [written, {"env": env} if env is not None else {}, keys]
-    overrides = overrides_of(layers, environments)
-    words = flags(config=file, id=id, runs_dir=runs_dir, ray=ray)
-    ids = [override for override in overrides if override.startswith("env.id=")]
-    if ids:
-        words += flags(env=json.loads(ids[-1].removeprefix("env.id=")))
-        overrides = [override for override in overrides if override not in ids]
-    elif file is None and not any(override.startswith("data.source=") for override in overrides):
-        raise Error('give a config, such as "pendulum.yaml", or an environment as env=')
-    elif file is not None and "gymnasium" in sys.modules:
-        # The file may name one that this program has registered.
-        resolved = Child(["config", "show", *flags(config=file)], overrides, quiet=True).run()
-        for env_id in env_ids(resolved):
-            environments.name(env_id)
+    words, overrides = choose(config, env, keys, environments)
+    words += flags(id=id, runs_dir=runs_dir, ray=ray)
     with hinting("no config `", AS_ENV):
         return run_training(words, overrides, environments, on_progress, quiet)
 
 
-def env_ids(config: Any) -> list[str]:
-    """Those of training and of evaluation, each empty if there is none."""
-
-    def at(value: Any, *names: str) -> str:
-        for name in names:
-            value = value.get(name) if isinstance(value, dict) else None
-        return value if isinstance(value, str) else ""
-
-    return [at(config, "env", "id"), at(config, "eval", "env", "id")]
-
-
-def flags(**values: Any) -> list[str]:
-    given = ((name.replace("_", "-"), value) for name, value in values.items() if value is not None)
-    return [f"--{name}={plain(value, str)}" for name, value in given]
-
-
-def overrides_of(
-    layers: Sequence[Mapping[str, Any]], environments: Environments, logged_id: str = ""
-) -> list[str]:
-    overrides = []
-    for key, value in (item for layer in layers for item in dotted(layer)):
-        if key in ("env", "eval.env") and not isinstance(value, Mapping) and value is not None:
-            key += ".id"
-        if key in ("env.id", "eval.env.id") and value is not None:
-            value = environments.name(value, logged_id if key == "env.id" else "")
-        is_data = key == "data.source" and isinstance(value, Sized) and not isinstance(value, str)
-        if is_data or key.startswith("data.source."):
-            raise Error("`data.source` is a name or a controller\n  save arrays with numpy.savez")
-        if key in CODE and callable(value):
-            value = environments.name_code(key, value)
-
-        def by_name(thing: Any, key: str = key) -> str:
-            if key.endswith("wrappers") and (name := import_name(thing)):
-                if changes := changes_to([thing] if is_users_code(thing) else []):
-                    problem = f"`{changes[0].label}` has been set since it was imported"
-                    raise Error(f"{problem}\n  wrap the environment in a function given as env=")
-                return name
-            problem = f"`{key}` holds {thing!r:.80}, but a config is plain data, with text as keys"
-            if key.startswith("model.kwargs"):
-                raise Error(f"{problem}\n  give functools.partial(Class, ...) as the module")
-            hint = "\n  a function given as env= can use any object"
-            raise Error(problem + hint * ("env" in key.split(".")))
-
-        overrides.append(override(key, plain(value, by_name)))
-    return overrides
+def data_frame(events: list[dict[str, Any]]) -> pandas.DataFrame:
+    try:
+        made = importlib.import_module("pandas").DataFrame(events)
+    except ImportError:
+        raise Error("a frame needs pandas\n  install it, or use `run.progress`") from None
+    return made.drop(columns="event", errors="ignore")
 
 
 @contextlib.contextmanager
@@ -271,11 +230,7 @@ def run_training(
     on_progress: OnProgress | None,
     quiet: bool,
 ) -> Run:
-    is_on_ray = any(word.startswith("--ray=") for word in words)
-    if is_on_ray and environments.has_unnamed():
-        raise Error(
-            "Ray's nodes can only import an environment\n  move it to a module, as a class or function"
-        )
+    check_for_ray(words, environments)
     child = Child(["train", *words], overrides, environments.sent, on_progress, quiet)
     here = Path.cwd()
     try:

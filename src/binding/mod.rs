@@ -13,7 +13,7 @@ use crate::secret::{self, Syntax};
 
 pub use figures::{guard_folder, keep, pack_call, unpack};
 pub use policy::Loaded;
-pub use runs::{Events, describe_run};
+pub use runs::{Events, describe_run, find_study};
 
 pub use crate::policy::predictor::{Answer, Predictor, Question};
 

@@ -1,10 +1,10 @@
-//! `rlkit.open_run`, and following a run for `on_progress`.
+//! `rlkit.open_run` and `open_study`, and following a run for `on_progress`.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::run::{self, Log, Overview, Run};
+use crate::run::{self, Log, Overview, Run, SEARCH_FILE, SWEEP_FILE};
 use crate::{Error, Result};
 
 /// The absolute path of a run's log, and how it stands. The config is as of the last resume.
@@ -21,6 +21,12 @@ pub fn describe_run(runs_dir: &Path, name: &Path) -> Result<(PathBuf, Value)> {
         "config": header.config,
     });
     Ok((log, description))
+}
+
+/// The absolute path of a sweep's or a search's folder.
+pub fn find_study(runs_dir: &Path, name: &Path) -> Result<PathBuf> {
+    let dir = run::find_plan(runs_dir, name, &[SWEEP_FILE, SEARCH_FILE])?;
+    std::path::absolute(&dir).map_err(|error| Error::reading(&dir, error))
 }
 
 /// A log's events, as they come.

@@ -10,7 +10,7 @@ use super::table::{Align, Table};
 use super::{Global, output};
 use crate::Result;
 use crate::config::{Config, Draft, PRESETS};
-use crate::terminal::{grouped, note};
+use crate::terminal::grouped;
 use crate::yaml::{block, flow};
 
 /// `--config`, `--env` and `KEY=VALUE`.
@@ -28,6 +28,9 @@ pub(super) struct Choice {
     /// Settings to override, such as seed=3 or ppo.lr=1e-3
     #[arg(value_name = "KEY=VALUE")]
     overrides: Vec<String>,
+    /// From a sweep over algorithms: leave out the keys of the others
+    #[arg(long, hide = true)]
+    own_keys: bool,
 }
 
 /// `--env ID` as an override.
@@ -48,7 +51,9 @@ impl Choice {
     }
 
     pub fn draft(&self) -> Result<Draft> {
-        self.config.as_deref().map_or(Ok(Draft::empty()), Draft::find)?.with(&self.overrides())
+        let draft = self.config.as_deref().map_or(Ok(Draft::empty()), Draft::find)?;
+        let draft = draft.with(&self.overrides())?;
+        if self.own_keys { draft.without_foreign_keys() } else { Ok(draft) }
     }
 
     /// Says on stderr which file it took. Its keys are checked by their types alone.
@@ -58,9 +63,7 @@ impl Choice {
         let config = draft.unchecked()?;
         if self.config.is_some() {
             config.require_task()?;
-            if !crate::host::get().is_some_and(|host| host.quiet) {
-                note(format_args!("config: {source}"));
-            }
+            crate::host::routine(format_args!("config: {source}"));
         }
         Ok(config)
     }

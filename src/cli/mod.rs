@@ -11,10 +11,12 @@ mod import;
 mod logs;
 mod output;
 mod plot;
+mod report;
 mod sweep;
 mod table;
 mod train;
 mod tune;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -62,6 +64,10 @@ enum Command {
     Sweep(sweep::Arguments),
     /// Search for good settings, and test the best on fresh seeds
     Tune(tune::Arguments),
+    /// Follow runs, sweeps and searches live, in the terminal
+    Watch(watch::Arguments),
+    /// Write a study as one HTML page, or its ranking as a Markdown or LaTeX table
+    Report(report::Arguments),
     /// Write a policy as ONNX, for use outside rlkit
     Export(export::Arguments),
     /// Make a run of a Stable-Baselines3 model
@@ -104,7 +110,7 @@ pub fn main() -> ExitCode {
     let _ = signal_hook::flag::register(libc::SIGXFSZ, &IGNORED);
     own_stdout();
     let code = run(command, &global).unwrap_or_else(|error| {
-        match host::get() {
+        match host::listening() {
             Some(_) => host::tell(serde_json::json!({"error": error.to_string()})),
             None => note(format_args!("error: {error}")),
         }
@@ -150,6 +156,8 @@ fn run(command: Command, global: &Global) -> Result<ExitCode> {
         Command::Eval(arguments) => eval::run(arguments, global),
         Command::Sweep(arguments) => sweep::run(arguments, global),
         Command::Tune(arguments) => tune::run(arguments, global),
+        Command::Watch(arguments) => watch::run(arguments, global),
+        Command::Report(arguments) => report::run(arguments, global),
         Command::Config(arguments) => config::run(arguments, global),
         Command::Logs(arguments) => logs::run(arguments, global),
         Command::Env(arguments) => env::run(arguments, global),

@@ -6,12 +6,14 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
+use super::eval::reference::{self, Against, Level};
 use super::files::report;
 use super::table::{Align, Table};
 use super::{Global, output};
 use crate::plot::curve::{Band, Figure, Format, Limits, Style};
 use crate::plot::script::Script;
 use crate::plot::{self, PackedFile, Payload, Recipe};
+use crate::run::group::Environments;
 use crate::terminal::{grouped, note, warn};
 use crate::{Error, Result, files, run, yaml};
 
@@ -31,13 +33,18 @@ enum Action {
         /// The figure to write: .png, .svg or .pdf
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
-        /// A key of the progress lines, or eval/KEY [default: return, or else loss]
+        /// A key of the progress lines, or eval/KEY; repeat it for a panel each [default: return, or else loss]
         #[arg(long, value_name = "METRIC")]
-        y: Option<String>,
+        y: Vec<String>,
+        /// Draw all environments on the same axes, rather than in a panel each
+        #[arg(long)]
+        overlay: bool,
+        #[command(flatten)]
+        against: Against,
         #[command(flatten)]
         options: Options,
     },
-    /// Pack code and data into any PNG, JPEG, SVG or PDF
+    /// Pack code and data into any PNG, JPEG, SVG, PDF or HTML page
     #[command(override_usage = "rlkit plot pack <IMAGE> [--source <FILE>...] [--data <FILE>...]")]
     Pack {
         /// The picture, which is kept as a version too
@@ -75,9 +82,9 @@ enum Action {
         /// Run the figure's packed code, with all your rights, in a scratch folder
         #[arg(long)]
         run: bool,
-        /// The packed metric; a figure holds no other
-        #[arg(long, hide = true)]
-        y: Option<String>,
+        /// Only this one of the packed metrics; repeat it for more
+        #[arg(long, value_name = "METRIC")]
+        y: Vec<String>,
         #[command(flatten)]
         options: Options,
     },
@@ -103,16 +110,16 @@ struct Options {
     /// The caption of the x axis
     #[arg(long, value_name = "TEXT")]
     x_label: Option<String>,
-    /// The caption of the y axis
+    /// The caption of the y axis; repeat it for each --y
     #[arg(long, value_name = "TEXT")]
-    y_label: Option<String>,
+    y_label: Vec<String>,
     /// The ends of the x axis; one that is left out follows the data
     #[arg(long, visible_alias = "xlim", value_name = "LOW..HIGH", value_parser = limits, allow_hyphen_values = true)]
     x_limits: Option<Limits>,
     /// The same for the y axis
     #[arg(long, visible_alias = "ylim", value_name = "LOW..HIGH", value_parser = limits, allow_hyphen_values = true)]
     y_limits: Option<Limits>,
-    /// Pixels; the text scales with them [default: 1600x1000]
+    /// Pixels; the text scales with them [default: 1600x1000, or about 800x600 a panel]
     #[arg(long, value_name = "WIDTHxHEIGHT", value_parser = size)]
     size: Option<[u32; 2]>,
 }
@@ -156,8 +163,9 @@ impl Options {
         let keeps_x = self.x.as_ref().is_none_or(|x| *x == figure.x);
         let old_x_limits = if keeps_x { figure.style.x_limits } else { [None; 2] };
         figure.x = self.x.unwrap_or_else(|| figure.x.clone());
-        let lacks_seconds =
-            |run: &&plot::curve::Series| run.points.iter().any(|point| point.seconds.is_none());
+        let lacks_seconds = |run: &&plot::curve::Series| {
+            run.points.iter().flatten().any(|point| point.seconds.is_none())
+        };
         if figure.x == "seconds"
             && let Some(run) = figure.lines.iter().flat_map(|line| &line.runs).find(lacks_seconds)
         {
@@ -169,7 +177,7 @@ impl Options {
         figure.style = Style {
             title: self.title.or(old.title).filter(|title| !title.is_empty()),
             x_label: self.x_label.or(old.x_label),
-            y_label: self.y_label.or(old.y_label),
+            y_label: if self.y_label.is_empty() { old.y_label } else { self.y_label },
             smooth: self.smooth.unwrap_or(old.smooth),
             band: self.band.unwrap_or(old.band),
             size: self.size.unwrap_or(old.size),
@@ -182,12 +190,18 @@ impl Options {
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let result = match arguments.action {
-        Action::Curve { runs, output, y, mut options } => {
+        Action::Curve { runs, output, y, overlay, against, mut options } => {
             Format::of(&output)?;
-            let (curves, y) =
-                run::curve::read_all(&run::find_many(&global.runs_dir, &runs)?, y.as_deref())?;
+            let runs = run::find_many(&global.runs_dir, &runs)?;
+            let environments = if overlay { Environments::Pooled } else { Environments::Apart };
             let labels = std::mem::take(&mut options.label);
-            draw(run::curve::figure(curves, &y, Style::default(), &labels)?, options, &output)?
+            let mut figure = run::curve::of_runs(&runs, &y, &labels, environments)?;
+            let (levels, first) = (against.levels(&runs, &global.runs_dir)?, &figure.y[0]);
+            let is_unseen =
+                |level: &&Level| figure.y.iter().all(|y| level.score(y, first).is_none());
+            levels.iter().find(is_unseen).map_or(Ok(()), |level| Err(level.lacks(first)))?;
+            figure.references = reference::lines(&levels, &figure.y, first);
+            draw(figure, options, &output)?
         }
         Action::Pack { image, source, data } => pack(&image, &source, &data)?,
         Action::Show { image } => show(&open(&image)?, global)?,
@@ -198,18 +212,10 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         Action::Redraw { image, output, run, y, options } => {
             let payload = open(&image)?;
             if payload.recipe == Recipe::Curve {
-                let figure =
-                    Figure::from_payload(&payload).map_err(|error| error.at(image.display()))?;
-                if y.is_some_and(|y| y != figure.y) {
-                    return Err(Error::input(format!(
-                        "{} holds only `{}`",
-                        image.display(),
-                        figure.y
-                    ))
-                    .hint("`rlkit plot curve` draws other metrics from the runs"));
-                }
+                let figure = Figure::from_payload(&payload).and_then(|figure| figure.with_only(&y));
+                let figure = figure.map_err(|error| error.at(image.display()))?;
                 draw(figure, options, &output)?
-            } else if options != Options::default() || y.is_some() {
+            } else if options != Options::default() || !y.is_empty() {
                 return Err(Error::input(format!(
                     "rlkit did not draw {}, so it cannot change its options",
                     image.display()
@@ -242,7 +248,7 @@ fn draw(mut figure: Figure, options: Options, path: &Path) -> Result<Value> {
 
 fn save(path: &Path, picture: &[u8]) -> Result<Value> {
     let report = report(path, &files::write(path, picture)?);
-    note(format_args!("drew {}", path.display()));
+    crate::host::routine(format_args!("drew {}", path.display()));
     Ok(report)
 }
 

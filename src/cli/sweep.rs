@@ -1,7 +1,9 @@
 //! `rlkit sweep`.
 
+use std::fmt::Display;
+use std::io::IsTerminal;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{ArgGroup, Args};
@@ -14,7 +16,7 @@ use super::{Global, output};
 use crate::run::Status;
 use crate::sweep::{Failure, Request, Resources, Sweep};
 use crate::terminal::{note, warn};
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 
 #[derive(Args)]
 #[command(
@@ -95,15 +97,41 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let mut resources = spread.resources(room);
     resources.flags.extend(force.then(|| "--force".into()));
     let total = sweep.plan.runs.len();
-    note(format_args!(
+    host::routine(format_args!(
         "sweep {}: {total} run{}, {} at a time",
         sweep.plan.id,
         if total == 1 { "" } else { "s" },
         resources.jobs.min(total)
     ));
+    announce(&sweep.dir);
     sweep.plan.unfair_ranking().into_iter().for_each(warn);
     let outcome = sweep.train(&resources)?;
     report(&sweep, &outcome.failures, outcome.signal, global)
+}
+
+/// Tells Python where the study is, and anyone else how to follow it.
+pub(super) fn announce(dir: &Path) {
+    host::tell(json!({"began": {"dir": dir.to_string_lossy()}}));
+    if host::get().is_none() && std::io::stderr().is_terminal() {
+        let id = dir.file_name().unwrap_or_default().to_string_lossy();
+        note(format_args!(
+            "`rlkit watch {}` shows it live",
+            naming(&id, crate::files::folder_of(dir))
+        ));
+    }
+}
+
+/// Prints a study's result, which Python takes as JSON, but shows too.
+pub(super) fn for_people(text: impl Display, global: &Global) -> Result<()> {
+    host::get().into_iter().for_each(|_| host::routine(&text));
+    if global.json { Ok(()) } else { output::line(text) }
+}
+
+/// Python says that in its own words.
+pub(super) fn say_how_to_go_on(text: impl Display) {
+    if host::get().is_none() {
+        note(text);
+    }
 }
 
 fn report(
@@ -126,19 +154,23 @@ fn report(
         result["figure"] = figure.as_ref().map(|path| path.to_string_lossy()).into();
         result["failed"] = json!(failures);
         output::json(&result)
-    } else if ranking.groups.iter().all(|group| group.runs.is_empty()) {
-        Ok(())
     } else {
-        output::line(compare::table(&ranking))
+        Ok(())
     };
-    figure.inspect(|path| note(format_args!("drew {}", path.display())));
+    let has_scores = ranking.groups.iter().any(|group| !group.runs.is_empty());
+    let printed = if has_scores {
+        printed.and(for_people(compare::table(&ranking), global))
+    } else {
+        printed
+    };
+    figure.inspect(|path| host::routine(format_args!("drew {}", path.display())));
 
     let resume = format!(
         "`rlkit sweep --resume {}`",
         naming(&sweep.plan.id, crate::files::folder_of(&sweep.dir))
     );
     if let Some(signal) = signal {
-        note(format_args!("the sweep is saved; continue with {resume}"));
+        say_how_to_go_on(format_args!("the sweep is saved; continue with {resume}"));
         return Ok(ExitCode::from(128 + signal as u8));
     }
     let total = sweep.plan.runs.len();

@@ -2,11 +2,14 @@
 
 use std::fmt::{self, Display};
 
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::terminal::one_line;
+use crate::terminal::{self, note, one_line};
 
 pub(super) const WIDTH: usize = 80;
+const GAP: &str = "  ";
+/// Text is not wrapped to fewer columns than this.
+const LEAST_ROOM: usize = 12;
 
 /// Which edge of its column a cell keeps to.
 #[derive(Clone, Copy)]
@@ -31,15 +34,55 @@ impl Table {
     pub(super) fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
         self.rows.push(cells.into_iter().map(|cell| one_line(cell.as_ref()).into()).collect());
     }
-}
 
-impl Display for Table {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn widths(&self) -> Vec<usize> {
         let width_of = |column: usize| {
             let cells = self.rows.iter().filter_map(|row| row.get(column));
             cells.map(|cell| cell.width()).max().unwrap_or(0)
         };
-        let widths: Vec<usize> = (0..self.aligns.len()).map(width_of).collect();
+        (0..self.aligns.len()).map(width_of).collect()
+    }
+
+    /// Of its longest line, at the most.
+    pub(super) fn width(&self) -> usize {
+        self.widths().iter().map(|width| width + GAP.len()).sum::<usize>().saturating_sub(GAP.len())
+    }
+
+    /// Has the cells of its last column go on in further lines, so that it fits `width`.
+    pub(super) fn wrapping(mut self, width: usize) -> Self {
+        let last = self.aligns.len() - 1;
+        let room = (width + self.widths()[last]).saturating_sub(self.width()).max(LEAST_ROOM);
+        for mut row in std::mem::take(&mut self.rows) {
+            for line in broken(&std::mem::take(&mut row[last]), room) {
+                row[last] = line;
+                self.rows.push(std::mem::replace(&mut row, vec![String::new(); last + 1]));
+            }
+        }
+        self
+    }
+}
+
+/// `text` in at least one line, none wider than `room`. It breaks after a comma where it can.
+fn broken(text: &str, room: usize) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    let words = text.split_inclusive(", ").flat_map(|part| {
+        part.split_inclusive(move |c| " =/".contains(c) && part.trim_end().width() > room)
+    });
+    for word in words {
+        let used = lines[lines.len() - 1].width();
+        lines.extend((used > 0 && used + word.trim_end().width() > room).then(String::new));
+        for c in word.chars() {
+            let is_full = lines[lines.len() - 1].width() + c.width().unwrap_or(0) > room;
+            lines.extend((is_full && c != ' ').then(String::new));
+            lines.last_mut().into_iter().for_each(|line| line.push(c));
+        }
+    }
+    lines.iter().map(|line| line.trim_end().into()).collect()
+}
+
+impl Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let widths = self.widths();
         for (index, row) in self.rows.iter().enumerate() {
             let cells = row.iter().zip(&widths).zip(&self.aligns).map(|((cell, width), align)| {
                 let padding = " ".repeat(width - cell.width());
@@ -48,11 +91,18 @@ impl Display for Table {
                     Align::Right => format!("{padding}{cell}"),
                 }
             });
-            let line = cells.collect::<Vec<_>>().join("  ");
+            let line = cells.collect::<Vec<_>>().join(GAP);
             write!(f, "{}{}", if index == 0 { "" } else { "\n" }, line.trim_end())?;
         }
         Ok(())
     }
+}
+
+/// Says in one line which `keys` a table has no column for.
+pub(super) fn mention_keys(which: &str, keys: &[impl AsRef<str>]) {
+    let names = Vec::from_iter(keys.iter().map(AsRef::as_ref)).join(", ");
+    let line = format!("{} more {which}: {names}", keys.len());
+    note(shortened(&one_line(&line), terminal::width().into()));
 }
 
 /// With an ellipsis for its end, if it has more than `most` characters.

@@ -52,12 +52,16 @@ pub(super) struct Arguments {
     /// From `tune`: evaluate and stop at this step
     #[arg(long, hide = true)]
     pause: Option<u64>,
+    /// From a sweep that works for Python: stdin has what that has sent
+    #[arg(long, hide = true)]
+    relayed: bool,
 }
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
-    crate::sweep::stop_with_sweep()?;
-    let Arguments { choice, resume, rerun, id, ray, trace, force, parent, parent_copy, pause } =
-        arguments;
+    if arguments.relayed { host::connect() } else { crate::sweep::stop_with_sweep() }?;
+    let Arguments {
+        choice, resume, rerun, id, ray, trace, force, parent, parent_copy, pause, ..
+    } = arguments;
     let goal = match (resume, rerun) {
         (Some(run), _) => Goal::Resume(run, choice.overrides()),
         (_, Some(name)) => {
@@ -82,7 +86,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     let options = &mut trainer.options;
     (options.id, options.ray, options.trace, options.force) = (id, ray, trace, force);
     (options.parent, options.pause) = (parent.zip(parent_copy), pause);
-    let Some(host) = host::get() else { return report(trainer.attempt()?, global) };
+    let Some(host) = host::listening() else { return report(trainer.attempt()?, global) };
     options.quiet = host.quiet;
     let summary = trainer.attempt()?;
     if !host.quiet {

@@ -8,16 +8,17 @@ use clap::{ArgGroup, Args};
 use serde_json::json;
 
 use super::config::Choice;
-use super::logs::compare::{Measure, estimate_cells};
-use super::sweep::Spread;
+use super::logs::compare::{self, Measure, estimate_cells};
+use super::sweep::{Spread, announce, for_people, say_how_to_go_on};
 use super::table::{Align, Table};
 use super::train::{naming, path_word};
 use super::{Global, output};
 use crate::math::interval;
-use crate::run::{Status, group};
+use crate::run::Status;
+use crate::run::settings::spell;
 use crate::sweep::tune::{Budget, Findings, Plan, Request, Search, Tested};
-use crate::terminal::{figure, grouped, note, warn};
-use crate::{Error, Result, config, files};
+use crate::terminal::{figure, grouped, warn};
+use crate::{Error, Result, config, files, host};
 
 #[derive(Args)]
 #[command(
@@ -114,8 +115,9 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
     };
     let Plan { id, space, .. } = &search.plan;
     let resources = spread.resources(cluster.map(|cpus| search.plan.room_on_cluster(cpus)));
-    note(format_args!("search {id}: up to {} at a time, over", resources.jobs));
-    space.iter().for_each(|dimension| note(format_args!("  {dimension}")));
+    host::routine(format_args!("search {id}: up to {} at a time, over", resources.jobs));
+    space.iter().for_each(|dimension| host::routine(format_args!("  {dimension}")));
+    announce(&search.dir);
     search.plan.unfair_ranking().into_iter().for_each(warn);
     let signal = search.train(&resources)?;
     report(&search, signal, global)
@@ -152,14 +154,13 @@ fn report(search: &Search, signal: Option<i32>, global: &Global) -> Result<ExitC
             result[key] = value.clone();
         }
         output::json(&result)?;
-    } else if let Some(best) = best {
-        output::line(describe(search, &findings, best))?;
     }
+    best.iter().try_for_each(|best| for_people(describe(search, &findings, best), global))?;
 
     let resume =
         format!("`rlkit tune --resume {}`", naming(&plan.id, files::folder_of(&search.dir)));
     if let Some(signal) = signal {
-        note(format_args!("the search is saved; continue with {resume}"));
+        say_how_to_go_on(format_args!("the search is saved; continue with {resume}"));
         return Ok(ExitCode::from(128 + signal as u8));
     }
     let Some(config) = config else {
@@ -172,14 +173,14 @@ fn report(search: &Search, signal: Option<i32>, global: &Global) -> Result<ExitC
             Error::failed(error).hint(format!("once the cause is mended, go on with {resume}"))
         );
     };
-    picture.inspect(|path| note(format_args!("drew {}", path.display())));
+    picture.inspect(|path| host::routine(format_args!("drew {}", path.display())));
     let copied = copied
         .transpose()
         .map_err(|error| error.hint(format!("the config is in {}", config.display())))?;
     copied.inspect(|(path, written)| drop(super::files::report(path, written)));
     match clear_gain(&findings, plan.minimize) {
-        Some(..0.0) => note(format_args!("wrote {}", config.display())),
-        _ => note(format_args!("next: rlkit train --config {}", path_word(config))),
+        Some(..0.0) => host::routine(format_args!("wrote {}", config.display())),
+        _ => say_how_to_go_on(format_args!("next: rlkit train --config {}", path_word(config))),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -214,13 +215,11 @@ fn describe(search: &Search, findings: &Findings, best: &Tested) -> String {
         let mut changes =
             Table::new([("key", Align::Left), ("yours", Align::Left), ("tuned", Align::Left)]);
         for (key, before, after) in search.changes(best) {
-            changes.row([key, &group::spell(&before), &group::spell(after)]);
+            changes.row([key, &spell(&before), &spell(after)]);
         }
         text += &format!("{changes}\n\n");
     }
-    let heading = format!("{} (IQM)", search.plan.metric);
-    let figures = ["fresh seeds", &heading, "95% interval"].map(|title| (title, Align::Right));
-    let mut scores = Table::new([("", Align::Left)].into_iter().chain(figures));
+    let mut scores = compare::scores(&search.plan.metric, "fresh seeds", &["config"]);
     let tuned = Some(best)
         .filter(|best| best.trial > 0)
         .map(|best| (format!("tuned (trial {})", best.trial), best));
@@ -228,7 +227,7 @@ fn describe(search: &Search, findings: &Findings, best: &Tested) -> String {
         tuned.into_iter().chain(baseline.iter().map(|untuned| ("yours".into(), untuned)))
     {
         scores.row(
-            [name].into_iter().chain(estimate_cells(tested.values.len(), Some(tested.estimate))),
+            estimate_cells(tested.values.len(), Some(tested.estimate)).into_iter().chain([name]),
         );
     }
     text += &scores.to_string();

@@ -152,9 +152,11 @@ impl AlgorithmChoice {
         Self::ALL.into_iter().flat_map(Self::keys).filter(move |key| !self.has(key))
     }
 
-    /// Refuses another algorithm's keys, which would have no effect.
-    pub(super) fn check_keys(self, written: &Node) -> Result<()> {
-        for key in self.foreign_keys() {
+    /// Refuses another algorithm's keys, which would have no effect, unless they are for one of its `rivals`.
+    pub(super) fn check_keys(self, written: &Node, rivals: &[Self]) -> Result<()> {
+        let is_stray =
+            |key: &&str| !Self::ALL.iter().any(|owner| owner.has(key) && rivals.contains(owner));
+        for key in self.foreign_keys().filter(|key| written.at(key).is_some()).filter(is_stray) {
             let owners = Vec::from_iter(
                 Self::ALL.into_iter().filter(|owner| owner.has(key)).map(Self::name),
             );
@@ -166,10 +168,11 @@ impl AlgorithmChoice {
                 }
                 _ => (key.to_string(), &node.place),
             };
+            let chosen = Self::ALL.into_iter().filter(|one| *one == self || rivals.contains(one));
             let problem = format!(
                 "`{key}` is a key of {}, but `algorithm` is {}",
                 owners.join(", "),
-                self.name()
+                Vec::from_iter(chosen.map(Self::name)).join(" or ")
             );
             let hint = match self.counterpart(&key) {
                 Some(meant) => format!("did you mean `{meant}`, or algorithm={}?", owners[0]),

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::defaults::bare;
-use super::{AlgorithmChoice, Config};
+use super::defaults::{bare, defaults_under, leading_settings};
+use super::{AlgorithmChoice, Config, with_newer_keys};
 use crate::secret;
 use crate::yaml::flow;
 
@@ -35,6 +35,15 @@ impl Config {
     pub(crate) fn differences(&self, other: &Self) -> Vec<Difference> {
         differences(self.to_json(), other.to_json())
     }
+}
+
+/// `KEY=VALUE` for each key of a log's config that is not at today's default. `None` for the config of
+/// another program's loop.
+pub(crate) fn as_overrides(logged: &Value) -> Option<Vec<String>> {
+    let config = with_newer_keys(logged);
+    let defaults = defaults_under(&leading_settings(&config)?)?;
+    let setting = |Difference { key, before: own, .. }| format!("{key}={}", flow(&own));
+    Some(differences(config, defaults).into_iter().map(setting).collect())
 }
 
 fn differences(before: Value, after: Value) -> Vec<Difference> {

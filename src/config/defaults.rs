@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{AlgorithmChoice, Config, Synchrony, earlier};
+use super::{AlgorithmChoice, Config, Draft, Synchrony, earlier};
+use crate::yaml::flow;
 
 /// Values by dotted key.
 pub(crate) type Keys = Map<String, Value>;
@@ -47,6 +48,30 @@ pub(super) fn todays(algorithm: AlgorithmChoice) -> &'static Keys {
 /// What a config has under a dotted key.
 pub(crate) fn value_at<'a>(config: &'a Value, key: &str) -> Option<&'a Value> {
     key.split('.').try_fold(config, |section, name| section.get(name))
+}
+
+/// The keys that the defaults of others follow.
+const LEADING: [&str; 5] = ["algorithm", "env.id", "steps", "workers.sync", "data.source"];
+
+/// `KEY=VALUE` for each of those that a log's config has. `None` for that of another program's loop.
+pub(crate) fn leading_settings(logged: &Value) -> Option<Vec<String>> {
+    let setting = |key: &&str| Some(format!("{key}={}", flow(value_at(logged, key)?)));
+    earlier::is_trainers(logged).then(|| LEADING.iter().filter_map(setting).collect())
+}
+
+/// Today's default for every key, in a config with these [`leading_settings`]. An algorithm always
+/// counts as chosen, and so has none.
+pub(crate) fn defaults_under(leading: &[String]) -> Option<Value> {
+    let config = Draft::empty().with(leading).and_then(Draft::unchecked).ok()?;
+    let mut defaults = config.to_json();
+    for pointer in LEADING.map(|key| format!("/{}", key.replace('.', "/"))) {
+        let own = bare(config.algorithm).pointer(&pointer);
+        if let Some((value, own)) = defaults.pointer_mut(&pointer).zip(own) {
+            value.clone_from(own);
+        }
+    }
+    defaults.as_object_mut()?.shift_remove("algorithm");
+    Some(defaults)
 }
 
 /// The defaults of some release, as they are stored: for each algorithm, where they differ from the

@@ -222,10 +222,13 @@ fn clipped_unasked(stored: &Value) -> bool {
 
 /// The same for a log's config. That of another program's loop stays as it is.
 pub(crate) fn with_newer_keys(logged: &Value) -> Value {
-    let is_trainers = ["env", "workers", "model", "normalize", "eval", "checkpoint", "log"]
+    if is_trainers(logged) { complete(logged) } else { logged.clone() }
+}
+
+pub(super) fn is_trainers(logged: &Value) -> bool {
+    ["env", "workers", "model", "normalize", "eval", "checkpoint", "log"]
         .iter()
-        .all(|section| logged[section].is_object());
-    if is_trainers { complete(logged) } else { logged.clone() }
+        .all(|section| logged[section].is_object())
 }
 
 fn add_missing(config: &mut Value, key: &str, value: &Value) {

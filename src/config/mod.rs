@@ -34,9 +34,9 @@ use serde_json::Value;
 
 pub use algorithm::*;
 pub use checkpoint::*;
-pub(crate) use compare::Difference;
+pub(crate) use compare::{Difference, as_overrides};
 pub use data::*;
-pub(crate) use defaults::{Defaults, Keys, value_at};
+pub(crate) use defaults::{Defaults, Keys, defaults_under, leading_settings, value_at};
 pub(crate) use earlier::with_newer_keys;
 pub use env::*;
 pub use eval::*;
@@ -200,6 +200,24 @@ impl Draft {
         self.with(&overrides)
     }
 
+    /// Without the keys that its algorithm does not have.
+    pub fn without_foreign_keys(mut self) -> Result<Self> {
+        AlgorithmChoice::of(&self.tree)?
+            .foreign_keys()
+            .for_each(|key| overrides::remove(&mut self.tree, key));
+        Ok(self)
+    }
+
+    /// Refuses a key that is written, but that none of these drafts' algorithms has.
+    pub fn check_keys_of_any(drafts: &[Self]) -> Result<()> {
+        let algorithms = drafts.iter().map(|draft| AlgorithmChoice::of(&draft.tree));
+        let algorithms = algorithms.collect::<Result<Vec<_>>>()?;
+        let check = |(draft, algorithm): (&Self, &AlgorithmChoice)| {
+            algorithm.check_keys(&draft.tree, &algorithms)
+        };
+        drafts.iter().zip(&algorithms).try_for_each(check)
+    }
+
     /// Whether this dotted key is written, rather than left to its default.
     pub fn sets(&self, key: &str) -> bool {
         self.tree.at(key).is_some()
@@ -221,10 +239,11 @@ impl Draft {
     }
 }
 
-/// What is written, and a default for each key that is not.
+/// What is written, and a default for each key that is not. A key that another's default follows belongs
+/// among those of [`leading_settings`].
 fn with_defaults(written: &Node) -> Result<Config> {
     let algorithm = AlgorithmChoice::of(written)?;
-    algorithm.check_keys(written)?;
+    algorithm.check_keys(written, &[])?;
     let mut config: Config = typed::from_node(&algorithm.add_defaults(written)?, "", algorithm)?;
     if config.name.is_empty() {
         let data = config.data.source.as_ref().filter(|_| config.env.id.is_empty());

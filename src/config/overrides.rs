@@ -49,6 +49,17 @@ pub(super) fn set(root: &mut Node, key: &str, value: Node) -> Result<()> {
     slot(root, &path, &place).map(|slot| *slot = value)
 }
 
+/// Takes a dotted key out, if it is there.
+pub(super) fn remove(root: &mut Node, key: &str) {
+    let Value::Map(entries) = &mut root.value else { return };
+    match key.split_once('.') {
+        None => entries.retain(|(name, _)| name.text() != Some(key)),
+        Some((section, rest)) => (entries.iter_mut())
+            .filter(|(name, _)| name.text() == Some(section))
+            .for_each(|(_, node)| remove(node, rest)),
+    }
+}
+
 /// A value as if `source` had written it.
 pub(super) fn tree_of(value: &serde_json::Value, source: &str) -> Result<Node> {
     let mut tree = yaml::parse(&yaml::flow(value), source, Limits::CONFIG)?;

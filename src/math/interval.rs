@@ -21,6 +21,14 @@ pub(crate) fn estimate(values: &[f64]) -> Option<Estimate> {
     Some(Estimate { iqm, low: iqm - margin, high: iqm + margin })
 }
 
+/// The mean without the lowest and highest ⌊n/4⌋ values, as SciPy's `trim_mean(values, 0.25)`. It
+/// leaves them sorted.
+pub(crate) fn iqm(values: &mut [f64]) -> f64 {
+    values.sort_unstable_by(f64::total_cmp);
+    let middle = &values[values.len() / 4..values.len() - values.len() / 4];
+    middle.iter().sum::<f64>() / middle.len() as f64
+}
+
 /// For samples of one size, from two.
 pub(crate) struct Estimator {
     /// How many values are left out at each end.
@@ -42,18 +50,16 @@ impl Estimator {
         Self { trimmed, scales: [inner, scale(count)] }
     }
 
-    /// The mean without the lowest and highest ⌊n/4⌋ values, as SciPy's `trim_mean(values, 0.25)`,
-    /// and half the width of its interval.
+    /// The [`iqm`], and half the width of its interval.
     ///
     /// That is Tukey and McLaughlin's, but never narrower than Student's for the plain mean. Theirs
     /// alone shrinks to nothing when the middle seeds tie, as they do at a task's highest return.
     pub fn iqm_and_margin(&self, values: &mut [f64]) -> (f64, f64) {
-        values.sort_by(f64::total_cmp);
+        let iqm = iqm(values);
         let middle = &values[self.trimmed..values.len() - self.trimmed];
         let winsorised = values.iter().map(|x| x.max(middle[0]).min(middle[middle.len() - 1]));
         let (_, inner) = mean_and_deviation(winsorised);
         let (_, whole) = mean_and_deviation(values.iter().copied());
-        let (iqm, _) = mean_and_deviation(middle.iter().copied());
         (iqm, (self.scales[0] * inner).max(self.scales[1] * whole))
     }
 }

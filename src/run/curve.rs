@@ -1,18 +1,22 @@
 //! From runs' logs to a figure.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::publish;
-use super::{Log, Overview, Run, group};
+use super::group::{self, Environments, Group};
+use super::settings::Settings;
+use super::summary::Summary;
+use super::{Log, Overview, Run, publish};
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
 use crate::terminal::{closest, one_line, warn};
 use crate::{Error, Result, files, parallel};
 
 /// The figure in a run's folder, and in a sweep's.
 pub(crate) const FILE: &str = "curve.png";
+/// What is drawn unasked: the first of these that was logged.
+pub(crate) const USUAL: [&str; 2] = ["return", "loss"];
 
 /// A run with the values that it logged for one metric.
 pub(crate) struct Curve {
@@ -21,43 +25,68 @@ pub(crate) struct Curve {
 }
 
 impl Curve {
-    pub fn of_each(runs: &[Run], metric: &str) -> Result<Vec<Self>> {
-        parallel::map(runs, |run| Self::read(run, metric)).into_iter().collect()
-    }
-
     /// `metric` is a key of the progress events, or `eval/KEY` for one of the evaluations.
     pub fn read(run: &Run, metric: &str) -> Result<Self> {
-        let log = Log::read(run)?;
-        let read = |event: &str, key: &str| {
-            let mut points = Vec::new();
-            log.events_named(event, |event| {
-                let point = |(step, value)| Point {
-                    step: step as f64,
-                    seconds: event.number("seconds"),
-                    value,
-                };
-                points.extend(event.step().zip(event.number(key)).map(point));
-                Ok(())
-            })?;
-            Result::Ok(points)
-        };
-        let mut points = read("progress", metric)?;
-        if points.is_empty() {
-            points = read("eval", metric.strip_prefix("eval/").unwrap_or(metric))?;
-        }
-        Ok(Self { overview: log.overview, points })
+        let (overview, mut points) = read(run, &[metric])?;
+        Ok(Self { overview, points: points.swap_remove(0) })
     }
+}
+
+/// A run as a figure has it, and what it is grouped by.
+pub(crate) struct Plotted {
+    pub series: Series,
+    pub settings: Settings,
+}
+
+impl Plotted {
+    /// With the points of each of the `metrics`, or as many as `thin` leaves of them.
+    pub fn of_each(
+        runs: &[Run],
+        metrics: &[impl AsRef<str> + Sync],
+        thin: impl Fn(&mut [Vec<Point>]) + Sync,
+    ) -> Result<Vec<Self>> {
+        let plotted = |run: &Run| {
+            let (overview, mut points) = read(run, metrics)?;
+            thin(&mut points);
+            Ok(Self { settings: Settings::of(&overview), series: series(&overview, points) })
+        };
+        parallel::map(runs, plotted).into_iter().collect()
+    }
+
+    /// How many points it has of the metric with this index.
+    pub fn count(&self, metric: usize) -> usize {
+        self.series.points[metric].len()
+    }
+}
+
+fn read(run: &Run, metrics: &[impl AsRef<str>]) -> Result<(Overview, Vec<Vec<Point>>)> {
+    let log = Log::read(run)?;
+    let mut found = vec![[Vec::new(), Vec::new()]; metrics.len()];
+    log.events(|event| {
+        let kind = ["progress", "eval"].iter().position(|name| *name == event.name());
+        let Some((kind, step)) = kind.zip(event.step()) else { return Ok(()) };
+        for (metric, points) in metrics.iter().map(AsRef::as_ref).zip(&mut found) {
+            let key = metric.strip_prefix("eval/").filter(|_| kind == 1).unwrap_or(metric);
+            let point =
+                |value| Point { step: step as f64, seconds: event.number("seconds"), value };
+            points[kind].extend(event.number(key).map(point));
+        }
+        Ok(())
+    })?;
+    let either = |[progress, evaluations]: [Vec<Point>; 2]| {
+        if progress.is_empty() { evaluations } else { progress }
+    };
+    Ok((log.overview, found.into_iter().map(either).collect()))
 }
 
 /// Draws `curve.png` in a run's folder, from its log.
 pub(crate) fn write_or_warn(dir: &Path) {
     let write = || {
-        let (mut metric, mut curve) = ("return", Curve::read(&Run::in_dir(dir), "return")?);
-        if curve.points.is_empty() && curve.overview.latest.contains_key("loss") {
-            (metric, curve) = ("loss", Curve::read(&Run::in_dir(dir), "loss")?);
-        }
-        let style = Style { size: [800, 500], ..Style::default() };
-        let picture = figure(vec![curve], metric, style, &[])?.draw(Format::QuickPng)?;
+        let runs = Plotted::of_each(&[Run::in_dir(dir)], &USUAL, |_| {})?;
+        let has_only_loss = runs[0].count(0) == 0 && runs[0].count(1) > 0;
+        let mut figure = of_one(runs, &USUAL, usize::from(has_only_loss))?;
+        figure.style.size = [800, 500];
+        let picture = figure.draw(Format::QuickPng)?;
         files::write_in_folder(&dir.join(FILE), |file| file.write_all(&picture))
     };
     if let Err(error) = write() {
@@ -65,89 +94,128 @@ pub(crate) fn write_or_warn(dir: &Path) {
     }
 }
 
-/// Each run's curve, with runs that lack the metric left out. Without a metric given, it is
-/// `return`, or else `loss`. Also returns which it is.
-pub(crate) fn read_all(runs: &[Run], metric: Option<&str>) -> Result<(Vec<Curve>, String)> {
-    let candidates = metric.map_or(vec!["return", "loss"], |metric| vec![metric]);
-    for metric in &candidates {
-        let curves = Curve::of_each(runs, metric)?;
-        let (with, without): (Vec<_>, Vec<_>) =
-            curves.into_iter().partition(|curve| !curve.points.is_empty());
-        if !with.is_empty() {
-            without.iter().for_each(|curve| {
-                warn(format_args!(
-                    "run {} has no `{metric}` and is left out",
-                    curve.overview.header.id
-                ))
-            });
-            return Ok((with, (*metric).into()));
-        }
+/// The figure of just one of the `metrics` that `runs` were read with.
+pub(crate) fn of_one(mut runs: Vec<Plotted>, metrics: &[&str], chosen: usize) -> Result<Figure> {
+    keep_only(&mut runs, chosen);
+    let groups = groups(&runs, &[], Environments::Apart)?;
+    Ok(figure(runs, &groups, vec![metrics[chosen].into()], Environments::Apart))
+}
+
+fn keep_only(runs: &mut [Plotted], metric: usize) {
+    for Plotted { series, .. } in runs {
+        series.points = vec![series.points.swap_remove(metric)];
     }
-    Err(unknown_metric(runs, candidates[0]))
+}
+
+/// The figure of these `metrics`, or without any, of the first [usual](USUAL) one that was logged. Lines
+/// that get none of the [`labels`](group::labelled) are called by what sets them apart.
+pub(crate) fn of_runs(
+    runs: &[Run],
+    metrics: &[String],
+    labels: &[String],
+    environments: Environments,
+) -> Result<Figure> {
+    let is_usual = metrics.is_empty();
+    let mut metrics = if is_usual { USUAL.map(String::from).into() } else { metrics.to_vec() };
+    let mut plotted = Plotted::of_each(runs, &metrics, |_| {})?;
+    if is_usual {
+        let is_logged = |&metric: &usize| plotted.iter().any(|run| run.count(metric) > 0);
+        let chosen = (0..metrics.len()).find(is_logged).unwrap_or(0);
+        keep_only(&mut plotted, chosen);
+        metrics = vec![metrics.swap_remove(chosen)];
+    }
+    check_logged(runs, &plotted, &metrics)?;
+    let mut groups = groups(&plotted, labels, environments)?;
+    for Group { members, .. } in &mut groups {
+        members.retain(|&index| {
+            let Series { id, points, .. } = &plotted[index].series;
+            let has_none = points.iter().all(Vec::is_empty);
+            if has_none {
+                warn(format_args!("run {id} has no `{}` and is left out", metrics.join("` or `")));
+            }
+            !has_none
+        });
+    }
+    Ok(figure(plotted, &groups, metrics, environments))
+}
+
+/// Refuses one of the `metrics` that none of the `runs` has.
+pub(crate) fn check_logged(runs: &[Run], plotted: &[Plotted], metrics: &[String]) -> Result<()> {
+    match (0..metrics.len()).find(|&metric| plotted.iter().all(|run| run.count(metric) == 0)) {
+        Some(metric) => Err(unknown_metric(runs, &metrics[metric])),
+        None => Ok(()),
+    }
+}
+
+/// The name of each figure in these runs' progress and evaluations, in order of first appearance, with
+/// whether any run has it more than once.
+pub(crate) fn logged_metrics(runs: &[Run]) -> Vec<(String, bool)> {
+    let of_run = |run: &Run| {
+        let summary = Summary::read(run).ok();
+        let traces = summary.iter().flat_map(Summary::traces);
+        Vec::from_iter(traces.map(|(name, trace)| (name.to_owned(), trace.is_curve())))
+    };
+    let (mut metrics, mut places) = (Vec::new(), HashMap::new());
+    for (name, is_curve) in parallel::map(runs, of_run).into_iter().flatten() {
+        let place = *places.entry(name.clone()).or_insert(metrics.len());
+        metrics.extend((place == metrics.len()).then_some((name, false)));
+        metrics[place].1 |= is_curve;
+    }
+    metrics
 }
 
 /// Says what the runs do have.
 pub(crate) fn unknown_metric(runs: &[Run], metric: &str) -> Error {
-    let mut known = BTreeSet::new();
-    for log in runs.iter().take(5).filter_map(|run| Log::read(run).ok()) {
-        let _ = log.events(|event| {
-            let prefix = match event.name() {
-                "progress" => "",
-                "eval" => "eval/",
-                _ => return Ok(()),
-            };
-            let figures = event
-                .fields
-                .iter()
-                .filter(|(key, field)| key != "step" && field.number().is_some());
-            known.extend(figures.map(|(key, _)| format!("{prefix}{}", one_line(key))));
-            Ok(())
-        });
-    }
+    let logged = logged_metrics(&runs[..runs.len().min(100)]);
+    let mut known = Vec::from_iter(logged.iter().map(|(name, _)| one_line(name)));
+    known.sort();
     let error = Error::input(format!("no run has logged `{metric}`"));
-    match closest(metric, known.iter().map(String::as_str)) {
-        _ if known.is_empty() => error,
+    match closest(metric, known.iter().map(AsRef::as_ref)) {
         Some(meant) => error.hint(format!("did you mean `{meant}`?")),
         None => error,
     }
     .hint(format!(
         "there is: {}",
-        if known.is_empty() { "nothing yet".into() } else { Vec::from_iter(known).join(", ") }
+        if known.is_empty() { "nothing yet".into() } else { known.join(", ") }
     ))
 }
 
-/// One line for each group of seeds. Those that get none of the [`labels`](group::labelled) are called
-/// by what sets them apart.
-pub(crate) fn figure(
-    curves: Vec<Curve>,
-    y: &str,
-    style: Style,
-    labels: &[String],
-) -> Result<Figure> {
-    let groups = group::by_config(curves.iter().map(|curve| &curve.overview));
-    let groups = group::labelled(groups, labels, "line")?;
-    let mut curves: Vec<Option<Curve>> = curves.into_iter().map(Some).collect();
-    // Among runs of one name only what differs between those is worth the room.
-    let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-    for group in &groups {
-        by_name.entry(group.differences.get("name")).or_default().push(&group.differences);
+fn groups(runs: &[Plotted], labels: &[String], environments: Environments) -> Result<Vec<Group>> {
+    let groups = group::by_config(&Vec::from_iter(runs.iter().map(|run| &run.settings)));
+    group::labelled(groups, labels, "line", environments)
+}
+
+/// One line for each of the `groups`, and one for those that have one name on different environments.
+pub(crate) fn figure<'a>(
+    runs: Vec<Plotted>,
+    groups: impl IntoIterator<Item = &'a Group>,
+    y: Vec<String>,
+    environments: Environments,
+) -> Figure {
+    let mut runs = Vec::from_iter(runs.into_iter().map(|run| Some(run.series)));
+    let (mut lines, mut places, mut taken) = (Vec::<Line>::new(), HashMap::new(), HashSet::new());
+    for group in groups.into_iter().filter(|group| !group.members.is_empty()) {
+        let (mut environment, mut label) =
+            (group.name.environment.as_deref().map(publish::text), group.published_name());
+        if environments == Environments::Pooled {
+            let named = environment.take().filter(|_| group.label.is_none());
+            label = Vec::from_iter(named.into_iter().chain([label])).join(", ");
+        }
+        // Names may have become equal by what was left out of them, and those groups must not pool.
+        let numbered = (2..).map(|number| format!("{label} ({number})"));
+        let is_free = |label: &String| taken.insert((label.clone(), environment.clone()));
+        let label = [label.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
+        let place = *places.entry(label.clone()).or_insert(lines.len());
+        lines.extend((place == lines.len()).then_some(Line { label, dots: false, runs: vec![] }));
+        let members = group.members.iter().filter_map(|&index| runs[index].take());
+        lines[place]
+            .runs
+            .extend(members.map(|run| Series { environment: environment.clone(), ..run }));
     }
-    let by_name: HashMap<_, _> = (by_name.into_iter())
-        .map(|(name, namesakes)| (name, (namesakes.len(), group::varying(&namesakes))))
-        .collect();
-    let line = |group: &group::Group| {
-        let members: Vec<Curve> =
-            group.members.iter().filter_map(|&index| curves[index].take()).collect();
-        let name = &members[0].overview.header.name;
-        let (namesakes, varying) = &by_name[&group.differences.get("name")];
-        let spell = |key: &String| publish::setting(key, &group.differences[key]);
-        let settings = varying.iter().filter(|_| group.label.is_none()).map(spell);
-        let name = (*namesakes == 1 || *namesakes < groups.len()).then(|| name.clone());
-        let label = publish::text(&name.into_iter().chain(settings).collect::<Vec<_>>().join(", "));
-        let label = group.label.clone().unwrap_or(label);
-        Line { label, dots: false, runs: members.into_iter().map(series).collect() }
-    };
-    Ok(Figure { x: "step".into(), y: y.into(), style, lines: groups.iter().map(line).collect() })
+    let mut figure =
+        Figure { x: "step".into(), y, style: Style::default(), lines, references: Vec::new() };
+    figure.style.size = figure.natural_size();
+    figure
 }
 
 /// Gives a figure that has been drawn before new [`labels`](group::labelled).
@@ -158,20 +226,21 @@ pub(crate) fn relabel(figure: &mut Figure, labels: &[String]) -> Result<()> {
     let (mut groups, mut runs) = (Vec::new(), Vec::new());
     for line in &figure.lines {
         let members = Vec::from_iter(runs.len()..runs.len() + line.runs.len());
-        groups.push(group::Group { label: None, members, differences: Default::default() });
+        groups.push(Group { members, ..Group::default() });
         runs.extend(line.runs.iter().map(|run| (line, run)));
     }
-    let line = |group::Group { label, members, .. }| {
+    let line = |Group { label, members, .. }| {
         let (first, _) = runs[*members.first()?];
         let runs = members.iter().map(|&index| runs[index].1.clone()).collect();
         Some(Line { label: label.unwrap_or(first.label.clone()), dots: first.dots, runs })
     };
-    figure.lines = group::labelled(groups, labels, "line")?.into_iter().filter_map(line).collect();
+    let groups = group::labelled(groups, labels, "line", Environments::Pooled)?;
+    figure.lines = groups.into_iter().filter_map(line).collect();
     Ok(())
 }
 
 /// Only what may be published: no host, command, variables, diff, secret or absolute path.
-pub(crate) fn series(Curve { overview, points }: Curve) -> Series {
+pub(crate) fn series(overview: &Overview, points: Vec<Vec<Point>>) -> Series {
     let code = |pointer| overview.header.code.pointer(pointer).cloned().unwrap_or_default();
     let mut config = overview.header.config.clone();
     for (key, value) in overview.began_with() {
@@ -181,5 +250,6 @@ pub(crate) fn series(Curve { overview, points }: Curve) -> Series {
     }
     let config = publish::config(&config, overview.is_of_training());
     let (id, seed) = (overview.header.id.clone(), config["seed"].clone());
-    Series { id, seed, config, rlkit: code("/rlkit"), git_commit: code("/git/commit"), points }
+    let (rlkit, git_commit) = (code("/rlkit"), code("/git/commit"));
+    Series { id, seed, config, rlkit, git_commit, environment: None, points }
 }

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use chrono::{DateTime, FixedOffset};
 
 use super::checkpoint::Checkpoints;
-use super::log::header::Head;
+use super::log::header::{Code, Head};
 use super::study::{
-    SEARCH_FILE, SWEEP_FILE, has_many, is_search, is_sweep, members, read_plan, sweep_runs,
+    RESULT_FILE, SEARCH_FILE, SWEEP_FILE, has_many, is_search, is_sweep, members, read_plan,
+    sweep_runs,
 };
 use super::{Header, LOG_FILE, Overview};
 use crate::terminal::{closest, shell_word, warn};
@@ -36,9 +37,21 @@ impl Run {
         self.dir().file_name().unwrap_or_default().to_string_lossy()
     }
 
+    /// The same, after that of its search if it has one, since all searches call their runs alike.
+    pub fn full_id(&self) -> String {
+        let search = self.dir().parent().filter(|dir| is_search(dir)).and_then(Path::file_name);
+        match search {
+            _ if !self.log.ends_with(LOG_FILE) => {
+                self.log.file_name().unwrap_or_default().display().to_string()
+            }
+            Some(search) => format!("{}/{}", search.display(), self.folder_name()),
+            None => self.folder_name().into(),
+        }
+    }
+
     /// The header as first written, without its code. `None` if it cannot be read.
     fn header(&self) -> Option<Box<Header>> {
-        match Head::read(BufReader::new(self.open().ok()?), &self.log, false).ok()? {
+        match Head::read(BufReader::new(self.open().ok()?), &self.log, Code::None).ok()? {
             Head::Versioned(header, _) => Some(header),
             Head::Foreign(_) => None,
         }
@@ -87,6 +100,11 @@ pub(crate) fn all(runs_dir: &Path) -> Result<Vec<Overview>> {
     Ok(runs)
 }
 
+/// Where each folder in `dir` would have its log.
+pub(crate) fn inside(dir: &Path) -> Result<Vec<Run>> {
+    Ok(folders(dir)?.iter().map(|dir| Run::in_dir(dir)).collect())
+}
+
 /// The folders of the searches, which [`all`] does not look into.
 pub(crate) fn searches(runs_dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(folders(runs_dir)?.into_iter().filter(|dir| is_search(dir)).collect())
@@ -119,6 +137,7 @@ pub(crate) fn find_folder(runs_dir: &Path, name: impl AsRef<Path>) -> Result<Run
 }
 
 /// Like [`find`] for each name, with a sweep or a search standing for its started runs, and no run twice.
+/// Once a search has a result, it stands only for the runs behind that.
 pub(crate) fn find_many(runs_dir: &Path, names: &[impl AsRef<Path>]) -> Result<Vec<Run>> {
     let mut runs = Vec::new();
     for name in names {
@@ -128,7 +147,9 @@ pub(crate) fn find_many(runs_dir: &Path, names: &[impl AsRef<Path>]) -> Result<V
             continue;
         }
         let before = runs.len();
-        runs.extend(members(&found)?.into_iter().filter(|run| run.log.exists()));
+        let is_unfinished = is_search(&found) && !found.join(RESULT_FILE).exists();
+        let members = if is_unfinished { inside(&found)? } else { members(&found)? };
+        runs.extend(members.into_iter().filter(|run| run.log.exists()));
         if runs.len() == before {
             return Err(Error::input(format!("sweep `{}` has no runs", name.as_ref().display())));
         }
@@ -143,20 +164,22 @@ pub(crate) fn find_study(runs_dir: &Path, name: &Path) -> Option<PathBuf> {
     locate(runs_dir, name).ok().filter(|dir| has_many(dir))
 }
 
-/// The folder that `name` stands for, which must have the plan `file`. Here `latest` is the one
+/// The folder that `name` stands for, which must have one of these `plans`. Here `latest` is the one
 /// with such a plan that was started last.
-pub(crate) fn find_plan(runs_dir: &Path, name: &Path, file: &str) -> Result<PathBuf> {
-    let kind = if file == SWEEP_FILE { "sweep" } else { "search" };
+pub(crate) fn find_plan(runs_dir: &Path, name: &Path, plans: &[&str]) -> Result<PathBuf> {
+    let kinds = plans.iter().map(|&file| if file == SWEEP_FILE { "sweep" } else { "search" });
+    let kind = Vec::from_iter(kinds).join(" or ");
+    let plan_in = |dir: &Path| plans.iter().map(|file| dir.join(file)).find(|plan| plan.exists());
     let error = Error::input(format!("`{}` names no {kind}", name.display()));
     if name == "latest" {
         let dated = |dir: PathBuf| {
-            let plan = read_plan(&dir.join(file)).ok()?;
+            let plan = read_plan(&plan_in(&dir)?).ok()?;
             Some((DateTime::parse_from_rfc3339(plan.get("started")?.text()?).ok(), dir))
         };
         return Ok(folders(runs_dir)?.into_iter().filter_map(dated).max().ok_or(error)?.1);
     }
     match locate(runs_dir, name)? {
-        dir if dir.join(file).exists() => Ok(dir),
+        dir if plan_in(&dir).is_some() => Ok(dir),
         dir if is_search(&dir) => Err(error.hint("it is a search, for `rlkit tune --resume`")),
         dir if is_sweep(&dir) => Err(error.hint("it is a sweep, for `rlkit sweep --resume`")),
         _ => Err(error),

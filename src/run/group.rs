@@ -4,78 +4,86 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::{Overview, code, warn_once};
-use crate::config::{Config, with_newer_keys};
-use crate::{Error, Result, yaml};
+use super::naming::{self, Name};
+use super::settings::{DATA_HASH, PARENT_WEIGHTS, Settings};
+use super::warn_once;
+use crate::{Error, Result};
 
-/// The seed, and the keys that cannot change what a run learns.
-const IMMATERIAL: [&str; 12] = [
-    "seed",
-    "env.timeout",
-    "workers.processes",
-    "eval.every",
-    "eval.episodes",
-    "checkpoint.seconds",
-    "checkpoint.keep",
-    "checkpoint.every",
-    "replay.save",
-    "log.curve",
-    "log.tensorboard",
-    "log.env_vars",
-];
-
-/// The setting that stands for the weights that a fine-tuning run began with.
-const PARENT_WEIGHTS: &str = "parent_weights";
-/// The same for the data that it learnt from, or for its controller's code.
-const DATA_HASH: &str = "data_hash";
-
+#[derive(Clone, Default)]
 pub(crate) struct Group {
     /// What its user calls it.
     pub label: Option<String>,
+    pub name: Name,
     /// Indices into the runs that were grouped.
     pub members: Vec<usize>,
-    /// The dotted keys on which the groups differ, with this one's values.
+    /// The dotted keys that some group has set and on which the groups differ, with this one's values.
     pub differences: Map<String, Value>,
+    /// The same as people are shown them, without the keys that this one does not have.
+    pub shown: Map<String, Value>,
 }
 
-/// Groups in order of first appearance. The runs must have been read with their code, since runs
-/// of an environment whose source has changed are not seeds of one experiment.
-pub(crate) fn by_config<'a>(runs: impl IntoIterator<Item = &'a Overview>) -> Vec<Group> {
-    let mut groups: Vec<Group> = Vec::new();
-    let (mut known, mut seeds) = (HashMap::new(), HashSet::new());
-    let runs = Vec::from_iter(runs);
-    let aliases = runs.iter().flat_map(|run| hash_aliases(run)).collect();
-    let mut run_settings = Vec::from_iter(runs.iter().map(|run| settings(run, &aliases)));
-    drop_agreed_info(&mut run_settings);
-    for (index, (run, settings)) in runs.into_iter().zip(run_settings).enumerate() {
+impl Group {
+    /// What its own user is shown, with its environment if the groups have several.
+    pub fn full_name(&self) -> String {
+        let name = self.label.clone().unwrap_or_else(|| self.name.text());
+        let parts = self.name.environment.iter().chain([&name]).filter(|part| !part.is_empty());
+        Vec::from_iter(parts.map(String::as_str)).join(", ")
+    }
+
+    /// What a legend calls it, without its environment.
+    pub fn published_name(&self) -> String {
+        self.label.clone().unwrap_or_else(|| self.name.published())
+    }
+}
+
+/// Groups in order of first appearance.
+pub(crate) fn by_config(runs: &[&Settings]) -> Vec<Group> {
+    let aliases = runs.iter().flat_map(|run| &run.aliases);
+    let aliases = aliases.map(|(text_hash, hash)| (text_hash.as_str(), hash.as_str())).collect();
+    let mut runs = Vec::from_iter(runs.iter().map(|run| run.with_hashes(&aliases)));
+    drop_agreed_info(&mut runs);
+    let identity = |index: usize| {
         // What `init_from` names may have changed since, and one policy may go by several names.
-        let mut identity = settings.clone();
+        let mut identity = runs[index].set.clone();
         if identity.contains_key(PARENT_WEIGHTS) {
             identity.remove("init_from");
         }
-        let group = *known.entry(identity).or_insert_with(|| {
-            groups.push(Group { label: None, members: Vec::new(), differences: settings });
-            groups.len() - 1
-        });
-        groups[group].members.push(index);
-        if let Some(seed) = run.seed().filter(|seed| !seeds.insert((group, seed.to_string()))) {
+        identity
+    };
+    let members = naming::partition(&Vec::from_iter(0..runs.len()), identity);
+    for members in members.iter().filter(|members| members.len() > 1) {
+        let mut seen = HashSet::new();
+        let seeds = members.iter().filter_map(|&index| runs[index].seed.as_ref());
+        for seed in seeds.filter(|seed| !seen.insert(*seed)) {
             warn_once(format!(
                 "seed {seed} is there more than once with the same config, which makes an interval look narrower than it is"
             ));
         }
     }
-    let differences: Vec<_> = groups.iter().map(|group| &group.differences).collect();
-    let mut varying = varying(&differences);
+    let settings = Vec::from_iter(members.iter().map(|members| runs[members[0]].clone()));
+    let mut varying = naming::varying(&Vec::from_iter(&settings));
     for (name, hash) in [("init_from", PARENT_WEIGHTS), ("data.source", DATA_HASH)] {
-        if names_tell_apart(&differences, name, hash) {
+        if names_tell_apart(&settings, name, hash) {
             varying.retain(|key| key != hash);
         }
     }
-    for Group { differences, .. } in &mut groups {
-        *differences =
-            varying.iter().map(|key| (key.clone(), differences.get(key).cloned().into())).collect();
-    }
-    groups
+    let group = |((members, name), settings): ((_, _), &Settings)| Group {
+        label: None,
+        name,
+        members,
+        differences: (varying.iter())
+            .map(|key| (key.clone(), settings.get(key).cloned().into()))
+            .collect(),
+        shown: varying.iter().filter_map(|key| naming::setting(settings, key)).collect(),
+    };
+    members.into_iter().zip(naming::names(&settings, &varying)).zip(&settings).map(group).collect()
+}
+
+/// Whether equal labels pool the runs of different environments too.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Environments {
+    Pooled,
+    Apart,
 }
 
 /// Gives `labels` to the groups in turn, or to the runs if there is one for each, and merges those
@@ -85,17 +93,14 @@ pub(crate) fn labelled(
     mut groups: Vec<Group>,
     labels: &[String],
     noun: &str,
+    environments: Environments,
 ) -> Result<Vec<Group>> {
     let (count, runs) =
         (groups.len(), groups.iter().map(|group| group.members.len()).sum::<usize>());
     if labels.len() == runs {
-        let apart = |Group { members, differences, .. }| {
-            let alone = move |run| Group {
-                label: None,
-                members: vec![run],
-                differences: differences.clone(),
-            };
-            members.into_iter().map(alone)
+        let apart = |mut group: Group| {
+            let members = std::mem::take(&mut group.members);
+            members.into_iter().map(move |run| Group { members: vec![run], ..group.clone() })
         };
         groups = groups.into_iter().flat_map(apart).collect();
         groups.sort_by_key(|group| group.members[0]);
@@ -106,14 +111,17 @@ pub(crate) fn labelled(
     let mut merged: Vec<Group> = Vec::new();
     for (index, group) in groups.into_iter().enumerate() {
         let label = labels.get(index).cloned();
-        match label
-            .is_some()
-            .then(|| merged.iter_mut().find(|earlier| earlier.label == label))
-            .flatten()
-        {
+        let is_same = |earlier: &&mut Group| {
+            earlier.label == label
+                && (environments == Environments::Pooled
+                    || earlier.name.environment == group.name.environment)
+        };
+        match label.is_some().then(|| merged.iter_mut().find(is_same)).flatten() {
             Some(first) => {
                 first.members.extend(group.members);
                 first.differences.retain(|key, value| group.differences.get(key) == Some(value));
+                first.shown.retain(|key, value| group.shown.get(key) == Some(value));
+                first.name.environment.take_if(|own| group.name.environment.as_ref() != Some(own));
             }
             None => merged.push(Group { label, ..group }),
         }
@@ -123,94 +131,22 @@ pub(crate) fn labelled(
 
 /// A `log.info` key changes no weight. It only tells runs apart that reduce it in different ways,
 /// since their `info/KEY` are different things.
-fn drop_agreed_info(run_settings: &mut [Map<String, Value>]) {
+fn drop_agreed_info(runs: &mut [Settings]) {
     let mut ways: HashMap<String, HashSet<Value>> = HashMap::new();
-    for (key, way) in run_settings.iter().flatten().filter(|(key, _)| key.starts_with("log.info."))
-    {
+    let all = runs.iter().flat_map(|run| &run.set);
+    for (key, way) in all.filter(|(key, _)| key.starts_with("log.info.")) {
         ways.entry(key.clone()).or_default().insert(way.clone());
     }
-    for settings in run_settings {
-        settings.retain(|key, _| ways.get(key).is_none_or(|ways| ways.len() > 1));
+    for run in runs.iter_mut().filter(|_| !ways.is_empty()) {
+        run.set.retain(|key, _| ways.get(key).is_none_or(|ways| ways.len() > 1));
     }
 }
 
-/// The keys on which `settings` do not all agree, in order of first appearance.
-pub(crate) fn varying(settings: &[&Map<String, Value>]) -> Vec<String> {
-    let mut seen = HashSet::new();
-    let keys = settings.iter().flat_map(|of_run| of_run.keys()).filter(|key| seen.insert(*key));
-    let varies =
-        |key: &&String| settings.iter().any(|of_run| of_run.get(*key) != settings[0].get(*key));
-    keys.filter(varies).cloned().collect()
-}
-
-/// Whether runs that agree in the setting `name` also agree in `hash`.
-fn names_tell_apart(settings: &[&Map<String, Value>], name: &str, hash: &str) -> bool {
+/// Whether groups that agree in the setting `name` also agree in `hash`.
+fn names_tell_apart(groups: &[Settings], name: &str, hash: &str) -> bool {
     let mut named = HashMap::new();
-    settings.iter().all(|of_run| {
-        let content = of_run.get(hash);
-        *named.entry(of_run.get(name)).or_insert(content) == content
+    groups.iter().all(|group| {
+        let content = group.get(hash);
+        *named.entry(group.get(name)).or_insert(content) == content
     })
-}
-
-/// A value as one would type it after `KEY=`.
-pub(crate) fn spell(value: &Value) -> String {
-    value.as_str().map_or_else(|| yaml::flow(value), String::from)
-}
-
-/// A run's name and config, by dotted key.
-pub(crate) fn dotted(run: &Overview) -> Map<String, Value> {
-    let mut settings = Map::from_iter([("name".into(), run.header.name.as_str().into())]);
-    flatten("", &with_newer_keys(&run.header.config), &mut settings);
-    settings
-}
-
-pub(crate) fn is_material(key: &str) -> bool {
-    !IMMATERIAL.contains(&key)
-}
-
-/// The `hash` for each `text_hash`, since a log without the latter has it as its `hash`.
-fn hash_aliases(run: &Overview) -> impl Iterator<Item = (&str, &str)> {
-    let parts = run.header.code.as_object().into_iter().flat_map(Map::values);
-    parts.filter_map(|code| code["text_hash"].as_str().zip(code["hash"].as_str()))
-}
-
-fn settings(run: &Overview, aliases: &HashMap<&str, &str>) -> Map<String, Value> {
-    let mut settings = dotted(run);
-    settings.retain(|key, _| is_material(key));
-    let retuned = run.began_with().filter(|(key, _)| !Config::is_adjustable(key));
-    settings.extend(retuned.map(|(key, value)| (format!("began_with.{key}"), value.clone())));
-    let evaluated = Vec::from_iter(run.header.code["eval_environment"]["hash"].as_str());
-    let trained = run.environment_hashes().collect();
-    let traced = Vec::from_iter(run.header.code["model"]["hash"].as_str());
-    // Each seed records other episodes of one controller.
-    let data = &run.header.code["data"];
-    let data = Vec::from_iter(data["hash"].as_str().or(data["sha256"].as_str()));
-    for (key, hashes) in [
-        ("environment_hash", trained),
-        ("eval_environment_hash", evaluated),
-        ("model_hash", traced),
-        (DATA_HASH, data),
-    ] {
-        let hashes = hashes.iter().map(|hash| aliases.get(hash).unwrap_or(hash));
-        let short: Vec<String> = hashes.map(|hash| hash.chars().take(12).collect()).collect();
-        if short.iter().any(|hash| !code::is_empty(hash)) {
-            settings.insert(key.into(), short.join("+").into());
-        }
-    }
-    if let Some(weights) = run.header.code["parent"]["weights_sha256"].as_str() {
-        settings.insert(PARENT_WEIGHTS.into(), weights.chars().take(12).collect::<String>().into());
-    }
-    settings
-}
-
-fn flatten(key: &str, value: &Value, flat: &mut Map<String, Value>) {
-    match value {
-        Value::Object(entries) => {
-            let dot = if key.is_empty() { "" } else { "." };
-            entries
-                .iter()
-                .for_each(|(name, value)| flatten(&format!("{key}{dot}{name}"), value, flat));
-        }
-        _ => drop(flat.insert(if key.is_empty() { "config" } else { key }.into(), value.clone())),
-    }
 }

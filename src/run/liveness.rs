@@ -13,8 +13,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use serde::Serialize;
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::System;
 
 use super::Run;
 use crate::files::{self, Appender};
@@ -145,35 +144,4 @@ impl Drop for Heartbeat {
         let _ = self.stop.send(());
         let _ = self.thread.take().map(JoinHandle::join);
     }
-}
-
-/// What a live run takes of this machine, with the processes that it started.
-#[derive(Serialize)]
-pub(crate) struct Usage {
-    /// 100 is one core.
-    pub cpu_percent: f64,
-    pub memory_bytes: u64,
-}
-
-/// Watches `pid` for a fifth of a second.
-pub(crate) fn usage(pid: u32) -> Option<Usage> {
-    let mut system = System::new().ok()?;
-    let mut sample = || {
-        let kind = ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, kind);
-        let mut family = vec![system.process(Pid::from_u32(pid))?];
-        let mut next = 0;
-        while let Some(parent) = family.get(next).map(|process| process.pid()) {
-            family.extend(system.processes().values().filter(|p| p.parent() == Some(parent)));
-            next += 1;
-        }
-        let busy: u64 = family.iter().map(|process| process.accumulated_cpu_time()).sum();
-        Some((Instant::now(), busy, family.iter().map(|process| process.memory()).sum()))
-    };
-    let (start, busy_before, _) = sample()?;
-    thread::sleep(Duration::from_millis(200));
-    let (end, busy, memory_bytes) = sample()?;
-    let cores =
-        Duration::from_millis(busy.saturating_sub(busy_before)).div_duration_f64(end - start);
-    Some(Usage { cpu_percent: (100.0 * cores).round(), memory_bytes })
 }

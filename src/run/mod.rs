@@ -8,10 +8,14 @@ mod git;
 pub(crate) mod group;
 mod liveness;
 pub(crate) mod log;
-mod publish;
+pub(crate) mod naming;
+pub(crate) mod publish;
+pub(crate) mod settings;
 mod study;
+pub(crate) mod summary;
 mod tensorboard;
 mod trace;
+mod usage;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -20,13 +24,17 @@ use std::sync::Mutex;
 use chrono::{Local, SecondsFormat};
 
 pub(crate) use find::{
-    Run, all, check_id, claim_folder, find, find_folder, find_many, find_plan, find_study, searches,
+    Run, all, check_id, claim_folder, find, find_folder, find_many, find_plan, find_study, inside,
+    searches,
 };
-pub(crate) use liveness::{Usage, this_host, usage};
+pub(crate) use liveness::this_host;
 pub(crate) use log::{Header, Log, Overview};
 pub use log::{Logger, LoggerBuilder, Status};
-pub(crate) use study::{RESULT_FILE, SEARCH_FILE, SWEEP_FILE, check_free, members, read_plan};
+pub(crate) use study::{
+    RESULT_FILE, SEARCH_FILE, SWEEP_FILE, check_free, members, plan_in, read_plan,
+};
 pub(crate) use trace::Trace;
+pub(crate) use usage::{Meter, Usage};
 
 /// The log's name in a run's folder.
 pub(crate) const LOG_FILE: &str = "log.yaml";

@@ -5,15 +5,16 @@
 
 use serde_json::{Value, json};
 
-use super::group;
+use super::settings::{flatten, spell};
 use crate::secret::{self, REDACTED, Syntax};
+use crate::yaml;
 
-const LEFT_OUT: &str = "<left out>";
+pub(crate) const LEFT_OUT: &str = "<left out>";
 const MAX_WORD: usize = 12;
 
 /// In the config of a run that `is_of_training`, only the arguments of environments and wrappers are
 /// the user's own. In a logger's, all is.
-pub(super) fn config(config: &Value, is_of_training: bool) -> Value {
+pub(crate) fn config(config: &Value, is_of_training: bool) -> Value {
     let mut config = reduce(&secret::redact(config), !is_of_training, false);
     if let Some(names) = config.pointer_mut("/log/env_vars") {
         *names = json!([]);
@@ -44,12 +45,44 @@ fn reduce(value: &Value, is_users: bool, is_item: bool) -> Value {
     }
 }
 
-/// `KEY=VALUE` for a legend, where it sets a line apart for all to see.
-pub(super) fn setting(key: &str, value: &Value) -> String {
-    format!("{key}={}", group::spell(&secret::redact_under(key, value)))
+/// The same for the value of one dotted key.
+pub(crate) fn value(key: &str, value: &Value, is_of_training: bool) -> Value {
+    let is_own = is_of_training || key == "name" || key.ends_with("_hash");
+    reduce(&secret::redact_under(key, value), !is_own || key.contains("kwargs."), false)
 }
 
-pub(super) fn text(text: &str) -> String {
+/// Of another program's command: its files' names, its flags, and those values that are in its
+/// published `config` too.
+pub(crate) fn command(words: &[String], config: &Value) -> Vec<String> {
+    let mut public = serde_json::Map::new();
+    flatten("", config, &mut public);
+    let shown = |text: &str| {
+        let is_public =
+            public.values().any(|value| spell(value) == text || yaml::spells(text, value));
+        if is_public { text } else { LEFT_OUT }.to_owned()
+    };
+    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    let word = |(index, word): (usize, &String)| match word.split_once('=') {
+        Some((name, value)) if is_name(name) => format!("{name}={}", shown(value)),
+        _ if index == 0 || word.ends_with(".py") => {
+            word.rsplit('/').next().unwrap_or_default().into()
+        }
+        _ if is_name(word)
+            && (word.starts_with("--") || word.len() == 2 && word.starts_with('-')) =>
+        {
+            word.clone()
+        }
+        _ => shown(word),
+    };
+    words.iter().enumerate().map(word).map(|word| text(&word)).collect()
+}
+
+/// A key's value for a legend, where it sets a line apart for all to see.
+pub(crate) fn setting(key: &str, value: &Value) -> String {
+    text(&spell(&secret::redact_under(key, value)))
+}
+
+pub(crate) fn text(text: &str) -> String {
     without_paths(&secret::redact_text(text, Syntax::Text))
 }
 

@@ -1,7 +1,7 @@
 //! The folder of a sweep or a search: what marks it, and which runs it stands for.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{LOG_FILE, Run};
 use crate::terminal::shell_word;
@@ -39,7 +39,12 @@ pub(super) fn is_search(dir: &Path) -> bool {
 }
 
 pub(super) fn has_many(dir: &Path) -> bool {
-    is_sweep(dir) || is_search(dir)
+    plan_in(dir).is_some()
+}
+
+/// The file that makes `dir` a sweep's or a search's.
+pub(crate) fn plan_in(dir: &Path) -> Option<PathBuf> {
+    [SWEEP_FILE, SEARCH_FILE].into_iter().map(|file| dir.join(file)).find(|plan| plan.exists())
 }
 
 /// Refuses an id that a run, or a plan other than `file`, has taken.
@@ -75,4 +80,13 @@ fn listed_runs(path: &Path) -> Result<Vec<String>> {
         return Err(Error::input("it lists no `runs`").at(path.display()));
     };
     Ok(runs.iter().filter_map(|(id, _)| id.text()).map(String::from).collect())
+}
+
+/// For a run in a search's folder, such as `3fa9c2d1 trial 7`. Its repeats on other seeds have the same.
+pub(super) fn trial_name(run: &Run) -> Option<String> {
+    let folder = run.folder_name();
+    let trial: usize = folder.strip_prefix("trial-")?.split('-').next()?.parse().ok()?;
+    let search = run.dir().parent().filter(|dir| is_search(dir))?;
+    let name = format!("{} trial {trial}", search.file_name().unwrap_or_default().display());
+    Some(format!("{}{}", name.trim_start(), if trial == 0 { " (yours)" } else { "" }))
 }

@@ -1,6 +1,6 @@
 //! The config that all runs of a sweep or a search start from, as it was when they began.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
@@ -9,10 +9,9 @@ use serde_json::{Map, Value};
 
 use crate::config::{AlgorithmChoice, Config, Defaults, Draft, Keys, presets, value_at};
 use crate::run::{self, Run};
-use crate::terminal::note;
 use crate::train::lineage;
 use crate::train::parent::{Parent, shaping_keys};
-use crate::{Error, Result, files, secret};
+use crate::{Error, Result, files, host, secret};
 
 const CONFIG_COPY: &str = "config.yaml";
 
@@ -53,7 +52,7 @@ impl Base {
         let mut config = None;
         if let Some(file) = file {
             let draft = Draft::find(file)?;
-            note(format_args!("config: {}", draft.source()));
+            host::routine(format_args!("config: {}", draft.source()));
             config = draft.text().map(|text| (file.display().to_string(), text.to_owned()));
         }
         let Some(begun) = begun else {
@@ -106,12 +105,42 @@ impl Base {
         Ok(())
     }
 
-    /// What is written for a run with `run_overrides`, and the values of its other keys that are
-    /// not today's defaults.
-    fn draft(&self, run_overrides: &[String]) -> Result<(Draft, Keys)> {
+    /// All that is written for a run with `run_overrides`, also for other algorithms than its own.
+    fn written(&self, run_overrides: &[String]) -> Result<Draft> {
         let read = |(name, text): &(String, String)| Draft::from_text(text, name);
         let draft = self.config.as_ref().map_or(Ok(Draft::empty()), read)?;
-        let draft = draft.with(&self.overrides)?.with(run_overrides)?;
+        draft.with(&self.overrides)?.with(run_overrides)
+    }
+
+    /// The points of a grid, each without the keys that its algorithm does not have, and none twice
+    /// for lack of those. Refuses a key that none of the grid's algorithms has.
+    pub(super) fn applying(&self, points: Vec<Vec<String>>) -> Result<Vec<Vec<String>>> {
+        if !points.iter().any(|point| chooses_algorithm(point)) {
+            return Ok(points);
+        }
+        let drafts = points.iter().map(|point| self.written(point)).collect::<Result<Vec<_>>>()?;
+        Draft::check_keys_of_any(&drafts)?;
+        let (mut applying, mut narrowed) = (Vec::new(), HashSet::new());
+        for (mut point, draft) in points.into_iter().zip(drafts) {
+            let (own, keys) = (draft.clone().without_foreign_keys()?, point.len());
+            point.retain(|setting| {
+                let key = setting.split('=').next().unwrap_or_default();
+                own.sets(key) || !draft.sets(key)
+            });
+            if point.len() == keys || narrowed.insert(point.clone()) {
+                applying.push(point);
+            }
+        }
+        Ok(applying)
+    }
+
+    /// What applies to a run with `run_overrides`, and the values of its other keys that are not
+    /// today's defaults.
+    fn draft(&self, run_overrides: &[String]) -> Result<(Draft, Keys)> {
+        let mut draft = self.written(run_overrides)?;
+        if chooses_algorithm(run_overrides) {
+            draft = draft.without_foreign_keys()?;
+        }
         let today = draft.clone().unchecked()?;
         // So that they are known in the config's text, too.
         secret::learn(&serde_json::json!([today.env, today.eval.env]));
@@ -206,6 +235,7 @@ impl Base {
             .map(|config| (config.env.id, config.init_from))
             .unwrap_or_default();
         arguments.push(option("--id=", id));
+        arguments.extend(chooses_algorithm(run_overrides).then(|| "--own-keys".into()));
         arguments.push(match self.config_file(dir) {
             Some(file) => option("--config=", file.as_ref()),
             None => option("--env=", env.as_ref()),
@@ -222,4 +252,9 @@ impl Base {
             .extend(self.overrides.iter().chain(run_overrides).chain(&pins).map(OsString::from));
         arguments
     }
+}
+
+/// Such a run takes only its own algorithm's keys from the base.
+fn chooses_algorithm(run_overrides: &[String]) -> bool {
+    run_overrides.iter().any(|setting| setting.starts_with("algorithm="))
 }

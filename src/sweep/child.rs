@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
-use crate::{Error, Result};
+use crate::{Error, Result, host};
 
 const MARK: &str = "_RLKIT_SWEEP_CHILD";
 /// Of what a child prints, this much from the start and from the end is searched for warnings, and
@@ -19,7 +19,7 @@ const EXCERPT_BYTES: u64 = 16 << 10;
 
 /// In a sweep's child, turns the end of stdin into SIGTERM. Elsewhere it does nothing.
 pub(crate) fn stop_with_sweep() -> Result<()> {
-    std::env::var_os(MARK).map_or(Ok(()), |_| crate::host::stop_with_input())
+    std::env::var_os(MARK).map_or(Ok(()), |_| host::stop_with_input())
 }
 
 pub(super) struct Child {
@@ -57,8 +57,11 @@ impl Child {
         let start = || {
             let stderr = tempfile::tempfile()?;
             let mut command = Command::new(this_binary()?);
+            let (greeting, (name, arguments)) = (host::relayed(), arguments.split_at(1));
             command
                 .arg0("rlkit")
+                .args(name)
+                .args(greeting.as_ref().map(|_| "--relayed"))
                 .args(arguments)
                 .env(MARK, "1")
                 .env("RAYON_NUM_THREADS", threads.to_string());
@@ -77,6 +80,10 @@ impl Child {
             let process =
                 command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr.try_clone()?).spawn()?;
             let _ = began.send(());
+            if let Some((mut stdin, greeting)) = process.stdin.as_ref().zip(greeting) {
+                // A child that has ended already says why.
+                let _ = stdin.write_all(greeting.as_bytes());
+            }
             io::Result::Ok(Self { process, stderr, threads })
         };
         start().map_err(|error| Error::starting("a run", &error))

@@ -5,18 +5,23 @@ use std::fmt;
 use std::io::IsTerminal;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
 
+use crate::host;
 use crate::terminal::{note, warn};
 
 pub(super) struct Display {
-    pub bar: Option<ProgressBar>,
+    bar: Option<ProgressBar>,
     /// Runs of one config all give the same warnings, but for their figures.
     warned: HashSet<String>,
 }
 
 impl Display {
     pub fn new(position: u64, length: u64) -> Self {
-        let bar = (std::io::stderr().is_terminal() && position < length).then(|| {
+        // Off a terminal it draws nothing itself, and Python is told how it stands.
+        let is_drawn = host::listening()
+            .map_or(std::io::stderr().is_terminal(), |host| host.draws && !host.quiet);
+        let bar = (is_drawn && position < length).then(|| {
             let style = ProgressStyle::with_template(
                 "{wide_bar:.cyan/blue} {percent:>3}%  {msg}  {eta} left",
             );
@@ -25,6 +30,17 @@ impl Display {
                 .with_position(position)
         });
         Self { bar, warned: HashSet::new() }
+    }
+
+    pub fn has_bar(&self) -> bool {
+        self.bar.is_some()
+    }
+
+    pub fn show(&self, position: u64, message: String) {
+        let Some(bar) = &self.bar else { return };
+        host::tell(json!({"bar": [position as f64 / bar.length().unwrap_or(1) as f64, message]}));
+        bar.set_position(position);
+        bar.set_message(message);
     }
 
     pub fn warn_once(&mut self, mut warnings: Vec<String>) {
@@ -39,7 +55,7 @@ impl Display {
     /// What the bar makes needless.
     pub fn routine(&self, line: impl fmt::Display) {
         if self.bar.is_none() {
-            note(line);
+            host::routine(line);
         }
     }
 

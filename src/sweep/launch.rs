@@ -61,20 +61,20 @@ impl Sweep {
                     failures.push(Failure { id: job.id.into(), error: ended.error, refused });
                 }
             }
-            let Some(bar) = &display.bar else { continue };
+            if !display.has_bar() {
+                continue;
+            }
             let gained = |job: &Job| {
                 let steps = Overview::read(&self.run(job.id)).map_or(0, |run| run.steps);
                 steps.min(job.goal).saturating_sub(job.steps)
             };
-            bar.set_position(pool.running().map(gained).fold(position, u64::saturating_add));
+            let reached = pool.running().map(gained).fold(position, u64::saturating_add);
             let failed = match failures.len() {
                 0 => String::new(),
                 failed => format!(", {failed} failed"),
             };
-            bar.set_message(format!(
-                "{count}/{total} runs, {} going{failed}",
-                pool.running().len()
-            ));
+            let going = pool.running().len();
+            display.show(reached, format!("{count}/{total} runs, {going} going{failed}"));
         }
         Ok(Outcome { failures, signal: pool.signal() })
     }

@@ -13,6 +13,7 @@ mod pool;
 pub(crate) mod ranking;
 mod reduction;
 mod rescore;
+pub(crate) mod study;
 pub(crate) mod tune;
 
 use std::path::{Path, PathBuf};
@@ -25,18 +26,20 @@ use serde_json::Value;
 
 pub(crate) use child::stop_with_sweep;
 pub(crate) use launch::Failure;
-pub(crate) use plan::Request;
+pub(crate) use plan::{Plan, Request};
 pub(crate) use pool::Resources;
 pub(crate) use reduction::Reduction;
 pub(crate) use rescore::Finished;
 
 use crate::config::Difference;
 use crate::files::{self, Appender};
-use crate::plot::curve::{Format, Style};
+use crate::plot::curve::Format;
+use crate::run::curve::{self, Plotted};
 use crate::run::{self, LOG_FILE, Overview, Run, SWEEP_FILE, Status};
 use crate::{Error, Result, secret};
-use plan::Plan;
-use ranking::{Ranking, Score};
+use ranking::Ranking;
+
+const LOCK_FILE: &str = ".lock";
 
 /// A sweep that this process holds the lock of.
 pub(crate) struct Sweep {
@@ -85,7 +88,7 @@ impl Sweep {
         overrides: &[String],
         metric: Option<&str>,
     ) -> Result<Self> {
-        let dir = run::find_plan(runs_dir, name, SWEEP_FILE)?;
+        let dir = run::find_plan(runs_dir, name, &[SWEEP_FILE])?;
         // Its runs are found beside it, so its folder needs a name.
         let dir = if dir.file_name().is_some() {
             dir
@@ -128,37 +131,30 @@ impl Sweep {
         self.plan.runs.keys().map(|id| self.run(id))
     }
 
-    fn finished(&self) -> Vec<Run> {
-        let is_finished =
-            |run: &Run| Overview::read(run).is_ok_and(|run| run.status == Status::Finished);
-        self.runs().filter(is_finished).collect()
-    }
-
-    /// The finished runs of each point of the grid, best first.
     pub fn ranking(&self) -> Result<Ranking> {
-        let Plan { metric, minimize, .. } = &self.plan;
-        let groups = self.plan.groups(Score::of_each(&self.finished(), metric)?)?;
-        Ok(Ranking::new(metric.clone(), groups, *minimize))
+        self.plan.ranking(&Vec::from_iter(self.runs()))
     }
 
     /// Draws the finished runs' learning curves. `None` if they have none.
     pub fn draw(&self) -> Result<Option<PathBuf>> {
-        let runs = self.finished();
-        for metric in [self.plan.metric.as_str(), "return", "loss"] {
-            let mut curves = run::curve::Curve::of_each(&runs, metric)?;
-            curves.retain(|curve| !curve.points.is_empty());
-            // A single evaluation at the end makes no curve.
-            if curves.iter().any(|curve| curve.points.len() > usize::from(metric != "return")) {
-                let path = self.dir.join(run::curve::FILE);
-                files::write(
-                    &path,
-                    run::curve::figure(curves, metric, Style::default(), &[])?.draw(Format::Png)?,
-                )?;
-                return Ok(Some(path));
-            }
-        }
-        Ok(None)
+        let metrics = [self.plan.metric.as_str(), "return", "loss"];
+        let mut runs = Plotted::of_each(&finished(&Vec::from_iter(self.runs())), &metrics, |_| {})?;
+        // A single evaluation at the end makes no curve.
+        let is_curve = |&metric: &usize| {
+            runs.iter().any(|run| run.count(metric) > usize::from(metrics[metric] != "return"))
+        };
+        let Some(metric) = (0..metrics.len()).find(is_curve) else { return Ok(None) };
+        runs.retain(|run| run.count(metric) > 0);
+        let path = self.dir.join(curve::FILE);
+        files::write(&path, curve::of_one(runs, &metrics, metric)?.draw(Format::Png)?)?;
+        Ok(Some(path))
     }
+}
+
+fn finished(runs: &[Run]) -> Vec<Run> {
+    let is_finished =
+        |run: &&Run| Overview::read(run).is_ok_and(|run| run.status == Status::Finished);
+    runs.iter().filter(is_finished).cloned().collect()
 }
 
 /// The plan of a `kind` of study, unless its format is past `newest`.
@@ -186,7 +182,7 @@ fn describe(difference: &Difference) -> String {
 /// The lock is the process's own, unlike `flock`'s, which a run that is being started would keep for
 /// a moment after its study was killed.
 fn lock(dir: &Path, kind: &str) -> Result<Appender> {
-    let lock = Appender::open(&dir.join(".lock"))?;
+    let lock = Appender::open(&dir.join(LOCK_FILE))?;
     match fcntl_lock(lock.file(), FlockOperation::NonBlockingLockExclusive) {
         Err(Errno::AGAIN | Errno::ACCESS) => {
             Err(Error::input(format!("the {kind} in {} is still running", dir.display())))

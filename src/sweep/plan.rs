@@ -9,12 +9,14 @@ use serde_json::{Map, Value};
 use super::base::Base;
 use super::metric::{self, Logged};
 use super::pool;
-use super::ranking::{self, Group, Score};
+use super::ranking::{self, Group, Ranking, Score};
 use crate::config::{Config, Draft};
 use crate::data;
+use crate::run::group::Environments;
+use crate::run::naming::Name;
 use crate::run::{self, Run, SWEEP_FILE};
 use crate::terminal::grouped;
-use crate::{Error, Result, files, yaml};
+use crate::{Error, Result, files, secret, yaml};
 
 const FORMAT: u64 = 1;
 pub(super) const MAX_RUNS: usize = 10_000;
@@ -69,7 +71,7 @@ impl Plan {
         let (mut configs, mut logged) = (HashSet::new(), Logged::default());
         // The first config of each environment.
         let mut samples: Vec<Config> = Vec::new();
-        for point in grid(&vary, seeds)? {
+        for point in base.applying(grid(&vary, seeds)?)? {
             let config = base.resolve(&point)?;
             config.require_task()?;
             logged.add(&config);
@@ -220,18 +222,36 @@ impl Plan {
         self.base.resolve(&run.run_overrides())
     }
 
+    /// The finished ones among its `runs`, for each point of the grid, best first.
+    pub fn ranking(&self, runs: &[Run]) -> Result<Ranking> {
+        let groups = self.groups(Score::of_each(&super::finished(runs), &self.metric)?)?;
+        Ok(Ranking::new(self.metric.clone(), groups, self.minimize))
+    }
+
     /// Each point of the grid, with the scores of its runs.
     pub(super) fn groups(&self, scores: Vec<Score>) -> Result<Vec<Group>> {
-        let by_id = |score: Score| (score.run.run.folder_name().into_owned(), score);
+        let by_config = ranking::groups(&scores, &[], Environments::Pooled)?;
+        let by_id = |score: Score| (score.run.folder_name().into_owned(), score);
         let mut scores: HashMap<String, Score> = scores.into_iter().map(by_id).collect();
         let mut groups = Vec::new();
-        for (point, ids) in self.points() {
+        for (mut point, ids) in self.points() {
+            // A table ends up in notebooks.
+            point.iter_mut().for_each(|(key, value)| *value = secret::redact_under(key, value));
             let cell_scores: Vec<Score> = ids.iter().filter_map(|id| scores.remove(*id)).collect();
             // More than one only if the environment's source changed while the sweep ran.
-            let found = ranking::groups(&cell_scores, &[])?;
-            for group in found.into_iter().chain(cell_scores.is_empty().then(Group::default)) {
-                let overrides = point.clone().into_iter().chain(group.overrides).collect();
-                groups.push(Group { overrides, ..group });
+            let found = ranking::groups(&cell_scores, &[], Environments::Pooled)?;
+            for mut group in found.into_iter().chain(cell_scores.is_empty().then(Group::default)) {
+                let of = &mut group.of;
+                of.differences = point.clone().into_iter().chain(of.differences.clone()).collect();
+                (of.name, of.shown) =
+                    (Name::of_keys(of.differences.clone()), of.differences.clone());
+                groups.push(group);
+            }
+        }
+        // Once each point has runs, they are called as in any other table or legend.
+        if groups.iter().map(|group| &group.runs).eq(by_config.iter().map(|group| &group.runs)) {
+            for (group, same) in groups.iter_mut().zip(by_config) {
+                (group.of.name, group.of.shown) = (same.of.name, same.of.shown);
             }
         }
         Ok(groups)

@@ -1,100 +1,117 @@
 //! Groups of seeds, ranked by a metric.
 
-use serde_json::{Map, Value};
-
 use super::metric::{EVALUATION, is_loss};
 use super::reduction::Reduction;
 use crate::math::interval::{self, Estimate};
 use crate::run::curve::{self, Curve};
-use crate::run::{Overview, Run, Status, group};
-use crate::terminal::warn;
+use crate::run::group::{self, Environments};
+use crate::run::settings::Settings;
+use crate::run::{Overview, Run, Status};
+use crate::terminal::{grouped, warn};
 use crate::{Result, parallel};
 
-/// A run, read with its code, and what it counts with.
+/// A run, and what it counts with.
 pub(super) struct Score {
-    pub run: Overview,
-    pub value: f64,
+    pub run: Run,
+    id: String,
+    settings: Settings,
+    /// `None` for one that is left out.
+    value: Option<f64>,
 }
 
 #[derive(Default)]
 pub(crate) struct Group {
-    pub label: Option<String>,
-    /// The dotted keys that set it apart.
-    pub overrides: Map<String, Value>,
-    /// Ids, and each one's value.
+    /// Its members include those that are left out.
+    pub of: group::Group,
+    /// The ids of those that count, and each one's value.
     pub runs: Vec<String>,
     pub values: Vec<f64>,
     /// `None` without runs.
     pub estimate: Option<Estimate>,
 }
 
+/// How to rank any runs.
+pub(crate) struct Criterion<'a> {
+    /// If none is given, it is the evaluation's return, or else the training's, or else the loss.
+    pub metric: Option<&'a str>,
+    pub minimize: bool,
+    pub reduction: Reduction,
+    pub labels: &'a [String],
+    pub environments: Environments,
+}
+
 pub(crate) struct Ranking {
     pub metric: String,
     pub reduction: Reduction,
+    pub minimize: bool,
+    /// How many runs count with a value that is not their last word.
+    pub unfinished: usize,
     /// Best first.
     pub groups: Vec<Group>,
 }
 
 impl Score {
-    /// Leaves out, with a warning, runs that failed or whose last value is missing or not finite.
-    pub fn of_each(runs: &[Run], metric: &str) -> Result<Vec<Self>> {
-        Ok(Reading::of_each(runs, metric, Reduction::Last)?
-            .into_iter()
-            .filter_map(|Reading { run, value, .. }| Self::new(run, value, metric))
-            .collect())
+    /// `run` must have been read with its code.
+    pub fn new(run: &Overview, value: Option<f64>) -> Self {
+        Self { run: run.run.clone(), id: run.header.id.clone(), settings: Settings::of(run), value }
     }
 
-    fn new(run: Overview, value: Option<f64>, metric: &str) -> Option<Self> {
-        let id = &run.header.id;
-        match value.filter(|value| value.is_finite()) {
-            _ if run.status == Status::Failed => {
-                warn(format_args!("run {id} failed and is left out"))
-            }
-            None => warn(format_args!("run {id} has no final `{metric}` and is left out")),
-            Some(value) => {
-                if run.status != Status::Finished {
-                    warn(format_args!("run {id} is not finished; its latest `{metric}` is used"));
-                }
-                return Some(Self { run, value });
-            }
-        }
-        None
+    /// By each run's last value.
+    pub fn of_each(runs: &[Run], metric: &str) -> Result<Vec<Self>> {
+        let readings = Reading::of_each(runs, metric, Reduction::Last)?;
+        Ok(readings.into_iter().map(|reading| reading.counted(metric)).collect())
     }
 }
 
 /// What is kept of a run's curve, since there may be thousands of long ones.
 struct Reading {
-    run: Overview,
+    score: Score,
+    status: Status,
+    steps: u64,
     points: usize,
-    value: Option<f64>,
 }
 
 impl Reading {
     fn of_each(runs: &[Run], metric: &str, reduction: Reduction) -> Result<Vec<Self>> {
         let reduce = |Curve { overview, points }| Self {
-            run: overview,
+            score: Score::new(&overview, reduction.of(&points)),
+            status: overview.status,
+            steps: overview.steps,
             points: points.len(),
-            value: reduction.of(&points),
         };
         parallel::map(runs, |run| Curve::read(run, metric).map(reduce)).into_iter().collect()
     }
+
+    /// Leaves out, with a warning, a run that failed or whose value is missing or not finite.
+    fn counted(self, metric: &str) -> Score {
+        let (id, has_failed) = (&self.score.id, self.status == Status::Failed);
+        let value = self.score.value.filter(|value| value.is_finite() && !has_failed);
+        match value {
+            None if has_failed => warn(format_args!("run {id} failed and is left out")),
+            None => warn(format_args!("run {id} has no final `{metric}` and is left out")),
+            Some(_) if self.status != Status::Finished => {
+                warn(format_args!("run {id} is not finished; its latest `{metric}` is used"))
+            }
+            Some(_) => {}
+        }
+        Score { value, ..self.score }
+    }
 }
 
-pub(super) fn groups(scores: &[Score], labels: &[String]) -> Result<Vec<Group>> {
-    let group = |group: &group::Group| {
-        let members = group.members.iter().map(|&index| &scores[index]);
+/// Runs that are left out keep their places, so that no label goes to another group than was meant.
+pub(super) fn groups(
+    scores: &[Score],
+    labels: &[String],
+    environments: Environments,
+) -> Result<Vec<Group>> {
+    let group = |of: group::Group| {
+        let members = of.members.iter().map(|&index| &scores[index]);
         let (runs, values): (_, Vec<f64>) =
-            members.map(|score| (score.run.header.id.clone(), score.value)).unzip();
-        Group {
-            label: group.label.clone(),
-            overrides: group.differences.clone(),
-            runs,
-            estimate: interval::estimate(&values),
-            values,
-        }
+            members.filter_map(|score| Some((score.id.clone(), score.value?))).unzip();
+        Group { of, runs, estimate: interval::estimate(&values), values }
     };
-    let by_config = group::by_config(scores.iter().map(|score| &score.run));
-    Ok(group::labelled(by_config, labels, "group")?.iter().map(group).collect())
+    let by_config = group::by_config(&Vec::from_iter(scores.iter().map(|score| &score.settings)));
+    Ok(group::labelled(by_config, labels, "group", environments)?.into_iter().map(group).collect())
 }
 
 impl Ranking {
@@ -103,18 +120,23 @@ impl Ranking {
             group.estimate.map_or(f64::INFINITY, |e| if minimize { e.iqm } else { -e.iqm })
         };
         groups.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
-        Self { metric, reduction: Reduction::Last, groups }
+        Self { metric, reduction: Reduction::Last, minimize, unfinished: 0, groups }
     }
 
-    /// Ranks any runs, grouped by config and by their [`labels`](group::labelled). Without a metric
-    /// given, it is the evaluation's return, or else the training's, or else the loss, lowest first.
-    pub fn of_runs(
-        runs: &[Run],
-        metric: Option<&str>,
-        minimize: bool,
-        reduction: Reduction,
-        labels: &[String],
-    ) -> Result<Self> {
+    /// What each run counts with, for a heading.
+    pub fn measure(&self) -> String {
+        let over = match self.reduction {
+            Reduction::Last => String::new(),
+            Reduction::LastShare(share) => format!(", last {}%", (share * 1e8).round() / 1e6),
+            Reduction::LastSteps(steps) => format!(", last {} steps", grouped(steps)),
+            Reduction::Area => ", area per step".into(),
+        };
+        format!("{}{over}", self.metric)
+    }
+
+    /// Ranks any runs, grouped by config and by their [`labels`](group::labelled).
+    pub fn of_runs(runs: &[Run], criterion: &Criterion) -> Result<Self> {
+        let &Criterion { metric, minimize, reduction, labels, environments } = criterion;
         let candidates = metric.map_or(vec![EVALUATION, "return", "loss"], |metric| vec![metric]);
         let is_of_curve = reduction != Reduction::Last;
         for candidate in &candidates {
@@ -128,16 +150,21 @@ impl Ranking {
             if lacks_curve {
                 warn(format_args!("some runs logged `{candidate}` too seldom to have a curve"));
             }
-            let steps = readings.iter().map(|reading| reading.run.steps as f64);
+            let steps = readings.iter().map(|reading| reading.steps as f64);
             if is_of_curve
                 && steps.clone().fold(0.0, f64::max) > 1.1 * steps.fold(f64::MAX, f64::min)
             {
                 warn("the runs differ in length, and each is measured along its own");
             }
-            let score = |Reading { run, value, .. }| Score::new(run, value, candidate);
-            let groups = groups(&Vec::from_iter(readings.into_iter().filter_map(score)), labels)?;
+            let is_unfinished = |reading: &&Reading| {
+                reading.score.value.is_some_and(f64::is_finite)
+                    && ![Status::Finished, Status::Failed].contains(&reading.status)
+            };
+            let unfinished = readings.iter().filter(is_unfinished).count();
+            let scores = readings.into_iter().map(|reading| reading.counted(candidate));
+            let groups = groups(&Vec::from_iter(scores), labels, environments)?;
             let ranking = Self::new((*candidate).into(), groups, minimize || is_loss(candidate));
-            return Ok(Self { reduction, ..ranking });
+            return Ok(Self { reduction, unfinished, ..ranking });
         }
         Err(curve::unknown_metric(runs, candidates[0]))
     }

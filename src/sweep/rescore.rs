@@ -9,6 +9,7 @@ use super::metric::{EVALUATION, Logged, is_loss, is_of_evaluation};
 use super::ranking::{self, Ranking, Score};
 use super::{Failure, Plan, tune};
 use crate::eval::Evaluation;
+use crate::run::group::Environments;
 use crate::run::{self, Log, Run, SWEEP_FILE, Status};
 use crate::terminal::{Reminder, warn};
 use crate::train::metrics::evaluation_figures;
@@ -66,13 +67,13 @@ impl Finished {
         let (total, done, reminder) =
             (self.runs.len(), AtomicUsize::new(0), Mutex::new(Reminder::new()));
         let display = Display::new(0, total as u64);
-        display.bar.iter().for_each(|bar| bar.set_message(format!("{total} runs")));
+        display.show(0, format!("{total} runs"));
         let score = |run: &Run| {
             let evaluation = evaluate(run);
             let count = done.fetch_add(1, Relaxed) + 1;
-            match &display.bar {
-                Some(bar) => bar.set_position(count as u64),
-                None => reminder
+            match display.has_bar() {
+                true => display.show(count as u64, format!("{total} runs")),
+                false => reminder
                     .lock()
                     .iter_mut()
                     .for_each(|line| line.offer(format_args!("{count}/{total} runs"))),
@@ -81,7 +82,7 @@ impl Finished {
             let found = figures.find(|(name, value)| name == key && value.is_finite());
             let (_, value) =
                 found.ok_or_else(|| Error::input(format!("its evaluation gave no `{key}`")))?;
-            Result::<_>::Ok(Score { run: Log::read(run)?.overview, value })
+            Result::<_>::Ok(Score::new(&Log::read(run)?.overview, Some(value)))
         };
         let (mut scores, mut failures) = (Vec::new(), Vec::new());
         for (run, result) in self.runs.iter().zip(parallel::map(&self.runs, score)) {
@@ -97,8 +98,8 @@ impl Finished {
         let groups = match &self.grid {
             Some(plan) => plan.groups(scores)?,
             None => {
-                let labels = scores.iter().map(|score| tune::label_of(&score.run.run).into());
-                ranking::groups(&scores, &Vec::from_iter(labels))?
+                let labels = scores.iter().map(|score| tune::label_of(&score.run).into());
+                ranking::groups(&scores, &Vec::from_iter(labels), Environments::Pooled)?
             }
         };
         Ok((Ranking::new(self.metric, groups, self.minimize), failures))

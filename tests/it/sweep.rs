@@ -202,7 +202,10 @@ fn the_interquartile_mean_and_its_interval_agree_with_scipy() {
     let arguments: Vec<&str> =
         ["logs", "compare"].into_iter().chain(ids.iter().map(String::as_str)).collect();
     let table = stdout(&sandbox.exits(0, &arguments));
-    assert!(table.starts_with("size  runs") && !table.contains("shared"), "{table}");
+    assert!(
+        table.lines().next().unwrap().ends_with("runs  size") && !table.contains("shared"),
+        "{table}"
+    );
     let script = "
 import json, sys, numpy as np, scipy.stats as stats
 groups = json.loads(sys.argv[1])['groups']

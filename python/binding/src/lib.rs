@@ -15,7 +15,7 @@ mod _native {
         figures::{guard_folder, is_secret, keep, learn_secrets, pack_call, unpack},
         logger::Logger,
         policy::Predictor,
-        runs::{Events, describe_run},
+        runs::{Events, describe_run, find_study},
     };
 
     #[pymodule_export]

@@ -15,6 +15,11 @@ pub fn describe_run(runs_dir: Option<PathBuf>, run: PathBuf) -> PyResult<(PathBu
     Ok((log, description.to_string()))
 }
 
+#[pyfunction]
+pub fn find_study(runs_dir: Option<PathBuf>, study: PathBuf) -> PyResult<PathBuf> {
+    binding::find_study(&binding::runs_dir(runs_dir), &study).or_raise()
+}
+
 #[pyclass(module = "rlkit._native")]
 pub struct Events(binding::Events);
 

@@ -1,6 +1,7 @@
 //! `rlkit eval`.
 
 mod comparison;
+pub(super) mod reference;
 mod spectators;
 mod task;
 
@@ -21,7 +22,7 @@ use crate::{Error, Result};
 use spectators::Bar;
 use task::{Contestant, Task};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct Arguments {
     /// An id, a prefix of one, `latest`, a run's folder, a checkpoint file, a sweep or a search
     #[arg(required_unless_present = "policy")]

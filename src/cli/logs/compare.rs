@@ -1,17 +1,20 @@
 //! `rlkit logs compare`, and the table that a sweep ends with.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::cli::table::{Align, Table};
+use crate::cli::table::{Align, Table, mention_keys};
 use crate::cli::{Global, output};
 use crate::math::interval::Estimate;
-use crate::run::{self, group};
-use crate::sweep::ranking::{Group, Ranking};
+use crate::run;
+use crate::run::group::Environments;
+use crate::run::settings::{ENVIRONMENT_KEYS, spell};
+use crate::sweep::ranking::{Criterion, Group, Ranking};
 use crate::sweep::{Reduction, metric};
-use crate::terminal::{figure, grouped, warn};
+use crate::terminal::{self, figure, warn};
 use crate::{Result, config, yaml};
 
 #[derive(Args)]
@@ -20,7 +23,14 @@ pub(super) struct Arguments {
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     #[command(flatten)]
-    measure: Measure,
+    scoring: Scoring,
+}
+
+/// How any runs are grouped and ranked.
+#[derive(Args)]
+pub(in crate::cli) struct Scoring {
+    #[command(flatten)]
+    pub measure: Measure,
     /// Rank by the mean over each run's end, such as 10% or 5e4 steps, rather than by its last value
     #[arg(long, value_name = "SHARE|STEPS", value_parser = window)]
     window: Option<Reduction>,
@@ -28,8 +38,47 @@ pub(super) struct Arguments {
     #[arg(long, conflicts_with = "window")]
     auc: bool,
     /// A group's name; repeat it for each group in the order of the runs given, not of the ranking, or for each run. Equal labels merge
-    #[arg(long)]
+    #[arg(long, allow_hyphen_values = true)]
     label: Vec<String>,
+}
+
+impl Scoring {
+    /// Those that give this `ranking` again, but for the labels.
+    pub fn options(&self, ranking: &Ranking) -> Vec<String> {
+        let reduction = match ranking.reduction {
+            Reduction::Last => None,
+            Reduction::LastShare(share) => {
+                Some(format!("--window={}%", (share * 1e8).round() / 1e6))
+            }
+            Reduction::LastSteps(steps) => Some(format!("--window={steps}")),
+            Reduction::Area => Some("--auc".into()),
+        };
+        let options = [Some(format!("--metric={}", ranking.metric)), reduction];
+        options
+            .into_iter()
+            .chain([self.measure.minimize.then(|| "--minimize".into())])
+            .flatten()
+            .collect()
+    }
+
+    pub fn rank(&self, runs: &[run::Run], environments: Environments) -> Result<Ranking> {
+        let criterion = Criterion {
+            metric: self.measure.metric.as_deref(),
+            minimize: self.measure.minimize,
+            reduction: self.window.unwrap_or(if self.auc {
+                Reduction::Area
+            } else {
+                Reduction::Last
+            }),
+            labels: &self.label,
+            environments,
+        };
+        let ranking = Ranking::of_runs(runs, &criterion)?;
+        if !self.label.is_empty() && ranking.groups.iter().any(|group| group.of.label.is_none()) {
+            warn("some groups have no label; give one --label for each");
+        }
+        Ok(ranking)
+    }
 }
 
 fn window(text: &str) -> Result<Reduction, &'static str> {
@@ -57,67 +106,91 @@ impl Measure {
     }
 }
 
-pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
-    let Arguments { runs, measure: Measure { metric, minimize }, window, auc, label } = arguments;
+pub(super) fn run(Arguments { runs, scoring }: Arguments, global: &Global) -> Result<()> {
     let runs = run::find_many(&global.runs_dir, &runs)?;
-    let reduction = window.unwrap_or(if auc { Reduction::Area } else { Reduction::Last });
-    let ranking = Ranking::of_runs(&runs, metric.as_deref(), minimize, reduction, &label)?;
-    if !label.is_empty() && ranking.groups.iter().any(|group| group.label.is_none()) {
-        warn("some groups have no label; give one --label for each");
+    let mut ranking = scoring.rank(&runs, Environments::Pooled)?;
+    ranking.groups.retain(|group| !group.runs.is_empty());
+    if global.json {
+        return output::json(&to_json(&ranking));
     }
-    if global.json { output::json(&to_json(&ranking)) } else { output::line(table(&ranking)) }
+    output::line(table(&ranking))?;
+    let shown = columns(&ranking);
+    let unlabelled = ranking.groups.iter().filter(|group| group.of.label.is_none());
+    let mut hidden =
+        Vec::from_iter(unlabelled.take(1).flat_map(|group| group.of.differences.keys()));
+    hidden
+        .retain(|key| !shown.contains(&key.as_str()) && !ENVIRONMENT_KEYS.contains(&key.as_str()));
+    if ranking.groups.len() > 1 && !hidden.is_empty() {
+        mention_keys("differ, as `rlkit report` shows", &hidden);
+    }
+    Ok(())
 }
 
 pub(in crate::cli) fn to_json(ranking: &Ranking) -> Value {
-    let describe = |Group { label, overrides, runs, values, estimate }: &Group| {
+    let describe = |Group { of, runs, values, estimate }: &Group| {
         let mut group = json!({
-            "overrides": overrides,
+            "name": of.full_name(),
+            "overrides": of.differences,
             "runs": runs,
             "values": values,
             "iqm": estimate.map(|estimate| estimate.iqm),
             "ci_low": estimate.map(|estimate| estimate.low),
             "ci_high": estimate.map(|estimate| estimate.high),
         });
-        label.iter().for_each(|label| group["label"] = label.as_str().into());
+        of.label.iter().for_each(|label| group["label"] = label.as_str().into());
         group
     };
     json!({"metric": ranking.metric, "groups": ranking.groups.iter().map(describe).collect::<Value>()})
 }
 
-pub(in crate::cli) fn table(ranking: &Ranking) -> Table {
-    let mut keys: Vec<&str> = Vec::new();
-    // A label says it more briefly.
-    let unlabelled = ranking.groups.iter().filter(|group| group.label.is_none());
-    for key in unlabelled.flat_map(|group| group.overrides.keys()) {
-        if !keys.contains(&key.as_str()) {
-            keys.push(key);
-        }
-    }
-    let over = match ranking.reduction {
-        Reduction::Last => String::new(),
-        Reduction::LastShare(share) => format!(", last {}%", (share * 1e8).round() / 1e6),
-        Reduction::LastSteps(steps) => format!(", last {} steps", grouped(steps)),
-        Reduction::Area => ", area per step".into(),
-    };
-    let heading = format!("{}{over} (IQM)", ranking.metric);
-    let has_labels = ranking.groups.iter().any(|group| group.label.is_some());
-    let names = has_labels.then_some("label").into_iter().chain(keys.iter().copied());
-    let figures = ["runs", &heading, "95% interval"].map(|title| (title, Align::Right));
-    let mut table = Table::new(names.map(|name| (name, Align::Left)).chain(figures));
-    for Group { label, overrides, runs, estimate, .. } in &ranking.groups {
-        let label = has_labels.then(|| label.clone().unwrap_or_default());
-        let settings =
-            keys.iter().map(|key| overrides.get(*key).map(group::spell).unwrap_or_default());
-        table.row(label.into_iter().chain(settings).chain(estimate_cells(runs.len(), *estimate)));
-    }
-    table
+/// The keys in the groups' names. A label says it more briefly.
+fn columns(ranking: &Ranking) -> Vec<&str> {
+    let mut seen = HashSet::new();
+    let unlabelled = ranking.groups.iter().filter(|group| group.of.label.is_none());
+    let keys = unlabelled.flat_map(|group| group.of.name.settings.keys());
+    keys.map(String::as_str).filter(|key| seen.insert(*key)).collect()
 }
 
-/// The number of runs, their IQM and its interval.
+/// With a column for each key if the terminal has room for those, and else with one for the names.
+pub(in crate::cli) fn table(ranking: &Ranking) -> Table {
+    let (groups, width) = (&ranking.groups, terminal::width().into());
+    let with = |titles: &[&str], cells: &dyn Fn(&Group) -> Vec<String>| {
+        let mut table = scores(&ranking.measure(), "runs", titles);
+        for group @ Group { runs, estimate, .. } in groups {
+            table.row(estimate_cells(runs.len(), *estimate).into_iter().chain(cells(group)));
+        }
+        table
+    };
+    let has_environments = groups.iter().any(|group| group.of.name.environment.is_some());
+    let has_labels = groups.iter().any(|group| group.of.label.is_some());
+    let keys = columns(ranking);
+    let titles = [has_environments.then_some("environment"), has_labels.then_some("label")];
+    let titles = Vec::from_iter(titles.into_iter().flatten().chain(keys.iter().copied()));
+    let by_key = with(&titles, &|Group { of, .. }| {
+        let leading = [(has_environments, &of.name.environment), (has_labels, &of.label)];
+        let leading =
+            leading.into_iter().filter(|(is_shown, _)| *is_shown).map(|(_, text)| text.clone());
+        let value = |key: &&str| of.name.settings.get(*key).or(of.shown.get(*key)).map(spell);
+        leading.chain(keys.iter().map(value)).map(Option::unwrap_or_default).collect()
+    });
+    match by_key.width() <= width || titles.is_empty() {
+        true => by_key,
+        false => with(&["group"], &|group| vec![group.of.full_name()]).wrapping(width),
+    }
+}
+
+/// A table whose rows start with [`estimate_cells`].
+pub(in crate::cli) fn scores(measure: &str, counted: &str, titles: &[&str]) -> Table {
+    let heading = format!("{measure} (IQM)");
+    let figures = [&heading, "95% interval", counted].map(|title| (title, Align::Right));
+    Table::new(figures.into_iter().chain(titles.iter().map(|title| (*title, Align::Left))))
+}
+
+/// The runs' IQM, its interval, and their number.
 pub(in crate::cli) fn estimate_cells(runs: usize, estimate: Option<Estimate>) -> [String; 3] {
     // One run says nothing about the spread.
     let interval =
         estimate.filter(|_| runs > 1).map(|e| format!("{} to {}", figure(e.low), figure(e.high)));
-    [Some(runs.to_string()), estimate.map(|e| figure(e.iqm)), interval]
+    [estimate.map(|e| figure(e.iqm)), interval, Some(runs.to_string())]
         .map(|cell| cell.unwrap_or("-".into()))
 }

@@ -6,17 +6,18 @@ use clap::Args;
 use serde_json::{Map, Value};
 
 use super::{describe, started};
-use crate::cli::table::{Align, Table, shortened};
+use crate::cli::table::{Align, Table, mention_keys, shortened};
 use crate::cli::train::path_word;
 use crate::cli::{Global, output};
-use crate::run::{self, Overview, group};
-use crate::terminal::{closest, figure, grouped, note};
+use crate::run::settings::{self, Settings};
+use crate::run::{self, Overview, naming};
+use crate::terminal::{self, closest, figure, grouped, note};
 use crate::{Error, Result, parallel, yaml};
 
 /// How many of the keys that vary get a column unasked, and the most that a value shows of itself.
 const COLUMNS: usize = 4;
 const VALUE_WIDTH: usize = 24;
-const STATUSES: [&str; 5] = ["running", "finished", "interrupted", "failed", "killed"];
+pub(super) const STATUSES: [&str; 5] = ["running", "finished", "interrupted", "failed", "killed"];
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  rlkit logs list --name hopper --status finished\n  \
@@ -40,33 +41,30 @@ pub(super) struct Arguments {
 type Listed = (Overview, Map<String, Value>);
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
-    let every_run = run::all(&global.runs_dir)?;
-    let (total, settings) = (every_run.len(), parallel::map(&every_run, group::dotted));
-    let runs = arguments.filter(every_run.into_iter().zip(settings).collect())?;
-    let mut keys = if arguments.keys.is_empty() { varying(&runs) } else { arguments.keys.clone() };
+    let every_run = with_settings(run::all(&global.runs_dir)?);
+    let (total, runs) = (every_run.len(), arguments.filter(every_run)?);
+    let asked = Some(arguments.keys.clone()).filter(|keys| !keys.is_empty());
     if global.json {
-        let entry = |(run, settings): &Listed| {
-            let mut entry = describe(run);
-            entry["varying"] = keys.iter().map(|key| (key, settings.get(key).cloned())).collect();
-            entry
-        };
-        return output::json(&Vec::from_iter(runs.iter().map(entry)));
+        return output::json(&to_json(&runs, asked));
     }
-    let hidden = keys.split_off(if arguments.keys.is_empty() {
-        keys.len().min(COLUMNS)
-    } else {
-        keys.len()
-    });
+    let mut keys = asked.unwrap_or_else(|| varying(&runs));
+    let mut shown = if arguments.keys.is_empty() { keys.len().min(COLUMNS) } else { keys.len() };
+    // What a program reads is not cut to a width.
+    let width = terminal::size().map(|(columns, _)| usize::from(columns));
+    let width = width.filter(|&width| table(&runs, &keys[..shown], true).width() > width);
+    if let Some(width) = width.filter(|_| arguments.keys.is_empty()) {
+        shown = fitting(&runs, &keys, width);
+    }
+    let (hidden, has_start) = (keys.split_off(shown), width.is_none());
     match (&runs[..], total) {
         ([], 0) => note(format_args!("there is no run in {} yet", global.runs_dir.display())),
         ([], _) => {
             note(format_args!("none of the {total} runs in {} matches", global.runs_dir.display()))
         }
-        _ => output::line(table(&runs, &keys))?,
+        _ => output::line(table(&runs, &keys, has_start))?,
     }
     if !hidden.is_empty() {
-        let some = shortened(&hidden.join(", "), 48);
-        note(format_args!("{} more vary, for --keys: {some}", hidden.len()));
+        mention_keys("vary, for --keys", &hidden);
     }
     if let [.., last] = &run::searches(&global.runs_dir)?[..] {
         note(format_args!(
@@ -75,6 +73,35 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+pub(super) fn with_settings(runs: Vec<Overview>) -> Vec<Listed> {
+    let settings = parallel::map(&runs, settings::dotted);
+    runs.into_iter().zip(settings).collect()
+}
+
+/// With these `keys`, or else those that vary.
+pub(super) fn to_json(runs: &[Listed], keys: Option<Vec<String>>) -> Value {
+    let keys = keys.unwrap_or_else(|| varying(runs));
+    let entry = |(run, settings): &Listed| {
+        let mut entry = describe(run);
+        entry["varying"] = keys.iter().map(|key| (key, settings.get(key).cloned())).collect();
+        entry
+    };
+    runs.iter().map(entry).collect()
+}
+
+/// Of a sweep's runs, with as many of the keys that vary as fit.
+pub(super) fn brief(runs: Vec<Overview>) -> Table {
+    let runs = with_settings(runs);
+    let keys = varying(&runs);
+    table(&runs, &keys[..fitting(&runs, &keys, terminal::width().into())], false)
+}
+
+/// How many of the `keys` get a column unasked, in a table without the time of the start.
+fn fitting(runs: &[Listed], keys: &[String], width: usize) -> usize {
+    let fits = |count: &usize| table(runs, &keys[..*count], false).width() <= width;
+    (1..=keys.len().min(COLUMNS)).rfind(fits).unwrap_or(0)
 }
 
 impl Arguments {
@@ -126,34 +153,34 @@ fn is_among(value: &Value, text: &str) -> bool {
     either.chain([text]).any(|text| yaml::spells(text, value))
 }
 
-/// The keys that matter to learning and that no column shows already. Those come first that tell
-/// runs of one name apart, since between presets nearly everything differs.
+/// The keys that were set, that matter to learning and that no column shows already. Those come first
+/// that tell runs of one name apart, since between presets nearly everything differs.
 fn varying(runs: &[Listed]) -> Vec<String> {
+    let all = parallel::map(runs, |(run, _)| Settings::of(run));
     let mut namesakes: HashMap<_, Vec<_>> = HashMap::new();
-    runs.iter().for_each(|(run, settings)| {
-        namesakes.entry((&run.header.name, settings.get("algorithm"))).or_default().push(settings)
-    });
-    let within: Vec<String> =
-        namesakes.values().flat_map(|settings| group::varying(settings)).collect();
-    let is_name =
-        |key: &str| runs.iter().all(|(_, settings)| settings.get(key) == settings.get("name"));
-    let mut keys = group::varying(&Vec::from_iter(runs.iter().map(|(_, settings)| settings)));
-    keys.retain(|key| group::is_material(key) && key != "steps" && !is_name(key));
+    for settings in &all {
+        namesakes
+            .entry(["name", "algorithm"].map(|key| settings.get(key)))
+            .or_default()
+            .push(settings)
+    }
+    let within: Vec<String> = namesakes.values().flat_map(|some| naming::varying(some)).collect();
+    let is_name = |key: &str| all.iter().all(|settings| settings.get(key) == settings.get("name"));
+    let mut keys = naming::varying(&Vec::from_iter(&all));
+    keys.retain(|key| key != "steps" && !key.starts_with("began_with.") && !is_name(key));
     keys.sort_by_cached_key(|key| key != "algorithm" && !within.contains(key));
     keys
 }
 
-fn table(runs: &[Listed], keys: &[String]) -> Table {
-    let words = ["id", "name", "status", "started"].map(|title| (title, Align::Left));
+fn table(runs: &[Listed], keys: &[String], has_start: bool) -> Table {
+    let words = ["id", "name", "status"].into_iter().chain(has_start.then_some("started"));
+    let words = words.map(|title| (title, Align::Left));
     let figures = ["seed", "steps", "return"].map(|title| (title, Align::Right));
     let settings = keys.iter().map(|key| (key.as_str(), Align::Left));
-    let mut table = Table::new(words.into_iter().chain(figures).chain(settings));
+    let mut table = Table::new(words.chain(figures).chain(settings));
     for (run, settings) in runs {
-        let fixed_cells = [
-            run.run.folder_name().into(),
-            run.header.name.clone(),
-            run.status.to_string(),
-            started(run),
+        let words = [run.run.folder_name().into(), run.header.name.clone(), run.status.to_string()];
+        let figures = [
             run.seed().map(ToString::to_string).unwrap_or_default(),
             grouped(run.steps),
             run.last_return.map(figure).unwrap_or_default(),
@@ -161,9 +188,10 @@ fn table(runs: &[Listed], keys: &[String]) -> Table {
         let value = |key| {
             settings
                 .get(key)
-                .map_or("-".into(), |value| shortened(&group::spell(value), VALUE_WIDTH))
+                .map_or("-".into(), |value| shortened(&settings::spell(value), VALUE_WIDTH))
         };
-        table.row(fixed_cells.into_iter().chain(keys.iter().map(value)));
+        let fixed_cells = words.into_iter().chain(has_start.then(|| started(run))).chain(figures);
+        table.row(fixed_cells.chain(keys.iter().map(value)));
     }
     table
 }

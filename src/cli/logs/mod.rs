@@ -6,6 +6,7 @@ mod export;
 mod follow;
 mod list;
 mod show;
+mod study;
 
 use std::process::ExitCode;
 
@@ -26,7 +27,7 @@ pub(super) struct Arguments {
 enum Action {
     /// List the runs, oldest first, with the keys that vary among them
     List(list::Arguments),
-    /// Show a run's status, config, latest figures and curve
+    /// Show a run's status, config, latest figures and curve, or how a sweep or a search stands
     Show(show::Arguments),
     /// Write runs' progress as CSV
     Export(export::Arguments),
@@ -67,6 +68,9 @@ fn describe(overview: &Overview) -> Value {
 
 /// `2026-03-01 10:00:00`, in the zone where the run started.
 fn started(overview: &Overview) -> String {
-    let time = overview.header.started.as_deref().unwrap_or_default();
+    to_the_second(overview.header.started.as_deref().unwrap_or_default())
+}
+
+fn to_the_second(time: &str) -> String {
     time.chars().take(19).collect::<String>().replace('T', " ")
 }

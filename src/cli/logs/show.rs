@@ -8,17 +8,17 @@ use indicatif::HumanBytes;
 use serde_json::{Map, Value};
 
 use super::follow::{self, pairs};
-use super::{chart, describe, started};
+use super::{chart, describe, started, study};
 use crate::cli::table::{phrases, wrapped};
 use crate::cli::{Global, output};
-use crate::run::{self, Log, Overview, Status, Usage};
+use crate::run::{self, Log, Meter, Overview, Status, Usage};
 use crate::terminal::{figure, grouped, one_line, shell_word};
 use crate::yaml;
 use crate::{Error, Result};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// An id, a unique prefix of one, `latest`, or the path of a run's folder or log
+    /// A run, a sweep or a search: its id, a unique prefix of that, `latest`, or its path
     run: PathBuf,
     /// Keep printing events until the run stops, with as many figures as fit 80 columns
     #[arg(long, short, conflicts_with = "code")]
@@ -29,6 +29,15 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
+    if let Some(dir) = run::find_study(&global.runs_dir, &arguments.run) {
+        if arguments.follow || arguments.code {
+            return Err(Error::input("--follow and --code are for one run").hint(format!(
+                "name one of its runs, or follow them all with `rlkit watch {}`",
+                shell_word(&arguments.run)
+            )));
+        }
+        return study::show(&dir, global);
+    }
     let run = run::find(&global.runs_dir, &arguments.run)?;
     let mut log = Log::read(&run)?;
     if global.json {
@@ -53,12 +62,7 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<()> {
 }
 
 fn usage(overview: &Overview) -> Option<Usage> {
-    let is_here = overview.header.host.as_ref().is_none_or(|host| *host == run::this_host());
-    overview
-        .header
-        .pid
-        .filter(|_| is_here && overview.status == Status::Running)
-        .and_then(run::usage)
+    (overview.status == Status::Running).then(|| Meter::start().measure(&[overview])[0])?
 }
 
 /// Streamed, since the progress of a long run is larger than is worth holding.

@@ -1,5 +1,6 @@
 //! Where in a picture's file the payload goes.
 
+mod html;
 mod jpeg;
 mod pdf;
 mod png;
@@ -31,6 +32,8 @@ pub(super) fn embed(picture: &[u8], archive: &[u8]) -> Result<Vec<u8>> {
         jpeg::embed(picture, archive)
     } else if picture.starts_with(pdf::SIGNATURE) {
         pdf::embed(picture, archive)
+    } else if html::is_html(picture) {
+        html::embed(picture, archive)
     } else if svg::is_svg(picture) {
         svg::embed(picture, archive)
     } else {
@@ -45,6 +48,8 @@ pub(super) fn extract(picture: &[u8]) -> Result<Option<Found<'_>>> {
         jpeg::metadata(picture)?
     } else if picture.starts_with(pdf::SIGNATURE) {
         return Ok(pdf::extract(picture)?.map(Found::Archive));
+    } else if html::is_html(picture) {
+        return Ok(html::extract(picture)?.map(Found::Archive));
     } else if svg::is_svg(picture) {
         return Ok(svg::extract(picture)?.map(Found::Archive));
     } else {
@@ -77,5 +82,5 @@ fn is_pickle(bytes: &[u8]) -> bool {
 }
 
 fn unknown_format() -> Error {
-    Error::input("this is not a PNG, JPEG, SVG or PDF picture")
+    Error::input("this is not a PNG, JPEG, SVG or PDF picture, nor an HTML page")
 }

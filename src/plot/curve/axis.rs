@@ -7,11 +7,11 @@ use plotters::coord::types::RangedCoordf64;
 
 use super::Limits;
 
-pub(super) struct Axis {
+pub(crate) struct Axis {
     pub range: Range<f64>,
     /// The most ticks that there is room for.
     pub room: usize,
-    ticks: Vec<f64>,
+    pub ticks: Vec<f64>,
 }
 
 /// plotters finds no ticks in a span that is lost in rounding.

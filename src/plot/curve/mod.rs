@@ -2,26 +2,28 @@
 //!
 //! A figure is drawn from exactly what it packs, which is why it can be drawn again pixel for pixel.
 
-mod axis;
+pub(crate) mod axis;
 mod canvas;
 mod chart;
 mod clip;
 mod legend;
+mod page;
+pub(crate) mod panel;
 mod pdf;
 mod render;
-mod statistics;
+pub(crate) mod statistics;
+mod stored;
 mod text;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Payload, Recipe, cell};
 use crate::{Error, Result};
 
-const SPEC_FILE: &str = "plot.json";
-const DATA_FILE: &str = "data.csv";
+pub(crate) const MAX_PANELS: usize = 100;
 const SIDES: std::ops::RangeInclusive<u32> = 200..=8000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -33,12 +35,22 @@ pub(crate) enum Band {
     Std,
 }
 
+impl Band {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Ci95 => "interquartile mean and its 95% interval",
+            Self::Std => "mean ± one standard deviation",
+        }
+    }
+}
+
 /// How a figure looks. All of it can be changed when it is drawn again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Style {
     pub title: Option<String>,
     pub x_label: Option<String>,
-    pub y_label: Option<String>,
+    /// For the first metrics.
+    pub y_label: Vec<String>,
     /// Below 1, the weight of an exponential average; from 1, the points in a moving one.
     pub smooth: f64,
     pub band: Band,
@@ -58,7 +70,7 @@ impl Default for Style {
         Self {
             title: None,
             x_label: None,
-            y_label: None,
+            y_label: Vec::new(),
             smooth: 0.0,
             band: Band::Ci95,
             size: [1600, 1000],
@@ -68,17 +80,62 @@ impl Default for Style {
     }
 }
 
+impl Style {
+    /// In words, if there is any.
+    pub fn smoothing(&self) -> Option<String> {
+        match self.smooth {
+            0.0 | 1.0 => None,
+            weight @ ..1.0 => Some(format!("smoothed with weight {weight}")),
+            points => Some(format!("smoothed over {points} points")),
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Self { size: [width, height], smooth, .. } = *self;
+        if !SIDES.contains(&width) || !SIDES.contains(&height) {
+            let (least, most) = SIDES.into_inner();
+            return Err(Error::input(format!(
+                "the size {width}x{height} needs sides of {least} to {most} pixels"
+            )));
+        }
+        let is_count = smooth >= 1.0 && smooth.fract() == 0.0;
+        if !(0.0..1.0).contains(&smooth) && !is_count {
+            return Err(Error::input(format!("cannot smooth by {smooth}"))
+                .hint("give a weight from 0 to below 1, or a whole number of points"));
+        }
+        for limits in [self.x_limits, self.y_limits] {
+            check_limits(limits)
+                .map_err(|problem| Error::input(format!("an axis's limits: {problem}")))?;
+        }
+        Ok(())
+    }
+}
+
+/// It has a panel for each metric on each environment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Figure {
     /// `step` or `seconds`; or `trial`, whose numbers the points have for their steps.
     pub x: String,
-    pub y: String,
+    /// The metrics.
+    pub y: Vec<String>,
     #[serde(flatten)]
     pub style: Style,
     pub lines: Vec<Line>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub references: Vec<Reference>,
 }
 
-/// Runs that differ only by seed.
+/// A level to hold the curves of the metric `y` against.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Reference {
+    pub label: String,
+    pub value: f64,
+    pub y: String,
+    /// The only one that it is for.
+    pub environment: Option<String>,
+}
+
+/// Runs that differ only by seed, and from one panel to the next by their environment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Line {
     pub label: String,
@@ -86,6 +143,22 @@ pub(crate) struct Line {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dots: bool,
     pub runs: Vec<Series>,
+}
+
+impl Line {
+    /// Its label, with how many seeds it has in a panel.
+    pub fn caption(&self) -> String {
+        let seeds =
+            |environment| self.runs.iter().filter(|run| run.environment == environment).count();
+        let environments =
+            HashSet::<_>::from_iter(self.runs.iter().map(|run| run.environment.clone()));
+        let counts = Vec::from_iter(environments.into_iter().map(seeds));
+        match counts.iter().min().zip(counts.iter().max()).filter(|_| !self.dots) {
+            None | Some((_, 1)) => self.label.clone(),
+            Some((least, most)) if least == most => format!("{} ({most} seeds)", self.label),
+            Some((least, most)) => format!("{} ({least} to {most} seeds)", self.label),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,8 +170,12 @@ pub(crate) struct Series {
     pub rlkit: Value,
     /// Of the user's own repository.
     pub git_commit: Value,
+    /// Which panels it is in, where a figure has some for each environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// For each of the figure's metrics.
     #[serde(skip)]
-    pub points: Vec<Point>,
+    pub points: Vec<Vec<Point>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -133,7 +210,7 @@ impl Format {
 
 pub(crate) fn check_limits(limits: Limits) -> Result<Limits, &'static str> {
     match limits {
-        _ if !limits.iter().flatten().all(|end| end.abs() < chart::MAX_VALUE) => {
+        _ if !limits.iter().flatten().all(|end| end.abs() < panel::MAX_VALUE) => {
             Err("each must be below 1e150 in size")
         }
         [Some(low), Some(high)] if !axis::is_span(low, high) => {
@@ -146,22 +223,8 @@ pub(crate) fn check_limits(limits: Limits) -> Result<Limits, &'static str> {
 impl Figure {
     /// The picture's file, with its payload.
     pub fn draw(&self, format: Format) -> Result<Vec<u8>> {
-        let Style { size: [width, height], smooth, .. } = self.style;
-        if !SIDES.contains(&width) || !SIDES.contains(&height) {
-            let (least, most) = SIDES.into_inner();
-            return Err(Error::input(format!(
-                "the size {width}x{height} needs sides of {least} to {most} pixels"
-            )));
-        }
-        let is_count = smooth >= 1.0 && smooth.fract() == 0.0;
-        if !(0.0..1.0).contains(&smooth) && !is_count {
-            return Err(Error::input(format!("cannot smooth by {smooth}"))
-                .hint("give a weight from 0 to below 1, or a whole number of points"));
-        }
-        for limits in [self.style.x_limits, self.style.y_limits] {
-            check_limits(limits)
-                .map_err(|problem| Error::input(format!("an axis's limits: {problem}")))?;
-        }
+        self.check_panels()?;
+        self.style.check()?;
         let scene = chart::draw(self)?;
         let picture = match format {
             Format::Svg => render::svg(&scene).into_bytes(),
@@ -174,74 +237,55 @@ impl Figure {
     /// The characters of its texts that the embedded font lacks.
     pub fn missing_characters(&self) -> String {
         let Style { title, x_label, y_label, .. } = &self.style;
-        let texts = [title, x_label, y_label].into_iter().flatten().chain([&self.y]);
-        let characters =
-            texts.chain(self.lines.iter().map(|line| &line.label)).flat_map(|text| text.chars());
+        let labels = self.lines.iter().map(|line| &line.label);
+        let texts =
+            ([title, x_label].into_iter().flatten().chain(y_label).chain(&self.y).chain(labels))
+                .chain(self.runs().flat_map(|run| &run.environment))
+                .chain(self.references.iter().map(|reference| &reference.label));
+        let characters = texts.flat_map(|text| text.chars());
         let missing: std::collections::BTreeSet<char> =
             characters.filter(|&c| !text::has_glyph(c)).collect();
         missing.into_iter().take(40).collect()
     }
 
-    fn runs(&self) -> impl Iterator<Item = &Series> {
+    pub fn runs(&self) -> impl Iterator<Item = &Series> {
         self.lines.iter().flat_map(|line| &line.runs)
     }
 
-    fn to_payload(&self) -> Result<Payload> {
-        let mut spec = serde_json::to_value(self).map_err(Error::failed)?;
-        // The data's rows are the runs' points in turn, and these counts say whose is which.
-        let counts: Vec<usize> = self.runs().map(|run| run.points.len()).collect();
-        spec["rows"] = counts.into();
-        spec["drawn_by"] = concat!("rlkit ", env!("CARGO_PKG_VERSION")).into();
-
-        let mut csv = csv::Writer::from_writer(Vec::new());
-        let metric =
-            if ["run", "seed", "step", "seconds"].contains(&&*self.y) { "value" } else { &self.y };
-        let along = if self.x == "trial" { "trial" } else { "step" };
-        csv.write_record(["run", "seed", along, "seconds", &cell::escape(metric)])
-            .map_err(Error::failed)?;
-        for run in self.runs() {
-            let (id, seed) = (cell::escape(&run.id), cell::of_json(&run.seed));
-            for Point { step, seconds, value } in &run.points {
-                let seconds = seconds.map(|seconds| seconds.to_string()).unwrap_or_default();
-                let row = [&*id, &seed, &step.to_string(), &seconds, &format!("{value:?}")];
-                csv.write_record(row).map_err(Error::failed)?;
-            }
-        }
-        let mut payload = Payload::new()
-            .with_source(SPEC_FILE, format!("{spec:#}\n"))
-            .with_data(DATA_FILE, csv.into_inner().map_err(Error::failed)?);
-        payload.recipe = Recipe::Curve;
-        Ok(payload)
+    /// Those that have panels of their own, in order of first appearance. Never empty.
+    pub fn environments(&self) -> Vec<Option<&str>> {
+        let mut seen = HashSet::new();
+        let all = self.runs().map(|run| run.environment.as_deref());
+        let environments = Vec::from_iter(all.filter(|environment| seen.insert(*environment)));
+        if environments.is_empty() { vec![None] } else { environments }
     }
 
-    pub fn from_payload(payload: &Payload) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Counts {
-            rows: Vec<usize>,
-        }
-        let file = |name: &str| {
-            let found = payload.files().find(|file| file.name() == name);
-            found
-                .map(|file| file.content())
-                .ok_or_else(|| Error::damaged(format!("it has no {name}")))
+    /// With these of its metrics, or without any given, as it is.
+    pub fn with_only(mut self, metrics: &[String]) -> Result<Self> {
+        let place = |metric| self.y.iter().position(|y| y == metric);
+        let Some(places) = metrics.iter().map(place).collect::<Option<Vec<usize>>>() else {
+            return Err(Error::input(format!("it holds only `{}`", self.y.join("`, `")))
+                .hint("`rlkit plot curve` draws other metrics from the runs"));
         };
-        let bad_spec = |error| Error::damaged(format!("{SPEC_FILE}: {error}"));
-        let mut figure: Self = serde_json::from_slice(file(SPEC_FILE)?).map_err(bad_spec)?;
-        let Counts { rows } = serde_json::from_slice(file(SPEC_FILE)?).map_err(bad_spec)?;
+        if metrics.is_empty() || metrics == self.y {
+            return Ok(self);
+        }
+        for run in self.lines.iter_mut().flat_map(|line| &mut line.runs) {
+            run.points = places.iter().map(|&at| run.points[at].clone()).collect();
+        }
+        let caption = |&at: &usize| self.style.y_label.get(at).unwrap_or(&self.y[at]).clone();
+        (self.style.y_label, self.y) = (places.iter().map(caption).collect(), metrics.into());
+        self.style.size = self.natural_size();
+        Ok(self)
+    }
 
-        let mut reader = csv::Reader::from_reader(file(DATA_FILE)?);
-        let mut records = reader.records();
-        let mut next_point = || {
-            let record = records.next()?.ok()?;
-            let number = |column| record.get(column)?.parse().ok();
-            Some(Point { step: number(2)?, seconds: number(3), value: number(4)? })
-        };
-        for (run, count) in figure.lines.iter_mut().flat_map(|line| &mut line.runs).zip(rows) {
-            let points = (0..count).map(|_| next_point()).collect::<Option<_>>();
-            run.points = points.ok_or_else(|| {
-                Error::damaged(format!("{DATA_FILE} lacks rows of run {}", run.id))
-            })?;
+    pub fn check_panels(&self) -> Result<()> {
+        match self.y.len() * self.environments().len() {
+            1..=MAX_PANELS => Ok(()),
+            panels => {
+                Err(Error::input(format!("a figure has 1 to {MAX_PANELS} panels, not {panels}"))
+                    .hint("there is one for each --y on each environment"))
+            }
         }
-        Ok(figure)
     }
 }

@@ -3,14 +3,14 @@
 use super::Band;
 use crate::math::interval::{Estimator, mean_and_deviation};
 
-pub(super) type Points = Vec<(f64, f64)>;
+pub(crate) type Points = Vec<(f64, f64)>;
 
 /// A mean is taken at no more places than this, which is more than a picture has columns.
 const MAX_GRID: usize = 20_000;
 
 /// What is drawn for one line of the legend.
 #[derive(Default)]
-pub(super) struct Aggregate {
+pub(crate) struct Aggregate {
     /// Where all its runs have data. Under [`Band::Ci95`] it is the interquartile mean.
     pub mean: Points,
     /// The band's half-width at each point of the mean. Empty for a single run.
@@ -23,7 +23,7 @@ pub(super) struct Aggregate {
 
 /// Below 1, `amount` is the weight of a debiased exponential average, as in TensorBoard. From 1 it
 /// is the number of points in a centred moving average, which narrows towards the ends.
-pub(super) fn smooth(points: &mut Points, amount: f64) {
+pub(crate) fn smooth(points: &mut Points, amount: f64) {
     if amount > 0.0 && amount < 1.0 {
         let (mut sum, mut weight) = (0.0, 0.0);
         for (_, value) in points {
@@ -82,7 +82,7 @@ pub(super) fn summarise(mut runs: Vec<Points>, band: Band) -> Aggregate {
 }
 
 /// `x` must lie within the run.
-fn interpolate(run: &Points, x: f64) -> f64 {
+pub(crate) fn interpolate(run: &Points, x: f64) -> f64 {
     let next = run.partition_point(|point| point.0 < x);
     let ((x0, y0), (x1, y1)) = (run[next.saturating_sub(1)], run[next]);
     if x1 == x { y1 } else { y0 + (y1 - y0) * (x - x0) / (x1 - x0) }
@@ -90,7 +90,7 @@ fn interpolate(run: &Points, x: f64) -> f64 {
 
 /// Keeps the first, lowest, highest and last point in each of `columns` across the points' range.
 /// The line looks the same, and takes bounded time to draw.
-pub(super) fn thin(points: Points, columns: usize) -> Points {
+pub(crate) fn thin(points: Points, columns: usize) -> Points {
     if points.len() <= 4 * columns {
         return points;
     }

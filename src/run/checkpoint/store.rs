@@ -18,8 +18,9 @@ use crate::{Error, Result, files};
 const FIRST_CHECKPOINT: Duration = Duration::from_secs(5);
 
 /// `--checkpoint`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Which {
+    #[default]
     Last,
     Best,
     Step(u64),

@@ -142,7 +142,7 @@ impl LoggerBuilder {
         let Some(log) = created.inspect_err(|_| drop(std::fs::remove_dir(&dir)))? else {
             return Ok(None);
         };
-        Logger::begin(owner, dir, log, self.tensorboard).map(Some)
+        Logger::begin(owner, dir, log, self.tensorboard.then_some(&header.config)).map(Some)
     }
 }
 

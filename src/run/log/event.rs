@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::yaml::{self, Limits, NON_FINITE};
 
 /// How the logger starts every progress line.
-pub(super) const PROGRESS_PREFIX: &[u8] = b"- {event: progress, ";
+pub(in crate::run) const PROGRESS_PREFIX: &[u8] = b"- {event: progress, ";
 
 /// Whether a line is blank or a comment.
 pub(super) fn is_remark(line: &[u8]) -> bool {

@@ -34,6 +34,16 @@ pub(crate) struct Header {
     pub code: Value,
 }
 
+/// How much of a header's `code` is wanted. It can be megabytes.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::run) enum Code {
+    /// It is null.
+    None,
+    /// Without the texts of files and diffs.
+    Hashes,
+    Whole,
+}
+
 /// The start of a file.
 pub(in crate::run) enum Head {
     /// With the number of bytes read, which is where events start if the code was read too.
@@ -81,7 +91,7 @@ impl Header {
 impl crate::run::Run {
     /// The whole header of one of rlkit's own logs, as it was before any resume.
     pub fn first_header(&self) -> Result<Header> {
-        match Head::read(std::io::BufReader::new(self.open()?), &self.log, true)? {
+        match Head::read(std::io::BufReader::new(self.open()?), &self.log, Code::Whole)? {
             Head::Versioned(header, ..) => Ok(*header),
             Head::Foreign(_) => Err(damaged(&self.log, "rlkit did not write it")),
         }
@@ -89,8 +99,8 @@ impl crate::run::Run {
 }
 
 impl Head {
-    /// Without `with_code`, the header's `code` is null.
-    pub fn read(reader: impl BufRead, path: &Path, with_code: bool) -> Result<Self> {
+    pub fn read(reader: impl BufRead, path: &Path, code: Code) -> Result<Self> {
+        let is_keyed_text = |line: &[u8]| memchr::memmem::find(&line[..256], b": \"").is_some();
         let mut reader = reader.take(MAX_BYTES as u64);
         let (mut text, mut read) = (Vec::new(), 0);
         let (mut has_format, mut has_variables, mut in_code) = (false, false, false);
@@ -114,12 +124,15 @@ impl Head {
             has_variables |= line.starts_with(b"env_vars:");
             let is_events = line.starts_with(b"events:");
             if line[0].is_ascii_alphabetic() {
-                in_code = has_format && !with_code && line.starts_with(b"code:");
+                in_code = has_format && line.starts_with(b"code:");
             }
-            if in_code || is_events {
+            // The logger writes a text on one line, however long.
+            let is_text = line.len() > 256 && line.ends_with(b"\"\n") && is_keyed_text(line);
+            let skips_code = in_code && code == Code::None;
+            if skips_code || is_events || in_code && code == Code::Hashes && is_text {
                 text.truncate(start);
             }
-            if is_events || in_code && has_variables {
+            if is_events || skips_code && has_variables {
                 return Ok(Self::Versioned(parse(&text, path)?.into(), read as u64));
             }
         }

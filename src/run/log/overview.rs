@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::event::{Event, PROGRESS_PREFIX};
-use super::header::{Head, Header};
+use super::header::{Code, Head, Header};
 use super::legacy;
 use crate::run::liveness::{self, Lock};
 use crate::run::{NEW_CODE, Run};
@@ -74,7 +74,7 @@ impl Overview {
     /// `lock` is a probe made before reading, or `None` for the lock's holder. Also returns where
     /// the last whole event ends.
     pub(super) fn from_file(run: &Run, file: &File, lock: Option<Lock>) -> Result<(Self, u64)> {
-        let (header, read) = match Head::read(BufReader::new(file), &run.log, false)? {
+        let (header, read) = match Head::read(BufReader::new(file), &run.log, Code::None)? {
             Head::Versioned(header, read) => (*header, read),
             Head::Foreign(text) => return Ok((legacy::read(run, &text)?.0, 0)),
         };

@@ -5,9 +5,9 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
 use super::event::{Event, PROGRESS_PREFIX, is_remark};
-use super::header::Head;
+use super::header::{Code, Head};
 use super::overview::Reading;
-use super::{Overview, legacy};
+use super::{Overview, Status, legacy};
 use crate::run::{Run, liveness, warn_once};
 use crate::{Error, Result};
 
@@ -27,16 +27,25 @@ pub(crate) struct Log {
     source: Source,
     /// The bytes that hold events.
     start: u64,
-    end: u64,
+    pub(super) end: u64,
     /// Where each `resumed` event is, and the lowest step that it or a later one went back to.
     resumes: Vec<(u64, u64)>,
 }
 
 impl Log {
     pub fn read(run: &Run) -> Result<Self> {
-        let file = run.open()?;
+        Self::from_start(run, run.open()?, Code::Whole, &mut |_| {})
+    }
+
+    /// Visits each line of events on the way.
+    pub(super) fn from_start(
+        run: &Run,
+        file: File,
+        code: Code,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> Result<Self> {
         let lock = liveness::probe(run, &file);
-        let (overview, source, start) = match Head::read(BufReader::new(&file), &run.log, true)? {
+        let (overview, source, start) = match Head::read(BufReader::new(&file), &run.log, code)? {
             Head::Versioned(header, start) => {
                 (Overview::new(run, *header), Source::File(file), start)
             }
@@ -46,7 +55,25 @@ impl Log {
             }
         };
         let mut log = Self { overview, source, start, end: start, resumes: vec![] };
-        log.scan(lock)?;
+        log.scan(lock, visit)?;
+        Ok(log)
+    }
+
+    /// The same for the lines from `start` on, of a log whose earlier ones have given this `overview`.
+    pub(super) fn from_offset(
+        mut overview: Overview,
+        file: File,
+        start: u64,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> Result<Self> {
+        // That is no word of the log's own, and has to be found out again.
+        if overview.status == Status::Killed {
+            overview.status = Status::Running;
+        }
+        let lock = liveness::probe(&overview.run, &file);
+        let source = Source::File(file);
+        let mut log = Self { overview, source, start, end: start, resumes: vec![] };
+        log.scan(lock, visit)?;
         Ok(log)
     }
 
@@ -55,14 +82,15 @@ impl Log {
         let Source::File(file) = &self.source else { return Ok(()) };
         let lock = liveness::probe(&self.overview.run, file);
         self.start = self.end;
-        self.scan(lock)
+        self.scan(lock, &mut |_| {})
     }
 
-    fn scan(&mut self, lock: liveness::Lock) -> Result<()> {
+    fn scan(&mut self, lock: liveness::Lock, visit: &mut dyn FnMut(&[u8])) -> Result<()> {
         let (mut overview, mut reading) = (self.overview.clone(), Reading::default());
         let mut resumes = Vec::new();
         let (end, torn) = self.lines(u64::MAX, |offset, line| {
             resumes.extend(reading.take(&mut overview, line).map(|step| (offset, step)));
+            visit(line);
             Ok(())
         })?;
         reading.flush(&mut overview);
@@ -73,7 +101,7 @@ impl Log {
             overview.settle(file, lock);
         }
         // A live run may just be in the middle of a write.
-        if torn && overview.status != super::Status::Running {
+        if torn && overview.status != Status::Running {
             warn_once(format!("{}: skipped a torn last line", overview.run.log.display()));
         }
         (self.overview, self.end, self.resumes) = (overview, end, resumes);

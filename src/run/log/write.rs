@@ -62,15 +62,19 @@ impl Logger {
         LoggerBuilder::new(name.into())
     }
 
-    /// For a log that this process has just made.
+    /// For a log that this process has just made. With a config for it, TensorBoard gets files too.
     pub(super) fn begin(
         owner: Owner,
         dir: PathBuf,
         log: Appender,
-        tensorboard: bool,
+        tensorboard: Option<&Value>,
     ) -> Result<Self> {
         let heartbeat = claim_new(&dir, &log)?;
-        let board = tensorboard.then(|| Board::start(&dir, 0)).transpose()?;
+        let mut board = tensorboard.map(|_| Board::start(&dir, 0)).transpose()?;
+        board
+            .as_mut()
+            .zip(tensorboard)
+            .map_or(Ok(()), |(board, config)| board.hyperparameters(config))?;
         let mut logger = Self::new(owner, dir, log, heartbeat);
         logger.board = board;
         Ok(logger)

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::journal::History;
 use super::trial::{End, Trial};
-use super::{Search, Task};
-use crate::config::value_at;
+use super::{Plan, Search, Task};
+use crate::config::{Config, value_at};
 use crate::math::interval::{self, Estimate};
 use crate::plot::curve::{Figure, Format, Line, Point, Series, Style};
-use crate::run::curve::{self, Curve};
+use crate::run::curve;
+use crate::run::group::Environments;
 use crate::run::{Log, RESULT_FILE, Run};
-use crate::sweep::{Failure, to_stored};
+use crate::sweep::ranking::{Criterion, Ranking};
+use crate::sweep::{Failure, Reduction, to_stored};
 use crate::terminal::{figure, one_line};
 use crate::{Error, Result, files, yaml};
 
@@ -60,9 +63,13 @@ pub(crate) struct Findings {
     pub seconds: f64,
 }
 
-impl Search {
-    /// Only a search that has `ended` has a winner.
-    pub fn findings(&self, ended: bool) -> Findings {
+impl Plan {
+    /// As the journal in `dir` has them so far.
+    pub fn trials(&self, dir: &Path) -> Result<Vec<Tried>> {
+        Ok(self.describe(&History::read(dir)?))
+    }
+
+    fn describe(&self, history: &History) -> Vec<Tried> {
         let tried = |(trial, record): (usize, &Trial)| {
             let (status, error) = match &record.end {
                 Some(End::Finished) => ("finished", None),
@@ -70,8 +77,7 @@ impl Search {
                 Some(End::Failed { error, .. }) => ("failed", Some(error.clone())),
                 None => ("unfinished", None),
             };
-            let (run, overrides) =
-                (Task::Trial(trial).id(), self.plan.base.settings(&record.overrides));
+            let (run, overrides) = (Task::Trial(trial).id(), self.base.settings(&record.overrides));
             Tried {
                 trial,
                 run,
@@ -82,7 +88,36 @@ impl Search {
                 error,
             }
         };
-        let trials = Vec::from_iter(self.journal.trials.iter().enumerate().map(tried));
+        history.trials.iter().enumerate().map(tried).collect()
+    }
+
+    /// The user's config, which is trial 0.
+    pub fn own_config(&self) -> Result<Config> {
+        self.base.resolve(&[])
+    }
+
+    /// That, with the values that its defaults of null stand for.
+    pub fn spelt_out(&self, own: &Config) -> Value {
+        let mut config = own.clone();
+        config.ppo = config.ppo.spelt_out(self.has_cnn);
+        config.to_json()
+    }
+
+    /// Of the runs behind its result.
+    pub fn ranking(&self, runs: &[Run]) -> Result<Ranking> {
+        let (metric, reduction) = (Some(self.metric.as_str()), Reduction::Last);
+        let (minimize, environments) = (self.minimize, Environments::Pooled);
+        Ranking::of_runs(
+            runs,
+            &Criterion { metric, minimize, reduction, labels: &[], environments },
+        )
+    }
+}
+
+impl Search {
+    /// Only a search that has `ended` has a winner.
+    pub fn findings(&self, ended: bool) -> Findings {
+        let trials = self.plan.describe(&self.journal);
         let tested = |trial: usize, seeds: &[u64]| {
             let (seeds, values) = self.repeated(trial, seeds);
             let estimate = interval::estimate(&values).filter(|_| ended)?;
@@ -123,9 +158,7 @@ impl Search {
 
     /// The keys that `tested` changes, each with the user's own value and its new one.
     pub fn changes<'a>(&self, tested: &'a Tested) -> Vec<(&'a str, Value, &'a Value)> {
-        let mut config = self.config.clone();
-        config.ppo = config.ppo.spelt_out(self.plan.has_cnn);
-        let config = config.to_json();
+        let config = self.plan.spelt_out(&self.config);
         let before = |key| value_at(&config, key).cloned().unwrap_or_default();
         let tried = tested.overrides.iter().map(|(key, after)| (key.as_str(), before(key), after));
         tried.filter(|(_, before, after)| before != *after).collect()
@@ -170,10 +203,7 @@ impl Search {
     pub fn draw(&self, findings: &Findings) -> Result<PathBuf> {
         let dot = |task: Task, trial: usize, value: f64| {
             let points = vec![Point { step: trial as f64, seconds: None, value }];
-            Some(curve::series(Curve {
-                overview: Log::read(&self.run(task)).ok()?.overview,
-                points,
-            }))
+            Some(curve::series(&Log::read(&self.run(task)).ok()?.overview, vec![points]))
         };
         let dots = |label: &str, runs: Vec<Series>| Line { label: label.into(), dots: true, runs };
         let trials = |status: &str| {
@@ -208,9 +238,10 @@ impl Search {
         }
         let figure = Figure {
             x: "trial".into(),
-            y: self.plan.metric.clone(),
+            y: vec![self.plan.metric.clone()],
             style: Style::default(),
             lines,
+            references: Vec::new(),
         };
         let path = self.dir.join(FIGURE_FILE);
         files::write(&path, figure.draw(Format::Png)?).map(|_| path)

@@ -4,6 +4,7 @@
 //! become of its trials' folders, or of the rules.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -65,6 +66,11 @@ struct Line {
 /// The file, and what its events add up to.
 pub(super) struct Journal {
     file: Appender,
+    history: History,
+}
+
+#[derive(Default)]
+pub(super) struct History {
     pub trials: Vec<Trial>,
     /// By trial and seed.
     pub repeats: HashMap<(usize, u64), Score>,
@@ -73,23 +79,19 @@ pub(super) struct Journal {
     pub seconds: f64,
 }
 
+impl Deref for Journal {
+    type Target = History;
+
+    fn deref(&self) -> &History {
+        &self.history
+    }
+}
+
 impl Journal {
     pub fn open(dir: &Path) -> Result<Self> {
         let path = dir.join(FILE);
         let file = Appender::open(&path)?;
-        let text = yaml::decode(&file.content(0)?);
-        let (trials, repeats) = Default::default();
-        let mut journal = Self { file, trials, repeats, is_closed: false, seconds: 0.0 };
-        for (index, line) in text.lines().enumerate().filter(|(_, line)| line.starts_with('-')) {
-            let place = format!("{}:{}", path.display(), index + 1);
-            let read = yaml::parse(&line[1..], &place, Limits::CONFIG).ok();
-            match read.and_then(|node| serde_json::from_value(secret::reveal(&node.to_json())).ok())
-            {
-                Some(line) => journal.take(line).map_err(|error| error.at(place))?,
-                None => warn(format_args!("{place} is cut off or damaged, and is skipped")),
-            }
-        }
-        Ok(journal)
+        Ok(Self { history: History::parse(&file.content(0)?, &path)?, file })
     }
 
     /// A glance that needs no lock.
@@ -105,16 +107,38 @@ impl Journal {
         let line = Line { event, seconds: (seconds * 1e3).round() / 1e3 };
         let text = yaml::flow(&crate::sweep::to_stored(&line)?);
         self.file.append_line(format!("- {text}\n").as_bytes())?;
-        self.take(line)
-    }
-
-    pub fn has_no_score(&self) -> bool {
-        self.trials.iter().all(|trial| trial.scores.is_empty())
+        self.history.take(line)
     }
 
     /// Has it reach the disk before a result is written that rests on it.
     pub fn flush(&self) {
         let _ = files::flush(self.file.file());
+    }
+}
+
+impl History {
+    /// Needs no lock, and writes nothing.
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join(FILE);
+        Self::parse(&std::fs::read(&path).map_err(|error| Error::reading(&path, error))?, &path)
+    }
+
+    fn parse(content: &[u8], path: &Path) -> Result<Self> {
+        let (text, mut history) = (yaml::decode(content), Self::default());
+        for (index, line) in text.lines().enumerate().filter(|(_, line)| line.starts_with('-')) {
+            let place = format!("{}:{}", path.display(), index + 1);
+            let read = yaml::parse(&line[1..], &place, Limits::CONFIG).ok();
+            match read.and_then(|node| serde_json::from_value(secret::reveal(&node.to_json())).ok())
+            {
+                Some(line) => history.take(line).map_err(|error| error.at(place))?,
+                None => warn(format_args!("{place} is cut off or damaged, and is skipped")),
+            }
+        }
+        Ok(history)
+    }
+
+    pub fn has_no_score(&self) -> bool {
+        self.trials.iter().all(|trial| trial.scores.is_empty())
     }
 
     fn take(&mut self, Line { event, seconds }: Line) -> Result<()> {

@@ -20,8 +20,9 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 pub(super) use findings::label_of;
-pub(crate) use findings::{Findings, Tested};
+pub(crate) use findings::{Findings, Tested, Tried};
 pub(crate) use plan::{Budget, Plan, Request};
+pub(crate) use space::{Dimension, Values};
 
 use super::lock;
 use crate::config::Config;
@@ -112,7 +113,7 @@ impl Search {
         budget: Option<Budget>,
         output: Option<&Path>,
     ) -> Result<Self> {
-        let dir = run::find_plan(runs_dir, name, SEARCH_FILE)?;
+        let dir = run::find_plan(runs_dir, name, &[SEARCH_FILE])?;
         let (lock, plan, journal) =
             (lock(&dir, "search")?, Plan::read(&dir)?, Journal::open(&dir)?);
         let search = Self::new(dir, lock, plan, journal)?;
@@ -126,7 +127,7 @@ impl Search {
     }
 
     fn new(dir: PathBuf, _lock: Appender, plan: Plan, journal: Journal) -> Result<Self> {
-        let (config, since) = (plan.base.resolve(&[])?, (Instant::now(), journal.seconds));
+        let (config, since) = (plan.own_config()?, (Instant::now(), journal.seconds));
         Ok(Self { dir, plan, config, journal, failed_repeats: HashMap::new(), since, _lock })
     }
 

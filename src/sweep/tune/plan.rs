@@ -54,7 +54,7 @@ pub(crate) struct Budget {
 pub(crate) struct Plan {
     format: u64,
     pub id: String,
-    started: String,
+    pub(in crate::sweep) started: String,
     pub metric: String,
     pub minimize: bool,
     #[serde(flatten)]

@@ -159,7 +159,9 @@ impl Search {
     }
 
     fn show(&self, display: &Display, going: usize) {
-        let Some(bar) = &display.bar else { return };
+        if !display.has_bar() {
+            return;
+        }
         let (trials, budget) = (&self.journal.trials, self.plan.budget);
         let ended = trials.iter().filter(|trial| trial.end.is_some()).count();
         let total = if self.is_full() { Some(trials.len()) } else { budget.trials };
@@ -171,7 +173,7 @@ impl Search {
         });
         let by_time =
             budget.seconds.filter(|_| !self.is_full()).map_or(0.0, |limit| self.seconds() / limit);
-        bar.set_position((by_runs.max(by_time).min(0.99) * BAR_LENGTH as f64) as u64);
+        let position = (by_runs.max(by_time).min(0.99) * BAR_LENGTH as f64) as u64;
         let failed =
             trials.iter().filter(|trial| matches!(trial.end, Some(End::Failed { .. }))).count();
         let parts = [
@@ -189,7 +191,7 @@ impl Search {
                 format!("{going} going")
             }),
         ];
-        bar.set_message(Vec::from_iter(parts.into_iter().flatten()).join(", "));
+        display.show(position, Vec::from_iter(parts.into_iter().flatten()).join(", "));
     }
 }
 

@@ -3,6 +3,7 @@
 mod curves;
 mod legacy;
 mod packing;
+mod panels;
 
 use std::process::{Command, Output};
 
