@@ -74,15 +74,16 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
 
 fn to_json(outlook: &Outlook, board: &Board) -> Value {
     let groups = outlook.ranking.iter().map(|ranked| {
+        let estimate = ranked.estimate();
         json!({
             "name": ranked.group.full_name(),
             "overrides": ranked.group.differences,
             "runs": Vec::from_iter(ranked.runs.iter().map(|run| &*run.id)),
-            "counted": ranked.counted,
+            "counted": ranked.values.len(),
             "provisional": ranked.is_provisional,
-            "iqm": ranked.estimate.map(|estimate| estimate.iqm),
-            "ci_low": ranked.estimate.map(|estimate| estimate.low),
-            "ci_high": ranked.estimate.map(|estimate| estimate.high),
+            "iqm": estimate.map(|estimate| estimate.iqm),
+            "ci_low": estimate.map(|estimate| estimate.low),
+            "ci_high": estimate.map(|estimate| estimate.high),
         })
     });
     let runs = outlook.runs.iter().map(|(run, _)| {

@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use memchr::memmem;
 use serde_json::Value;
 
 use super::group::{self, Environments, Group};
+use super::log::event::PROGRESS_PREFIX;
 use super::settings::Settings;
 use super::summary::Summary;
 use super::{Log, Overview, Run, publish};
@@ -15,6 +17,7 @@ use crate::{Error, Result, files, parallel};
 
 /// The figure in a run's folder, and in a sweep's.
 pub(crate) const FILE: &str = "curve.png";
+const EVALUATED: &str = "eval/";
 /// What is drawn unasked: the first of these that was logged.
 pub(crate) const USUAL: [&str; 2] = ["return", "loss"];
 
@@ -62,11 +65,17 @@ impl Plotted {
 fn read(run: &Run, metrics: &[impl AsRef<str>]) -> Result<(Overview, Vec<Vec<Point>>)> {
     let log = Log::read(run)?;
     let mut found = vec![[Vec::new(), Vec::new()]; metrics.len()];
-    log.events(|event| {
+    // A logger's progress may have such keys too, but mostly no line of it is worth parsing.
+    let are_evaluated = metrics.iter().all(|metric| metric.as_ref().starts_with(EVALUATED));
+    let finder = memmem::Finder::new(EVALUATED);
+    let wanted = |line: &[u8]| {
+        !are_evaluated || !line.starts_with(PROGRESS_PREFIX) || finder.find(line).is_some()
+    };
+    log.select(wanted, |event| {
         let kind = ["progress", "eval"].iter().position(|name| *name == event.name());
         let Some((kind, step)) = kind.zip(event.step()) else { return Ok(()) };
         for (metric, points) in metrics.iter().map(AsRef::as_ref).zip(&mut found) {
-            let key = metric.strip_prefix("eval/").filter(|_| kind == 1).unwrap_or(metric);
+            let key = metric.strip_prefix(EVALUATED).filter(|_| kind == 1).unwrap_or(metric);
             let point =
                 |value| Point { step: step as f64, seconds: event.number("seconds"), value };
             points[kind].extend(event.number(key).map(point));

@@ -130,10 +130,13 @@ impl Figures {
     fn add(&mut self, prefix: &str, step: u64, event: &Event) {
         // Lines repeat their keys in one order, so the next trace is mostly the right one.
         let mut next = 0;
+        // Comparing empty texts takes glibc's AVX-512 `memcmp` longer than all the rest of this.
+        let is_prefix =
+            |start: &str| if prefix.is_empty() { start.is_empty() } else { start == prefix };
         for (key, field) in event.fields.iter().filter(|(key, _)| key != "step") {
             let Some(value) = field.number() else { continue };
             let (count, traces) = (self.traces.len(), &mut self.traces);
-            let is_its = |&at: &usize| traces[at].0.strip_prefix(prefix) == Some(key);
+            let is_its = |&at: &usize| traces[at].0.strip_suffix(&**key).is_some_and(is_prefix);
             let at = match (next..count).chain(0..next).find(is_its) {
                 Some(at) => at,
                 None if count == MAX_METRICS => continue,

@@ -1,6 +1,7 @@
 //! Finding the runs, and keeping up with their logs.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -36,6 +37,11 @@ pub(crate) struct Watched {
     /// Its folder's name, after that of its search if it has one.
     pub id: Arc<str>,
     pub usage: Option<Usage>,
+    /// Each frame goes through all runs, and these spare it most visits to their summaries: the status,
+    /// whether it has an error or a warning, and a hash of its metrics' names.
+    pub status: Status,
+    pub(super) is_troubled: bool,
+    pub(super) metrics: u64,
     /// Steps a second, while it runs.
     pub speed: Option<f64>,
     pub(super) started: Option<SystemTime>,
@@ -59,7 +65,10 @@ impl Watched {
         let summary = Summary::read(run)?;
         let overview = summary.overview();
         let started = overview.header.started.as_deref().map(DateTime::parse_from_rfc3339);
-        Ok(Self {
+        let mut watched = Self {
+            status: overview.status,
+            is_troubled: false,
+            metrics: 0,
             settings: Settings::of(overview).into(),
             id: run.full_id().into(),
             usage: None,
@@ -67,7 +76,16 @@ impl Watched {
             started: started.and_then(|time| Some(time.ok()?.into())),
             first_seen: (Instant::now(), overview.steps),
             summary: summary.into(),
-        })
+        };
+        watched.take_stock();
+        Ok(watched)
+    }
+
+    fn take_stock(&mut self) {
+        let mut hasher = DefaultHasher::new();
+        self.summary.traces().for_each(|(name, _)| name.hash(&mut hasher));
+        (self.status, self.metrics) = (self.overview().status, hasher.finish());
+        self.is_troubled = self.overview().error.is_some() || !self.summary.warnings().is_empty();
     }
 
     pub fn overview(&self) -> &Overview {
@@ -79,7 +97,7 @@ impl Watched {
     }
 
     pub fn is_running(&self) -> bool {
-        self.overview().status == Status::Running
+        self.status == Status::Running
     }
 
     /// The steps that it is to take, if its config says.
@@ -100,6 +118,7 @@ impl Watched {
         };
         let (before, was_running) = (identity(self.overview()), self.is_running());
         Arc::make_mut(&mut self.summary).update()?;
+        self.take_stock();
         if !was_running || self.overview().steps < self.first_seen.1 {
             self.first_seen = (Instant::now(), self.overview().steps);
         }

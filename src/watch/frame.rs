@@ -75,8 +75,7 @@ fn heading(view: &View, outlook: &Outlook, board: &Board, area: Rect, buffer: &m
     let title = span(&Vec::from_iter(parts.into_iter().flatten()).join(" "));
     let statuses =
         [Status::Running, Status::Failed, Status::Killed, Status::Interrupted, Status::Finished];
-    let count =
-        |status| outlook.runs.iter().filter(|(run, _)| run.overview().status == status).count();
+    let count = |status| outlook.runs.iter().filter(|(run, _)| run.status == status).count();
     let counts = statuses.map(|status| (count(status), status.to_string()));
     let counts = counts
         .into_iter()

@@ -49,13 +49,14 @@ pub(super) fn ranking(
     let (selected, count) = (outlook.selected_group(), outlook.ranking.len());
     let rows = window(count, selected, area);
     let row = |at: usize| {
-        let Ranked { group, runs, estimate, counted, is_provisional, .. } = &outlook.ranking[at];
+        let ranked @ Ranked { group, runs, values, is_provisional, .. } = &outlook.ranking[at];
+        let (estimate, counted) = (ranked.estimate(), values.len());
         let score = estimate
             .map(|e| format!("{}{}", if *is_provisional { "~" } else { "" }, figure(e.iqm)));
         let interval = estimate
-            .filter(|_| *counted > 1)
+            .filter(|_| counted > 1)
             .map(|e| format!("{} to {}", figure(e.low), figure(e.high)));
-        let seeds = if *counted == runs.len() {
+        let seeds = if counted == runs.len() {
             counted.to_string()
         } else {
             format!("{counted}/{}", runs.len())
@@ -197,6 +198,7 @@ fn troubles(run: &Watched) -> impl Iterator<Item = &str> {
 /// The selected run's first. Seeds tend to give the same ones, which are shown once.
 pub(super) fn warnings(board: &Board, outlook: &Outlook, most: usize) -> Vec<Line<'static>> {
     let runs = outlook.selected_run().into_iter().chain(outlook.runs.iter().map(|(run, _)| *run));
+    let runs = runs.filter(|run| run.is_troubled);
     let of_runs = runs.flat_map(|run| troubles(run).map(|text| (format!("{}: ", run.id), text)));
     let all = of_runs.chain(board.problems.iter().map(|text| (String::new(), text.as_str())));
     let mut seen = HashSet::new();

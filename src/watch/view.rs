@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use ratatui::crossterm::event::KeyCode;
 
@@ -39,8 +40,8 @@ pub(crate) struct View {
     pub smooth: f64,
     pub(super) is_typing: bool,
     pub(super) focus: Focus,
-    /// The log of the selected run, whose group is selected too. Rows move as runs learn.
-    pub(super) selected: Option<PathBuf>,
+    /// The start and the log of the selected run, whose group is selected too. Rows move as runs learn.
+    pub(super) selected: Option<(Option<SystemTime>, PathBuf)>,
 }
 
 /// A group with those of its runs that pass the filter.
@@ -50,8 +51,8 @@ pub(crate) struct Ranked<'a> {
     pub group: &'a Group,
     pub runs: Vec<&'a Watched>,
     /// Of the finished runs, so that a seed that has just begun does not pull it down.
-    pub estimate: Option<Estimate>,
-    pub counted: usize,
+    pub values: Vec<f64>,
+    iqm: Option<f64>,
     /// Whether none has finished, so that it goes by the latest values of the others.
     pub is_provisional: bool,
     /// From 1, within its environment.
@@ -73,16 +74,20 @@ pub(crate) struct Outlook<'a> {
 impl<'a> Ranked<'a> {
     fn new(index: usize, group: &'a Group, runs: Vec<&'a Watched>, metric: &str) -> Self {
         let values = |counts: &dyn Fn(Status) -> bool| {
-            let counted = runs.iter().filter(|run| counts(run.overview().status));
+            let counted = runs.iter().filter(|run| counts(run.status));
             let values = counted.filter_map(|run| Some(run.summary.trace(metric)?.last));
             Vec::from_iter(values.filter(|value| value.is_finite()))
         };
         let finished = values(&|status| status == Status::Finished);
         let is_provisional = finished.is_empty();
-        let values =
+        let mut values =
             if is_provisional { values(&|status| status != Status::Failed) } else { finished };
-        let (estimate, counted) = (interval::estimate(&values), values.len());
-        Self { index, group, runs, estimate, counted, is_provisional, rank: 0 }
+        let iqm = (!values.is_empty()).then(|| interval::iqm(&mut values));
+        Self { index, group, runs, values, iqm, is_provisional, rank: 0 }
+    }
+
+    pub fn estimate(&self) -> Option<Estimate> {
+        interval::estimate(&self.values)
     }
 
     pub(super) fn environment(&self) -> Option<&'a str> {
@@ -135,7 +140,7 @@ impl View {
                 .or_insert(latest);
         }
         let cost = |ranked: &Ranked| {
-            ranked.estimate.map_or(f64::INFINITY, |e| if minimize { e.iqm } else { -e.iqm })
+            ranked.iqm.map_or(f64::INFINITY, |iqm| if minimize { iqm } else { -iqm })
         };
         ranking.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
         ranking.sort_by_cached_key(|ranked| Reverse(activity[&ranked.environment()]));
@@ -148,7 +153,12 @@ impl View {
             places.flat_map(|(at, ranked)| ranked.runs.iter().map(move |run| (*run, at))),
         );
         runs.sort_by_key(|(run, _)| Reverse((run.is_running(), run.started)));
-        let chosen = runs.iter().position(|(run, _)| Some(run.log()) == self.selected.as_deref());
+        let is_chosen = |run: &Watched| {
+            self.selected
+                .as_ref()
+                .is_some_and(|(started, log)| run.started == *started && run.log() == log)
+        };
+        let chosen = runs.iter().position(|(run, _)| is_chosen(run));
         let selected = chosen.or_else(|| runs.iter().position(|(_, at)| *at == 0));
         Outlook { metrics, metric, minimize, ranking, runs, selected }
     }
@@ -211,7 +221,8 @@ impl View {
                 }
             }
             KeyCode::Enter if let Some(run) = outlook.selected_run() => {
-                (self.selected, self.focus) = (Some(run.log().into()), Focus::Opened(0))
+                (self.selected, self.focus) =
+                    (Some((run.started, run.log().into())), Focus::Opened(0))
             }
             KeyCode::Down | KeyCode::Char('j') => self.go(1, outlook),
             KeyCode::Up | KeyCode::Char('k') => self.go(-1, outlook),
@@ -241,14 +252,17 @@ impl View {
                 outlook.runs.iter().find(|(_, at)| *at == group)
             }
         };
-        self.selected = chosen.map(|(run, _)| run.log().into());
+        self.selected = chosen.map(|(run, _)| (run.started, run.log().into()));
     }
 }
 
 /// All that the `runs` have logged, with the usual ones first.
 fn metrics<'a>(runs: impl Iterator<Item = &'a Watched>) -> Vec<&'a str> {
-    let mut seen = HashSet::new();
-    let names = runs.flat_map(|run| run.summary.traces()).map(|(name, _)| name);
+    let (mut kinds, mut seen) = (HashSet::new(), HashSet::new());
+    let names = runs
+        .filter(|run| kinds.insert(run.metrics))
+        .flat_map(|run| run.summary.traces())
+        .map(|(name, _)| name);
     let mut names = Vec::from_iter(names.filter(|name| seen.insert(*name)));
     names.retain(|name| !matches!(*name, "eval/seconds" | "eval/episodes"));
     names.sort_by_key(|name| match *name {

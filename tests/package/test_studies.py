@@ -227,5 +227,5 @@ def test_the_guide_sends_progress_to_wandb_offline():
     sent = [(line["_step"], line["kl"], line.get("return")) for line in history]
     assert sent == [(line["step"], line["kl"], line.get("return")) for line in run.progress]
     assert any(values(record.config.update).get("ppo") == run.config["ppo"] for record in records)
-    score = run.summary["evaluation"]["return_mean"]
+    score = run.events("eval")[-1]["return_mean"]
     assert any(values(record.summary.update).get("eval/return_mean") == score for record in records)

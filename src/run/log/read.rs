@@ -123,7 +123,8 @@ impl Log {
         self.select(wanted, |event| if event.name() == name { visit(event) } else { Ok(()) })
     }
 
-    fn select(
+    /// Like `events`, for those whose lines are `wanted`. The others are not parsed.
+    pub fn select(
         &self,
         wanted: impl Fn(&[u8]) -> bool,
         mut visit: impl FnMut(&Event) -> Result<()>,
