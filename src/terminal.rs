@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
 /// Whether `c` could move the cursor, retitle the window, break the line or reorder the text
 /// around it: the control characters, and Unicode's separators and controls of direction.
 pub(crate) fn is_unsafe(c: char) -> bool {
@@ -33,6 +35,24 @@ fn escape(text: &str, unsafe_char: impl Fn(char) -> bool) -> Cow<'_, str> {
     }
     let spell = |c: char| if unsafe_char(c) { c.escape_default().to_string() } else { c.into() };
     text.chars().map(spell).collect::<String>().into()
+}
+
+/// `text` in at least one line, none wider than `room`. It breaks after a comma where it can.
+pub(crate) fn broken(text: &str, room: usize) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    let words = text.split_inclusive(", ").flat_map(|part| {
+        part.split_inclusive(move |c| " =/".contains(c) && part.trim_end().width() > room)
+    });
+    for word in words {
+        let used = lines[lines.len() - 1].width();
+        lines.extend((used > 0 && used + word.trim_end().width() > room).then(String::new));
+        for c in word.chars() {
+            let is_full = lines[lines.len() - 1].width() + c.width().unwrap_or(0) > room;
+            lines.extend((is_full && c != ' ').then(String::new));
+            lines.last_mut().into_iter().for_each(|line| line.push(c));
+        }
+    }
+    lines.iter().map(|line| line.trim_end().into()).collect()
 }
 
 /// Quotes one word of a command that the user may paste into a POSIX shell. What cannot be shown

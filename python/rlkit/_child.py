@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -34,6 +35,8 @@ OnProgress = Callable[[dict[str, Any]], object]
 # In seconds: how often the log is looked at; and how soon a second Ctrl+C is only an echo of the
 # first, as `timeout` and Jupyter send it to the process and to its group.
 TICK, ECHO = 0.05, 0.2
+# A notebook's kernel has programs colour their output, even into a pipe.
+COLOUR = re.compile("\x1b\\[[0-9;]*m")
 
 
 def user_code_folders() -> list[str]:
@@ -144,7 +147,7 @@ class Child:
             text = line.decode(errors="replace")
             # Only a refusal of its arguments comes this way, before it has heard of this Python.
             if not self.last_words.startswith(("error: invalid value", "error: unexpected arg")):
-                self.last_words = text.strip() or self.last_words
+                self.last_words = COLOUR.sub("", text).strip() or self.last_words
             self.screen.say(text)
         elif "bar" in (message := json.loads(line)):
             self.screen.draw(*message["bar"])

@@ -150,6 +150,8 @@ def sweep(
 
     The other arguments are as for `train`. With an `id`, the same call again resumes the sweep.
     """
+    if isinstance(seeds, Iterable):
+        raise Error("`seeds` is how many there are\n  they count up from `seed`")
     environments = Environments({})
     axes = [listed("vary", key, values, environments) for key, values in (vary or {}).items()]
     words, overrides = choose(config, env, keys, environments, axes)
@@ -195,6 +197,9 @@ def tune(
     words += flags(trials=trials, time=time, output=output)
     words += ["--minimize"] * minimize + ["--only"] * only
     for key, values in (search or {}).items():
+        if isinstance(values, tuple) and len(values) == 2:
+            both = f'"{values[0]}..{values[1]}" is a range, and {list(values)} two choices'
+            raise Error(f"`search` has a pair for `{key}`\n  {both}")
         space = (
             f"{key}={values}"
             if isinstance(values, str)

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::eval::reference::{self, Against, Level};
+use super::eval::reference::{self, Against};
 use super::files::report;
 use super::table::{Align, Table};
 use super::{Global, output};
@@ -196,11 +196,8 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
             let environments = if overlay { Environments::Pooled } else { Environments::Apart };
             let labels = std::mem::take(&mut options.label);
             let mut figure = run::curve::of_runs(&runs, &y, &labels, environments)?;
-            let (levels, first) = (against.levels(&runs, &global.runs_dir)?, &figure.y[0]);
-            let is_unseen =
-                |level: &&Level| figure.y.iter().all(|y| level.score(y, first).is_none());
-            levels.iter().find(is_unseen).map_or(Ok(()), |level| Err(level.lacks(first)))?;
-            figure.references = reference::lines(&levels, &figure.y, first);
+            let levels = against.levels(&runs, &figure.y, &global.runs_dir)?;
+            figure.references = reference::lines(&levels, &figure.y, &figure.y[0]);
             draw(figure, options, &output)?
         }
         Action::Pack { image, source, data } => pack(&image, &source, &data)?,

@@ -76,16 +76,14 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         scoring.measure.metric = Some(metric.into());
         scoring.measure.minimize |= minimize;
     }
-    let ranking = scoring.rank(&runs, Environments::Apart)?;
-    let levels = against.levels(&runs, &global.runs_dir)?;
+    let ranking = scoring.rank(&runs, Environments::Apart)?.by_environment();
+    let levels = against.levels(&runs, std::slice::from_ref(&ranking.metric), &global.runs_dir)?;
     let row = |level: &Level| {
-        let (estimate, runs) = level
-            .score(&ranking.metric, &ranking.metric)
-            .ok_or_else(|| level.lacks(&ranking.metric))?;
+        let (estimate, runs) = level.score(&ranking.metric, &ranking.metric)?;
         let (environment, name) = (level.environment.clone(), level.label.clone());
-        Ok(Row { environment, name, estimate: Some(estimate), runs, is_reference: true })
+        Some(Row { environment, name, estimate: Some(estimate), runs, is_reference: true })
     };
-    let table = Table::new(&ranking, &levels.iter().map(row).collect::<Result<Vec<_>>>()?);
+    let table = Table::new(&ranking, &Vec::from_iter(levels.iter().filter_map(row)));
     let content = match format {
         Format::Markdown => table.to_markdown().into_bytes(),
         Format::Latex => table.to_latex().into_bytes(),

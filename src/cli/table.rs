@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display};
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::{self, note, one_line};
+use crate::terminal::{self, broken, note, one_line};
 
 pub(super) const WIDTH: usize = 80;
 const GAP: &str = "  ";
@@ -60,24 +60,6 @@ impl Table {
         }
         self
     }
-}
-
-/// `text` in at least one line, none wider than `room`. It breaks after a comma where it can.
-fn broken(text: &str, room: usize) -> Vec<String> {
-    let mut lines = vec![String::new()];
-    let words = text.split_inclusive(", ").flat_map(|part| {
-        part.split_inclusive(move |c| " =/".contains(c) && part.trim_end().width() > room)
-    });
-    for word in words {
-        let used = lines[lines.len() - 1].width();
-        lines.extend((used > 0 && used + word.trim_end().width() > room).then(String::new));
-        for c in word.chars() {
-            let is_full = lines[lines.len() - 1].width() + c.width().unwrap_or(0) > room;
-            lines.extend((is_full && c != ' ').then(String::new));
-            lines.last_mut().into_iter().for_each(|line| line.push(c));
-        }
-    }
-    lines.iter().map(|line| line.trim_end().into()).collect()
 }
 
 impl Display for Table {

@@ -12,7 +12,7 @@ use crate::plot::curve::Style;
 use crate::sweep::metric::is_of_evaluation;
 use crate::sweep::study::Study;
 use crate::watch::{self, Board, Outlook, Reader, View, Watched};
-use crate::{Result, terminal};
+use crate::{Error, Result, terminal};
 
 /// The height of a frame that goes to a file or a pipe, unless `LINES` says otherwise.
 const ROWS: u16 = 40;
@@ -55,6 +55,9 @@ pub(super) fn run(arguments: Arguments, global: &Global) -> Result<ExitCode> {
         return Ok(signal.map_or(ExitCode::SUCCESS, |signal| ExitCode::from(128 + signal as u8)));
     }
     let board = reader.read();
+    if let ([], [_, ..], [problem, ..]) = (&board.runs[..], &runs[..], &board.problems[..]) {
+        return Err(Error::input(problem));
+    }
     if let Some(metric) = measure.metric.filter(|_| !board.runs.iter().any(Watched::is_running))
         && board.runs.iter().all(|run| run.summary.trace(&metric).is_none())
     {

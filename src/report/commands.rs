@@ -4,9 +4,11 @@
 use serde_json::Value;
 
 use crate::config;
+use crate::digest::sha256;
 use crate::run::naming::partition;
 use crate::run::settings::Settings;
 use crate::run::{Overview, Run, publish};
+use crate::secret::REDACTED;
 use crate::sweep::ranking::Ranking;
 use crate::terminal::{one_line, shell_word};
 
@@ -18,10 +20,16 @@ pub(super) fn line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 }
 
 /// `KEY=VALUE` for all that a published config has set. Its files are taken to be in the working folder.
+/// All that was left out is called redacted, which rlkit refuses to train with.
 pub(super) fn settings(config: &Value) -> Option<Vec<String>> {
     let mut config = config.clone();
     config.as_object_mut()?.shift_remove(BEGAN_WITH);
-    Some(config::as_overrides(&config)?.iter().map(|setting| setting.replace("…/", "")).collect())
+    Some(
+        config::as_overrides(&config)?
+            .iter()
+            .map(|setting| setting.replace("…/", "").replace(publish::LEFT_OUT, REDACTED))
+            .collect(),
+    )
 }
 
 /// For each group of the `ranking`, and then for a report of them with these `options`.
@@ -32,6 +40,10 @@ pub(super) fn of_groups(
     options: &[String],
 ) -> Vec<String> {
     let (mut lines, mut ids, mut labels) = (Vec::new(), Vec::new(), Vec::new());
+    // So that another report's runs, in the same folder, are never taken for these.
+    let stamp = sha256(
+        Value::from_iter(configs.iter().map(|(config, _)| config.clone())).to_string().as_bytes(),
+    );
     let without_seed = |index: usize| {
         let mut config = configs[index].0.clone();
         config.as_object_mut().map(|keys| keys.shift_remove("seed"));
@@ -40,10 +52,7 @@ pub(super) fn of_groups(
     let mut groups = Vec::from_iter(ranking.groups.iter().map(|group| &group.of));
     groups.sort_by_key(|group| group.members[0]);
     for group in groups {
-        let environment = group.name.environment.as_deref().map(publish::text);
-        let name =
-            Vec::from_iter(environment.into_iter().chain([group.published_name()])).join(", ");
-        lines.push(format!("# {}", one_line(&name)));
+        lines.push(format!("# {}", one_line(&group.full_published_name())));
         // A label may have pooled several configs.
         for members in partition(&group.members, without_seed) {
             let config = without_seed(members[0]);
@@ -66,7 +75,7 @@ pub(super) fn of_groups(
             seeds.sort_unstable();
             seeds.dedup();
             for seeds in seeds.chunk_by(|a, b| b - a == 1) {
-                let id = format!("repeat-{}", ids.len() + 1);
+                let id = format!("repeat-{}-{}", &stamp[..6], ids.len() + 1);
                 let command = match seeds.len() {
                     1 => format!("rlkit train --id {id}"),
                     count => format!("rlkit sweep --id {id} --seeds {count}"),
@@ -80,7 +89,10 @@ pub(super) fn of_groups(
     if !ids.is_empty() {
         let words = ids.iter().chain(options).chain(&labels);
         lines.extend([
-            "# The report".into(),
+            match configs.iter().all(|(_, settings)| settings.is_of_training) {
+                true => "# The report".into(),
+                false => "# The report. Add the ids that the other programs' runs get.".into(),
+            },
             format!("rlkit report {} -o repeated.html", line(words)),
         ]);
     }

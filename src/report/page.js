@@ -14,7 +14,11 @@ const SVG_TAGS = ["svg", "g", "path", "line", "text", "circle", "rect"];
 /** @typedef {{at: (value: number) => number, ticks: [number, string][]}} Scale */
 
 /** @type {Set<number>} */
-const hidden = new Set(data.lines.map((_, line) => line).slice(data.lines.length > MANY ? COLOURS : Infinity));
+const hidden = new Set(data.lines.length > MANY ? data.lines.keys() : []);
+const environments = new Set(data.panels.map(({ environment }) => environment)).size;
+for (const { lines } of data.panels.filter(({ y }) => y === data.panels[0].y)) {
+  lines.slice(0, Math.ceil(COLOURS / environments)).forEach(({ line }) => hidden.delete(line));
+}
 /** @type {(() => void)[]} */
 const redraws = [];
 

@@ -74,15 +74,14 @@ impl Page<'_> {
         });
         let context = minijinja::value::Serde(made_printable(context));
         let page = minijinja::Environment::new().render_named_str("page.html", TEMPLATE, context);
-        let payload = payload.with_source("commands.sh", commands);
+        let payload = payload.with_source("commands.sh", format!("set -e\n{commands}"));
         plot::embed(page.map_err(Error::failed)?.as_bytes(), &payload)
     }
 
     /// The keys that differ against the groups, as rows of cells with the headings first. The fewer of
     /// the two are the columns.
     fn differences(&self) -> Vec<Vec<String>> {
-        let mut groups = Vec::from_iter(self.ranking.groups.iter().map(|group| &group.of));
-        groups.sort_by_key(|group| group.name.environment.clone());
+        let groups = Vec::from_iter(self.ranking.groups.iter().map(|group| &group.of));
         let mut seen = std::collections::HashSet::new();
         let keys =
             groups.iter().flat_map(|group| group.shown.keys()).filter(|key| seen.insert(*key));
@@ -90,7 +89,10 @@ impl Page<'_> {
         let cell = |group: &Group, key: &str| match group.shown.get(key) {
             None => "–".into(),
             // The legend has it too.
-            Some(value) if group.label.is_none() && group.name.settings.contains_key(key) => {
+            Some(_)
+                if group.label.is_none()
+                    && let Some(value) = group.name.settings.get(key) =>
+            {
                 publish::setting(key, value)
             }
             Some(value) => spell(&publish::value(
@@ -103,7 +105,9 @@ impl Page<'_> {
             ["group".into()].into_iter().chain(keys.iter().map(|key| publish::text(key)));
         let row = |group: &&Group| {
             Vec::from_iter(
-                [group.published_name()].into_iter().chain(keys.iter().map(|key| cell(group, key))),
+                [group.full_published_name()]
+                    .into_iter()
+                    .chain(keys.iter().map(|key| cell(group, key))),
             )
         };
         let rows = Vec::from_iter([headings.collect()].into_iter().chain(groups.iter().map(row)));

@@ -7,9 +7,8 @@ use unicode_width::UnicodeWidthStr;
 use super::markup::{latex, markdown};
 use crate::math::interval::Estimate;
 use crate::plot::cell;
-use crate::run::naming::partition;
 use crate::run::publish;
-use crate::sweep::ranking::Ranking;
+use crate::sweep::ranking::{Group, Ranking};
 use crate::terminal::figure;
 use crate::{Error, Result};
 
@@ -47,18 +46,16 @@ impl Row {
 }
 
 impl Table {
+    /// `ranking` must be [by environment](Ranking::by_environment).
     pub fn new(ranking: &Ranking, references: &[Row]) -> Self {
-        let groups = &ranking.groups;
-        let mut parts =
-            partition(&Vec::from_iter(0..groups.len()), |at| &groups[at].of.name.environment);
-        parts.sort_by_key(|part| part.iter().map(|&at| groups[at].of.members[0]).min());
-        let part = |places: Vec<usize>| {
-            let environment = groups[places[0]].of.name.environment.as_deref().map(publish::text);
-            let own = places.into_iter().map(|at| Row {
+        let parts = ranking.groups.chunk_by(|a, b| a.of.name.environment == b.of.name.environment);
+        let part = |groups: &[Group]| {
+            let environment = groups[0].of.name.environment.as_deref().map(publish::text);
+            let own = groups.iter().map(|group| Row {
                 environment: environment.clone(),
-                name: groups[at].of.published_name(),
-                estimate: groups[at].estimate,
-                runs: groups[at].runs.len(),
+                name: group.of.published_name(),
+                estimate: group.estimate,
+                runs: group.runs.len(),
                 is_reference: false,
             });
             let applies = |row: &&Row| {
@@ -67,10 +64,7 @@ impl Table {
             let placed = |row: &Row| Row { environment: environment.clone(), ..row.clone() };
             own.chain(references.iter().filter(applies).map(placed)).collect()
         };
-        Self {
-            measure: publish::text(&ranking.measure()),
-            parts: parts.into_iter().map(part).collect(),
-        }
+        Self { measure: publish::text(&ranking.measure()), parts: parts.map(part).collect() }
     }
 
     fn has_environments(&self) -> bool {

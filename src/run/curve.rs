@@ -205,7 +205,7 @@ pub(crate) fn figure<'a>(
     let (mut lines, mut places, mut taken) = (Vec::<Line>::new(), HashMap::new(), HashSet::new());
     for group in groups.into_iter().filter(|group| !group.members.is_empty()) {
         let (mut environment, mut label) =
-            (group.name.environment.as_deref().map(publish::text), group.published_name());
+            (group.name.environment.as_deref().map(publish::text), group.legend_name());
         if environments == Environments::Pooled {
             let named = environment.take().filter(|_| group.label.is_none());
             label = Vec::from_iter(named.into_iter().chain([label])).join(", ");

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::naming::{self, Name};
 use super::settings::{DATA_HASH, PARENT_WEIGHTS, Settings};
-use super::warn_once;
+use super::{publish, warn_once};
 use crate::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -30,9 +30,22 @@ impl Group {
         Vec::from_iter(parts.map(String::as_str)).join(", ")
     }
 
-    /// What a legend calls it, without its environment.
+    /// What a report calls it, without its environment.
     pub fn published_name(&self) -> String {
         self.label.clone().unwrap_or_else(|| self.name.published())
+    }
+
+    /// The same with it, if the groups have several.
+    pub fn full_published_name(&self) -> String {
+        let environment = self.name.environment.as_deref().map(publish::text);
+        Vec::from_iter(environment.into_iter().chain([self.published_name()])).join(", ")
+    }
+
+    /// What a legend calls it, which is without its environment.
+    pub fn legend_name(&self) -> String {
+        let mut name = self.name.clone();
+        name.settings.retain(|key, _| key != "steps" || self.name.needs_steps);
+        self.label.clone().unwrap_or_else(|| name.published())
     }
 }
 
@@ -108,6 +121,7 @@ pub(crate) fn labelled(
         return Err(Error::input(format!("{} labels for {count} {noun}(s) of {runs} run(s)", labels.len()))
             .hint(format!("runs that differ only by seed form one {noun}; give a --label for each {noun}, or for each run")));
     }
+    warn_of_swapped(&groups, labels);
     let mut merged: Vec<Group> = Vec::new();
     for (index, group) in groups.into_iter().enumerate() {
         let label = labels.get(index).cloned();
@@ -127,6 +141,24 @@ pub(crate) fn labelled(
         }
     }
     Ok(merged)
+}
+
+/// Labels go by the order of the runs, and people tend to give them in that of the ranking.
+fn warn_of_swapped(groups: &[Group], labels: &[String]) {
+    let algorithms =
+        Vec::from_iter(groups.iter().map(|group| group.shown.get("algorithm")?.as_str()));
+    for (label, own) in labels.iter().zip(&algorithms) {
+        let names = |algorithm: &&str| {
+            label
+                .split(|c: char| !c.is_alphanumeric())
+                .any(|word| word.eq_ignore_ascii_case(algorithm))
+        };
+        if let Some(own) = own.filter(|own| !names(own) && algorithms.iter().flatten().any(names)) {
+            warn_once(format!(
+                "--label {label} goes to runs of {own}; labels follow the order of the runs, not of the ranking"
+            ));
+        }
+    }
 }
 
 /// A `log.info` key changes no weight. It only tells runs apart that reduce it in different ways,

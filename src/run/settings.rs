@@ -99,6 +99,11 @@ impl Settings {
         self.set.get(key).or_else(|| self.defaults.get(key))
     }
 
+    /// Its name, or its trial's.
+    pub(super) fn title(&self) -> Value {
+        self.trial.as_deref().map(Value::from).or(self.get("name").cloned()).unwrap_or_default()
+    }
+
     pub fn environment(&self) -> Option<&str> {
         ENVIRONMENT_KEYS.iter().find_map(|key| self.set.get(*key)?.as_str())
     }

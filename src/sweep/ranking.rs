@@ -1,5 +1,7 @@
 //! Groups of seeds, ranked by a metric.
 
+use std::collections::HashMap;
+
 use super::metric::{EVALUATION, is_loss};
 use super::reduction::Reduction;
 use crate::math::interval::{self, Estimate};
@@ -121,6 +123,17 @@ impl Ranking {
         };
         groups.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
         Self { metric, reduction: Reduction::Last, minimize, unfinished: 0, groups }
+    }
+
+    /// With the groups of each environment together, and those in the order of their first runs.
+    pub fn by_environment(mut self) -> Self {
+        let mut first = HashMap::new();
+        for Group { of, .. } in &self.groups {
+            let run = first.entry(of.name.environment.clone()).or_insert(usize::MAX);
+            *run = of.members[0].min(*run);
+        }
+        self.groups.sort_by_key(|group| first[&group.of.name.environment]);
+        self
     }
 
     /// What each run counts with, for a heading.

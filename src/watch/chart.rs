@@ -110,9 +110,9 @@ pub(super) fn draw(curves: &[Curve], metric: &str, area: Rect, buffer: &mut Buff
         let (at, own) = (column(step) + 1, row(value));
         let is_free = |row: &u16| {
             (plot.top()..plot.bottom()).contains(row)
-                && taken
-                    .iter()
-                    .all(|other: &(u16, u16)| other.1 != *row || other.0.abs_diff(at) > 3)
+                && taken.iter().all(|other: &(u16, u16)| {
+                    other.1 != *row || other.0.abs_diff(at) > tag.len() as u16
+                })
         };
         if let Some(row) = [own, own + 1, own.wrapping_sub(1), own + 2].into_iter().find(is_free) {
             buffer.set_stringn(at, row, tag, 4, Style::new().fg(*colour).bold());

@@ -5,7 +5,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::Line;
-use ratatui::widgets::{Paragraph, Widget, Wrap};
+use ratatui::widgets::{Paragraph, Widget};
 use unicode_width::UnicodeWidthStr;
 
 use super::chart::{self, Curve};
@@ -185,12 +185,10 @@ fn draw_run(view: &mut View, run: &Watched, metric: &str, area: Rect, buffer: &m
     let points = chart::points(run, metric, view.smooth);
     let curve = Curve { points, colour: Color::Indexed(COLOURS[0]), tag: String::new() };
     chart::draw(&[curve], metric, above, buffer);
-    let lines = panes::details(run);
-    let rows: usize =
-        lines.iter().map(|line| line.width().div_ceil(usize::from(area.width).max(1))).sum();
+    let lines = panes::details(run, area.width);
     let Focus::Opened(scroll) = &mut view.focus else { return };
-    *scroll = (*scroll).min(rows.saturating_sub(usize::from(below.height / 2)) as u16);
-    Paragraph::new(lines).wrap(Wrap { trim: false }).scroll((*scroll, 0)).render(below, buffer);
+    *scroll = (*scroll).min(lines.len().saturating_sub(below.height.into()) as u16);
+    Paragraph::new(lines).scroll((*scroll, 0)).render(below, buffer);
 }
 
 /// One frame as plain text.

@@ -12,7 +12,10 @@ use super::view::{Focus, Ranked};
 use super::{Board, Outlook, View, Watched};
 use crate::run::Status;
 use crate::run::settings::spell;
-use crate::terminal::{figure, grouped};
+use crate::terminal::{broken, figure, grouped, one_line};
+
+/// For a key that a group does not have.
+const ABSENT: &str = "-";
 
 /// Of the groups that have a curve, by their place in the ranking.
 pub(super) type Colours = HashMap<usize, Color>;
@@ -127,12 +130,14 @@ pub(super) fn runs(
         outlook.selected.filter(|_| view.selected.is_some() || view.focus == Focus::Runs),
         area,
     );
+    let has_groups = area.width >= 100;
     let row = |&(run, at): &(&Watched, usize)| {
         let value = run.summary.trace(&outlook.metric).map(|trace| figure(trace.last));
         let figures =
             [value].into_iter().chain(progress(run)).map(|cell| span(&cell.unwrap_or_default()));
         let leading = [rank(outlook, at, colours), span(&run.id), status(run)];
-        leading.into_iter().chain(figures).collect()
+        let group = has_groups.then(|| span(&outlook.ranking[at].group.name.text()));
+        leading.into_iter().chain(figures).chain(group).collect()
     };
     let name = counting("run", &rows, outlook.runs.len());
     let leading = [("#", Column::Figure), (&name, Column::Text), ("status", Column::Word)];
@@ -141,7 +146,9 @@ pub(super) fn runs(
     let selected = outlook.selected.filter(|at| rows.contains(at));
     let selected = selected.map(|at| (at - rows.start, view.focus == Focus::Runs));
     table(
-        &[&leading[..], &figures].concat(),
+        &Vec::from_iter(
+            leading.into_iter().chain(figures).chain(has_groups.then_some(("group", Column::Text))),
+        ),
         outlook.runs[rows].iter().map(row).collect(),
         area.width,
         selected,
@@ -159,12 +166,15 @@ fn differences(outlook: &Outlook) -> Vec<[String; 3]> {
         let (value, mut seen) = (own.shown.get(key), HashSet::new());
         let theirs = peers.iter().map(|&at| outlook.ranking[at].group.shown.get(key));
         let theirs = theirs.filter(|other| *other != value && seen.insert(*other)).take(8);
-        let theirs = Vec::from_iter(theirs.map(|other| other.map_or("-".into(), spell)));
-        (!theirs.is_empty()).then_some([key.clone(), spell(value?), theirs.join(", ")])
+        let theirs = Vec::from_iter(theirs.map(|other| other.map_or(ABSENT.into(), spell)));
+        let value = value.map_or(ABSENT.into(), spell);
+        (!theirs.is_empty()).then_some([key.clone(), value, theirs.join(", ")])
     };
     let mut found =
-        Vec::from_iter(own.shown.keys().filter(|key| *key != "name").filter_map(difference));
-    found.sort_by_key(|[key, ..]| !own.name.settings.contains_key(key));
+        Vec::from_iter(own.differences.keys().filter(|key| *key != "name").filter_map(difference));
+    found.sort_by_key(|[key, ..]| {
+        (!own.name.settings.contains_key(key), !own.shown.contains_key(key))
+    });
     found
 }
 
@@ -177,8 +187,8 @@ pub(super) fn keys(outlook: &Outlook, width: u16, is_single_row: bool) -> Vec<Li
     if differences.is_empty() {
         return vec![];
     } else if is_single_row {
-        let all =
-            Vec::from_iter(differences.iter().map(|[key, value, _]| format!("{key}={value}")));
+        let own = differences.iter().filter(|[_, value, _]| value != ABSENT);
+        let all = Vec::from_iter(own.map(|[key, value, _]| format!("{key}={value}")));
         return vec![Line::from(vec![
             span(&format!(" #{rank} differs in ")).dim(),
             span(&all.join(", ")),
@@ -212,12 +222,14 @@ pub(super) fn warnings(board: &Board, outlook: &Outlook, most: usize) -> Vec<Lin
 }
 
 /// All that is known of one run.
-pub(super) fn details(run: &Watched) -> Vec<Line<'static>> {
+pub(super) fn details(run: &Watched, width: u16) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     let mut add = |title: &str, text: &str| {
-        for (index, line) in text.lines().take(200).enumerate() {
+        let room = usize::from(width).saturating_sub(11).max(10);
+        let wrapped = text.lines().take(200).flat_map(|line| broken(&one_line(line), room));
+        for (index, line) in wrapped.enumerate() {
             let title = format!(" {:<9}", if index == 0 { title } else { "" });
-            lines.push(Line::from(vec![span(&title).bold(), span(line)]));
+            lines.push(Line::from(vec![span(&title).bold(), span(&line)]));
         }
     };
     let units = ["steps", "steps/s", "left", "CPU", "of memory"];
@@ -233,9 +245,9 @@ pub(super) fn details(run: &Watched) -> Vec<Line<'static>> {
     run.summary.warnings().iter().rev().for_each(|warning| add("warning", warning));
     let seed = run.settings.seed.iter().map(|seed| format!("seed={}", spell(seed)));
     let settings = run.settings.set.iter().map(|(key, value)| format!("{key}={}", spell(value)));
-    add("set", &Vec::from_iter(seed.chain(settings)).join("  "));
+    add("set", &Vec::from_iter(seed.chain(settings)).join(", "));
     let latest = run.summary.traces().map(|(name, trace)| format!("{name}={}", figure(trace.last)));
-    add("latest", &Vec::from_iter(latest).join("  "));
+    add("latest", &Vec::from_iter(latest).join(", "));
     add("log", &run.log().to_string_lossy());
     lines
 }

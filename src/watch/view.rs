@@ -7,13 +7,14 @@ use std::time::SystemTime;
 
 use ratatui::crossterm::event::KeyCode;
 
-use super::{Board, Watched};
+use super::{Board, Watched, chart};
 use crate::math::interval::{self, Estimate};
 use crate::run::Status;
 use crate::run::curve::USUAL;
 use crate::run::group::Group;
 use crate::run::settings::spell;
 use crate::sweep::metric::is_loss;
+use crate::yaml;
 
 /// The weights of the exponential average that `s` goes through.
 const SMOOTHINGS: [f64; 4] = [0.0, 0.6, 0.9, 0.97];
@@ -72,10 +73,15 @@ pub(crate) struct Outlook<'a> {
 }
 
 impl<'a> Ranked<'a> {
-    fn new(index: usize, group: &'a Group, runs: Vec<&'a Watched>, metric: &str) -> Self {
+    fn new(
+        index: usize,
+        group: &'a Group,
+        runs: Vec<&'a Watched>,
+        score: impl Fn(&Watched) -> Option<f64>,
+    ) -> Self {
         let values = |counts: &dyn Fn(Status) -> bool| {
             let counted = runs.iter().filter(|run| counts(run.status));
-            let values = counted.filter_map(|run| Some(run.summary.trace(metric)?.last));
+            let values = counted.filter_map(|run| score(run));
             Vec::from_iter(values.filter(|value| value.is_finite()))
         };
         let finished = values(&|status| status == Status::Finished);
@@ -126,10 +132,15 @@ impl View {
         let is_cost = is_loss(&metric) || self.minimized.as_ref() == Some(&metric);
         let minimize = is_cost != self.reversed.contains(&metric);
 
+        // A single line of a log can rest on one episode.
+        let score = |run: &Watched| match self.smooth > 0.0 {
+            true => Some(chart::points(run, &metric, self.smooth).last()?.1),
+            false => Some(run.summary.trace(&metric)?.last),
+        };
         let groups =
             board.groups.iter().zip(groups).enumerate().filter(|(_, (_, runs))| !runs.is_empty());
         let mut ranking = Vec::from_iter(
-            groups.map(|(index, (group, runs))| Ranked::new(index, group, runs, &metric)),
+            groups.map(|(index, (group, runs))| Ranked::new(index, group, runs, score)),
         );
         let mut activity = HashMap::new();
         for ranked in &ranking {
@@ -172,8 +183,13 @@ impl View {
         let settings = runs[0].settings.set.iter().chain(&group.name.settings);
         let shared =
             String::from_iter(settings.map(|(key, value)| format!(" {key}={}", spell(value))));
-        let (shared, filter) = (shared.to_lowercase(), self.filter.to_lowercase());
-        let words = Vec::from_iter(filter.split_whitespace().filter(|word| !shared.contains(word)));
+        let holds =
+            |(key, text)| runs[0].settings.get(key).is_some_and(|value| yaml::spells(text, value));
+        let words =
+            self.filter.split_whitespace().filter(|word| !word.split_once('=').is_some_and(holds));
+        let shared = shared.to_lowercase();
+        let words =
+            Vec::from_iter(words.map(str::to_lowercase).filter(|word| !shared.contains(word)));
         runs.retain(|run| {
             let (overview, seed) = (run.overview(), run.settings.seed.as_ref().map(spell));
             let seed = seed.map(|seed| format!("seed={seed}")).unwrap_or_default();
@@ -215,11 +231,7 @@ impl View {
         match key {
             KeyCode::Char('m') | KeyCode::Right => self.turn_metric(1, outlook),
             KeyCode::Char('M') | KeyCode::Left => self.turn_metric(-1, outlook),
-            KeyCode::Char('r') => {
-                if !self.reversed.remove(&outlook.metric) {
-                    self.reversed.insert(outlook.metric.clone());
-                }
-            }
+            KeyCode::Char('r') => self.reversed = &self.reversed ^ &[outlook.metric.clone()].into(),
             KeyCode::Enter if let Some(run) = outlook.selected_run() => {
                 (self.selected, self.focus) =
                     (Some((run.started, run.log().into())), Focus::Opened(0))

@@ -55,7 +55,7 @@ fn names_have_what_was_set_and_not_the_defaults_that_follow() {
         ),
         (&["workers.sync=async", "seed=1"], json!(["workers.sync=async", "workers.sync=lockstep"])),
         (
-            &["pendulum.yaml", "pendulum-sac.yaml", "algorithm=td3"],
+            &["pendulum.yaml steps=1e6", "pendulum-sac.yaml steps=1e6", "algorithm=td3"],
             json!(["pendulum, ppo", "pendulum-sac", "td3"]),
         ),
         (&[tuned, "seed=1"], json!(["ppo.gamma=0.9, +4 more", "ppo.gamma=0.99, +4 more"])),
@@ -65,6 +65,25 @@ fn names_have_what_was_set_and_not_the_defaults_that_follow() {
         assert_eq!(each(&sandbox.json(&with(&["logs", "compare"], &ids))["groups"], "name"), names);
         assert_eq!(legend(&sandbox, &ids, &[]), names);
     }
+}
+
+#[test]
+fn another_task_or_budget_is_always_named() {
+    let easy = "steps=6e3 env.kwargs.g=2 env.kwargs.site=somewhere-in-particular ppo.lr=3e-3 ppo.clip=0.1 ppo.epochs=2";
+    let (sandbox, ids) = with_runs(&[easy, "algorithm=sac steps=2e4"]);
+    assert_eq!(
+        each(&sandbox.json(&with(&["logs", "compare"], &ids))["groups"], "name"),
+        json!(["ppo, steps=6000, env.kwargs.g=2, env.kwargs.site=<left out>", "sac, steps=20000"])
+    );
+    assert_eq!(
+        legend(&sandbox, &ids, &[]),
+        json!(["ppo, env.kwargs.g=2, env.kwargs.site=<left out>", "sac"])
+    );
+    let warnings = |labels: [&str; 2]| {
+        stderr(&sandbox.exits(0, &[&with(&["logs", "compare"], &ids), &labels[..]].concat()))
+    };
+    assert!(warnings(["--label=SAC", "--label=PPO"]).contains("--label SAC goes to runs of ppo"));
+    assert_eq!(warnings(["--label=PPO (not SAC)", "--label=ours"]), "");
 }
 
 #[test]

@@ -54,9 +54,9 @@ fn the_table_has_each_environments_groups_best_first_and_then_its_references() {
 | A           | lr=0.1 |            2 | -0.4841 to 4.484 |    3 |
 | B           | lr=0.1 |       -5,000 |                - |    1 |
 | B           | lr=0.2 |       -6,000 |                - |    1 |
-| B           | -100   |         -100 |                - |    - |
+| B           | known  |         -100 |                - |    - |
 ";
-    assert_eq!(report(&["--against", "B=-100"]), expected);
+    assert_eq!(report(&["--against", "B=known=-100"]), expected);
     // Returns of different tasks are never pooled.
     let labelled = report(&["--label=x", "--label=x", "--label=y", "--label=y"]);
     assert!(
@@ -163,6 +163,14 @@ fn a_page_carries_the_logs_values_and_commands_that_give_the_same_table() {
     assert!(sandbox.read("page/table.csv").contains(&format!("Pendulum-v1,random,{random},")));
 
     let elsewhere = Sandbox::new();
+    sandbox.exits(0, &["report", "one", "-o", "other.html"]);
+    let ids = |page| {
+        let all = everything(&sandbox, page);
+        Vec::from_iter(
+            all.split_whitespace().filter(|word| word.starts_with("repeat-")).map(String::from),
+        )
+    };
+    assert!(!ids("page.html").contains(&ids("other.html")[0]));
     let script = format!(
         "set -e; rlkit() {{ '{}' \"$@\"; }}\n{}",
         rlkit(),
@@ -225,12 +233,28 @@ fn a_page_has_no_secret_and_nothing_of_this_machine() {
     sandbox.json(
         &[&["tune", "--id=t", "--trials=2", "--only", "--search", vary], &common[..]].concat(),
     );
+    sandbox.json(
+        &[&["train", "--id=plain", &*env, "workers.envs=1", "steps=256"], &SMALL[1..]].concat(),
+    );
     let script = "log = open('runs/own/log.yaml').read().split('\\n')\n\
         log[6] = 'command: [/opt/bin/python, /srv/train.py, -p, innocent, --lr=0.5, --note, confidential]'\n\
         open('runs/own/log.yaml', 'w').write('\\n'.join(log))";
     finished(&sandbox, "own", json!({"lr": 0.5, "note": "confidential and long"}), &[1.0, 2.0]);
     sandbox.python(&["-c", script]);
-    sandbox.exits(0, &["report", "s", "t", "own", "--metric=return", "-o", "page.html"]);
+    sandbox.exits(
+        0,
+        &[
+            "report",
+            "s",
+            "t",
+            "own",
+            "plain",
+            "--against=random",
+            "--metric=return",
+            "-o",
+            "page.html",
+        ],
+    );
     let all = everything(&sandbox, "page.html");
     let folder = sandbox.path("").display().to_string();
     for text in [
@@ -250,6 +274,10 @@ fn a_page_has_no_secret_and_nothing_of_this_machine() {
         all.contains("python train.py -p '<left out>' --lr=0.5 --note '<left out>'")
             && all.contains("plant.py:make")
     );
+    // A command that lacks such text trains on nothing else in its place.
+    let command =
+        all.lines().rfind(|line| line.starts_with("rlkit train") && line.contains("who")).unwrap();
+    assert!(command.contains(r#"who: "<redacted>""#), "{command}");
     for study in ["s", "t"] {
         assert!(!sandbox.json(&["logs", "show", study]).to_string().contains("-secret"));
     }

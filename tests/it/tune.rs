@@ -100,9 +100,7 @@ fn a_search_gains_on_a_poor_config_by_seeds_that_chose_nothing() {
             [&best["values"], &result["baseline"]["values"]]
         );
     }
-    assert!(
-        stdout(&sandbox.exits(0, &["eval", "s"])).lines().nth(1).unwrap().starts_with("tuned ")
-    );
+    assert!(stdout(&sandbox.exits(0, &["eval", "s"])).lines().nth(1).unwrap().ends_with("  tuned"));
     sandbox.exits(0, &["plot", "unpack", result["figure"].as_str().unwrap()]);
     let data = sandbox.read("search/data.csv");
     assert!(data.starts_with("run,seed,trial,") && data.lines().count() == 1 + 24 + 40, "{data}");

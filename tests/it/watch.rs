@@ -99,17 +99,21 @@ fn keys_choose_the_metric_filter_smooth_and_open_a_run() {
     let plain = dots(&terminal.until(|screen| fills(screen, [200, 50])));
     terminal.press(&["s"]);
     terminal.until(|screen| screen.contains("return (smoothed 0.6)") && dots(screen) != plain);
+    // The ranking follows: Σ 0.6^k (50 - 5k) / Σ 0.6^k, for k from 0 to 9.
+    terminal.shows("━1 ~42.80 - 1 lr=0.2");
+    terminal.press(&["s", "s", "s"]);
     // A loss is the better the lower.
     terminal.press(&["m"]);
     terminal.shows("━1 0.2000 -0.04841 to 0.4484 3 lr=0.1");
     terminal.press(&["r"]);
     terminal.shows("━1 ~0.5000 - 1 lr=0.2");
-    terminal.press(&["M", "/", "LR=0.1 seed=2", "Enter"]);
+    terminal.press(&["M", "/", "lr=1e-1 SEED=2", "Enter"]);
     terminal.until(|screen| has_line(screen, "━1 30 - 1 lr=0.1") && !screen.contains("slow-1"));
     terminal.press(&["Escape"]);
     terminal.shows("slow-1 finished");
     terminal.press(&["Tab", "Down", "Down", "Enter"]);
-    for line in ["return of slow-1", "set seed=1 name=test lr=0.1", "latest return=20 loss=0.2000"]
+    for line in
+        ["return of slow-1", "set seed=1, name=test, lr=0.1", "latest return=20, loss=0.2000"]
     {
         terminal.shows(line);
     }
@@ -236,6 +240,8 @@ fn one_frame_of_a_sweep_and_a_search_ranks_as_compare_does_and_writes_nothing() 
     assert!(sandbox.refusal(&["watch", "nothing"]).contains("no run `nothing`"));
     assert!(stdout(&sandbox.exits(0, &["watch", "--runs-dir=none"])).contains("no run yet"));
     assert_eq!(files(&sandbox.path("")), before);
+    sandbox.write("notes.yaml", "no log");
+    assert!(sandbox.refusal(&["watch", "notes.yaml"]).contains("is not a run's log"));
 }
 
 #[test]

@@ -27,7 +27,8 @@ def browser():
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     # With a path, Selenium downloads nothing.
-    assert (driver := shutil.which("chromedriver")), "run scripts/test"
+    driver = shutil.which("chromedriver")
+    assert driver, "run scripts/test"
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
         yield browser
         assert browser.get_log("browser") == []

@@ -46,6 +46,13 @@ def test_a_sweep_gives_what_the_command_does(command, capfd):
     assert study.runs[0].plot()._repr_png_()[0].startswith(b"\x89PNG")
 
 
+def test_a_frame_has_the_environment_and_the_steps_where_those_vary():
+    vary = {"env": ["CartPole-v1", "Acrobot-v1"], "steps": [2048, 4096]}
+    frame = rlkit.sweep(seeds=1, vary=vary, **SMALL).frame("eval")
+    assert list(frame["env.id"]) == ["CartPole-v1"] * 2 + ["Acrobot-v1"] * 2
+    assert list(frame["steps"]) == list(frame["step"]) == [2048, 4096] * 2
+
+
 def test_a_study_takes_an_environment_that_only_this_program_has():
     limit = 7
 
@@ -78,6 +85,8 @@ def test_mistakes_are_named_and_a_failed_run_leaves_the_others():
         (lambda: rlkit.sweep("cartpole.yaml", seeds=1, vary={"ppo.lr": 0.1}), "takes a list"),
         (lambda: rlkit.sweep("cartpole.yaml", seeds=1, vary={"ppo.rl": [1]}), "unknown key"),
         (lambda: rlkit.sweep("cartpole.yaml", seeds=0), "--seeds"),
+        (lambda: rlkit.sweep("cartpole.yaml", seeds=[1, 2]), "how many"),
+        (lambda: rlkit.tune("cartpole.yaml", trials=2, search={"ppo.lr": (0.1, 1)}), "0.1..1"),
         (lambda: rlkit.tune("cartpole.yaml"), "give a budget"),
         (lambda: rlkit.open_study(), "no sweep or search"),
     ]:

@@ -12,9 +12,9 @@ use crate::math::interval::{self, Estimate};
 use crate::plot::curve::Reference;
 use crate::run::checkpoint::{Checkpoints, Which};
 use crate::run::naming::partition;
-use crate::run::settings::Settings;
+use crate::run::settings::{Settings, spell};
 use crate::run::{Overview, Run, naming, publish};
-use crate::terminal::{figure, note, one_line, warn};
+use crate::terminal::{closest, figure, note, one_line, warn};
 use crate::train::metrics::evaluation_figures;
 use crate::{Error, Result, parallel, yaml};
 
@@ -71,13 +71,6 @@ impl Level {
         };
         interval::estimate(&values).map(|estimate| (estimate, values.len()))
     }
-
-    /// For a level that has no score in `metric`.
-    pub fn lacks(&self, metric: &str) -> Error {
-        Error::input(format!("--against: `{}` has no score in `{metric}`", self.label)).hint(
-            "a player has a return, a length and `log.info`; with `eval.env`, only as eval/KEY",
-        )
-    }
 }
 
 impl Against {
@@ -87,8 +80,8 @@ impl Against {
         self.against.iter().map(option).collect()
     }
 
-    /// Plays what has to be played.
-    pub fn levels(&self, runs: &[Run], runs_dir: &Path) -> Result<Vec<Level>> {
+    /// Plays what has to be played. Each has to have a score in one of the `metrics`, on some task.
+    pub fn levels(&self, runs: &[Run], metrics: &[String], runs_dir: &Path) -> Result<Vec<Level>> {
         if self.against.is_empty() {
             return Ok(Vec::new());
         }
@@ -96,10 +89,18 @@ impl Against {
         let settings = parallel::map(runs, read).into_iter().collect::<Result<Vec<_>>>()?;
         let mut levels = Vec::new();
         for text in &self.against {
-            match number(text, &settings) {
-                Some(level) => levels.push(level?),
-                None => levels.extend(play(text, runs, &settings, runs_dir)?),
+            let found = match number(text, &settings) {
+                Some(level) => vec![level?],
+                None => play(text, runs, &settings, runs_dir)?,
+            };
+            let scores = |level: &Level| {
+                metrics.iter().any(|metric| level.score(metric, &metrics[0]).is_some())
+            };
+            if !found.iter().any(scores) {
+                return Err(Error::input(format!("--against: `{text}` has no score in `{}`", metrics[0]))
+                    .hint("a player has a return, a length and `log.info`; with `eval.env`, only as eval/KEY"));
             }
+            levels.extend(found);
         }
         Ok(levels)
     }
@@ -114,17 +115,25 @@ pub(in crate::cli) fn lines(levels: &[Level], metrics: &[String], first: &str) -
     levels.iter().flat_map(|level| metrics.iter().filter_map(move |y| line(level, y))).collect()
 }
 
-/// `None` if `text` is no number. One that is named for an environment holds only there.
+/// `None` if `text` is no number. One that starts with an environment holds only there.
 fn number(text: &str, runs: &[Settings]) -> Option<Result<Level>> {
     let (name, digits) = text.rsplit_once('=').unwrap_or(("", text));
     let value = yaml::number(digits.trim())?;
     if !value.is_finite() {
         return Some(Err(Error::input(format!("--against {text}: the number must be finite"))));
     }
-    let is_environment = runs.iter().any(|run| run.environment() == Some(name));
+    let environments = runs.iter().filter_map(Settings::environment);
+    let (start, rest) = name.split_once('=').unwrap_or((name, ""));
+    let environment = environments.clone().find(|environment| *environment == start);
+    if let Some(meant) = closest(start, environments).filter(|_| environment.is_none()) {
+        warn(format_args!(
+            "--against {text} is for every environment; for one alone, write {meant}="
+        ));
+    }
+    let name = if environment.is_some() { rest } else { name }.trim();
     Some(Ok(Level {
-        label: if name.is_empty() || is_environment { figure(value) } else { name.trim().into() },
-        environment: is_environment.then(|| publish::text(name)),
+        label: if name.is_empty() { figure(value) } else { name.into() },
+        environment: environment.map(publish::text),
         source: Source::Number(value),
     }))
 }
@@ -173,7 +182,7 @@ fn play(name: &str, runs: &[Run], settings: &[Settings], runs_dir: &Path) -> Res
 /// With those of its task's `keys` that are among the `varying`.
 fn label(name: &str, keys: &Keys, varying: &[String]) -> String {
     let setting = |(key, value): (&String, &Value)| {
-        varying.contains(key).then(|| format!("{key}={}", publish::setting(key, value)))
+        varying.contains(key).then(|| format!("{key}={}", spell(&publish::value(key, value, true))))
     };
     Vec::from_iter([publish::text(name)].into_iter().chain(keys.iter().filter_map(setting)))
         .join(", ")

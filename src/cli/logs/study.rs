@@ -8,7 +8,8 @@ use serde_json::json;
 use super::{compare, list, to_the_second};
 use crate::cli::table::{Align, Table};
 use crate::cli::{Global, output};
-use crate::run::naming::Name;
+use crate::run::naming::{self, Name};
+use crate::run::settings::Settings;
 use crate::run::{self, Overview, Run, Status};
 use crate::sweep::study::{Kind, Study};
 use crate::sweep::tune::Tried;
@@ -38,6 +39,8 @@ pub(super) fn show(dir: &Path, global: &Global) -> Result<()> {
         let groups = ranking
             .as_ref()
             .map_or(json!([]), |ranking| compare::to_json(ranking)["groups"].take());
+        let settings = parallel::map(&runs, Settings::of);
+        let varying = naming::varying(&Vec::from_iter(&settings));
         let mut shown = json!({
             "id": study.id,
             "kind": study.noun(),
@@ -47,7 +50,7 @@ pub(super) fn show(dir: &Path, global: &Global) -> Result<()> {
             "metric": study.metric,
             "minimize": study.minimize,
             "groups": groups,
-            "runs": list::to_json(&list::with_settings(runs), None),
+            "runs": list::to_json(&list::with_settings(runs), Some(varying)),
             "waiting": waiting,
         });
         trials.iter().for_each(|trials| shown["trials"] = secret::redact(&json!(trials)));

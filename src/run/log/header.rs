@@ -100,7 +100,10 @@ impl crate::run::Run {
 
 impl Head {
     pub fn read(reader: impl BufRead, path: &Path, code: Code) -> Result<Self> {
-        let is_keyed_text = |line: &[u8]| memchr::memmem::find(&line[..256], b": \"").is_some();
+        let is_keyed_text = |line: &[u8]| {
+            !line.trim_ascii_start().starts_with(b"- ")
+                && memchr::memmem::find(&line[..256], b": \"").is_some()
+        };
         let mut reader = reader.take(MAX_BYTES as u64);
         let (mut text, mut read) = (Vec::new(), 0);
         let (mut has_format, mut has_variables, mut in_code) = (false, false, false);
