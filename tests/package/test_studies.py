@@ -115,6 +115,8 @@ def test_ctrl_c_saves_a_sweep_and_says_how_to_go_on(script):
 
             return gym.wrappers.TransformReward(gym.make("CartPole-v1"), press)
 
+        # A shell's background job starts with the signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         Path("pid").write_text(str(os.getpid()))
         keys = {SMALL | {"steps": 1e9}}
         rlkit.sweep(env=make, seeds=2, jobs=1, id="s", workers={{"envs": 1}}, **keys)
@@ -153,7 +155,8 @@ run = rlkit.train("cartpole.yaml", steps=1e10, name="<b>$x$", on_progress=lambda
     (run,) = [
         run for run in map(rlkit.open_run, Path("runs").glob("*/log.yaml")) if "-" not in run.id
     ]
-    assert Path("0/data.csv").read_text().splitlines()[-1].split(",")[2] == str(run.steps)
+    drawn = [int(row.split(",")[2]) for row in Path("0/data.csv").read_text().splitlines()[1:]]
+    assert drawn == [line["step"] for line in run.progress if "return" in line]
     (summary,) = shown(1, "text/html")
     assert "&lt;b&gt;" in summary and "interrupted" in summary and "<img" in summary
     best = rlkit.open_study("s").groups[0]
