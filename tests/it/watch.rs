@@ -63,7 +63,10 @@ fn it_follows_runs_at_80x24_and_200x50_and_through_a_resize() {
     ] {
         assert!(has_line(&screen, line), "{line}\n{screen}");
     }
-    assert!(screen.contains("1 running, 3 finished") && screen.contains(" MB"), "{screen}");
+    assert!(screen.contains("1 running, 3 finished"), "{screen}");
+    // The live run's memory is this process's, and so depends on the tests beside this one.
+    let row = screen.lines().find(|line| line.contains("fast-0")).unwrap().trim_end();
+    assert!(row.ends_with(" MB") || row.ends_with(" GB"), "{screen}");
     assert!(screen.contains("#1 differs in lr=0.2"), "{screen}");
     // The best curve rises from the bottom left to the top right.
     let dots = Vec::from_iter(screen.lines().filter_map(|line| line.chars().position(is_braille)));
